@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.24)
+project(halofuse VERSION 0.1.0 LANGUAGES CXX)
+
+option(HALOFUSE_PYTHON "Build the Python extension" OFF)
+option(HALOFUSE_TESTS "Build the C++ tests" OFF)
+option(HALOFUSE_EMULATE_CUDA "For tests: compile the CUDA kernels as C++, to run on the CPU" OFF)
+option(HALOFUSE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/Compilers.cmake)
+if(HALOFUSE_EMULATE_CUDA)
+  set(HALOFUSE_WITH_CUDA ON)
+else()
+  include(cmake/Cuda.cmake)
+endif()
+add_subdirectory(src)
+
+if(HALOFUSE_PYTHON)
+  add_subdirectory(bindings)
+endif()
+if(HALOFUSE_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

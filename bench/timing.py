@@ -1,0 +1,98 @@
+"""How every benchmark measures; docs/performance.md gives the reasons. Times are in µs."""
+
+from __future__ import annotations
+
+import functools
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+
+Work = Callable[[], object]
+REPEATS = 21
+
+
+@functools.cache
+def _larger_than_l2() -> torch.Tensor:
+    return torch.empty(256 * 2**20, dtype=torch.uint8, device="cuda")
+
+
+def _host_seconds(work: Work) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def gpu_time(work: Work, repeats: int = REPEATS) -> float:
+    """The median time of all of the work's kernels, from a cold L2.
+
+    They are queued behind a sleep, so that the GPU never waits for the host between them.
+    """
+    for _ in range(3):
+        host_seconds = _host_seconds(work)
+        torch.cuda.synchronize()
+    sleep_cycles = int(2e9 * (3 * host_seconds + 1e-3))
+    times = []
+    for _ in range(repeats):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(sleep_cycles)
+        _larger_than_l2().zero_()
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        times.append(1000 * start.elapsed_time(end))
+    return statistics.median(times)
+
+
+def alternating_times(works: Mapping[str, Work], repeats: int = REPEATS) -> dict[str, float]:
+    """Median wall times. The sides take turns, so that a noisy spell falls on all of them."""
+    for work in works.values():
+        work()
+    rounds = [{name: _host_seconds(work) for name, work in works.items()} for _ in range(repeats)]
+    return {name: 1e6 * statistics.median(one[name] for one in rounds) for name in works}
+
+
+def gpu_wall_times(works: Mapping[str, Work], calls: int = 100) -> dict[str, float]:
+    """The wall time of a call, in a loop of them with one sync at its end."""
+
+    def loop(work: Work) -> None:
+        for _ in range(calls):
+            work()
+        torch.cuda.synchronize()
+
+    loops = {name: functools.partial(loop, work) for name, work in works.items()}
+    return {name: total / calls for name, total in alternating_times(loops, 15).items()}
+
+
+def peak_mib(work: Work) -> float:
+    """The most that torch's CUDA allocator holds during the work, above what it held before."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    work()
+    return (torch.cuda.max_memory_allocated() - before) / 2**20
+
+
+@functools.cache
+def _ceilings(device: str) -> tuple[float, float]:
+    """Scalar instructions and bytes a microsecond."""
+    source = torch.rand(2**27 if device == "cuda" else 2**24, device=device)
+    copy = functools.partial(torch.empty_like(source).copy_, source)
+    if device == "cuda":
+        gpu = torch.cuda.get_device_properties(0)
+        megahertz = getattr(gpu, "clock_rate", 0) / 1000 or torch.cuda.clock_rate()
+        return 128 * gpu.multi_processor_count * megahertz, 2 * source.nbytes / gpu_time(copy)
+    matrix = torch.rand(1024, 1024)
+    times = alternating_times({"product": lambda: matrix @ matrix, "copy": copy})
+    return 1024**3 / times["product"], 2 * source.nbytes / times["copy"]
+
+
+def floor(device: str, instructions: float, bytes_moved: float) -> float:
+    """The time that the arithmetic alone or the traffic alone would take, whichever is longer.
+
+    A multiply-add is one instruction. A GPU's rate is its issue slots; a CPU's is what a large
+    matrix product reaches. The bandwidth is a large copy's.
+    """
+    instruction_rate, byte_rate = _ceilings(device)
+    return max(instructions / instruction_rate, bytes_moved / byte_rate)

@@ -1,0 +1,57 @@
+# Settings that all of the project's own targets share, and the instruction sets to compile for.
+
+include(CheckCXXSourceCompiles)
+
+# Asks the compiler rather than the host, which differ in cross and universal builds.
+check_cxx_source_compiles("
+  #if !defined(__x86_64__) && !defined(_M_X64)
+  #error not x86-64
+  #endif
+  int main() {}" HALOFUSE_WITH_AVX)
+
+if(HALOFUSE_EMULATE_CUDA)
+  set(HALOFUSE_WITH_AVX OFF)  # That build is not there to test the CPU kernels.
+endif()
+
+set(HALOFUSE_INSTRUCTION_SETS baseline)
+if(HALOFUSE_WITH_AVX)
+  list(APPEND HALOFUSE_INSTRUCTION_SETS avx2 avx512)
+endif()
+
+if(MSVC)
+  set(HALOFUSE_FLAGS_avx2 /arch:AVX2)
+  set(HALOFUSE_FLAGS_avx512 /arch:AVX512)
+  set(HALOFUSE_KERNEL_FLAGS /fp:contract)
+  set(HALOFUSE_WARNINGS /W3)
+else()
+  set(HALOFUSE_FLAGS_avx2 -mavx2 -mfma)
+  set(HALOFUSE_FLAGS_avx512
+      -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprefer-vector-width=512)
+  # Fused multiply-adds, and selects that vectorise. Neither reorders a sum or loses a NaN.
+  set(HALOFUSE_KERNEL_FLAGS -ffp-contract=fast -fno-trapping-math)
+  set(HALOFUSE_WARNINGS -Wall -Wextra)
+endif()
+
+function(halofuse_configure_target target)
+  set_target_properties(${target} PROPERTIES
+    CXX_STANDARD 20
+    CXX_STANDARD_REQUIRED ON
+    CXX_EXTENSIONS OFF
+    CXX_SCAN_FOR_MODULES OFF
+    CUDA_STANDARD 17
+    CUDA_RUNTIME_LIBRARY Static
+    POSITION_INDEPENDENT_CODE ON
+    CXX_VISIBILITY_PRESET hidden
+    CUDA_VISIBILITY_PRESET hidden
+    COMPILE_WARNING_AS_ERROR ${HALOFUSE_WARNINGS_AS_ERRORS})
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${HALOFUSE_WARNINGS}>")
+endfunction()
+
+# For a target that is built from files under src/.
+function(halofuse_configure_core target)
+  halofuse_configure_target(${target})
+  target_include_directories(${target}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_BINARY_DIR}/generated)
+  target_compile_definitions(${target} PRIVATE HALOFUSE_WITH_AVX=$<BOOL:${HALOFUSE_WITH_AVX}>)
+endfunction()

@@ -1,0 +1,63 @@
+// Where an operator runs, and with what. The caller owns the threads, the stream and the
+// workspace; no operator waits for a device.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+namespace halofuse {
+
+enum class Device : std::int32_t { cpu, cuda, metal };
+
+/// `baseline` is SSE2 on x86-64 and NEON on 64-bit Arm.
+enum class InstructionSet : std::int32_t { baseline, avx2, avx512 };
+
+/// Calls `task(first, last, state)` on disjoint ranges that cover [begin, end), from any threads,
+/// and returns 0 when all have finished. PyTorch's C function `torch_parallel_for` fits.
+using ParallelFor = std::int32_t (*)(std::int64_t begin, std::int64_t end, std::int64_t grain,
+                                     void (*task)(std::int64_t, std::int64_t, void*), void* state);
+
+/// One dispatch of a kernel of `metal_source()`, for the caller to encode: threadgroups of
+/// (kGroupSize, 1) threads in a grid of (1, groups) threadgroups.
+struct MetalLaunch {
+  static constexpr int kGroupSize = 256;
+  static constexpr int kBuffers = 16;
+
+  std::string_view kernel;
+  std::int64_t groups = 0;
+  /// Bytes to set at buffer index 0.
+  std::vector<std::int32_t> parameters;
+  /// Handles to bind from index 1 on. Bind any buffer in place of a null; it is not touched.
+  std::array<const void*, kBuffers> buffers{};
+};
+
+struct Context {
+  Device device = Device::cpu;
+
+  /// Lends memory of the device, aligned to 16 bytes, that stays valid until the call's kernels
+  /// have run. Required on a GPU; on the CPU the heap serves without it.
+  std::function<void*(std::size_t bytes)> allocate;
+
+  /// CPU: the most threads to use; 0 means one for each core.
+  int threads = 0;
+  /// CPU: the caller's thread pool. Without one, threads are started for the call and joined.
+  ParallelFor parallel_for = nullptr;
+  /// CPU: overrides the choice of the widest instruction set that the processor has.
+  std::optional<InstructionSet> instruction_set;
+
+  /// CUDA: the device's ordinal, and a `cudaStream_t` on it.
+  int device_index = 0;
+  void* stream = nullptr;
+  /// CUDA: runs the general kernels, which Metal shares, even where a tuned one applies.
+  bool general_kernels = false;
+
+  /// Metal: receives the launches, to be encoded in order.
+  std::vector<MetalLaunch>* launches = nullptr;
+};
+
+}  // namespace halofuse

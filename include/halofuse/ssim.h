@@ -1,0 +1,86 @@
+// The structural similarity index and the L1 + SSIM training loss, with their gradients.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "halofuse/context.h"
+#include "halofuse/tensor.h"
+#include "halofuse/window.h"
+
+namespace halofuse {
+
+enum class Reduction : std::int32_t {
+  mean,     ///< a scalar
+  image,    ///< (N)
+  channel,  ///< (N, C)
+  none,     ///< the map, with the axes of the images
+};
+
+struct SsimOptions {
+  /// Defaults to 255 for two uint8 images, 65535 for two uint16 images, and otherwise 1. An integer
+  /// image beside one of another dtype is read as `value / its maximum * data_range`.
+  std::optional<double> data_range;
+  Padding padding = Padding::valid;
+  /// An odd size from 3 to 63. Taps are scaled to sum to 1.
+  Window window;
+  double k1 = 0.01;
+  double k2 = 0.03;
+  Reduction reduction = Reduction::mean;
+  /// Images are (H, W, C) or (N, H, W, C), rather than (H, W), (C, H, W) or (N, C, H, W).
+  bool channels_last = false;
+};
+
+struct SsimInputs {
+  InputView x;
+  InputView y;
+  /// Weights in [0, 1], shaped (H, W) or broadcastable to the images. Pixels of weight 0 change
+  /// nothing, even if they are NaN.
+  std::optional<InputView> mask = std::nullopt;
+  /// A scalar on the device, in place of `SsimOptions::data_range`.
+  std::optional<InputView> data_range = std::nullopt;
+  /// Shaped as the result. The gradients are those of `gain * sum(upstream * result)`.
+  std::optional<InputView> upstream = std::nullopt;
+  double gain = 1;
+};
+
+/// Any of these may be asked for; one pass writes them all. None may overlap an input.
+struct SsimOutputs {
+  std::optional<OutputView> result = std::nullopt;
+  /// The terms of the loss, shaped as the result: mean |x - y| / data_range, and SSIM.
+  std::optional<OutputView> l1_term = std::nullopt;
+  std::optional<OutputView> ssim_term = std::nullopt;
+  /// With the shape and dtype of their images.
+  std::optional<OutputView> grad_x = std::nullopt;
+  std::optional<OutputView> grad_y = std::nullopt;
+};
+
+/// Checked options for images of one shape and dtype. Immutable, and cheap to copy.
+class SsimPlan {
+ public:
+  /// The result is SSIM.
+  static SsimPlan ssim(const TensorSpec& x, const TensorSpec& y, const SsimOptions& options = {});
+
+  /// The result is `(1 - ssim_weight) * mean|x - y| / data_range + ssim_weight * (1 - SSIM)`.
+  static SsimPlan l1_ssim_loss(const TensorSpec& x, const TensorSpec& y, double ssim_weight = 0.2,
+                               const SsimOptions& options = {});
+
+  /// The result is float64 if either image is, and otherwise float32.
+  const TensorSpec& result() const;
+
+  /// A gain that lifts the gradients of an unmasked, reduced result into the middle of float16's
+  /// range, where they can wait for their upstream factor without underflowing. A power of two.
+  double float16_gain() const;
+
+  void run(const SsimInputs& inputs, const SsimOutputs& outputs, const Context& context = {}) const;
+
+  struct Checked;
+
+ private:
+  explicit SsimPlan(Checked checked);
+
+  std::shared_ptr<const Checked> checked_;
+};
+
+}  // namespace halofuse

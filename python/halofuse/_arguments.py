@@ -1,0 +1,81 @@
+"""Checks of the Python types of arguments. Their values and shapes are checked by the core."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeGuard
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import torch
+
+Padding: TypeAlias = Literal["valid", "zeros", "same", "reflect", "replicate"]
+
+# The values of the core's enumeration.
+PADDINGS = {"valid": 0, "zeros": 1, "same": 1, "reflect": 2, "replicate": 3}
+
+
+def is_tensor(value: object) -> TypeGuard[torch.Tensor]:
+    """Whether this is a PyTorch tensor, which it cannot be unless torch has been imported."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def type_name(value: object) -> str:
+    return "None" if value is None else type(value).__name__
+
+
+def number(op: str, name: str, value: object) -> float:
+    if type(value) is float:
+        return value
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{op}: {name} must be a number; got {type_name(value)}")
+    return float(value)
+
+
+def integer(op: str, name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{op}: {name} must be an integer; got {type_name(value)}")
+    if abs(int(value)) >= 2**63:
+        raise ValueError(f"{op}: {name} must fit 64 bits; got {value}")
+    return int(value)
+
+
+def numbers_of(op: str, name: str, values: Any) -> tuple[float, ...]:
+    """A sequence of numbers, which may be an array or a tensor on the CPU."""
+    if is_tensor(values) and values.device.type != "cpu":
+        raise ValueError(
+            f"{op}: {name} must be on the CPU, so that reading it does not wait for the GPU; "
+            f"got a tensor on {values.device}"
+        )
+    listed = values.tolist() if hasattr(values, "tolist") else values
+    if isinstance(listed, str | bytes) or not isinstance(listed, Iterable):
+        raise TypeError(f"{op}: {name} must be a sequence of numbers; got {type_name(listed)}")
+    return tuple(number(op, f"each element of {name}", value) for value in listed)
+
+
+def choice(op: str, name: str, value: object, choices: Mapping[str, int]) -> int:
+    if isinstance(value, str) and value in choices:
+        return choices[value]
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(f"{op}: {name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def channels_last(op: str, channel_axis: object, rank: int, spatial_rank: int) -> bool:
+    """Whether `channel_axis` names the last axis, rather than the one before the spatial axes."""
+    if channel_axis is None:
+        return False
+    axis = integer(op, "channel_axis", channel_axis)
+    if axis in (-1, rank - 1):
+        return True
+    if rank > spatial_rank and axis in (rank - 1 - spatial_rank, -1 - spatial_rank):
+        return False
+    raise ValueError(
+        f"{op}: channel_axis must be None, the last axis, or the one before the image's own axes; "
+        f"got {axis} for {rank} axes"
+    )

@@ -1,0 +1,97 @@
+"""Which back ends there are, and which of their kernels run."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from halofuse import _core
+
+
+@dataclass(frozen=True)
+class Backend:
+    """`detail` says what the kernels are built for or, if they cannot run, how to get them."""
+
+    built: bool
+    available: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Backends:
+    """`instruction_set` is the one in use, and `instruction_sets` all that could be."""
+
+    cpu: Backend
+    cuda: Backend
+    metal: Backend
+    instruction_set: str
+    instruction_sets: tuple[str, ...]
+
+
+@dataclass
+class _Forced:
+    instruction_set: int | None = None
+    general_cuda: bool = False
+
+
+forced = _Forced()
+
+
+def metal_obstacle() -> str:
+    """Why the Metal kernels cannot run here; empty if they can."""
+    if sys.platform != "darwin" and "torch" not in sys.modules:
+        return "Metal needs macOS"
+    try:
+        import torch
+    except ImportError:
+        return "the Metal kernels run through PyTorch: pip install 'torch>=2.7'"
+    if not torch.backends.mps.is_available():
+        return "Metal needs macOS, and a PyTorch with the mps device"
+    if not hasattr(torch.mps, "compile_shader"):
+        return f"Metal needs torch 2.7 or later, not {torch.__version__}: pip install -U torch"
+    return ""
+
+
+def backends() -> Backends:
+    """Report what this build holds, what can run here, and the CPU instruction set in use."""
+    sets = tuple(_core.instruction_sets())
+    in_use = sets[-1 if forced.instruction_set is None else forced.instruction_set]
+    has_cuda, architectures, cuda_obstacle = _core.cuda_status()
+    no_metal = metal_obstacle()
+    return Backends(
+        cpu=Backend(built=True, available=True, detail=in_use),
+        cuda=Backend(has_cuda, not cuda_obstacle, cuda_obstacle or f"built for {architectures}"),
+        metal=Backend(
+            built=True, available=not no_metal, detail=no_metal or "compiled on first use"
+        ),
+        instruction_set=in_use,
+        instruction_sets=sets,
+    )
+
+
+@contextmanager
+def force_kernels(
+    *, instruction_set: str | None = None, general_cuda: bool = False
+) -> Iterator[None]:
+    """Override the choice of kernels, for tests and benchmarks.
+
+    It applies to the whole process, because autograd runs backward passes on threads of its own.
+
+    Args:
+        instruction_set: One of `backends().instruction_sets`.
+        general_cuda: Run the general kernels, which Metal shares, even where a tuned one applies.
+    """
+    sets = _core.instruction_sets()
+    if instruction_set is not None and instruction_set not in sets:
+        raise ValueError(
+            f"force_kernels: instruction_set must be one of {sets} here; got {instruction_set!r}"
+        )
+    before = (forced.instruction_set, forced.general_cuda)
+    forced.instruction_set = None if instruction_set is None else sets.index(instruction_set)
+    forced.general_cuda = general_cuda
+    try:
+        yield
+    finally:
+        forced.instruction_set, forced.general_cuda = before

@@ -1,0 +1,1 @@
+"""Everything that imports torch, apart from the public modules that subclass its classes."""

@@ -1,0 +1,1 @@
+"""Drop-ins for other libraries, with their names, arguments, defaults and results."""

@@ -1,0 +1,110 @@
+// Moves a piece of an image row, of any dtype and strides, to and from a flat array of numbers.
+//
+// A piece may span several channels. It is then flat in the order of an interleaved image,
+// pixel by pixel, so that such an image is read and written in order with no shuffling.
+#pragma once
+
+#include <type_traits>
+
+#include "backends/cpu/vec.h"
+#include "portable/layout.h"
+
+namespace halofuse::HALOFUSE_INSTRUCTION_SET {
+
+// Calls body(Format{}) with the format of portable/element.h that the type names.
+template <class Body>
+HF_FUNCTION void with_format(Element type, const Body& body) {
+  switch (type) {
+    case kFloat32: return body(Plain<float>{});
+    case kFloat16: return body(Float16{});
+    case kBFloat16: return body(BFloat16{});
+    case kFloat64: return body(Float64{});
+    case kUint16: return body(Plain<uint16_t>{});
+    default: return body(Plain<uint8_t>{});
+  }
+}
+
+// The same columns and channels of every row of one slice.
+template <class Real>
+class Rows {
+ public:
+  Rows(uint8_t* buffer, const Layout& layout, Plane plane, int slice, int column, int pixels,
+       int channels)
+      : buffer_(buffer),
+        layout_(layout),
+        origin_(offset_of(layout, plane, slice, 0, column)),
+        pixels_(pixels),
+        channels_(channels),
+        flat_(layout.column == channels && (channels == 1 || layout.channel == 1)) {}
+
+  // The row's values: in place if they are stored so, and otherwise converted into `spare`.
+  const Real* read(int row, Real* spare) const {
+    if (in_place()) return at<Real>(row);
+    convert(row, spare);
+    return spare;
+  }
+
+  // Where to compute a row that will be written; pass it to `commit` afterwards.
+  Real* destination(int row, Real* spare) const { return in_place() ? at<Real>(row) : spare; }
+
+  void commit(int row, const Real* values) const {
+    if (in_place()) return;
+    with_format(layout_.type, [&]<class Format>(Format) {
+      for_each(at<typename Format::Stored>(row),
+               [values](auto& stored, int i) { stored = Format::encode(values[i]); });
+    });
+  }
+
+  // A tile's rows are too short for the hardware's prefetcher, which starts anew on each.
+  void prefetch(int row) const {
+#if defined(__GNUC__)
+    if (!flat_) return;
+    with_format(layout_.type, [&]<class Format>(Format) {
+      const auto* line = at<typename Format::Stored>(row);
+      constexpr int kStep = 64 / sizeof(*line);
+      for (int i = 0; i < pixels_ * channels_; i += kStep) __builtin_prefetch(line + i, 0, 2);
+    });
+#endif
+  }
+
+ private:
+  bool in_place() const {
+    return flat_ && layout_.type == (std::is_same_v<Real, float> ? kFloat32 : kFloat64);
+  }
+
+  template <class Stored>
+  Stored* at(int row) const {
+    return reinterpret_cast<Stored*>(buffer_) + origin_ + row * layout_.row;
+  }
+
+  void convert(int row, Real* __restrict values) const {
+    with_format(layout_.type, [&]<class Format>(Format) {
+      for_each(at<const typename Format::Stored>(row),
+               [values](auto stored, int i) { values[i] = Format::template decode<Real>(stored); });
+    });
+  }
+
+  // Calls visit(element, its flat index).
+  template <class Stored, class Visit>
+  HF_FUNCTION void for_each(Stored* __restrict line, const Visit& visit) const {
+    const int pixels = pixels_;
+    const int channels = channels_;
+    const int64_t stride = layout_.column;
+    if (flat_) {
+      for (int i = 0; i < pixels * channels; ++i) visit(line[i], i);
+      return;
+    }
+    for (int channel = 0; channel < channels; ++channel, line += layout_.channel) {
+      for (int i = 0; i < pixels; ++i) visit(line[i * stride], i * channels + channel);
+    }
+  }
+
+  uint8_t* buffer_;
+  const Layout& layout_;
+  int64_t origin_;
+  int pixels_;
+  int channels_;
+  bool flat_;
+};
+
+}  // namespace halofuse::HALOFUSE_INSTRUCTION_SET

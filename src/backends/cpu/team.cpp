@@ -1,0 +1,69 @@
+#include "backends/cpu/team.h"
+
+#include <algorithm>
+#include <atomic>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "halofuse/error.h"
+
+namespace halofuse::cpu {
+namespace {
+
+// About 50 microseconds of arithmetic, which is what starting a thread costs.
+constexpr double kLeastWorkPerThread = 1e6;
+
+struct alignas(64) CacheLine {
+  std::byte bytes[64];
+};
+
+struct Team {
+  const Task& task;
+  std::int64_t count;
+  std::size_t lines_each;
+  std::vector<CacheLine> scratch;
+  std::atomic<std::int64_t> next{0};
+
+  static void work(std::int64_t member, std::int64_t /*last*/, void* state) {
+    Team& team = *static_cast<Team*>(state);
+    void* scratch = team.scratch.data() + member * team.lines_each;
+    for (std::int64_t index = team.next++; index < team.count; index = team.next++) {
+      team.task(index, scratch);
+    }
+  }
+};
+
+// No thread outlives the call, so a forked child inherits no pool in an unknown state.
+void work_on_new_threads(Team& team, std::int64_t members) {
+  std::vector<std::thread> threads;
+  threads.reserve(members);
+  for (std::int64_t member = 1; member < members; ++member) {
+    try {
+      threads.emplace_back(Team::work, member, member + 1, &team);
+    } catch (const std::system_error&) {
+      break;  // The threads that did start take all the tasks between them.
+    }
+  }
+  Team::work(0, 1, &team);
+  for (std::thread& thread : threads) thread.join();
+}
+
+}  // namespace
+
+void run_tasks(const Context& context, std::int64_t count, double work, std::size_t scratch_bytes,
+               const Task& task) {
+  if (count == 0) return;
+  static const std::int64_t cores = std::thread::hardware_concurrency();
+  const std::int64_t members =
+      std::max<std::int64_t>(1, std::min({context.threads > 0 ? context.threads : cores, count,
+                                          static_cast<std::int64_t>(work / kLeastWorkPerThread)}));
+  const std::size_t lines = (scratch_bytes + sizeof(CacheLine) - 1) / sizeof(CacheLine);
+  Team team{task, count, lines, std::vector<CacheLine>(members * lines)};
+  if (members == 1 || context.parallel_for == nullptr) return work_on_new_threads(team, members);
+  if (context.parallel_for(0, members, 1, Team::work, &team) != 0) {
+    throw BackendError("halofuse: the caller's parallel_for reported a failure");
+  }
+}
+
+}  // namespace halofuse::cpu

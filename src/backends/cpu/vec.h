@@ -1,0 +1,78 @@
+// One SIMD register of the instruction set that this file is being compiled for.
+#pragma once
+
+#include <cstring>
+
+#include "portable/scalar.h"
+
+namespace halofuse::HALOFUSE_INSTRUCTION_SET {
+
+// This namespace's overloads would otherwise hide the scalar ones.
+using halofuse::at_least;
+using halofuse::reciprocal;
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+// With GCC's and Clang's vector extensions an expression applies to whole registers; without them
+// it applies to each lane of an array, in a loop for the compiler to vectorise.
+#if defined(__GNUC__) && !defined(HALOFUSE_PLAIN_VECTORS)
+#define HF_LANES_MEMBER Real lanes __attribute__((vector_size(kVectorBytes)))
+#define HF_LANEWISE(expression) \
+  Vec result;                   \
+  result.lanes = (expression);  \
+  return result
+#define HF_LANE(vec) (vec).lanes
+#else
+#define HF_LANES_MEMBER Real lanes[kVectorBytes / sizeof(Real)]
+#define HF_LANEWISE(expression)                                                \
+  Vec result;                                                                  \
+  for (int lane = 0; lane < kLanes; ++lane) result.lanes[lane] = (expression); \
+  return result
+#define HF_LANE(vec) (vec).lanes[lane]
+#endif
+
+template <class Real>
+struct Vec {
+  static constexpr int kLanes = kVectorBytes / sizeof(Real);
+
+  HF_LANES_MEMBER;
+
+  Vec() = default;
+  HF_FUNCTION Vec(Real value) : Vec(splat(value)) {}
+
+  // Neither needs alignment.
+  static HF_FUNCTION Vec load(const Real* from) {
+    Vec result;
+    std::memcpy(&result.lanes, from, sizeof(result.lanes));
+    return result;
+  }
+  HF_FUNCTION void store(Real* to) const { std::memcpy(to, &lanes, sizeof(lanes)); }
+
+  friend HF_FUNCTION Vec operator+(Vec a, Vec b) { HF_LANEWISE(HF_LANE(a) + HF_LANE(b)); }
+  friend HF_FUNCTION Vec operator-(Vec a, Vec b) { HF_LANEWISE(HF_LANE(a) - HF_LANE(b)); }
+  friend HF_FUNCTION Vec operator*(Vec a, Vec b) { HF_LANEWISE(HF_LANE(a) * HF_LANE(b)); }
+  HF_FUNCTION Vec& operator+=(Vec other) { return *this = *this + other; }
+
+  friend HF_FUNCTION Vec reciprocal(Vec a) { HF_LANEWISE(Real(1) / HF_LANE(a)); }
+  friend HF_FUNCTION Vec at_least(Vec a, Vec bound) {
+    HF_LANEWISE(HF_LANE(a) > HF_LANE(bound) ? HF_LANE(a) : HF_LANE(bound));
+  }
+
+ private:
+  static HF_FUNCTION Vec splat(Real value) {
+    const Vec zero{};
+    HF_LANEWISE(value - HF_LANE(zero));  // Unlike adding zero, this folds away even for -0.
+  }
+};
+
+#undef HF_LANES_MEMBER
+#undef HF_LANEWISE
+#undef HF_LANE
+
+}  // namespace halofuse::HALOFUSE_INSTRUCTION_SET

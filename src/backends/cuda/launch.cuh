@@ -1,0 +1,73 @@
+// Kernel launches on the context's device and stream.
+#pragma once
+
+#include <cstddef>
+#include <limits>
+
+#include "backends/cuda/runtime.h"
+#include "backends/gpu.h"
+#include "halofuse/error.h"
+
+namespace halofuse::cuda {
+
+constexpr int kWarpSize = 32;
+
+struct Grid {
+  int64_t blocks;
+  int threads;
+  std::size_t shared_bytes = 0;
+};
+
+// The block's dynamic shared memory, as one object.
+template <class Shared>
+__device__ __forceinline__ Shared& dynamic_shared() {
+#if defined(__CUDACC__)
+  extern __shared__ float4 memory[];
+#else
+  void* memory = emulated_shared_memory();
+#endif
+  return *reinterpret_cast<Shared*>(memory);
+}
+
+template <class... Arguments>
+void launch_kernel(const Context& context, void (*kernel)(Arguments...), Grid grid,
+                   const Arguments&... arguments) {
+  constexpr std::size_t kSharedWithoutAsking = std::size_t{48} * 1024;
+  if (grid.blocks > std::numeric_limits<int32_t>::max()) {
+    throw BackendError("halofuse: the tensor needs more blocks than a CUDA grid can hold");
+  }
+  const DeviceScope scope(context.device_index);
+  if (grid.shared_bytes > kSharedWithoutAsking) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               static_cast<int>(grid.shared_bytes)));
+  }
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
+  config.blockDim = dim3(grid.threads);
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.stream = static_cast<cudaStream_t>(context.stream);
+  check(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+// Three blocks a multiprocessor leave each thread 80 registers.
+template <class Kernel>
+__global__ void __launch_bounds__(kGroupSize, 3)
+    general_entry(const __grid_constant__ typename Kernel::Parameters parameters,
+                  const __grid_constant__ Buffers buffers) {
+  Kernel::run(parameters, buffers, dynamic_shared<typename Kernel::Shared>(),
+              Place{blockIdx.x, static_cast<int>(threadIdx.x)});
+}
+
+template <class Kernel>
+void launch_general(const Context& context, int64_t groups,
+                    const typename Kernel::Parameters& parameters, const Buffers& buffers) {
+  launch_kernel(context, general_entry<Kernel>,
+                {groups, kGroupSize, sizeof(typename Kernel::Shared)}, parameters, buffers);
+}
+
+}  // namespace halofuse::cuda
+
+// The counterpart of HF_METAL_KERNEL: compiles a general kernel for CUDA.
+#define HF_CUDA_KERNEL(...)                                                \
+  template void cuda::launch_general<__VA_ARGS__>(const Context&, int64_t, \
+                                                  const __VA_ARGS__::Parameters&, const Buffers&)

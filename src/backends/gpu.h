@@ -1,0 +1,45 @@
+// Launches a general kernel (see portable/group.h) on whichever GPU the context names, so that an
+// operator plans its launches once for CUDA and Metal.
+#pragma once
+
+#include <cstring>
+#include <string_view>
+
+#include "halofuse/context.h"
+#include "portable/group.h"
+
+namespace halofuse {
+
+constexpr bool kWithCuda = HALOFUSE_WITH_CUDA;
+
+namespace cuda {
+
+// Defined in cuda/launch.cuh; each operator's cuda.cu instantiates it for its kernels.
+template <class Kernel>
+void launch_general(const Context& context, int64_t groups,
+                    const typename Kernel::Parameters& parameters, const Buffers& buffers);
+
+}  // namespace cuda
+
+// `metal_name` is the kernel's entry point in the operator's kernel.metal.
+template <class Kernel>
+void launch(const Context& context, std::string_view metal_name, int64_t groups,
+            const typename Kernel::Parameters& parameters, const Buffers& buffers) {
+  static_assert(sizeof(typename Kernel::Shared) <= kSharedBytes);
+  static_assert(sizeof(parameters) % 4 == 0 && sizeof(parameters) <= 3072,
+                "parameters travel as 32-bit words, in the 4 KB that both APIs pass inline");
+  static_assert(kGroupSize == MetalLaunch::kGroupSize && kMaxBuffers == MetalLaunch::kBuffers);
+  if (groups == 0) return;
+  if (context.device == Device::metal) {
+    MetalLaunch& planned = context.launches->emplace_back();
+    planned.kernel = metal_name;
+    planned.groups = groups;
+    planned.parameters.resize(sizeof(parameters) / 4);
+    std::memcpy(planned.parameters.data(), &parameters, sizeof(parameters));
+    for (int slot = 0; slot < kMaxBuffers; ++slot) planned.buffers[slot] = buffers.at[slot];
+  } else if constexpr (kWithCuda) {
+    cuda::launch_general<Kernel>(context, groups, parameters, buffers);
+  }
+}
+
+}  // namespace halofuse

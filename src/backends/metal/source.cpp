@@ -1,0 +1,13 @@
+#include "halofuse/backends.h"
+
+namespace halofuse {
+
+std::string_view metal_source() {
+  // Every kernel.metal with its includes joined in, as bytes: see cmake/JoinMetal.cmake.
+  static constexpr char kText[] = {
+#include "metal_source.inc"
+  };
+  return {kText, sizeof(kText)};
+}
+
+}  // namespace halofuse

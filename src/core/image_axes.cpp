@@ -1,0 +1,97 @@
+#include "core/image_axes.h"
+
+namespace halofuse {
+namespace {
+
+static_assert(static_cast<int>(DType::boolean) == kBool &&
+              static_cast<int>(DType::uint8) == kUint8);
+static_assert(static_cast<int>(Padding::replicate) == kReplicate);
+
+// Leaves room for kernels to add halos to a coordinate, and to mirror it, in 32 bits.
+constexpr std::int64_t kLongestSide = 1'000'000'000;
+
+ImageAxes spatial_axes(int first, int spatial_rank) {
+  ImageAxes axes;
+  if (spatial_rank == 3) axes.slice = first++;
+  axes.row = first;
+  axes.column = first + 1;
+  return axes;
+}
+
+std::string_view accepted_shapes(int spatial_rank, bool channels_last) {
+  if (spatial_rank == 3) {
+    return channels_last ? "(D, H, W, C) or (N, D, H, W, C)"
+                         : "(D, H, W), (C, D, H, W) or (N, C, D, H, W)";
+  }
+  return channels_last ? "(H, W, C) or (N, H, W, C)" : "(H, W), (C, H, W) or (N, C, H, W)";
+}
+
+}  // namespace
+
+ImageAxes ImageAxes::of(const Checker& check, std::string_view name, const Dims& shape,
+                        int spatial_rank, bool channels_last) {
+  const int others = shape.rank() - spatial_rank;
+  check.that(others >= (channels_last ? 1 : 0) && others <= 2, name, " must be ",
+             accepted_shapes(spatial_rank, channels_last), "; got ", shape);
+  ImageAxes axes = spatial_axes(channels_last ? others - 1 : others, spatial_rank);
+  if (others == 2) axes.image = 0;
+  if (others >= 1) axes.channel = channels_last ? shape.rank() - 1 : others - 1;
+
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    check.that(shape[axis] >= (axis == axes.image ? 0 : 1), name,
+               " must have at least one channel and one pixel; got ", shape);
+  }
+  for (const std::int64_t side : axes.spatial_shape(shape)) {
+    check.that(side <= kLongestSide, name, " must have no side longer than ", kLongestSide,
+               "; got ", shape);
+  }
+  return axes;
+}
+
+Extents ImageAxes::extents(const Dims& shape) const {
+  const auto size = [&](int axis) { return axis < 0 ? 1 : shape[axis]; };
+  return {size(image), size(channel), static_cast<int32_t>(size(slice)),
+          static_cast<int32_t>(size(row)), static_cast<int32_t>(size(column))};
+}
+
+Layout ImageAxes::layout(const InputView& view) const {
+  const auto stride = [&](int axis) {
+    return axis < 0 || view.shape[axis] == 1 ? 0 : view.strides[axis];
+  };
+  return {stride(image), stride(channel), stride(slice),
+          stride(row),   stride(column),  element_of(view.dtype)};
+}
+
+Dims ImageAxes::spatial_shape(const Dims& shape) const {
+  return slice < 0 ? Dims{shape[row], shape[column]}
+                   : Dims{shape[slice], shape[row], shape[column]};
+}
+
+Dims ImageAxes::shrunk(Dims shape, std::int64_t amount) const {
+  for (const int axis : {slice, row, column}) {
+    if (axis >= 0) shape[axis] -= amount;
+  }
+  return shape;
+}
+
+Layout ImageAxes::mask_layout(const Checker& check, const std::optional<InputView>& mask,
+                              const Dims& shape, const Context& context) const {
+  if (!mask) return kNoLayout;
+  check.that<TypeError>(is_floating(mask->dtype) || mask->dtype == DType::boolean,
+                        "mask must be bool, or floating-point weights in [0, 1]; got ", mask->dtype,
+                        " (pass mask > 0)");
+  check.readable("mask", *mask, context);
+  const Dims spatial = spatial_shape(shape);
+  if (mask->shape == spatial) return spatial_axes(0, spatial.rank()).layout(*mask);
+
+  const auto broadcasts = [](std::int64_t from, std::int64_t to) {
+    return from == to || from == 1;
+  };
+  check.that(
+      std::equal(mask->shape.begin(), mask->shape.end(), shape.begin(), shape.end(), broadcasts),
+      "mask must have the shape ", spatial, ", or ", shape.rank(), " axes that broadcast to ",
+      shape, "; got ", mask->shape);
+  return layout(*mask);
+}
+
+}  // namespace halofuse

@@ -1,0 +1,53 @@
+// What op.cpp hands to a back end.
+#pragma once
+
+#include <cstdint>
+
+#include "core/workspace.h"
+#include "halofuse/context.h"
+#include "ops/ssim/problem.h"
+
+namespace halofuse::ssim {
+
+// The back end chooses the tiling, and so completes the problem and the buffers with the sums that
+// its kernels leave for one another.
+template <class Real>
+struct Call {
+  Problem<Real> problem;
+  Buffers buffers;
+  std::int64_t results;
+  const Context& context;
+  Workspace workspace;
+
+  std::int64_t planes() const { return problem.extents.images * problem.extents.channels; }
+  bool reduces() const { return problem.writes_map == 0 && has_results(problem); }
+
+  void reserve_survey(int chunks) {
+    problem.survey_chunks = chunks;
+    buffers.at[kSurvey] = workspace.take<Real>(4 * planes() * chunks);
+    if (problem.writes_map == 0) buffers.at[kMaskTotals] = workspace.take<Real>(2 * results);
+  }
+
+  // The arguments count the tiles of one plane.
+  void reserve_partials(std::int64_t dissimilarity_tiles, std::int64_t l1_tiles) {
+    if (!reduces()) return;
+    problem.dissimilarity_sums = {0, dissimilarity_tiles};
+    problem.l1_sums = {planes() * dissimilarity_tiles, l1_tiles};
+    buffers.at[kPartials] = workspace.take<Real>(planes() * (dissimilarity_tiles + l1_tiles));
+  }
+};
+
+template <class Real>
+void run_on_cpu(Call<Real>& call);
+
+template <class Real>
+void run_on_gpu(Call<Real>& call);
+
+// Launches the general kernel, in as many passes as the window needs.
+template <class Real>
+void launch_tiles(Call<Real>& call);
+
+// Launches the tuned CUDA kernel if there is one for this call, and says whether there was.
+bool launch_strips(Call<float>& call);
+
+}  // namespace halofuse::ssim

@@ -1,0 +1,19 @@
+#include "backends/cuda/launch.cuh"
+#include "ops/ssim/reduce.h"
+#include "ops/ssim/tile.h"
+
+namespace halofuse {
+
+HF_CUDA_KERNEL(ssim::SurveyMask<float>);
+HF_CUDA_KERNEL(ssim::TotalMask<float>);
+HF_CUDA_KERNEL(ssim::TileKernel<float, false>);
+HF_CUDA_KERNEL(ssim::TileKernel<float, true>);
+HF_CUDA_KERNEL(ssim::Finish<float>);
+
+HF_CUDA_KERNEL(ssim::SurveyMask<double>);
+HF_CUDA_KERNEL(ssim::TotalMask<double>);
+HF_CUDA_KERNEL(ssim::TileKernel<double, false>);
+HF_CUDA_KERNEL(ssim::TileKernel<double, true>);
+HF_CUDA_KERNEL(ssim::Finish<double>);
+
+}  // namespace halofuse

@@ -1,0 +1,138 @@
+// SSIM at one window and its derivative, for a scalar or a SIMD vector T.
+//
+// With s = x + y and d = x - y, four filters do where the textbook has five, and nothing cancels as
+// the images converge. Write ms, md for the window's means of s and d, and vs, vd for their
+// variances:
+//
+//     A = ms^2 + md^2 + 2 C1      p = md^2 / A      l  = 1 - 2 p
+//     B = vs + vd + 2 C2          q = vd / B        cs = 1 - 2 q      ssim = l cs
+//
+// Kernels sum the dissimilarity 1 - ssim = 2 (p + l q), which is exactly 0 for equal images.
+//
+// A pixel of weight g in the window moves the means by g and the variances by 2 g (s - ms) and
+// 2 g (d - md). Summed over windows, with G* the adjoint of the filter:
+//
+//     bs = l q / B      as = cs p ms / A - ms bs
+//     bd = bs - l / B   ad = cs (p - 1) md / A - md bd
+//
+//     d(sum of ssim) / dx = 4 (G*(as + ad) + s G*bs + d G*bd)
+//     d(sum of ssim) / dy = 4 (G*(as - ad) + s G*bs - d G*bd)
+#pragma once
+
+#include "portable/scalar.h"
+
+namespace halofuse {
+namespace ssim {
+
+// The fields that the window filters, and those that its adjoint does.
+enum Moment : int32_t { kSum, kDifference, kSumSquared, kDifferenceSquared, kCoverage };
+enum Slope : int32_t { kConstantForX, kBySum, kByDifference, kConstantForY };
+
+// Kernels subtract these from s and d before squaring, so that a variance does not drown in the
+// rounding of a large mean. Only A and the luminance slopes see them added back.
+template <class T>
+struct Shift {
+  T sum;
+  T difference;
+};
+
+// 2 C1 and 2 C2.
+template <class T>
+struct Stabilisers {
+  T luminance;
+  T contrast;
+};
+
+template <class T>
+struct Similarity {
+  T shifted_sum;
+  T shifted_difference;
+  T mean_sum;
+  T mean_difference;
+  T inverse_a;
+  T inverse_b;
+  T p;
+  T q;
+  T luminance;
+  T half_dissimilarity;
+};
+
+// From the window's means of the shifted s, d, s^2 and d^2. The clamps can lose a NaN, but the
+// means carry it into p.
+template <class T>
+HF_FUNCTION Similarity<T> similarity(T sum, T difference, T sum_squared, T difference_squared,
+                                     Shift<T> shift, Stabilisers<T> stabilisers) {
+  const T ms = sum + shift.sum;
+  const T md = difference + shift.difference;
+  const T vs = at_least(sum_squared - sum * sum, T(0));
+  const T vd = at_least(difference_squared - difference * difference, T(0));
+  const T md_squared = md * md;
+  const T inverse_a = reciprocal(ms * ms + (md_squared + stabilisers.luminance));
+  const T inverse_b = reciprocal(vs + (vd + stabilisers.contrast));
+  const T p = md_squared * inverse_a;
+  const T q = vd * inverse_b;
+  const T l = T(1) - T(2) * p;
+  return {sum, difference, ms, md, inverse_a, inverse_b, p, q, l, p + l * q};
+}
+
+// Under a mask the sums are divided by the coverage G*m. A window that sees nothing has sums of 0.
+template <class T>
+HF_FUNCTION T inverse_coverage(T coverage) {
+  return reciprocal(at_least(coverage, T(1e-30F)));
+}
+
+// The inputs of the adjoint filters, for a window whose ssim counts 4 * weight times in the result.
+template <class T>
+HF_FUNCTION void slopes_of(HF_THREAD const Similarity<T>& at, T weight, HF_THREAD T (&slopes)[4]) {
+  const T l_over_b = at.luminance * weight * at.inverse_b;
+  const T cs_over_a = (T(1) - T(2) * at.q) * weight * at.inverse_a;
+  const T bs = l_over_b * at.q;
+  const T bd = bs - l_over_b;
+  const T from_sum = at.shifted_sum * bs;
+  const T from_difference = at.shifted_difference * bd;
+  slopes[kConstantForX] =
+      cs_over_a * (at.p * (at.mean_sum + at.mean_difference) - at.mean_difference) -
+      (from_sum + from_difference);
+  slopes[kConstantForY] =
+      cs_over_a * (at.p * (at.mean_sum - at.mean_difference) + at.mean_difference) -
+      (from_sum - from_difference);
+  slopes[kBySum] = bs;
+  slopes[kByDifference] = bd;
+}
+
+// From the filtered slopes and the pixel's own shifted s and d. For y, pass kConstantForY and -d.
+template <class T>
+HF_FUNCTION T ssim_gradient(T constant_slope, T by_sum, T by_difference, T sum, T difference) {
+  return constant_slope + sum * by_sum + difference * by_difference;
+}
+
+// The derivative of weight * |difference|, which is 0 at 0.
+template <class Real>
+HF_FUNCTION Real l1_gradient(Real difference, Real weight) {
+  return difference == 0 ? Real(0) : (difference < 0 ? -weight : weight);
+}
+
+// A result is bias + l1 * (mean |x - y| / data_range) + dissimilarity * (1 - ssim).
+template <class Real>
+struct Formula {
+  Real bias;
+  Real l1;
+  Real dissimilarity;
+};
+
+// Where x = -y, rounding can take the dissimilarity just below 0. The clamp lets a NaN through.
+template <class Real>
+HF_FUNCTION Real apply(Formula<Real> formula, Real dissimilarity, Real l1) {
+  const Real from_ssim = formula.dissimilarity * (dissimilarity < 0 ? Real(0) : dissimilarity);
+  return formula.bias + (formula.dissimilarity == 0 ? Real(0) : from_ssim) +
+         (formula.l1 == 0 ? Real(0) : formula.l1 * l1);
+}
+
+// x + y - shift. In this order it is exact when both images are near half the shift.
+template <class T>
+HF_FUNCTION T shifted_sum(T x, T y, T shift) {
+  return (x - shift) + y;
+}
+
+}  // namespace ssim
+}  // namespace halofuse

@@ -1,0 +1,148 @@
+// Reading pixels, and choosing the Shift of a tile from a few of them.
+#pragma once
+
+#include "ops/ssim/problem.h"
+
+namespace halofuse {
+namespace ssim {
+
+// Some pixels of one column, in the units of data_range.
+template <class Real, int N>
+struct Pixels {
+  Real x[N];
+  Real y[N];
+};
+
+template <class Real, int N>
+HF_FUNCTION void gather_rows(HF_THREAD const Buffers& buffers, Slot slot,
+                             HF_CONSTANT Layout& layout, Plane plane, int slice,
+                             HF_THREAD const int (&rows)[N], int column,
+                             HF_THREAD Real (&values)[N]) {
+  gather(buffers.at[slot], layout.type, offset_of(layout, plane, slice, 0, column), layout.row,
+         rows, values);
+}
+
+template <class Real, int N>
+HF_FUNCTION void to_range(Element type, Real range, HF_THREAD Real (&values)[N]) {
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = fraction_of(values[i], type) * range;
+}
+
+template <class Real, int N>
+HF_FUNCTION Pixels<Real, N> read_pixels(HF_CONSTANT Problem<Real>& problem,
+                                        HF_THREAD const Buffers& buffers, Real range, Plane plane,
+                                        int slice, HF_THREAD const int (&rows)[N], int column) {
+  Pixels<Real, N> pixels;
+  gather_rows(buffers, kX, problem.x, plane, slice, rows, column, pixels.x);
+  gather_rows(buffers, kY, problem.y, plane, slice, rows, column, pixels.y);
+  if (problem.rescales_x) to_range(problem.x.type, range, pixels.x);
+  if (problem.rescales_y) to_range(problem.y.type, range, pixels.y);
+  return pixels;
+}
+
+// A candidate for the shift. The one closest to zero wins, which removes a common offset and spares
+// dark pixels; one that is hidden or not finite is kNoSample, and loses to any other.
+HF_CONSTEXPR float kNoSample = 3e38F;
+
+template <class Real>
+HF_FUNCTION Shift<Real> no_sample() {
+  return {Real(kNoSample), Real(kNoSample)};
+}
+
+template <class Real>
+HF_FUNCTION bool is_sample(Shift<Real> shift) {
+  return shift.sum != Real(kNoSample);
+}
+
+template <class Real>
+HF_FUNCTION Shift<Real> closest_to_zero(Shift<Real> a, Shift<Real> b) {
+  return {magnitude(b.sum) < magnitude(a.sum) ? b.sum : a.sum,
+          magnitude(b.difference) < magnitude(a.difference) ? b.difference : a.difference};
+}
+
+template <class Real>
+HF_FUNCTION Shift<Real> sample_at(HF_CONSTANT Problem<Real>& problem,
+                                  HF_THREAD const Buffers& buffers, Real range, Plane plane,
+                                  int slice, int row, int column) {
+  const int rows[1] = {row};
+  Real visible[1] = {1};
+  if (present(problem.mask)) {
+    gather_rows(buffers, kMask, problem.mask, plane, slice, rows, column, visible);
+  }
+  const Pixels<Real, 1> pixel = read_pixels(problem, buffers, range, plane, slice, rows, column);
+  const Shift<Real> sample = {pixel.x[0] + pixel.y[0], pixel.x[0] - pixel.y[0]};
+  if (visible[0] != 0 && is_finite(sample.sum) && is_finite(sample.difference)) return sample;
+  return no_sample<Real>();
+}
+
+// A span of one axis, inside the image.
+struct Span {
+  int first;
+  int count;
+};
+
+HF_FUNCTION Span clipped_span(int first, int count, int size) {
+  const int begin = lesser(greater(first, 0), size - 1);
+  return {begin, greater(lesser(first + count, size) - begin, 1)};
+}
+
+HF_CONSTEXPR int kShiftSamples = 16;
+
+// Sample `index` of a lattice over a box. Slices and rows advance together, so that swapping those
+// axes gives the same samples.
+template <class Real>
+HF_FUNCTION Shift<Real> sample_box(HF_CONSTANT Problem<Real>& problem,
+                                   HF_THREAD const Buffers& buffers, Real range, Plane plane,
+                                   Span slices, Span rows, Span columns, int index) {
+  const int64_t down = 2 * index + 1;
+  const int64_t across = 2 * (index * 7 % kShiftSamples) + 1;
+  const int steps = 2 * kShiftSamples;
+  return sample_at(problem, buffers, range, plane, slices.first + int(slices.count * down / steps),
+                   rows.first + int(rows.count * down / steps),
+                   columns.first + int(columns.count * across / steps));
+}
+
+template <class Real>
+HF_FUNCTION HF_DEVICE Real* survey_of(HF_CONSTANT Problem<Real>& problem,
+                                      HF_THREAD const Buffers& buffers, SurveyField field,
+                                      int64_t plane_index) {
+  const int64_t planes = problem.extents.images * problem.extents.channels;
+  return buffer_of<Real>(buffers, kSurvey) + (field * planes + plane_index) * problem.survey_chunks;
+}
+
+// Samples are stored as (sample, 2).
+template <class Real>
+HF_FUNCTION void store_sample(HF_SHARED Real* samples, int index, Shift<Real> sample) {
+  samples[2 * index] = sample.sum;
+  samples[2 * index + 1] = sample.difference;
+}
+
+// The best of kShiftSamples samples, `stride` apart.
+template <class Real>
+HF_FUNCTION Shift<Real> best_sample(HF_SHARED const Real* samples, int stride) {
+  Shift<Real> best = no_sample<Real>();
+  HF_UNROLL
+  for (int i = 0; i < kShiftSamples; ++i) {
+    best = closest_to_zero(best, Shift<Real>{samples[2 * i * stride], samples[2 * i * stride + 1]});
+  }
+  return best;
+}
+
+// The best of a tile's samples. If the mask hid them all, a visible pixel
+// that the survey found elsewhere in the plane serves.
+template <class Real>
+HF_FUNCTION Shift<Real> choose_shift(HF_CONSTANT Problem<Real>& problem,
+                                     HF_THREAD const Buffers& buffers, Plane plane,
+                                     HF_SHARED const Real* samples) {
+  Shift<Real> best = best_sample(samples, 1);
+  for (int chunk = 0; !is_sample(best) && chunk < problem.survey_chunks; ++chunk) {
+    const int64_t index = index_of(problem.extents, plane);
+    best.sum = survey_of(problem, buffers, kSampleSum, index)[chunk];
+    best.difference = survey_of(problem, buffers, kSampleDifference, index)[chunk];
+  }
+  if (is_sample(best)) return best;
+  return {0, 0};
+}
+
+}  // namespace ssim
+}  // namespace halofuse

@@ -1,0 +1,179 @@
+// One call, as every kernel on every back end receives it.
+#pragma once
+
+#include "ops/ssim/math.h"
+#include "portable/border.h"
+#include "portable/group.h"
+#include "portable/layout.h"
+
+namespace halofuse {
+namespace ssim {
+
+HF_CONSTEXPR int kMaxWindow = 63;
+
+enum Slot : int32_t {
+  kX,
+  kY,
+  kMask,
+  kDataRange,
+  kUpstream,
+  kResult,
+  kL1Term,
+  kSsimTerm,
+  kGradX,
+  kGradY,
+  kPartials,    // two PartialSums: of 1 - ssim, and of |x - y|
+  kSurvey,      // (SurveyField, plane, chunk)
+  kMaskTotals,  // (result, 2): the mask's sums over window centres and over pixels
+  kFieldsIn,    // between passes: (field, plane, slice, row, column)
+  kFieldsOut,
+};
+
+// What a survey of the mask records for each chunk of a plane's rows.
+enum SurveyField : int32_t { kCentreWeight, kPixelWeight, kSampleSum, kSampleDifference };
+
+// An array of sums in a buffer, with `per_plane` of them for each plane in turn.
+struct PartialSums {
+  int64_t first;
+  int64_t per_plane;
+};
+
+// If only y wants a gradient the images are swapped, since the result is symmetric in them: grad_y
+// implies grad_x.
+template <class Real>
+struct Problem {
+  Extents extents;
+  Layout x;
+  Layout y;
+  Layout mask;
+  Layout data_range;
+  Layout upstream;
+  Layout result;
+  Layout l1_term;
+  Layout ssim_term;
+  Layout grad_x;
+  Layout grad_y;
+
+  PartialSums dissimilarity_sums;
+  PartialSums l1_sums;
+  int64_t planes_per_result;
+  int32_t survey_chunks;
+  int32_t writes_map;
+
+  Border border;
+  int32_t radius;
+  int32_t margin;        // how far from the edge the first window centre is
+  int32_t slice_radius;  // these two are 0 unless the images are volumes
+  int32_t slice_margin;
+  int32_t rescales_x;  // an integer image beside one of another dtype
+  int32_t rescales_y;
+
+  Real range;  // unless data_range is present
+  Real k1;
+  Real k2;
+  Real bias;  // these three are the result's Formula
+  Real l1_factor;
+  Real dissimilarity_factor;
+  Real gain;
+  Real inverse_centres;  // one over the number of terms in an unmasked result; 1 for a map
+  Real inverse_pixels;
+  Real taps[kMaxWindow];
+  Real flipped_taps[kMaxWindow];
+};
+
+HF_FUNCTION bool is_centre(int index, int size, int margin) {
+  return within(index - margin, size - 2 * margin);
+}
+
+template <class Real>
+HF_FUNCTION Real range_of(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers) {
+  return present(problem.data_range)
+             ? load<Real>(buffers.at[kDataRange], problem.data_range.type, 0)
+             : problem.range;
+}
+
+template <class Real>
+HF_FUNCTION Stabilisers<Real> stabilisers_of(HF_CONSTANT Problem<Real>& problem, Real range) {
+  const Real luminance = problem.k1 * range;
+  const Real contrast = problem.k2 * range;
+  return {2 * luminance * luminance, 2 * contrast * contrast};
+}
+
+// What one window's `slopes_of` and one pixel's `l1_gradient` are weighted by, before the mask and
+// any upstream map.
+template <class Real>
+struct Weights {
+  Real ssim;
+  Real l1;
+};
+
+// One over the total weights of the centres and of the pixels in a result. An empty mask gives 0.
+template <class Real>
+HF_FUNCTION Pair<Real> normalisers_of(HF_CONSTANT Problem<Real>& problem,
+                                      HF_THREAD const Buffers& buffers, int64_t result) {
+  if (!present(problem.mask) || problem.writes_map) {
+    return {problem.inverse_centres, problem.inverse_pixels};
+  }
+  const Real centres = buffer_of<Real>(buffers, kMaskTotals)[2 * result];
+  const Real pixels = buffer_of<Real>(buffers, kMaskTotals)[2 * result + 1];
+  return {centres == 0 ? 0 : 1 / centres, pixels == 0 ? 0 : 1 / pixels};
+}
+
+template <class Real>
+HF_FUNCTION Weights<Real> weights_of(HF_CONSTANT Problem<Real>& problem,
+                                     HF_THREAD const Buffers& buffers, Plane plane, Real range) {
+  Real factor = problem.gain;
+  if (present(problem.upstream) && !problem.writes_map) {
+    factor *= load<Real>(buffers.at[kUpstream], problem.upstream.type,
+                         offset_of(problem.upstream, plane, 0, 0, 0));
+  }
+  const int64_t result =
+      present(problem.mask) ? index_of(problem.extents, plane) / problem.planes_per_result : 0;
+  const Pair<Real> normalisers = normalisers_of(problem, buffers, result);
+  return {-4 * problem.dissimilarity_factor * factor * normalisers.first,
+          problem.l1_factor * factor * normalisers.second / range};
+}
+
+// How much a position counts: its mask weight, or in a map 1 wherever that is not 0.
+template <class Real>
+HF_FUNCTION Real share_of(Real weight, bool is_map) {
+  return is_map && weight != 0 ? Real(1) : weight;
+}
+
+template <class Real>
+HF_FUNCTION Formula<Real> formula_of(HF_CONSTANT Problem<Real>& problem) {
+  return {problem.bias, problem.l1_factor, problem.dissimilarity_factor};
+}
+
+// Writes one element of the result and of its terms. `l1` is already divided by the range.
+template <class Real>
+HF_FUNCTION void write_result(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
+                              Plane plane, int slice, int row, int column, Real dissimilarity,
+                              Real l1) {
+  if (present(problem.result)) {
+    buffer_of<Real>(buffers, kResult)[offset_of(problem.result, plane, slice, row, column)] =
+        apply(formula_of(problem), dissimilarity, l1);
+  }
+  if (present(problem.l1_term)) {
+    buffer_of<Real>(buffers, kL1Term)[offset_of(problem.l1_term, plane, slice, row, column)] = l1;
+  }
+  if (present(problem.ssim_term)) {
+    buffer_of<Real>(buffers, kSsimTerm)[offset_of(problem.ssim_term, plane, slice, row, column)] =
+        apply(Formula<Real>{1, 0, -1}, dissimilarity, l1);
+  }
+}
+
+template <class Real>
+HF_FUNCTION bool has_results(HF_CONSTANT Problem<Real>& problem) {
+  return present(problem.result) || present(problem.l1_term) || present(problem.ssim_term);
+}
+
+// Records the sums of tile `index` of a plane.
+template <class Real>
+HF_FUNCTION void write_partial(HF_CONSTANT PartialSums& sums, HF_THREAD const Buffers& buffers,
+                               int64_t plane_index, int64_t index, Real sum) {
+  buffer_of<Real>(buffers, kPartials)[sums.first + plane_index * sums.per_plane + index] = sum;
+}
+
+}  // namespace ssim
+}  // namespace halofuse

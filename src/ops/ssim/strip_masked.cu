@@ -1,0 +1,3 @@
+#include "ops/ssim/strip_launch.cuh"
+
+template void halofuse::ssim::launch_for_layout<true>(Call<float>&);

@@ -1,0 +1,104 @@
+// The geometry and the shared memory of the tuned kernel; strip.cuh describes its schedule.
+#pragma once
+
+#include "backends/cuda/launch.cuh"
+#include "ops/ssim/pixels.h"
+
+namespace halofuse::ssim {
+
+using cuda::kWarpSize;
+
+// `Channels` is 1 for planar images. For interleaved ones a strip holds all the channels of fewer
+// pixels, in the order of memory, so that its loads and stores still coalesce.
+template <int Radius, int Channels, int Gradients, bool Masked>
+struct StripShape {
+  static constexpr int kRadius = Radius;
+  static constexpr int kTaps = 2 * Radius + 1;
+  static constexpr int kChannels = Channels;
+  static constexpr int kGradients = Gradients;
+  static constexpr bool kMasked = Masked;
+  static constexpr int kMoments = Masked ? 5 : 4;
+  static constexpr int kSlopes = Gradients == 0 ? 0 : 2 + Gradients;
+
+  static constexpr int kThreads = 256;
+  static constexpr int kRows = kThreads / kWarpSize;
+  static constexpr int kBlocksPerMultiprocessor = 2;
+
+  // Widths in pixels, and how far the inputs and the centres reach beyond the owned pixels.
+  static constexpr int kCentreHalo = Gradients == 0 ? 0 : Radius;
+  static constexpr int kInputHalo = kCentreHalo + Radius;
+  static constexpr int kCentres = kThreads / Channels;
+  static constexpr int kOwned = kCentres - 2 * kCentreHalo;
+  static constexpr int kInputs = kOwned + 2 * kInputHalo;
+
+  // A warp has this many lanes for each channel. To move a row to or from device memory, they take
+  // neighbouring pixels and step along it; to filter it, each takes one run of pixels.
+  static constexpr int kLanes = kWarpSize / Channels;
+  static constexpr int kInputSteps = ceil_div(kInputs, kLanes);
+  static constexpr int kOwnedSteps = ceil_div(kOwned, kLanes);
+  static constexpr int kMomentRun = ceil_div(kCentres, kLanes);
+#ifndef HF_SHORT_SLOPE_RUN
+  static constexpr int kSlopeRun = kMomentRun;
+#else
+  static constexpr int kSlopeRun = Channels == 5 ? 7 : kMomentRun;
+#endif
+
+  // Runs must start an odd number of pixels apart, or their lanes would read the same banks. So
+  // runs of 8 get a gap between them, and runs of 9 need none.
+  static constexpr bool kGapped = kMomentRun == 8;
+  static_assert(kGapped ? kLanes % 8 == 0 : kMomentRun == 9);
+
+  // Where a pixel's first channel is kept. slot(a + b) = slot(a) + slot(b) if a is a whole number
+  // of runs or of steps, so in unrolled loops it is a lane's base plus a constant.
+  static constexpr __host__ __device__ int slot(int pixel) {
+    return (pixel + (kGapped ? pixel / 8 : 0)) * Channels;
+  }
+  static constexpr int kPitch = slot(kLanes * kMomentRun + 2 * Radius) + Channels;
+  static_assert(slot(kInputSteps * kLanes) <= 2 * kPitch);
+
+  // One row of the batch. Its cells hold in turn the shifted (s, d) of the inputs as float2, the
+  // moments filtered along the row, the slopes filtered down the columns, and the slopes filtered
+  // along the row too.
+  struct alignas(16) Row {
+    float4 cells[kPitch];
+    float mask[Masked ? kPitch : 1];
+    float coverage[Masked ? kPitch : 1];
+  };
+
+  struct alignas(16) ChannelFacts {
+    Shift<float> shift;
+    Weights<float> weights;
+  };
+
+  // For a row of window centres: its weight in the value, and in the gradient.
+  struct alignas(8) RowWeights {
+    float value;
+    float gradient;
+  };
+
+  struct Shared {
+    Row rows[kRows];
+    RowWeights row_weights[kRows];
+    ChannelFacts channels[Channels];
+    float samples[Channels][2 * kShiftSamples];
+  };
+};
+
+// How a call is cut into blocks: strips of columns, each in segments of rows.
+struct StripGrid {
+  int strips;
+  int segments;
+  int segment_rows;
+  int channel_groups;
+};
+
+// The part of an image that one block owns.
+struct Strip {
+  Plane plane;  // of its first channel
+  int left;
+  int top;
+  int bottom;
+  float range;
+};
+
+}  // namespace halofuse::ssim

@@ -1,0 +1,124 @@
+// Loads and stores of any dtype through a run-time switch. The switch is the same for every thread
+// and stands outside the loops, so one kernel serves all dtypes at almost no cost.
+#pragma once
+
+#include "portable/narrow_floats.h"
+
+namespace halofuse {
+
+// The values of the public DType, and one more for a tensor that was not given.
+enum Element : int32_t { kFloat32, kFloat16, kBFloat16, kFloat64, kUint8, kUint16, kBool, kAbsent };
+
+// How each dtype is stored, and how it converts to and from the type of the arithmetic.
+template <class T>
+struct Plain {
+  using Stored = T;
+  template <class Real>
+  static HF_FUNCTION Real decode(T stored) {
+    return Real(stored);
+  }
+  template <class Real>
+  static HF_FUNCTION T encode(Real value) {
+    return T(value);
+  }
+};
+
+template <bool Brain>
+struct Narrow {
+  using Stored = uint16_t;
+  template <class Real>
+  static HF_FUNCTION Real decode(uint16_t stored) {
+    return Real(Brain ? from_bfloat16(stored) : from_float16(stored));
+  }
+  template <class Real>
+  static HF_FUNCTION uint16_t encode(Real value) {
+    return Brain ? to_bfloat16(float(value)) : to_float16(float(value));
+  }
+};
+
+using Float16 = Narrow<false>;
+using BFloat16 = Narrow<true>;
+#if defined(__METAL_VERSION__)
+using Float64 = Plain<float>;  // never reached: float64 tensors are refused on the host
+#else
+using Float64 = Plain<double>;
+#endif
+
+template <class Format, class Real, int N>
+HF_FUNCTION void gather_as(HF_DEVICE const uint8_t* buffer, int64_t first, int64_t stride,
+                           HF_THREAD const int (&index)[N], HF_THREAD Real (&values)[N]) {
+  using Stored = typename Format::Stored;
+  HF_DEVICE const Stored* line = reinterpret_cast<HF_DEVICE const Stored*>(buffer) + first;
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = Format::template decode<Real>(line[index[i] * stride]);
+}
+
+// values[i] = buffer[first + index[i] * stride], with all N loads in flight together.
+template <class Real, int N>
+HF_FUNCTION void gather(HF_DEVICE const uint8_t* buffer, Element type, int64_t first,
+                        int64_t stride, HF_THREAD const int (&index)[N],
+                        HF_THREAD Real (&values)[N]) {
+  if (type == kFloat32) return gather_as<Plain<float>>(buffer, first, stride, index, values);
+  switch (type) {
+    case kFloat16: return gather_as<Float16>(buffer, first, stride, index, values);
+    case kBFloat16: return gather_as<BFloat16>(buffer, first, stride, index, values);
+    case kFloat64: return gather_as<Float64>(buffer, first, stride, index, values);
+    case kUint16: return gather_as<Plain<uint16_t>>(buffer, first, stride, index, values);
+    default: return gather_as<Plain<uint8_t>>(buffer, first, stride, index, values);
+  }
+}
+
+template <class Format, class Real, int N>
+HF_FUNCTION void scatter_as(HF_DEVICE uint8_t* buffer, int64_t first, int64_t stride, int count,
+                            HF_THREAD const Real (&values)[N]) {
+  using Stored = typename Format::Stored;
+  HF_DEVICE Stored* line = reinterpret_cast<HF_DEVICE Stored*>(buffer) + first;
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) {
+    if (i < count) line[i * stride] = Format::encode(values[i]);
+  }
+}
+
+// buffer[first + i * stride] = values[i] for i < count. The type is a floating-point one.
+template <class Real, int N>
+HF_FUNCTION void scatter(HF_DEVICE uint8_t* buffer, Element type, int64_t first, int64_t stride,
+                         int count, HF_THREAD const Real (&values)[N]) {
+  if (type == kFloat32) return scatter_as<Plain<float>>(buffer, first, stride, count, values);
+  switch (type) {
+    case kFloat16: return scatter_as<Float16>(buffer, first, stride, count, values);
+    case kBFloat16: return scatter_as<BFloat16>(buffer, first, stride, count, values);
+    default: return scatter_as<Float64>(buffer, first, stride, count, values);
+  }
+}
+
+template <class Real>
+HF_FUNCTION Real load(HF_DEVICE const uint8_t* buffer, Element type, int64_t offset) {
+  const int index[1] = {0};
+  Real value[1];
+  gather(buffer, type, offset, 0, index, value);
+  return value[0];
+}
+
+template <class Real>
+HF_FUNCTION void store(HF_DEVICE uint8_t* buffer, Element type, int64_t offset, Real value) {
+  const Real values[1] = {value};
+  scatter(buffer, type, offset, 0, 1, values);
+}
+
+// The largest value of an integer dtype.
+HF_FUNCTION int32_t maximum_of(Element type) { return type == kUint8 ? 255 : 65535; }
+
+// count / maximum, rounded as a true division rounds it: the product with the reciprocal, and one
+// correction by the remainder, which the fused multiply-add gives exactly.
+template <class Real>
+HF_FUNCTION Real fraction_of(Real count, Element type) {
+#if defined(__CUDA_ARCH__)
+  const Real inverse = type == kUint8 ? Real(1) / 255 : Real(1) / 65535;
+  const Real estimate = count * inverse;
+  return multiply_add(multiply_add(estimate, -Real(maximum_of(type)), count), inverse, estimate);
+#else
+  return count / Real(maximum_of(type));
+#endif
+}
+
+}  // namespace halofuse

@@ -1,0 +1,61 @@
+// The portable subset: code that compiles as C++, as CUDA and as the Metal Shading Language.
+//
+// It is C++14 with an address space on every pointer and reference. It has no lambdas, recursion,
+// `double` or `std::`, and copies no struct from one address space to another.
+#pragma once
+
+#if defined(__METAL_VERSION__)
+
+#include <metal_stdlib>
+
+#define HF_FUNCTION inline
+#define HF_CONSTEXPR constant constexpr
+#define HF_THREAD thread
+#define HF_SHARED threadgroup
+#define HF_DEVICE device
+#define HF_CONSTANT constant
+
+#else
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+
+// Inlining is forced so that no copy compiled for a wide instruction set is left for the linker to
+// hand to a narrower one.
+#if defined(__CUDACC__)
+#define HF_FUNCTION __host__ __device__ __forceinline__
+#elif defined(_MSC_VER)
+#define HF_FUNCTION __forceinline
+#else
+#define HF_FUNCTION inline __attribute__((always_inline))
+#endif
+#define HF_CONSTEXPR constexpr
+#define HF_THREAD
+#define HF_SHARED
+#define HF_DEVICE
+#define HF_CONSTANT const
+
+#endif
+
+// Loops that index registers must unroll. Where a kernel is only emulated, they compile sooner
+// rolled.
+#if defined(__CUDA_ARCH__) || (defined(__clang__) && !defined(HALOFUSE_KEEP_LOOPS))
+#define HF_UNROLL _Pragma("unroll")
+#elif defined(__GNUC__) && defined(HALOFUSE_INSTRUCTION_SET)
+#define HF_UNROLL _Pragma("GCC unroll 32")
+#else
+#define HF_UNROLL
+#endif
+
+namespace halofuse {
+
+#if !defined(__METAL_VERSION__)
+using std::int32_t;
+using std::int64_t;
+using std::uint16_t;
+using std::uint32_t;
+using std::uint8_t;
+#endif
+
+}  // namespace halofuse

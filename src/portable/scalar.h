@@ -1,0 +1,105 @@
+// Scalar arithmetic that each language spells differently.
+#pragma once
+
+#include "portable/qualifiers.h"
+
+namespace halofuse {
+
+template <class T>
+HF_FUNCTION constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+HF_FUNCTION constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <class T>
+HF_FUNCTION constexpr T ceil_div(T a, T b) {
+  return (a + b - 1) / b;
+}
+
+// Whether 0 <= index < size, in one comparison.
+HF_FUNCTION bool within(int index, int size) { return uint32_t(index) < uint32_t(size); }
+
+template <class To, class From>
+HF_FUNCTION To bits_as(From from) {
+#if defined(__METAL_VERSION__)
+  return as_type<To>(from);
+#else
+  To to;
+  memcpy(&to, &from, sizeof(to));
+  return to;
+#endif
+}
+
+template <class Real>
+HF_FUNCTION Real magnitude(Real value) {
+#if defined(__METAL_VERSION__)
+  return ::metal::fabs(value);
+#else
+  return std::fabs(value);
+#endif
+}
+
+template <class Real>
+HF_FUNCTION Real multiply_add(Real a, Real b, Real c) {
+#if defined(__METAL_VERSION__)
+  return ::metal::fma(a, b, c);
+#else
+  return std::fma(a, b, c);
+#endif
+}
+
+template <class Real>
+HF_FUNCTION bool is_finite(Real value) {
+  return value * Real(0) == Real(0);
+}
+
+// The larger of the two. A NaN `value` may be lost, so the caller must carry it by another route.
+template <class Real>
+HF_FUNCTION Real at_least(Real value, Real bound) {
+#if defined(__CUDA_ARCH__)
+  return fmax(value, bound);
+#else
+  return value > bound ? value : bound;
+#endif
+}
+
+// 1 / value, to within one unit in the last place, for a normal `value`.
+template <class Real>
+HF_FUNCTION Real reciprocal(Real value) {
+  return Real(1) / value;
+}
+
+#if defined(__CUDA_ARCH__)
+HF_FUNCTION float reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+#endif
+
+// A sum that keeps what each addition rounds away (Knuth's two-sum). It stands in for float64,
+// which Metal lacks and GeForce cards are slow at.
+template <class Real>
+struct Total {
+  Real high;
+  Real low;
+};
+
+template <class Real>
+HF_FUNCTION void accumulate(HF_THREAD Total<Real>& total, Real term) {
+  const Real sum = total.high + term;
+  const Real kept = sum - total.high;
+  total.low += (total.high - (sum - kept)) + (term - kept);
+  total.high = sum;
+}
+
+template <class Real>
+HF_FUNCTION Real rounded(HF_THREAD const Total<Real>& total) {
+  return is_finite(total.high) ? total.high + total.low : total.high;
+}
+
+}  // namespace halofuse

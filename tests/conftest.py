@@ -1,0 +1,35 @@
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from support.backends import BACKENDS
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("HALOFUSE_TEST_EXAMPLES", "100")),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+
+def _fixture_over(backends):
+    @pytest.fixture(params=backends, ids=lambda backend: backend.name)
+    def fixture(request):
+        with request.param.activate():
+            yield request.param
+
+    return fixture
+
+
+backend = _fixture_over(BACKENDS)
+hardware = _fixture_over([b for b in BACKENDS if not b.is_emulated])  # for large images
+tuned = _fixture_over([b for b in BACKENDS if not b.is_metal])  # where tuned kernels have tiles
+cuda = _fixture_over([b for b in BACKENDS if b.device == "cuda"])

@@ -1,0 +1,154 @@
+// The C++ API as a program without Python uses it. The Python suite holds the numerical tests.
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "halofuse/halofuse.h"
+
+namespace halofuse {
+namespace {
+
+template <class Real>
+std::vector<Real> pattern(const Dims& shape, double frequency) {
+  std::vector<Real> values(shape.product());
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] =
+        static_cast<Real>(0.5 + 0.4 * std::sin(frequency * static_cast<double>(i * i % 1009)));
+  }
+  return values;
+}
+
+TEST(Ssim, FlatImagesGiveTheLuminanceTerm) {
+  const Dims shape = {20, 30};
+  const std::vector<float> bright(600, 0.9F);
+  const std::vector<float> dark(600, 0.3F);
+  const InputView x(bright.data(), DType::float32, shape);
+  const InputView y(dark.data(), DType::float32, shape);
+  for (const InstructionSet set : instruction_sets()) {
+    Context context;
+    context.instruction_set = set;
+    float value = 0;
+    SsimPlan::ssim(x, y).run({x, y}, {OutputView(&value, DType::float32, {})}, context);
+    EXPECT_NEAR(value, (2 * 0.9 * 0.3 + 1e-4) / (0.81 + 0.09 + 1e-4), 1e-6) << name_of(set);
+  }
+}
+
+TEST(Ssim, TheGradientIsTheSlopeOfTheLoss) {
+  const Dims shape = {2, 9, 14};
+  std::vector<double> first = pattern<double>(shape, 0.37);
+  const std::vector<double> second = pattern<double>(shape, 0.61);
+  first[0] += 0.1;  // Both patterns start at 0.5, where L1 has a corner.
+  const InputView x(first.data(), DType::float64, shape);
+  const InputView y(second.data(), DType::float64, shape);
+  SsimOptions options;
+  options.padding = Padding::reflect;
+  const SsimPlan plan = SsimPlan::l1_ssim_loss(x, y, 0.6, options);
+
+  std::vector<double> gradient(first.size());
+  SsimOutputs outputs;
+  outputs.grad_x = OutputView(gradient.data(), DType::float64, shape);
+  plan.run({x, y}, outputs);
+
+  const auto loss_with = [&](std::size_t i, double step) {
+    double loss = 0;
+    first[i] += step;
+    plan.run({x, y}, {OutputView(&loss, DType::float64, {})});
+    first[i] -= step;
+    return loss;
+  };
+  for (std::size_t i = 0; i < first.size(); ++i) {
+    ASSERT_NEAR(gradient[i], (loss_with(i, 1e-6) - loss_with(i, -1e-6)) / 2e-6, 1e-8) << i;
+  }
+}
+
+TEST(Ssim, TheCallersThreadsAndItsOwnGiveTheSameBits) {
+  static int pool_calls = 0;
+  const ParallelFor pool = [](std::int64_t begin, std::int64_t end, std::int64_t,
+                              void (*task)(std::int64_t, std::int64_t, void*), void* state) {
+    ++pool_calls;
+    task(begin, end, state);
+    return 0;
+  };
+  const Dims shape = {3, 300, 600};
+  const std::vector<float> first = pattern<float>(shape, 0.37);
+  const std::vector<float> second = pattern<float>(shape, 0.61);
+  const InputView x(first.data(), DType::float32, shape);
+  const InputView y(second.data(), DType::float32, shape);
+  const auto gradient_with = [&](int threads, ParallelFor parallel_for) {
+    Context context;
+    context.threads = threads;
+    context.parallel_for = parallel_for;
+    std::vector<float> gradient(first.size(), NAN);
+    SsimOutputs outputs;
+    outputs.grad_y = OutputView(gradient.data(), DType::float32, shape);
+    SsimPlan::ssim(x, y).run({x, y}, outputs, context);
+    return gradient;
+  };
+  EXPECT_TRUE(gradient_with(1, nullptr) == gradient_with(5, nullptr));
+  EXPECT_TRUE(gradient_with(1, nullptr) == gradient_with(3, pool));
+  EXPECT_EQ(pool_calls, 1);
+}
+
+TEST(Ssim, MetalLaunchesArePlannedWithoutTouchingTheTensors) {
+  char handles[4] = {};
+  const InputView x(&handles[0], DType::float32, {1, 3, 1080, 1920});
+  const InputView y(&handles[1], DType::uint8, x.shape);
+  std::vector<MetalLaunch> launches;
+  Context context;
+  context.device = Device::metal;
+  context.launches = &launches;
+  context.allocate = [&](std::size_t) { return &handles[3]; };
+  SsimPlan::ssim(x, y).run({x, y}, {OutputView(&handles[2], DType::float32, {})}, context);
+  ASSERT_EQ(launches.size(), 2U);
+  for (const MetalLaunch& launch : launches) {
+    EXPECT_NE(metal_source().find("(" + std::string(launch.kernel) + ","), std::string::npos);
+    EXPECT_EQ(launch.buffers[1], &handles[1]);
+  }
+}
+
+TEST(Ssim, TensorsThatDoNotFitThePlanAreRefused) {
+  std::vector<float> memory(400);
+  const OutputView image(memory.data(), DType::float32, {20, 20});
+  const SsimPlan plan = SsimPlan::ssim(image, image);
+  const auto run_with_gradient = [&](const OutputView& gradient) {
+    SsimOutputs outputs;
+    outputs.grad_x = gradient;
+    plan.run({image, image}, outputs);
+  };
+  EXPECT_THROW(run_with_gradient({memory.data(), DType::float32, {20, 19}}), ValueError);
+  EXPECT_THROW(run_with_gradient({memory.data(), DType::float16, {20, 20}}), TypeError);
+  EXPECT_THROW(run_with_gradient({memory.data(), DType::float32, {20, 20}, {0, 1}}), ValueError);
+  EXPECT_THROW(run_with_gradient({nullptr, DType::float32, {20, 20}}), ValueError);
+  EXPECT_THROW(plan.run({image, image}, {image}), ValueError);
+}
+
+TEST(Ssim, AMissingBackEndSaysWhy) {
+  const std::string obstacle = cuda_status().obstacle;
+  if (obstacle.empty()) GTEST_SKIP() << "CUDA is available";
+  const std::vector<float> memory(400);
+  const InputView image(memory.data(), DType::float32, {20, 20});
+  Context context;
+  context.device = Device::cuda;
+  try {
+    SsimPlan::ssim(image, image).run({image, image}, {}, context);
+    FAIL() << "there is no slow path to fall back on";
+  } catch (const BackendError& error) {
+    EXPECT_EQ(error.what(), "ssim: " + obstacle);
+  }
+}
+
+TEST(Rescale, FactorsFollowTheirAxesThroughAnyOrderInMemory) {
+  std::vector<float> values(12, 1);
+  const std::vector<float> factors = {1, 2, 3, 4, 5, 6};
+  rescale({values.data(), DType::float32, {2, 3, 2}, {6, 1, 3}},
+          {factors.data(), DType::float32, {2, 3, 1}}, 10);
+  EXPECT_EQ(values, (std::vector<float>{10, 20, 30, 10, 20, 30, 40, 50, 60, 40, 50, 60}));
+  EXPECT_THROW(
+      rescale({values.data(), DType::float32, {3}, {2}}, {factors.data(), DType::float32, {}}),
+      ValueError);
+}
+
+}  // namespace
+}  // namespace halofuse

@@ -1,0 +1,114 @@
+// As much of CUDA as our kernels use, so that they compile as C++ and run on the CPU. Memory is the
+// host's, launches are synchronous, and blocks run one after another as fibers.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+
+#include "../fibers.h"
+
+// NOLINTBEGIN: the names are CUDA's.
+#define __global__
+#define __device__
+#define __host__
+#define __grid_constant__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define CUDART_VERSION 0
+
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+};
+struct alignas(8) float2 {
+  float x, y;
+};
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+extern thread_local dim3 blockIdx, blockDim, gridDim;
+#define threadIdx dim3(emulation::current_member(), 0, 0)
+
+// Starts as NaN in every block, and has exactly the size that the launch asked for.
+void* emulated_shared_memory();
+std::uint32_t emulated_shuffle(std::uint32_t bits, int lane);
+
+inline void __syncthreads() { emulation::block_barrier(); }
+inline void __syncwarp() { emulation::warp_barrier(); }
+
+template <class T>
+T __shfl_sync(unsigned, T value, int lane) {
+  static_assert(sizeof(T) == 4);
+  return __builtin_bit_cast(T, emulated_shuffle(__builtin_bit_cast(std::uint32_t, value), lane));
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int distance) {
+  return __shfl_sync(mask, value, emulation::current_member() ^ distance);
+}
+
+template <class T>
+T __ldg(const T* address) {
+  return *address;
+}
+
+template <class T>
+void __stcg(T* address, T value) {
+  *address = value;
+}
+
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorLaunchFailure,
+  cudaErrorInsufficientDriver,
+  cudaErrorNoKernelImageForDevice,
+  cudaErrorUnsupportedPtxVersion,
+};
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
+
+// Each value is that attribute of the emulated device. It is small, so that grids have several
+// waves.
+enum cudaDeviceAttr {
+  cudaDevAttrMultiProcessorCount = 4,
+  cudaDevAttrMaxSharedMemoryPerBlockOptin = 101376,
+};
+using cudaStream_t = void*;
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  std::size_t dynamicSmemBytes;
+  cudaStream_t stream;
+};
+
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
+inline const char* cudaGetErrorString(cudaError_t) { return "only some threads reached a barrier"; }
+inline cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
+inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
+inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+  return *value = attribute, cudaSuccess;
+}
+
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel, cudaFuncAttribute, int) {
+  return cudaSuccess;
+}
+
+cudaError_t emulated_launch(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
+
+template <class Kernel, class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel,
+                               const Arguments&... arguments) {
+  return emulated_launch(*config, [&] { kernel(arguments...); });
+}
+// NOLINTEND

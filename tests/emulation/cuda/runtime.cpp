@@ -1,0 +1,45 @@
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+#include <vector>
+
+#include "cuda_runtime.h"
+#include "portable/group.h"
+
+thread_local dim3 blockIdx, blockDim, gridDim;  // NOLINT: the names are CUDA's.
+
+namespace {
+
+constexpr int kWarpSize = 32;
+thread_local std::vector<float4> shared_memory;
+thread_local std::array<std::uint32_t, 1024> offered;
+
+}  // namespace
+
+void halofuse::group_barrier() { emulation::block_barrier(); }
+
+void* emulated_shared_memory() { return shared_memory.data(); }
+
+std::uint32_t emulated_shuffle(std::uint32_t bits, int lane) {
+  const int member = emulation::current_member();
+  offered[member] = bits;
+  emulation::warp_barrier();
+  const std::uint32_t taken = offered[member / kWarpSize * kWarpSize + lane % kWarpSize];
+  emulation::warp_barrier();
+  return taken;
+}
+
+cudaError_t emulated_launch(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
+  gridDim = config.gridDim;
+  blockDim = config.blockDim;
+  shared_memory = std::vector<float4>(halofuse::ceil_div(config.dynamicSmemBytes, sizeof(float4)));
+  try {
+    for (blockIdx = dim3(0, 0, 0); blockIdx.x < gridDim.x; ++blockIdx.x) {
+      std::fill(shared_memory.begin(), shared_memory.end(), float4{NAN, NAN, NAN, NAN});
+      emulation::run_block(static_cast<int>(blockDim.x), thread);
+    }
+  } catch (const std::runtime_error&) {
+    return cudaErrorLaunchFailure;
+  }
+  return cudaSuccess;
+}

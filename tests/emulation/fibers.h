@@ -1,0 +1,20 @@
+// Runs the threads of one GPU block as fibers on one CPU thread, with real barriers.
+//
+// Each fiber runs until it must wait, and one warp runs as far as it can before the next starts.
+// That is the most lopsided schedule that a GPU may choose, so a missing barrier gives a wrong
+// answer every time rather than now and then. Successive blocks alternate its direction.
+#pragma once
+
+#include <functional>
+
+namespace emulation {
+
+// Calls body() once for each member. Throws if only some of them reach a barrier.
+void run_block(int members, const std::function<void()>& body);
+
+// These are for the body to call.
+int current_member();
+void block_barrier();
+void warp_barrier();
+
+}  // namespace emulation

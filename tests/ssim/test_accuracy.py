@@ -1,0 +1,135 @@
+"""The accuracy table of docs/ssim.md, row by row."""
+
+import pytest
+import torch
+
+import halofuse
+from support import reference
+from support.compare import IN_RANGE, Tolerance, assert_gradient, assert_matches
+from support.images import as_dtype, noise, pair, photograph
+
+
+def noisy(image, amount):
+    return image + amount * (2 * noise(image.shape, 3) - 1)
+
+
+def beside_black(image):
+    image = image.clone()
+    image[..., :, : image.shape[-1] // 2] = 0
+    return image
+
+
+def flat(value, like):
+    return torch.full_like(like, value)
+
+
+BESIDE_BLACK = Tolerance(mean=2e-4, gradient=1e-3, element=float("inf"))
+OFFSET = Tolerance(mean=1e-5, gradient=1e-3, element=float("inf"))
+HDR = Tolerance(mean=3e-4, gradient=3e-2, element=float("inf"))
+
+# From a photograph to a pair of images.
+CASES = {
+    "noise": (IN_RANGE, lambda p: (noise(p.shape, 0), noise(p.shape, 1))),
+    "photograph": (IN_RANGE, lambda p: (p, noisy(p, 0.1).clamp(0, 1))),
+    "photograph-against-grey": (IN_RANGE, lambda p: (flat(0.5, p), p)),
+    "nearly-converged": (IN_RANGE, lambda p: (p, noisy(p, 1e-3))),
+    "converged": (IN_RANGE, lambda p: (p, noisy(p, 1e-5))),
+    "flat": (IN_RANGE, lambda p: (flat(0.9, p), flat(0.3, p))),
+    "flat-and-dithered": (IN_RANGE, lambda p: (flat(0.95, p), noisy(flat(0.94, p), 0.004))),
+    "flat-beside-black": (
+        BESIDE_BLACK,
+        lambda p: (beside_black(flat(0.97, p)), beside_black(flat(0.9, p))),
+    ),
+    "dithered-beside-black": (
+        BESIDE_BLACK,
+        lambda p: (beside_black(flat(0.97, p)), beside_black(noisy(flat(0.96, p), 0.004))),
+    ),
+    "offset": (OFFSET, lambda p: (p + 1000, noisy(p, 0.1) + 1000)),
+    "negative-offset": (OFFSET, lambda p: tuple(image - 1000 for image in pair(p.shape))),
+    "hdr": (HDR, lambda p: (50 * p, 50 * noisy(p, 0.02))),
+}
+
+
+@pytest.mark.parametrize("padding", ["valid", "zeros", "reflect"])
+@pytest.mark.parametrize("case", CASES)
+def test_accuracy(backend, case, padding):
+    tolerance, make = CASES[case]
+    x, y = make(photograph(96 if backend.is_emulated else 384))
+    options = {"wrt": "x", "tolerance": tolerance, "padding": padding}
+    assert_matches(backend, halofuse.ssim, reference.ssim, x, y, **options)
+    if tolerance is IN_RANGE and padding == "valid":
+        assert_matches(backend, halofuse.ssim, reference.ssim, x, y, wrt="", reduction="none")
+
+
+@pytest.mark.parametrize("window", [11, 41])
+def test_the_shift_comes_from_no_hidden_pixel(backend, window):
+    x, y = (image + 1000 for image in pair((1, 2, 90, 300)))
+    mask = torch.zeros(90, 300, dtype=torch.bool)
+    mask[60:64, 270:274] = True
+    x = torch.where(mask, x, 0)
+    options = {"mask": mask, "window": window, "sigma": window / 7, "tolerance": OFFSET}
+    assert_matches(backend, halofuse.ssim, reference.ssim, x, y, **options)
+
+
+def test_each_interleaved_channel_has_its_own_shift(backend):
+    offsets = torch.tensor([0.0, 1000.0, -1000.0]).view(1, 3, 1, 1)
+    x, y = (
+        (t + offsets).contiguous(memory_format=torch.channels_last) for t in pair((1, 3, 40, 90))
+    )
+    assert_matches(
+        backend, halofuse.ssim, reference.ssim, x, y, tolerance=OFFSET, reduction="channel"
+    )
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("padding", ["valid", "zeros", "reflect", "replicate"])
+def test_identical_images_are_exact(backend, padding, masked):
+    y = backend.put(photograph(64))
+    x = y.clone().requires_grad_()
+    options = {"padding": padding, "mask": backend.put(noise((64, 64), 2)) if masked else None}
+    assert halofuse.ssim(x, y, **options) == 1
+    assert (halofuse.ssim(x, y, reduction="none", **options) == 1).all()
+    loss = halofuse.l1_ssim_loss(x, y, **options)
+    loss.backward()
+    assert loss == 0
+    assert not x.grad.any()
+
+
+def test_no_result_exceeds_one(backend):
+    """For x = -y both factors are near -1, and their product rounds either way."""
+    x = backend.put(1000 * noise((1, 3, 40, 40), 0) + 1e5)
+    assert halofuse.ssim(x, -x, reduction="none").max() <= 1
+    assert halofuse.ssim(x, -x, reduction="channel").max() <= 1
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16])
+@pytest.mark.parametrize("data_range", [1.0, 255.0, 0.3])
+def test_every_integer_equals_its_true_quotient(backend, dtype, data_range):
+    most = torch.iinfo(dtype).max
+    counts = torch.arange(most + 1, dtype=torch.int32).view(1, 1, -1, 16 if most == 255 else 256)
+    x = backend.put(counts.float() / most * data_range).requires_grad_()
+    loss = halofuse.l1_ssim_loss(x, backend.put(counts.to(dtype)), data_range=data_range)
+    loss.backward()
+    assert loss == 0
+    assert not x.grad.any()
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_float16_gradients_survive_until_a_grad_scaler_reaches_them(hardware, masked):
+    x, y = (as_dtype(image, torch.float16) for image in pair((1, 1, 1080, 1920)))
+    mask = noise((1080, 1920), 4) > 0.2 if masked else None
+    ours = hardware.put(x).requires_grad_()
+    exact = x.double().requires_grad_()
+    (65536 * halofuse.l1_ssim_loss(ours, hardware.put(y), mask=hardware.put(mask))).backward()
+    (65536 * reference.l1_ssim_loss(exact, y.double(), mask=mask)).backward()
+    assert_gradient(ours.grad, exact.grad)
+
+
+@pytest.mark.parametrize("data_range", [1e-3, 1.0, 6e4])
+def test_float16_gradients_neither_overflow_nor_underflow_at_any_range(backend, data_range):
+    """Dark, flat and nearly equal images have the steepest slopes."""
+    x, y = ((0.02 * data_range * noise((1, 1, 24, 24), seed)).half() for seed in (0, 1))
+    ours, exact = backend.put(x).requires_grad_(), x.double().requires_grad_()
+    (data_range * halofuse.ssim(ours, backend.put(y), data_range=data_range)).backward()
+    (data_range * reference.ssim(exact, y.double(), data_range=data_range)).backward()
+    assert_gradient(ours.grad, exact.grad)

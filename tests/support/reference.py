@@ -1,0 +1,104 @@
+"""The textbook formulas in float64, under autograd. They share nothing with the kernels."""
+
+import torch
+import torch.nn.functional as F
+
+
+def taps_of(window=11, sigma=1.5):
+    if not isinstance(window, int):
+        taps = torch.tensor(window, dtype=torch.float64)
+    elif sigma is None:
+        taps = torch.ones(window, dtype=torch.float64)
+    else:
+        distances = torch.arange(window, dtype=torch.float64) - window // 2
+        taps = torch.exp(-(distances**2) / (2 * sigma**2))
+    return taps / taps.sum()
+
+
+def padded(image, radii, padding, fill=0.0):
+    """Pad the spatial axes of (N, C, ...), each by its radius."""
+    if padding == "valid":
+        return image
+    amounts = [radius for radius in reversed(radii) for _ in range(2)]
+    if padding in ("zeros", "same"):
+        return F.pad(image, amounts, value=fill)
+    return F.pad(image, amounts, mode=padding)
+
+
+def correlate(image, taps_by_axis):
+    """Filter each spatial axis of (N, C, ...), with no padding."""
+    for axis, taps in enumerate(taps_by_axis, start=2):
+        length = image.shape[axis] - len(taps) + 1
+        image = sum(tap * image.narrow(axis, k, length) for k, tap in enumerate(taps.tolist()))
+    return image
+
+
+def in_range(x, y, data_range):
+    """Both images as float64 in the units of the data range, and that range."""
+    integers = x.dtype == y.dtype and not x.is_floating_point()
+    if data_range is None:
+        data_range = torch.iinfo(x.dtype).max if integers else 1
+    arithmetic = torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.float32
+
+    def read(image):
+        if image.is_floating_point() or integers:
+            return image.double()
+        return (image.to(arithmetic) / torch.iinfo(image.dtype).max * data_range).double()
+
+    return read(x), read(y), float(data_range)
+
+
+def visible(x, y, mask):
+    """The images with their hidden pixels cleared, and the mask with their shape."""
+    mask = torch.ones_like(x) if mask is None else mask.double().expand_as(x)
+    return torch.where(mask > 0, x, 0), torch.where(mask > 0, y, 0), mask
+
+
+def maps(x, y, mask, data_range, padding="valid", window=11, sigma=1.5, k1=0.01, k2=0.03):
+    """The luminance and contrast-structure maps, and the mask at the window centres."""
+    taps = taps_of(window, sigma)
+    radii = [len(taps) // 2] * (x.ndim - 2)
+    x, y, weights = (
+        padded(x, radii, padding),
+        padded(y, radii, padding),
+        padded(mask, radii, padding, 1.0),
+    )
+    centres = weights[(..., *(slice(radius, -radius) for radius in radii))]
+    coverage = correlate(weights, [taps] * len(radii))
+    coverage = torch.where(coverage > 0, coverage, 1)
+
+    def mean(values):
+        return correlate(weights * values, [taps] * len(radii)) / coverage
+
+    mean_x, mean_y = mean(x), mean(y)
+    variances = mean(x * x) - mean_x**2 + mean(y * y) - mean_y**2
+    covariance = mean(x * y) - mean_x * mean_y
+    c1, c2 = (k1 * data_range) ** 2, (k2 * data_range) ** 2
+    luminance = (2 * mean_x * mean_y + c1) / (mean_x**2 + mean_y**2 + c1)
+    return luminance, (2 * covariance + c2) / (variances + c2), centres
+
+
+def reduced(values, weights, reduction):
+    """The weighted mean, which is 0 where nothing has any weight."""
+    if reduction == "none":
+        return torch.where(weights > 0, values, 0)
+    axes = list(range({"mean": 0, "image": 1, "channel": 2}[reduction], values.ndim))
+    total = weights.sum(axes)
+    return (weights * values).sum(axes) / torch.where(total > 0, total, 1)
+
+
+def ssim(x, y, *, data_range=None, mask=None, reduction="mean", **options):
+    """For (N, C, H, W) or (N, C, D, H, W)."""
+    x, y, data_range = in_range(x, y, data_range)
+    luminance, contrast, centres = maps(*visible(x, y, mask), data_range, **options)
+    return 1 - reduced(1 - luminance * contrast, centres, reduction)
+
+
+def l1(x, y, *, data_range=None, mask=None, reduction="mean", **_):
+    x, y, data_range = in_range(x, y, data_range)
+    x, y, mask = visible(x, y, mask)
+    return reduced((x - y).abs(), mask, reduction) / data_range
+
+
+def l1_ssim_loss(x, y, *, ssim_weight=0.2, **options):
+    return (1 - ssim_weight) * l1(x, y, **options) + ssim_weight * (1 - ssim(x, y, **options))
