@@ -83,16 +83,20 @@ def _ceilings(device: str) -> tuple[float, float]:
         gpu = torch.cuda.get_device_properties(0)
         megahertz = getattr(gpu, "clock_rate", 0) / 1000 or torch.cuda.clock_rate()
         return 128 * gpu.multi_processor_count * megahertz, 2 * source.nbytes / gpu_time(copy)
-    matrix = torch.rand(1024, 1024)
-    times = alternating_times({"product": lambda: matrix @ matrix, "copy": copy})
-    return 1024**3 / times["product"], 2 * source.nbytes / times["copy"]
+    # oneDNN's convolution comes nearer the peak than a matrix product does on some processors.
+    image, weight = (
+        torch.rand(shape).contiguous(memory_format=torch.channels_last)
+        for shape in ((8, 128, 34, 34), (128, 128, 3, 3))
+    )
+    times = alternating_times({"dense": lambda: torch.conv2d(image, weight), "copy": copy})
+    return 8 * 32 * 32 * weight.numel() / times["dense"], 2 * source.nbytes / times["copy"]
 
 
 def floor(device: str, instructions: float, bytes_moved: float) -> float:
     """The time that the arithmetic alone or the traffic alone would take, whichever is longer.
 
     A multiply-add is one instruction. A GPU's rate is its issue slots; a CPU's is what a large
-    matrix product reaches. The bandwidth is a large copy's.
+    dense convolution reaches. The bandwidth is a large copy's.
     """
     instruction_rate, byte_rate = _ceilings(device)
     return max(instructions / instruction_rate, bytes_moved / byte_rate)

@@ -47,10 +47,12 @@ def value_only(metric: Metric, x: Tensor, y: Tensor) -> timing.Work:
 def check_agreement(name: str, theirs: Metric, mine: Metric, x: Tensor, y: Tensor) -> None:
     """A time counts only for the right answer."""
     values = theirs(x, y).float(), mine(x, y)
-    gradients = [torch.autograd.grad(value, x)[0] for value in values]
-    error = (gradients[0] - gradients[1]).norm() / gradients[0].norm()
-    if not (abs(values[0] - values[1]) < 2e-4 and error < 2e-2):
-        raise AssertionError(f"{name} and halofuse disagree: {values}, gradients by {error:.1e}")
+    if not abs(values[0] - values[1]) < 2e-4:
+        raise AssertionError(f"{name} and halofuse disagree: {values}")
+    if x.requires_grad:
+        expected, actual = (torch.autograd.grad(value, x)[0] for value in values)
+        if not (actual - expected).norm() < 1e-3 * expected.norm():
+            raise AssertionError(f"{name} and halofuse disagree on the gradient")
 
 
 def peers(device: str) -> dict[str, tuple[Metric, str]]:
@@ -192,7 +194,9 @@ def _cpu_rows(libraries: dict[str, tuple[Metric, str]], trains: bool) -> Iterato
     )
     works = {}
     for name, (metric, padding) in libraries.items():
-        check_agreement(name, metric, partial(halofuse.ssim, padding=padding), *layouts[0])
+        x, y = layouts[0]
+        mine = partial(halofuse.ssim, padding=padding)
+        check_agreement(name, metric, mine, x if trains else x.detach(), y)
         for index, pair in enumerate(layouts[:1] if name == "halofuse" else layouts):
             works |= {
                 f"{name} {column} {index}": make(metric, *pair) for column, make in makers.items()
