@@ -115,6 +115,7 @@ def test_every_integer_equals_its_true_quotient(backend, dtype, data_range):
 
 
 @pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.large
 def test_float16_gradients_survive_until_a_grad_scaler_reaches_them(hardware, masked):
     x, y = (as_dtype(image, torch.float16) for image in pair((1, 1, 1080, 1920)))
     mask = noise((1080, 1920), 4) > 0.2 if masked else None

@@ -120,6 +120,7 @@ def test_a_small_image_suggests_another_padding(backend):
         halofuse.ssim(x, y)
 
 
+@pytest.mark.large
 def test_an_evaluation_loop_keeps_nothing(backend):
     def census():
         gc.collect()

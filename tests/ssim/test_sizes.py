@@ -74,5 +74,6 @@ def test_masks_across_tile_edges(tuned, layout, padding, window):
     check(tuned, shape, layout, padding=padding, window=window, mask=mask, reduction="channel")
 
 
+@pytest.mark.large
 def test_a_full_hd_frame(hardware):
     check(hardware, (1, 1, 1080, 1920), padding="zeros")

@@ -106,10 +106,22 @@ HF_FUNCTION T ssim_gradient(T constant_slope, T by_sum, T by_difference, T sum, 
   return constant_slope + sum * by_sum + difference * by_difference;
 }
 
+// value, negated if `sign` is negative.
+template <class Real>
+HF_FUNCTION Real times_sign(Real value, Real sign) {
+  return sign < 0 ? -value : value;
+}
+
+#if defined(__CUDA_ARCH__)
+HF_FUNCTION float times_sign(float value, float sign) {
+  return bits_as<float>(bits_as<uint32_t>(value) ^ (bits_as<uint32_t>(sign) & 0x80000000U));
+}
+#endif
+
 // The derivative of weight * |difference|, which is 0 at 0.
 template <class Real>
 HF_FUNCTION Real l1_gradient(Real difference, Real weight) {
-  return difference == 0 ? Real(0) : (difference < 0 ? -weight : weight);
+  return difference == 0 ? Real(0) : times_sign(weight, difference);
 }
 
 // A result is bias + l1 * (mean |x - y| / data_range) + dissimilarity * (1 - ssim).

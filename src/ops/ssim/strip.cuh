@@ -58,8 +58,9 @@ class ColumnPhase {
         stabilisers_(stabilisers_of(problem, strip.range)),
         column_weight_(centre_weight(problem, column_, problem.extents.columns)) {}
 
-  __device__ void run() {
-    if (pixel_ >= Shape::kCentres) return;
+  // `done` counts the input rows of earlier batches.
+  __device__ void run(int done) {
+    if (Shape::kThreads % Shape::kChannels != 0 && pixel_ >= Shape::kCentres) return;
     const typename Shape::ChannelFacts facts = shared_.channels[channel_];
     const float weight = facts.weights.ssim * column_weight_;
     const int slot = Shape::slot(pixel_) + channel_;
@@ -68,7 +69,7 @@ class ColumnPhase {
     for (int j = 0; j < Shape::kRows; ++j) {
       typename Shape::Row& row = shared_.rows[j];
       const float4 cell = row.cells[slot];
-      typename Shape::RowWeights row_weights = shared_.row_weights[j];
+      typename Shape::RowWeights row_weights = shared_.row_weights[done + j];
       float scale = 1;
       if constexpr (Shape::kMasked) {
         scale = inverse_coverage(moments_[kCoverage].push(problem_, row.coverage[slot]));
@@ -121,7 +122,20 @@ class ColumnPhase {
   Total<float> half_dissimilarity_ = {0, 0};
 };
 
-// Chooses each channel's shift and weights. The caller's next barrier publishes them.
+template <class Shape>
+__device__ __forceinline__ void prepare_row_weights(const Problem<float>& problem, const Strip& strip,
+                                                    typename Shape::Shared& shared, int thread) {
+  HF_UNROLL
+  for (int first = 0; first < Shape::kMostInputRows; first += Shape::kThreads) {
+    const int i = first + thread;
+    const int centre = strip.top - Shape::kInputHalo - Shape::kRadius + i;
+    const bool counts = within(centre - strip.top, strip.height) &&
+                        is_centre(centre, problem.extents.rows, problem.margin);
+    shared.row_weights[i] = {counts ? 1.F : 0.F, centre_weight(problem, centre, problem.extents.rows)};
+  }
+}
+
+// Chooses each channel's shift and weights.
 template <class Shape>
 __device__ __forceinline__ void prepare_channels(const Problem<float>& problem,
                                                  const Buffers& buffers, const Strip& strip,
@@ -133,7 +147,7 @@ __device__ __forceinline__ void prepare_channels(const Problem<float>& problem,
     store_sample(
         shared.samples[channel], thread % kShiftSamples,
         sample_box(problem, buffers, strip.range, plane, {0, 1},
-                   {strip.top, strip.bottom - strip.top}, columns, thread % kShiftSamples));
+                   {strip.top, strip.height}, columns, thread % kShiftSamples));
   }
   __syncwarp();
   if (channel < Shape::kChannels && thread % kShiftSamples == 0) {
@@ -177,7 +191,7 @@ __device__ __forceinline__ void write_sums(const Problem<float>& problem, const 
 template <class Shape>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocksPerMultiprocessor)
     strip_kernel(const __grid_constant__ Problem<float> problem,
-                 const __grid_constant__ Buffers buffers, const StripGrid grid) {
+                 const __grid_constant__ Buffers buffers, const __grid_constant__ StripGrid grid) {
   constexpr bool kHasGradient = Shape::kGradients > 0;
   constexpr int kRows = Shape::kRows;
   constexpr int kHalo = Shape::kInputHalo;
@@ -193,51 +207,52 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocksPerMultiprocess
   const Strip strip = {{blockIdx.x / grid.channel_groups / tiles, blockIdx.x % grid.channel_groups},
                        static_cast<int>(tile % grid.strips) * Shape::kOwned,
                        top,
-                       lesser(top + grid.segment_rows, problem.extents.rows),
+                       lesser(grid.segment_rows, problem.extents.rows - top),
                        range_of(problem, buffers)};
-  const int height = strip.bottom - top;
 
-  const RowPhase<Shape> rows(problem, buffers, strip, shared, warp, lane);
+  const RowIo<Shape> io(problem, grid, shared.lanes, lane);
+  const RowPhase<Shape> rows(problem, io, strip, shared, warp, lane);
   ColumnPhase<Shape> columns(problem, strip, shared, thread);
-  typename RowPhase<Shape>::Inputs inputs = rows.fetch_inputs(top - kHalo + warp);
+  io.prepare(buffers, strip, warp);
+  __syncthreads();
+  typename RowIo<Shape>::Inputs inputs = io.fetch_inputs(top - kHalo + warp);
+  prepare_row_weights<Shape>(problem, strip, shared, thread);
   prepare_channels<Shape>(problem, buffers, strip, shared, thread);
   __syncthreads();
 
   Total<float> l1 = {0, 0};
-  for (int batch = top - kHalo; batch < strip.bottom + kHalo; batch += kRows) {
-    const int row = batch + warp;
-    const float row_l1 = rows.stage(row, inputs);
-    accumulate(l1, within(row - top, height) ? row_l1 : 0);
+  for (int done = 0; done < strip.height + 2 * kHalo; done += kRows) {
+    const int row = done + warp - kHalo;  // counted from the strip's top
+    const float row_l1 = rows.stage(inputs);
+    accumulate(l1, within(row, strip.height) ? row_l1 : 0);
     if constexpr (kHasGradient) {
 #ifndef HF_NO_PREFETCH
-      rows.prefetch_inputs(row + kRows);  // there are no registers to spare for the row itself
+      io.prefetch(top + row + kRows);  // there are no registers to spare for the row itself
 #endif
     } else {
-      inputs = rows.fetch_inputs(row + kRows);
+      inputs = io.fetch_inputs(top + row + kRows);
     }
     rows.filter_moments();
-    if (lane == 0) {
-      const int centre = row - Shape::kRadius;
-      const bool counts =
-          within(centre - top, height) && is_centre(centre, problem.extents.rows, problem.margin);
-      shared.row_weights[warp] = {counts ? 1.F : 0.F,
-                                  centre_weight(problem, centre, problem.extents.rows)};
-    }
 
     __syncthreads();
-    columns.run();
+    columns.run(done);
     __syncthreads();
 
     if constexpr (kHasGradient) {
-      const int finished = row - kHalo;
-      if (within(finished - top, height)) {
+      if (within(row - kHalo, strip.height)) {
         rows.filter_slopes();
-        const auto pixels = rows.fetch_owned(finished);
-        inputs = rows.fetch_inputs(row + kRows);
-        rows.store_gradients(finished, pixels);
-      } else {
-        inputs = rows.fetch_inputs(row + kRows);
+#ifdef HF_LATE_FETCH
+        rows.store_gradients(top + row - kHalo, io.fetch_owned(top + row - kHalo));
       }
+      inputs = io.fetch_inputs(top + row + kRows);
+#else
+        const auto pixels = io.fetch_owned(top + row - kHalo);
+        inputs = io.fetch_inputs(top + row + kRows);
+        rows.store_gradients(top + row - kHalo, pixels);
+      } else {
+        inputs = io.fetch_inputs(top + row + kRows);
+      }
+#endif
     }
   }
   if (!has_results(problem)) return;

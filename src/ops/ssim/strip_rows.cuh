@@ -2,8 +2,7 @@
 // warp touches that row during the phase, so __syncwarp orders its steps.
 #pragma once
 
-#include "backends/cuda/warp_row.cuh"
-#include "ops/ssim/strip_shape.cuh"
+#include "ops/ssim/strip_io.cuh"
 
 namespace halofuse::ssim {
 
@@ -13,72 +12,41 @@ __device__ __forceinline__ float tap_of(const Problem<float>& problem, int k) {
   return problem.taps[k <= Shape::kRadius ? k : 2 * Shape::kRadius - k];
 }
 
+// Hides where a value came from, so that the indices of a rare branch are worked out there rather
+// than before the main loop, where they would take registers from it.
+__device__ __forceinline__ int opaque(int value) {
+#if defined(__CUDA_ARCH__)
+  asm volatile("" : "+r"(value));
+#endif
+  return value;
+}
+
 template <class Shape>
 class RowPhase {
   static constexpr int kChannels = Shape::kChannels;
   static constexpr int kLanes = Shape::kLanes;
-  static constexpr int kDense = kLanes * kChannels;
   static constexpr int kHalo = Shape::kInputHalo;
-  using Row = typename Shape::Row;
+  using Io = RowIo<Shape>;
 
  public:
-  // A lane's pixels of one row, as loaded.
-  template <int Steps>
-  struct Fetched {
-    uint32_t x[Steps];
-    uint32_t y[Steps];
-    uint32_t mask[Steps];
-  };
-  using Inputs = Fetched<Shape::kInputSteps>;
-  using Owned = Fetched<Shape::kOwnedSteps>;
-
-  __device__ RowPhase(const Problem<float>& problem, const Buffers& buffers, const Strip& strip,
+  __device__ RowPhase(const Problem<float>& problem, const Io& io, const Strip& strip,
                       typename Shape::Shared& shared, int warp, int lane)
       : problem_(problem),
-        buffers_(buffers),
+        io_(io),
         strip_(strip),
         row_(shared.rows[warp]),
-        lane_(lane),
-        active_(lane < kDense),
+        active_(kWarpSize % kChannels == 0 || lane < kLanes * kChannels),
         pixel_(lane / kChannels),
         channel_(lane % kChannels),
-        facts_(shared.channels[channel_]),
-        live_inputs_(live_steps<Shape::kInputs>(strip.left - kHalo)),
-        live_owned_(live_steps<Shape::kOwned>(strip.left)) {}
-
-  // The row that stands at `row` of the padded image, or -1.
-  __device__ int source_row(int row) const {
-    return source_of(row, problem_.extents.rows, problem_.border);
-  }
-
-  __device__ void prefetch_inputs(int row) const {
-    if (!within(row, problem_.extents.rows)) return;
-    const int column = greater(
-        0, lesser(strip_.left - kHalo + pixel_ * Shape::kInputSteps, problem_.extents.columns - 1));
-    const auto prefetch = [&](Slot slot, const Layout& layout) {
-      cuda::prefetch(buffers_.at[slot], layout.type, offset_of(layout, plane(), 0, row, column));
-    };
-    prefetch(kX, problem_.x);
-    prefetch(kY, problem_.y);
-  }
-
-  __device__ Inputs fetch_inputs(int row) const {
-    const int source = source_row(row);
-    return fetch<Shape::kInputSteps>(source, strip_.left - kHalo, source < 0 ? 0 : live_inputs_);
-  }
-
-  __device__ Owned fetch_owned(int row) const {
-    return fetch<Shape::kOwnedSteps>(row, strip_.left, live_owned_);
-  }
+        facts_(shared.channels[channel_]) {}
 
   // Puts the shifted s and d of the inputs in the row. Returns the lane's sum of |x - y| over the
   // pixels that the strip owns.
-  __device__ float stage(int row, const Inputs& fetched) const {
+  __device__ float stage(const typename Io::Inputs& fetched) const {
     constexpr int kSteps = Shape::kInputSteps;
-    const Pixels<float, kSteps> pixels = decode(fetched);
+    const Pixels<float, kSteps> pixels = io_.pixels_of(fetched, strip_.range);
     float mask[kSteps];
-    if constexpr (Shape::kMasked) cuda::decode(problem_.mask.type, fetched.mask, mask);
-    const uint32_t live = Shape::kMasked && source_row(row) >= 0 ? live_inputs_ : 0;
+    if constexpr (Shape::kMasked) io_.decode(kMaskStream, fetched.bits[kMaskStream], mask);
     const Shift<float> shift = facts_.shift;
     float l1 = 0;
     HF_UNROLL
@@ -91,7 +59,7 @@ class RowPhase {
       float weight = 1;
       if constexpr (Shape::kMasked) {
         if (mask[i] == 0) x = y = 0;
-        if ((live >> i & 1U) != 0) weight = mask[i];
+        if ((fetched.live >> i & 1U) != 0) weight = mask[i];
         row_.mask[slot] = weight;
       }
       const bool all_owned = i * kLanes >= kHalo && (i + 1) * kLanes <= kHalo + Shape::kOwned;
@@ -141,11 +109,11 @@ class RowPhase {
   }
 
   // Combines the filtered slopes with the pixels, which were read again rather than kept.
-  __device__ void store_gradients(int row, const Owned& fetched) const {
+  __device__ void store_gradients(int row, const typename Io::Owned& fetched) const {
     constexpr int kSteps = Shape::kOwnedSteps;
-    const Pixels<float, kSteps> pixels = decode(fetched);
+    const Pixels<float, kSteps> pixels = io_.pixels_of(fetched, strip_.range);
     float mask[kSteps];
-    if constexpr (Shape::kMasked) cuda::decode(problem_.mask.type, fetched.mask, mask);
+    if constexpr (Shape::kMasked) io_.decode(kMaskStream, fetched.bits[kMaskStream], mask);
     const Shift<float> shift = facts_.shift;
     const float l1_weight = facts_.weights.l1;
     const bool is_edge = row == 0 || row == problem_.extents.rows - 1;
@@ -169,17 +137,12 @@ class RowPhase {
         if constexpr (Shape::kMasked) gradient = mask[i] == 0 ? 0 : mask[i] * gradient;
       }
     }
-    cuda::put<kDense>(lane_row(kGradX, problem_.grad_x, row, strip_.left, live_owned_),
-                      gradients[0]);
-    if constexpr (Shape::kGradients == 2) {
-      cuda::put<kDense>(lane_row(kGradY, problem_.grad_y, row, strip_.left, live_owned_),
-                        gradients[1]);
-    }
+    io_.store(kGradXStream, row, fetched.live, gradients[0]);
+    if constexpr (Shape::kGradients == 2) io_.store(kGradYStream, row, fetched.live, gradients[1]);
     __syncwarp();
   }
 
  private:
-  __device__ Plane plane() const { return {strip_.plane.image, strip_.plane.channel + channel_}; }
   __device__ float2* staged() const { return reinterpret_cast<float2*>(row_.cells); }
 
   __device__ int stepped_slot(int step) const {
@@ -189,49 +152,6 @@ class RowPhase {
   // A lane left over when the channels do not divide 32 repeats the first run, and stores nothing.
   __device__ int run_slot(int length) const {
     return (active_ ? pixel_ : 0) * Shape::slot(length) + channel_;
-  }
-
-  // A bit for each step at which this lane's pixel is in the image, and among the first `Width`.
-  template <int Width>
-  __device__ uint32_t live_steps(int left) const {
-    uint32_t live = 0;
-    HF_UNROLL
-    for (int i = 0; i < ceil_div(Width, kLanes); ++i) {
-      const int pixel = pixel_ + i * kLanes;
-      live |= uint32_t{active_ && pixel < Width && within(left + pixel, problem_.extents.columns)}
-              << i;
-    }
-    return live;
-  }
-
-  __device__ cuda::LaneRow lane_row(Slot slot, const Layout& layout, int row, int left,
-                                    uint32_t live) const {
-    // The lane's own part of the offset fits 32 bits: see has_tuned_kernel.
-    const int stride = static_cast<int>(layout.column);
-    const int own = pixel_ * stride + channel_ * static_cast<int>(layout.channel);
-    return {buffers_.at[slot], layout.type, offset_of(layout, strip_.plane, 0, row, left) + own,
-            kLanes * stride, live};
-  }
-
-  template <int Steps>
-  __device__ Fetched<Steps> fetch(int row, int left, uint32_t live) const {
-    Fetched<Steps> fetched;
-    cuda::fetch<kDense>(lane_row(kX, problem_.x, row, left, live), fetched.x);
-    cuda::fetch<kDense>(lane_row(kY, problem_.y, row, left, live), fetched.y);
-    if constexpr (Shape::kMasked) {
-      cuda::fetch<kDense>(lane_row(kMask, problem_.mask, row, left, live), fetched.mask);
-    }
-    return fetched;
-  }
-
-  template <int Steps>
-  __device__ Pixels<float, Steps> decode(const Fetched<Steps>& fetched) const {
-    Pixels<float, Steps> pixels;
-    cuda::decode(problem_.x.type, fetched.x, pixels.x);
-    cuda::decode(problem_.y.type, fetched.y, pixels.y);
-    if (problem_.rescales_x != 0) to_range(problem_.x.type, strip_.range, pixels.x);
-    if (problem_.rescales_y != 0) to_range(problem_.y.type, strip_.range, pixels.y);
-    return pixels;
   }
 
   // sums[i] = the sum over k of tap k * input (i + k), reading each input once.
@@ -277,12 +197,14 @@ class RowPhase {
     const int width = problem_.extents.columns;
     const int left = strip_.left - kHalo;
     if (left >= 0 && left + Shape::kInputs <= width) return;
-    for (int i = lane_; i < 2 * kHalo * kChannels; i += kWarpSize) {
-      const int index = i / kChannels;
-      const int column = index < kHalo ? -1 - index : width + index - kHalo;
-      if (!within(column - left, Shape::kInputs)) continue;
-      const int to = Shape::slot(column - left) + i % kChannels;
-      const int from = Shape::slot(source_of(column, width, kReflect) - left) + i % kChannels;
+    HF_UNROLL
+    for (int first = 0; first < 2 * kHalo; first += kLanes) {
+      const int index = first + opaque(pixel_);
+      const int edge = index < kHalo ? 0 : width - 1;
+      const int outward = index < kHalo ? -1 - index : index + 1 - kHalo;
+      if (!active_ || index >= 2 * kHalo || !within(edge + outward - left, Shape::kInputs)) continue;
+      const int to = Shape::slot(edge + outward - left) + channel_;
+      const int from = Shape::slot(edge - outward - left) + channel_;
       staged()[to] = staged()[from];
       if constexpr (Shape::kMasked) row_.mask[to] = row_.mask[from];
     }
@@ -290,7 +212,7 @@ class RowPhase {
   }
 
   __device__ void halve_edge_columns() const {
-    const int pixel = (pixel_ == 0 ? 0 : problem_.extents.columns - 1) - strip_.left;
+    const int pixel = (opaque(pixel_) == 0 ? 0 : problem_.extents.columns - 1) - strip_.left;
     if (pixel_ < 2 && within(pixel, Shape::kOwned)) {
       float4& cell = row_.cells[Shape::slot(pixel) + channel_];
       cell = {cell.x / 2, cell.y / 2, cell.z / 2, cell.w / 2};
@@ -299,16 +221,13 @@ class RowPhase {
   }
 
   const Problem<float>& problem_;
-  const Buffers& buffers_;
+  const Io& io_;
   const Strip& strip_;
-  Row& row_;
-  int lane_;
+  typename Shape::Row& row_;
   bool active_;
   int pixel_;
   int channel_;
   const typename Shape::ChannelFacts& facts_;
-  uint32_t live_inputs_;
-  uint32_t live_owned_;
 };
 
 }  // namespace halofuse::ssim

@@ -8,17 +8,60 @@ namespace halofuse::ssim {
 
 using cuda::kWarpSize;
 
+// The tensors that a strip streams through.
+enum Stream : int32_t { kXStream, kYStream, kMaskStream, kGradXStream, kGradYStream, kStreams };
+
+struct ByteStrides {
+  int64_t image;
+  int64_t channel;
+  int32_t row;
+  int32_t column;
+  Element type;
+};
+
+// How a call is cut into blocks: strips of columns, each in segments of rows.
+struct StripGrid {
+  int strips;
+  int segments;
+  int segment_rows;
+  int channel_groups;
+  ByteStrides strides[kStreams];
+};
+
+// The part of an image that one block owns.
+struct Strip {
+  Plane plane;  // of its first channel
+  int left;
+  int top;
+  int height;
+  float range;
+};
+
+// What each lane needs to move a row, which is the same in every warp.
+struct Lanes {
+  uint8_t* first[kStreams][kWarpSize];     // its first input pixel in row 0
+  uint8_t* spread[kMaskStream][kWarpSize];  // for prefetching: between them, the whole row
+  uint32_t live_inputs[kWarpSize];
+  uint32_t live_owned[kWarpSize];
+};
+
 // `Channels` is 1 for planar images. For interleaved ones a strip holds all the channels of fewer
 // pixels, in the order of memory, so that its loads and stores still coalesce.
-template <int Radius, int Channels, int Gradients, bool Masked>
+// `Dense` images and gradients are float32, with no gaps along a row.
+template <int Radius, int Channels, int Gradients, bool Masked, bool Dense>
 struct StripShape {
   static constexpr int kRadius = Radius;
   static constexpr int kTaps = 2 * Radius + 1;
   static constexpr int kChannels = Channels;
   static constexpr int kGradients = Gradients;
   static constexpr bool kMasked = Masked;
+  static constexpr bool kDense = Dense;
   static constexpr int kMoments = Masked ? 5 : 4;
   static constexpr int kSlopes = Gradients == 0 ? 0 : 2 + Gradients;
+
+  static constexpr __host__ __device__ bool uses(int stream) {
+    return stream == kMaskStream ? Masked : stream < kGradXStream + Gradients;
+  }
 
   static constexpr int kThreads = 256;
   static constexpr int kRows = kThreads / kWarpSize;
@@ -30,6 +73,9 @@ struct StripShape {
   static constexpr int kCentres = kThreads / Channels;
   static constexpr int kOwned = kCentres - 2 * kCentreHalo;
   static constexpr int kInputs = kOwned + 2 * kInputHalo;
+
+  static constexpr int kMostInputRows = 2 * kThreads;
+  static constexpr int kMostSegmentRows = kMostInputRows - 2 * kInputHalo;
 
   // A warp has this many lanes for each channel. To move a row to or from device memory, they take
   // neighbouring pixels and step along it; to filter it, each takes one run of pixels.
@@ -78,27 +124,11 @@ struct StripShape {
 
   struct Shared {
     Row rows[kRows];
-    RowWeights row_weights[kRows];
+    RowWeights row_weights[kMostInputRows];  // of the centres that each input row completes
+    Lanes lanes;
     ChannelFacts channels[Channels];
     float samples[Channels][2 * kShiftSamples];
   };
-};
-
-// How a call is cut into blocks: strips of columns, each in segments of rows.
-struct StripGrid {
-  int strips;
-  int segments;
-  int segment_rows;
-  int channel_groups;
-};
-
-// The part of an image that one block owns.
-struct Strip {
-  Plane plane;  // of its first channel
-  int left;
-  int top;
-  int bottom;
-  float range;
 };
 
 }  // namespace halofuse::ssim
