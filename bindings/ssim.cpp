@@ -22,6 +22,7 @@ SsimOptions options_of(nb::handle options) {
   native.k2 = nb::cast<double>(fields[5]);
   native.reduction = static_cast<Reduction>(nb::cast<int>(fields[6]));
   native.channels_last = nb::cast<bool>(fields[7]);
+  native.volumes = nb::cast<bool>(fields[8]);
   return native;
 }
 
@@ -43,6 +44,12 @@ const Operator kSsim([](nb::module_& module) {
                   [](nb::handle x, nb::handle y, double ssim_weight, nb::handle options) {
                     return SsimPlan::l1_ssim_loss(spec_of(x), spec_of(y), ssim_weight,
                                                   options_of(options));
+                  })
+      .def_static("ms_ssim",
+                  [](nb::handle x, nb::handle y, const std::optional<std::vector<double>>& weights,
+                     bool pads_odd_sides, nb::handle options) {
+                    const Scales scales = {weights.value_or(Scales{}.weights), pads_odd_sides};
+                    return SsimPlan::ms_ssim(spec_of(x), spec_of(y), scales, options_of(options));
                   })
       .def("result", [](const SsimPlan& plan) { return to_python(plan.result()); })
       .def("float16_gain", &SsimPlan::float16_gain)

@@ -4,28 +4,35 @@
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
-export HALOFUSE_TEST_BACKENDS=cuda OMP_NUM_THREADS=1
-cores=$(getconf _NPROCESSORS_ONLN)
-pytest=("${PYTHON:-python3}" -m pytest -q --tb=short -n "${WORKERS:-$((cores / 3 + 1))}" "$@")
+export HALOFUSE_TEST_BACKENDS=cuda OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+shards=${SHARDS:-$((($(getconf _NPROCESSORS_ONLN) + 1) / 4 + 1))}
+pytest=("${PYTHON:-python3}" -m pytest -q --tb=short -p no:cacheprovider "$@")
+
+plain() {
+  "${pytest[@]}"
+}
 
 # Without torch's cache each tensor is its own allocation, so memcheck sees every overrun; graphs
 # and memory statistics need that cache, though.
 sanitize() {
-  HALOFUSE_TEST_EXAMPLES=25 PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
-    compute-sanitizer --tool "$1" --error-exitcode 1 --target-processes all --print-limit 10 \
+  HALOFUSE_TEST_EXAMPLES=25 compute-sanitizer --tool "$1" --error-exitcode 1 --print-limit 10 \
     --report-api-errors no --kernel-name kns=halofuse \
-    "${pytest[@]}" -m "not large" -k "not graph and not memory and not stream"
+    "${pytest[@]}" -m "not large" -k "cuda and not graph and not memory and not stream"
+}
+memcheck() {
+  PYTORCH_NO_CUDA_MEMORY_CACHING=1 sanitize memcheck
+}
+racecheck() {
+  sanitize racecheck
 }
 
-labelled() {
-  "${@:2}" 2>&1 | sed -u "s/^/[$1] /"
-}
-
-labelled plain "${pytest[@]}" &
-runs=($!)
-for tool in memcheck racecheck; do
-  labelled "$tool" sanitize "$tool" &
-  runs+=($!)
+# compute-sanitizer cannot follow pytest-xdist's workers, so each shard is a process of its own.
+runs=()
+for mode in ${MODES:-plain memcheck racecheck}; do
+  for ((shard = 0; shard < shards; ++shard)); do
+    (HALOFUSE_TEST_SHARD=$shard/$shards "$mode" 2>&1 | sed -u "s/^/[$mode $shard] /") &
+    runs+=($!)
+  done
 done
 
 status=0

@@ -20,6 +20,12 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    """HALOFUSE_TEST_SHARD=2/5 keeps every fifth test, from the third on."""
+    shard, shards = map(int, os.environ.get("HALOFUSE_TEST_SHARD", "0/1").split("/"))
+    items[:] = items[shard::shards]
+
+
 def _fixture_over(backends):
     @pytest.fixture(params=backends, ids=lambda backend: backend.name)
     def fixture(request):

@@ -77,7 +77,10 @@ def test_the_library_is_compiled_once_and_each_pipeline_built_once():
         for _ in range(3):
             halofuse.ssim(x, y)
     assert edit.call_count == 1
-    assert [call.args[1] for call in pipelines.call_args_list] == ["ssim_tile", "ssim_finish"]
+    assert [call.args[1] for call in pipelines.call_args_list] == [
+        "ssim_default_value",
+        "ssim_finish",
+    ]
 
 
 @pytest.mark.parametrize("argument", [None, b"bytes", [], [0] * 1025, torch.zeros(0)], ids=type)

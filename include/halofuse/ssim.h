@@ -1,9 +1,11 @@
-// The structural similarity index and the L1 + SSIM training loss, with their gradients.
+// The structural similarity index, its multi-scale form and the L1 + SSIM training loss, with their
+// gradients.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "halofuse/context.h"
 #include "halofuse/tensor.h"
@@ -30,6 +32,17 @@ struct SsimOptions {
   Reduction reduction = Reduction::mean;
   /// Images are (H, W, C) or (N, H, W, C), rather than (H, W), (C, H, W) or (N, C, H, W).
   bool channels_last = false;
+  /// The images are volumes: a D stands before their H, and the window spans it too.
+  bool volumes = false;
+};
+
+/// What MS-SSIM adds to the options.
+struct Scales {
+  /// The exponent of each scale, finest first; from 1 to 16 of them.
+  std::vector<double> weights = {0.0448, 0.2856, 0.3001, 0.2363, 0.1333};
+  /// Before it is halved, an odd side gains a black first pixel (as in pytorch-msssim) rather than
+  /// a copy of its last.
+  bool pads_odd_sides = false;
 };
 
 struct SsimInputs {
@@ -66,11 +79,18 @@ class SsimPlan {
   static SsimPlan l1_ssim_loss(const TensorSpec& x, const TensorSpec& y, double ssim_weight = 0.2,
                                const SsimOptions& options = {});
 
+  /// The result is MS-SSIM: for each channel, the product over the scales of the mean contrast and
+  /// structure term (at the last scale, the mean SSIM), clipped at 0 and raised to its weight. It
+  /// has no map and no terms.
+  static SsimPlan ms_ssim(const TensorSpec& x, const TensorSpec& y, const Scales& scales = {},
+                          const SsimOptions& options = {});
+
   /// The result is float64 if either image is, and otherwise float32.
   const TensorSpec& result() const;
 
   /// A gain that lifts the gradients of an unmasked, reduced result into the middle of float16's
-  /// range, where they can wait for their upstream factor without underflowing. A power of two.
+  /// range, where they can wait for their upstream factor without underflowing. A power of two,
+  /// or 0 for MS-SSIM, whose gradients have no such bound.
   double float16_gain() const;
 
   void run(const SsimInputs& inputs, const SsimOutputs& outputs, const Context& context = {}) const;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -107,12 +108,17 @@ class NumpyCall(Call[NDArray[Any]]):
         function((CPU, None, 0, 0, forced.instruction_set), *arguments)
 
 
+@functools.cache
+def _torch_calls() -> Callable[[str, str, Any], Call[Any]]:
+    from halofuse._torch.call import torch_call_for
+
+    return torch_call_for
+
+
 def call_for(op: str, name: str, first: object) -> Call[Any]:
     """The call that an operator's first argument asks for."""
     if isinstance(first, np.ndarray):
         return NumpyCall(op)
     if not is_tensor(first):
         raise TypeError(f"{op}: {name} must be a tensor or a NumPy array; got {type_name(first)}")
-    from halofuse._torch.call import torch_call_for
-
-    return torch_call_for(op, name, first)
+    return _torch_calls()(op, name, first)

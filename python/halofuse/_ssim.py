@@ -1,15 +1,17 @@
-"""SSIM and the L1 + SSIM loss."""
+"""SSIM, its forms for volumes and for several scales, and the L1 + SSIM loss."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+import importlib
+from collections.abc import Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from halofuse import _arguments
 from halofuse._arguments import Padding
 from halofuse._call import NumpyCall, call_for
-from halofuse._ssim_options import Reduction, SsimKeywords, check_keywords, options_of
-from halofuse._ssim_plan import Inputs, plan_for
+from halofuse._ssim_options import Reduction, SsimKeywords, with_defaults
+from halofuse._ssim_plan import Inputs, Operator, plan_for
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -19,30 +21,40 @@ if TYPE_CHECKING:
     Image = TypeVar("Image", Tensor, NDArray[Any])
 
 
-def _evaluate(
-    op: str,
+_SSIM = Operator("ssim")
+_SSIM3D = Operator("ssim3d", spatial_rank=3)
+_MS_SSIM = Operator("ms_ssim")
+_LOSS = Operator("l1_ssim_loss")
+
+
+@functools.cache
+def _autograd() -> ModuleType:
+    return importlib.import_module("halofuse._torch.ssim")
+
+
+def evaluate(
+    operator: Operator,
     x: object,
     y: object,
-    keywords: Mapping[str, object],
-    ssim_weight: float | None = None,
+    options: tuple[object, ...],
+    parameter: object = None,
     with_terms: bool = False,
-) -> tuple[Any, ...]:
-    call = call_for(op, "x", x)
-    mask, data_range = keywords.get("mask"), keywords.get("data_range")
+) -> Any:
+    """`options` is what `with_defaults` returns. The result comes in a tuple, with any terms."""
+    call = call_for(operator.name, "x", x)
+    mask = options[0]
+    range_on_device, data_range = call.split_scalar("data_range", options[1])
     inputs = Inputs(
         call.accept("x", x),
         call.accept("y", y),
         None if mask is None else call.accept("mask", mask),
-        None,
+        range_on_device,
     )
-    inputs.data_range, data_range = call.split_scalar("data_range", data_range)
-    options = options_of(op, inputs.x.ndim, data_range, keywords)
-    plan = plan_for(op, call.spec(inputs.x), call.spec(inputs.y), ssim_weight, options)
-    if isinstance(call, NumpyCall):
+    keywords = (data_range, *options[2:])
+    plan = plan_for(operator, call.spec(inputs.x), call.spec(inputs.y), parameter, keywords)
+    if type(call) is NumpyCall:
         return tuple(result[()] for result in plan.forward(call, inputs, with_terms))
-    from halofuse._torch.ssim import run
-
-    return run(call, plan, inputs, with_terms)
+    return _autograd().run(call, plan, inputs, with_terms)
 
 
 def ssim(
@@ -82,18 +94,8 @@ def ssim(
     Returns:
         float64 if either image is, and otherwise float32.
     """
-    keywords = {
-        "data_range": data_range,
-        "padding": padding,
-        "window": window,
-        "sigma": sigma,
-        "k1": k1,
-        "k2": k2,
-        "mask": mask,
-        "reduction": reduction,
-        "channel_axis": channel_axis,
-    }
-    result: Image = _evaluate("ssim", x, y, keywords)[0]
+    options = (mask, data_range, padding, window, sigma, k1, k2, reduction, channel_axis)
+    result: Image = evaluate(_SSIM, x, y, options)[0]
     return result
 
 
@@ -139,9 +141,42 @@ def l1_ssim_loss(
         return_terms: Return `(loss, l1, ssim)`, the last two detached, for logging.
         **ssim_options: The keyword arguments of `ssim`.
     """
-    op = "l1_ssim_loss"
-    check_keywords(op, ssim_options)
-    weight = _arguments.number(op, "ssim_weight", ssim_weight)
-    results: Any = _evaluate(op, x, y, ssim_options, weight, return_terms)
+    options = with_defaults("l1_ssim_loss", ssim_options)
+    results = evaluate(_LOSS, x, y, options, ssim_weight, return_terms)
     loss: Image | tuple[Image, Image, Image] = results if return_terms else results[0]
     return loss
+
+
+def ssim3d(x: Image, y: Image, **ssim_options: Unpack[SsimKeywords]) -> Image:
+    """`ssim` for volumes, with a window that spans their depth too.
+
+    Args:
+        x: (D, H, W), (C, D, H, W) or (N, C, D, H, W).
+        y: The same shape.
+        **ssim_options: The keyword arguments of `ssim`. A mask is (D, H, W), or has the rank of x.
+    """
+    result: Image = evaluate(_SSIM3D, x, y, with_defaults("ssim3d", ssim_options))[0]
+    return result
+
+
+def ms_ssim(
+    x: Image,
+    y: Image,
+    *,
+    weights: Sequence[float] | None = None,
+    **ssim_options: Unpack[SsimKeywords],
+) -> Image:
+    """Multi-scale SSIM (Wang, Simoncelli and Bovik, 2003), differentiable in both images.
+
+    Each scale but the last gives its mean contrast and structure term, and the last its mean SSIM.
+    These are clipped at 0, raised to their weights and multiplied for each channel; the channels
+    are then averaged. Scales halve by 2×2 means, an odd side first repeating its last pixel.
+
+    Args:
+        x: As for `ssim`. With the defaults, each side must be at least 161.
+        y: As for `ssim`.
+        weights: One for each scale, finest first; (0.0448, 0.2856, 0.3001, 0.2363, 0.1333) if None.
+        **ssim_options: The keyword arguments of `ssim`, except for `reduction="none"`.
+    """
+    result: Image = evaluate(_MS_SSIM, x, y, with_defaults("ms_ssim", ssim_options), weights)[0]
+    return result

@@ -45,32 +45,51 @@ class Options(NamedTuple):
     k2: float
     reduction: int
     channels_last: bool
+    volumes: bool
 
 
-def check_keywords(op: str, keywords: Mapping[str, object]) -> None:
-    for name in keywords:
-        if name not in SsimKeywords.__optional_keys__:
-            known = ", ".join(SsimKeywords.__annotations__)
-            raise TypeError(f"{op}: got the unexpected argument {name!r}; the options are {known}")
+Keywords: TypeAlias = tuple[object, ...]
+"""The keywords that Options stands for, as the caller gave them."""
+
+_DEFAULTS: Mapping[str, object] = {
+    "mask": None,
+    "data_range": None,
+    "padding": "valid",
+    "window": 11,
+    "sigma": 1.5,
+    "k1": 0.01,
+    "k2": 0.03,
+    "reduction": "mean",
+    "channel_axis": None,
+}
+
+
+def with_defaults(op: str, given: Mapping[str, object]) -> tuple[object, ...]:
+    """The mask, and then the Keywords."""
+    merged = {**_DEFAULTS, **given}
+    if len(merged) > len(_DEFAULTS):
+        unknown, known = list(merged)[len(_DEFAULTS)], ", ".join(_DEFAULTS)
+        raise TypeError(f"{op}: got the unexpected argument {unknown!r}; the options are {known}")
+    return tuple(merged.values())
 
 
 def _window(op: str, window: object) -> int | tuple[float, ...]:
-    if type(window) is int and abs(window) < 2**63:
-        return window
     if isinstance(window, numbers.Number) or window is None:
         return _arguments.integer(op, "window, unless it is a sequence of taps,", window)
     return _arguments.numbers_of(op, "window", window)
 
 
-def options_of(op: str, rank: int, data_range: object, keywords: Mapping[str, object]) -> Options:
-    sigma = keywords.get("sigma", 1.5)
+def options_of(op: str, rank: int, spatial_rank: int, keywords: Keywords) -> Options:
+    """`keywords` holds no tensor that is to be read on the device."""
+    data_range, padding, window, sigma, k1, k2, reduction, channel_axis = keywords
     return Options(
         None if data_range is None else _arguments.number(op, "data_range", data_range),
-        _arguments.choice(op, "padding", keywords.get("padding", "valid"), _arguments.PADDINGS),
-        _window(op, keywords.get("window", 11)),
+        _arguments.choice(op, "padding", padding, _arguments.PADDINGS),
+        _window(op, window),
         None if sigma is None else _arguments.number(op, "sigma", sigma),
-        _arguments.number(op, "k1", keywords.get("k1", 0.01)),
-        _arguments.number(op, "k2", keywords.get("k2", 0.03)),
-        _arguments.choice(op, "reduction", keywords.get("reduction", "mean"), REDUCTIONS),
-        _arguments.channels_last(op, keywords.get("channel_axis"), rank, 2),
+        _arguments.number(op, "k1", k1),
+        _arguments.number(op, "k2", k2),
+        _arguments.choice(op, "reduction", reduction, REDUCTIONS),
+        _arguments.channels_last(op, channel_axis, rank, spatial_rank),
+        spatial_rank == 3,
     )

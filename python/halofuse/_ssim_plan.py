@@ -4,11 +4,22 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Generic
+from typing import Generic, NamedTuple
 
 from halofuse import _core
+from halofuse._arguments import number, numbers_of
 from halofuse._call import Array, Call, Spec
-from halofuse._ssim_options import CHANNEL, NONE, Options
+from halofuse._ssim_options import CHANNEL, NONE, Keywords, Options, options_of
+
+_IMMUTABLE = frozenset({int, float, str, type(None)})
+
+
+class Operator(NamedTuple):
+    """A member of the family."""
+
+    name: str
+    spatial_rank: int = 2
+    pads_odd_sides: bool = False
 
 
 class Inputs(Generic[Array]):
@@ -31,10 +42,11 @@ class Plan:
 
         # For each axis of the images, the axis of an (N,) or (N, C) result that it stands for.
         self.result_axes: list[int | None] = [None] * rank
-        if rank == 4:
+        spatial_rank = 3 if options.volumes else 2
+        if rank == spatial_rank + 2:
             self.result_axes[0] = 0
-        if rank >= 3 and options.reduction == CHANNEL:
-            self.result_axes[-1 if options.channels_last else -3] = 1
+        if rank > spatial_rank and options.reduction == CHANNEL:
+            self.result_axes[-1 if options.channels_last else -1 - spatial_rank] = 1
 
     def forward(
         self,
@@ -46,11 +58,11 @@ class Plan:
     ) -> tuple[Array, ...]:
         """Return the result, then its terms if asked; fill any gradients, times `gain`."""
         like = inputs.x if self.is_map else None
-        results = tuple(call.empty(self.result, like) for _ in range(3 if with_terms else 1))
-        absent_terms = () if with_terms else (None, None)
-        outputs = (*results, *absent_terms, *(gradients or (None, None)))
+        result = call.empty(self.result, like)
+        terms = (call.empty(self.result, like), call.empty(self.result, like)) if with_terms else ()
+        outputs = (result, *(terms or (None, None)), *(gradients or (None, None)))
         call.run(self.native.run, call.views(*inputs.arrays(), None, *outputs), gain)
-        return results
+        return result, *terms
 
     def backward(
         self,
@@ -63,10 +75,29 @@ class Plan:
         call.run(self.native.run, views, 1.0)
 
 
-@functools.lru_cache(maxsize=256)
-def plan_for(op: str, x: Spec, y: Spec, ssim_weight: float | None, options: Options) -> Plan:
-    if ssim_weight is None:
-        native = _core.SsimPlan.ssim(x, y, options)
+@functools.lru_cache(maxsize=256, typed=True)
+def _cached_plan(
+    operator: Operator, x: Spec, y: Spec, parameter: object, *keywords: object
+) -> Plan:
+    op = operator.name
+    options = options_of(op, len(x[1]), operator.spatial_rank, keywords)
+    if op == "l1_ssim_loss":
+        native = _core.SsimPlan.l1_ssim_loss(x, y, number(op, "ssim_weight", parameter), options)
+    elif op == "ms_ssim":
+        weights = None if parameter is None else numbers_of(op, "weights", parameter)
+        native = _core.SsimPlan.ms_ssim(x, y, weights, operator.pads_odd_sides, options)
     else:
-        native = _core.SsimPlan.l1_ssim_loss(x, y, ssim_weight, options)
+        native = _core.SsimPlan.ssim(x, y, options)
     return Plan(op, native, len(x[1]), options)
+
+
+def plan_for(operator: Operator, x: Spec, y: Spec, parameter: object, keywords: Keywords) -> Plan:
+    """`parameter` is the operator's own argument, if it has one.
+
+    Reading the arguments takes longer than a small kernel, so plans are cached under them as they
+    came, unless one of them could change.
+    """
+    arguments = (parameter, *keywords)
+    if _IMMUTABLE.issuperset(map(type, arguments)):
+        return _cached_plan(operator, x, y, *arguments)
+    return _cached_plan.__wrapped__(operator, x, y, *arguments)

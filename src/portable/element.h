@@ -44,16 +44,22 @@ using Float64 = Plain<float>;  // never reached: float64 tensors are refused on 
 using Float64 = Plain<double>;
 #endif
 
+// An unsigned index times a stride in bytes makes an address in two instructions.
 template <class Format, class Real, int N>
 HF_FUNCTION void gather_as(HF_DEVICE const uint8_t* buffer, int64_t first, int64_t stride,
                            HF_THREAD const int (&index)[N], HF_THREAD Real (&values)[N]) {
   using Stored = typename Format::Stored;
-  HF_DEVICE const Stored* line = reinterpret_cast<HF_DEVICE const Stored*>(buffer) + first;
+  HF_DEVICE const uint8_t* line = buffer + first * int64_t(sizeof(Stored));
+  const int64_t bytes = stride * int64_t(sizeof(Stored));
   HF_UNROLL
-  for (int i = 0; i < N; ++i) values[i] = Format::template decode<Real>(line[index[i] * stride]);
+  for (int i = 0; i < N; ++i) {
+    HF_DEVICE const uint8_t* address = line + int64_t(uint32_t(index[i])) * bytes;
+    values[i] = Format::template decode<Real>(*reinterpret_cast<HF_DEVICE const Stored*>(address));
+  }
 }
 
-// values[i] = buffer[first + index[i] * stride], with all N loads in flight together.
+// values[i] = buffer[first + index[i] * stride], with all N loads in flight together. No index is
+// negative.
 template <class Real, int N>
 HF_FUNCTION void gather(HF_DEVICE const uint8_t* buffer, Element type, int64_t first,
                         int64_t stride, HF_THREAD const int (&index)[N],

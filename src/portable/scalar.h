@@ -23,6 +23,24 @@ HF_FUNCTION constexpr T ceil_div(T a, T b) {
 // Whether 0 <= index < size, in one comparison.
 HF_FUNCTION bool within(int index, int size) { return uint32_t(index) < uint32_t(size); }
 
+// A bit for each i in [0, count) with within(first + i, size). `count` is below 32.
+HF_FUNCTION uint32_t bits_within(int first, int count, int size) {
+  const int begin = lesser(greater(-first, 0), count);
+  const int end = lesser(greater(size - first, begin), count);
+  return (1U << end) - (1U << begin);
+}
+
+HF_FUNCTION bool has_bit(uint32_t bits, int index) { return (bits >> index & 1U) != 0; }
+
+// Hides where a value came from. Indices that depend on it are then worked out where they are used,
+// rather than ahead of an enclosing loop, where they would hold registers all through it.
+HF_FUNCTION int opaque(int value) {
+#if defined(__CUDA_ARCH__)
+  asm volatile("" : "+r"(value));
+#endif
+  return value;
+}
+
 template <class To, class From>
 HF_FUNCTION To bits_as(From from) {
 #if defined(__METAL_VERSION__)
@@ -84,7 +102,7 @@ HF_FUNCTION float reciprocal(float value) {
 // A sum that keeps what each addition rounds away (Knuth's two-sum). It stands in for float64,
 // which Metal lacks and GeForce cards are slow at.
 template <class Real>
-struct Total {
+struct alignas(2 * sizeof(Real)) Total {
   Real high;
   Real low;
 };

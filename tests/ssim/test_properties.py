@@ -32,12 +32,13 @@ def masks(draw, shape):
 
 
 @st.composite
-def calls(draw, dtypes, spatial_rank=2, most_extra=45):
+def calls(draw, dtypes, windows=windows, spatial_rank=2, scales=1, most_extra=45):
     options = dict(draw(windows))
     size = len(reference.taps_of(**options))
     options["padding"] = draw(st.sampled_from(["valid", "zeros", "reflect", "replicate"]))
     options["reduction"] = draw(st.sampled_from(["mean", "image", "channel", "none"]))
     least = {"valid": size, "reflect": size // 2 + 1}.get(options["padding"], 1)
+    least = (least - 1) * 2 ** (scales - 1) + 1
     sides = [least + draw(st.integers(0, most_extra)) for _ in range(spatial_rank)]
     shape = (draw(st.integers(1, 2)), draw(st.integers(1, 5)), *sides)
     if draw(st.booleans()):
@@ -76,3 +77,27 @@ def test_l1_ssim_loss(backend, data, weight):
     assert_matches(
         backend, halofuse.l1_ssim_loss, reference.l1_ssim_loss, x, y, ssim_weight=weight, **options
     )
+
+
+small_windows = st.sampled_from(
+    [{}, {"window": 3}, {"window": 7, "sigma": None}, {"window": [1, 4, 2]}]
+)
+
+
+@given(data=st.data())
+def test_ssim3d(backend, data):
+    x, y, options = data.draw(
+        calls(dtypes_of(backend), small_windows, spatial_rank=3, most_extra=5)
+    )
+    assert_matches(backend, halofuse.ssim3d, reference.ssim, x, y, **options)
+
+
+@given(
+    data=st.data(), weights=st.lists(st.sampled_from([0.3, 1.0, 0.05, 0.0]), min_size=1, max_size=3)
+)
+def test_ms_ssim(backend, data, weights):
+    x, y, options = data.draw(
+        calls(dtypes_of(backend), small_windows, scales=len(weights), most_extra=20)
+    )
+    options["reduction"] = options["reduction"].replace("none", "image")
+    assert_matches(backend, halofuse.ms_ssim, reference.ms_ssim, x, y, weights=weights, **options)

@@ -102,3 +102,25 @@ def l1(x, y, *, data_range=None, mask=None, reduction="mean", **_):
 
 def l1_ssim_loss(x, y, *, ssim_weight=0.2, **options):
     return (1 - ssim_weight) * l1(x, y, **options) + ssim_weight * (1 - ssim(x, y, **options))
+
+
+def halved(image):
+    return F.avg_pool2d(
+        F.pad(image, [0, image.shape[3] % 2, 0, image.shape[2] % 2], "replicate"), 2
+    )
+
+
+def ms_ssim(x, y, *, weights=None, data_range=None, mask=None, reduction="mean", **options):
+    weights = weights or (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
+    x, y, data_range = in_range(x, y, data_range)
+    x, y, mask = visible(x, y, mask)
+    product = 1
+    for scale, weight in enumerate(weights, start=1):
+        luminance, contrast, centres = maps(x, y, mask, data_range, **options)
+        term = luminance * contrast if scale == len(weights) else contrast
+        value = 1 - reduced(1 - term, centres, "channel")
+        product = product * torch.where(value > 0, value.clamp(min=1e-300) ** weight, 0.0**weight)
+        pooled = halved(mask)
+        x, y = (halved(mask * image) / torch.where(pooled > 0, pooled, 1) for image in (x, y))
+        mask = pooled
+    return {"mean": product.mean(), "image": product.mean(1), "channel": product}[reduction]

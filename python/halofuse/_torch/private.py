@@ -6,6 +6,7 @@ import ctypes
 import functools
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -17,6 +18,15 @@ def _public_current_stream(device_index: int) -> int:
 current_stream: Callable[[int], int] = getattr(
     torch._C, "_cuda_getCurrentRawStream", _public_current_stream
 )
+
+
+def eager_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply`, less several microseconds of preparation that only functorch needs."""
+    in_functorch = getattr(torch._C, "_are_functorch_transforms_active", None)
+    if in_functorch is None:
+        return function.apply
+    direct = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return lambda *arguments: (function.apply if in_functorch() else direct)(*arguments)
 
 
 @functools.cache

@@ -13,6 +13,7 @@ import torch
 from halofuse import _core
 from halofuse._call import Call
 from halofuse._ssim_plan import Inputs, Plan
+from halofuse._torch import private
 from halofuse._torch.autograd import first_order_only
 from halofuse._torch.call import TorchCall, torch_call_for
 
@@ -37,7 +38,7 @@ def _early_gain(plan: Plan, inputs: Inputs[torch.Tensor], wanted: tuple[bool, ..
         return 1.0
     # Divided by the pixel count, a float16 gradient would underflow before a GradScaler's factor
     # reached it. How large it is at another gain depends on values that only the device has.
-    return plan.float16_gain if mask is None and data_range is None else None
+    return (plan.float16_gain or None) if mask is None and data_range is None else None
 
 
 def _scale(
@@ -68,8 +69,9 @@ class SsimFunction(torch.autograd.Function):
         gradients = None if gain is None else _empty_gradients(inputs, ctx.needs_input_grad)
         results = plan.forward(call, inputs, with_terms, gradients, gain or 1.0)
         ctx.save_for_backward(x, y, mask, data_range)
-        ctx.mark_non_differentiable(*results[1:])
-        ctx.set_materialize_grads(False)
+        if with_terms:
+            ctx.mark_non_differentiable(*results[1:])
+            ctx.set_materialize_grads(False)
         ctx.plan, ctx.gain = plan, gain
         ctx.early = [] if gradients is None else [gradients]
         return results
@@ -95,13 +97,16 @@ class SsimFunction(torch.autograd.Function):
         return *first_order_only(plan.op, gradients, sources), None, None, None, None, None
 
 
+_apply = private.eager_apply(SsimFunction)
+
+
 def run(
     call: Call[torch.Tensor], plan: Plan, inputs: Inputs[torch.Tensor], with_terms: bool
 ) -> tuple[torch.Tensor, ...]:
     x, y, mask, data_range = inputs.arrays()
     if not ((x.requires_grad or y.requires_grad) and torch.is_grad_enabled()):
         return plan.forward(call, inputs, with_terms)
-    results: tuple[torch.Tensor, ...] = SsimFunction.apply(
+    results: tuple[torch.Tensor, ...] = _apply(
         x, y, _detached(mask), _detached(data_range), call, plan, with_terms
     )
     return results

@@ -26,7 +26,15 @@ __device__ __forceinline__ Shared& dynamic_shared() {
 #else
   void* memory = emulated_shared_memory();
 #endif
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  // Where there are clusters the address depends on a special register, which the assembler would
+  // read again before every predicated access. It cannot see through a reduction.
+  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(memory));
+  const unsigned aligned = __reduce_or_sync(__activemask(), address) & ~15U;
+  return *static_cast<Shared*>(__cvta_shared_to_generic(aligned));
+#else
   return *reinterpret_cast<Shared*>(memory);
+#endif
 }
 
 template <class... Arguments>

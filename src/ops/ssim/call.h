@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 
 #include "core/workspace.h"
 #include "halofuse/context.h"
@@ -36,6 +37,11 @@ struct Call {
     buffers.at[kPartials] = workspace.take<Real>(planes() * (dissimilarity_tiles + l1_tiles));
   }
 };
+
+template <class Real>
+bool is_interleaved(const Problem<Real>& problem) {
+  return std::abs(problem.x.channel) < std::abs(problem.x.column);
+}
 
 template <class Real>
 void run_on_cpu(Call<Real>& call);

@@ -10,7 +10,7 @@
 #include "ops/ssim/cpu.h"
 
 #include "ops/ssim/cpu_filters.h"
-#include "ops/ssim/cpu_io.h"
+#include "ops/ssim/cpu_volume.h"
 #include "ops/ssim/reduce.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
@@ -31,11 +31,13 @@ class SsimTile {
         scratch_(scratch),
         io_(problem, buffers, tile, scratch),
         filters_(problem, scratch, tile.channels),
+        volume_(problem, buffers, tile, scratch, io_),
         radius_(problem.radius),
         ring_rows_(Scratch::ring_rows(radius_)) {
     for (int i = 0; i < ring_rows_; ++i) {
       inputs_[i] = scratch.input_ring() + i;
-      slopes_[i] = present(problem.grad_x) ? scratch.slope_ring(radius_) + i : nullptr;
+      slopes_[i] = present(problem.grad_x) ? scratch.slope_ring(problem) + i : nullptr;
+      moments_[i] = is_volume() ? scratch.moment_ring(problem) + i : nullptr;
     }
   }
 
@@ -49,18 +51,21 @@ class SsimTile {
     for (int k = 0; k < 2 * radius_; ++k) load(first - radius_ + k, k);
     for (int row = first; row < end; row += kBatch) {
       for (int j = 0; j < kBatch; ++j) load(row + radius_ + j, 2 * radius_ + j);
-      filters_.filter_moments_down(inputs_, io_.input_length());
+      is_volume() ? filters_.filter_moments_down(moments_, io_.input_length())
+                  : filters_.filter_moments_down(inputs_, io_.input_length());
       for (int j = 0; j < kBatch; ++j) evaluate_row<SlopeCount>(row + j, j);
       if constexpr (SlopeCount > 0) {
         if (row - radius_ + kBatch > tile_.rows.first) finish_rows<SlopeCount>(row - radius_);
         rotate(slopes_);
       }
       rotate(inputs_);
+      if (is_volume()) rotate(moments_);
     }
     io_.write_sums();
   }
 
  private:
+  bool is_volume() const { return problem_.slice_radius > 0; }
   bool owns(int row) const { return within(row - tile_.rows.first, tile_.rows.count); }
 
   template <class Row>
@@ -72,14 +77,16 @@ class SsimTile {
   }
 
   void load(int row, int k) {
-    io_.template load<Masked>(row, *inputs_[k]);
+    io_.template load<Masked>(tile_.slice, row, *inputs_[k]);
+    if (is_volume()) volume_.load_moments(row, *moments_[k]);
     if (owns(row)) io_.template record_l1<Masked>(*inputs_[k]);
   }
 
   template <int SlopeCount>
   void evaluate_row(int row, int j) {
     const Input& centre = *inputs_[radius_ + j];
-    if (!ssim::is_centre(row, problem_.extents.rows, problem_.margin)) {
+    if (!ssim::is_centre(row, problem_.extents.rows, problem_.margin) ||
+        !ssim::is_centre(tile_.slice, problem_.extents.slices, problem_.slice_margin)) {
       for (int f = 0; f < SlopeCount; ++f) {
         std::memset(slopes_[2 * radius_ + j]->field[f].at, 0, io_.owned_length() * sizeof(Real));
       }
@@ -102,11 +109,11 @@ class SsimTile {
     for (int j = 0; j < kBatch; ++j) {
       if (!owns(first + j)) continue;
       fold_row(first + j, j, SlopeCount);
-      io_.template store_gradient<Masked>(ssim::kGradX, first + j, *inputs_[j],
-                                          scratch_.filtered[j]);
-      if (SlopeCount < 4) continue;
-      io_.template store_gradient<Masked>(ssim::kGradY, first + j, *inputs_[j],
-                                          scratch_.filtered[j]);
+      if (is_volume()) {
+        volume_.keep_slopes(first + j, scratch_.filtered[j]);
+      } else {
+        io_.template store_gradients<Masked>(first + j, *inputs_[j], scratch_.filtered[j]);
+      }
     }
   }
 
@@ -156,16 +163,18 @@ class SsimTile {
   Scratch& scratch_;
   SsimIo<Real> io_;
   SsimFilters<Real, Radius, Masked> filters_;
+  SsimVolume<Real, Masked> volume_;
   int radius_;
   int ring_rows_;
   Input* inputs_[kMostRingRows];
+  typename Scratch::Moments* moments_[kMostRingRows];
   Slopes* slopes_[kMostRingRows];
 };
 
 template <class Real, int Radius>
 void run_with_radius(const ssim::Problem<Real>& problem, const Buffers& buffers,
                      const ssim::CpuTile& tile, SsimScratch<Real>& scratch) {
-  const auto run = [&](auto kernel) {
+  const auto run = [&](auto&& kernel) {
     if (!present(problem.grad_x)) return kernel.template run<0>();
     present(problem.grad_y) ? kernel.template run<4>() : kernel.template run<3>();
   };
@@ -184,6 +193,16 @@ void run_tile(const ssim::Problem<Real>& problem, const Buffers& buffers, const 
     if (problem.radius == 5) return run_with_radius<Real, 5>(problem, buffers, tile, scratch);
   }
   run_with_radius<Real, 0>(problem, buffers, tile, scratch);
+}
+
+template <class Real>
+void finish_volume_tile(const ssim::Problem<Real>& problem, const Buffers& buffers,
+                        const ssim::CpuTile& tile, void* memory) {
+  auto& scratch = *static_cast<SsimScratch<Real>*>(memory);
+  const SsimIo<Real> io(problem, buffers, tile, scratch);
+  if (present(problem.mask))
+    return SsimVolume<Real, true>(problem, buffers, tile, scratch, io).finish();
+  SsimVolume<Real, false>(problem, buffers, tile, scratch, io).finish();
 }
 
 template <class Real>
@@ -239,7 +258,7 @@ void survey_chunk(const ssim::Problem<Real>& problem, const Buffers& buffers, in
 
 template <class Real>
 ssim::CpuKernels<Real> ssim_kernels() {
-  return {SsimScratch<Real>::bytes, run_tile<Real>, survey_chunk<Real>};
+  return {SsimScratch<Real>::bytes, run_tile<Real>, finish_volume_tile<Real>, survey_chunk<Real>};
 }
 
 template ssim::CpuKernels<float> ssim_kernels();

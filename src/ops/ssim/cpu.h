@@ -17,6 +17,7 @@ constexpr int kCpuMostChannels = 8;
 struct CpuTile {
   Plane plane;
   int channels;
+  int slice;
   Span rows;
   Span columns;
   int64_t index;  // among the tiles of its planes
@@ -26,6 +27,7 @@ template <class Real>
 struct CpuKernels {
   std::size_t (*scratch_bytes)(const Problem<Real>&);
   void (*run_tile)(const Problem<Real>&, const Buffers&, const CpuTile&, void* scratch);
+  void (*finish_volume_tile)(const Problem<Real>&, const Buffers&, const CpuTile&, void* scratch);
   void (*survey_chunk)(const Problem<Real>&, const Buffers&, int64_t plane_index, int chunk);
 };
 

@@ -1,4 +1,4 @@
-// The arithmetic of a CPU tile: four loops over whole vectors, which know nothing of images.
+// The arithmetic of a CPU tile: loops over whole vectors, which know nothing of images.
 //
 // `Radius` is a constant for the common windows, which unrolls the taps, and 0 for any other.
 #pragma once
@@ -12,6 +12,7 @@ class SsimFilters {
   using V = Vec<Real>;
   using Scratch = SsimScratch<Real>;
   using Input = typename Scratch::Input;
+  using Moments = typename Scratch::Moments;
   using Slopes = typename Scratch::Slopes;
   static constexpr int kMoments = Masked ? 5 : 4;
 
@@ -35,8 +36,8 @@ class SsimFilters {
         });
         HF_UNROLL
         for (int j = 0; j < kBatch; ++j) {
-          sums[j][0].store(scratch_.moments[j][moment].at + e);
-          sums[j][1].store(scratch_.moments[j][squared].at + e);
+          sums[j][0].store(scratch_.moments[j].field[moment].at + e);
+          sums[j][1].store(scratch_.moments[j].field[squared].at + e);
         }
       };
       moments_of(ssim::kSum, ssim::kSumSquared,
@@ -48,7 +49,7 @@ class SsimFilters {
         down(taps, sums, [&](int k, V(&fields)[1]) { fields[0] = mask(k); });
         HF_UNROLL
         for (int j = 0; j < kBatch; ++j)
-          sums[j][0].store(scratch_.moments[j][ssim::kCoverage].at + e);
+          sums[j][0].store(scratch_.moments[j].field[ssim::kCoverage].at + e);
       }
     }
   }
@@ -62,7 +63,7 @@ class SsimFilters {
     Scratch& scratch = scratch_;
     for (int e = 0; e < length; e += V::kLanes) {
       V m[kMoments];
-      along(taps, scratch.moments[j], e, m);
+      along(taps, scratch.moments[j].field, e, m);
       V scale = 1;
       if constexpr (Masked) {
         scale = ssim::inverse_coverage(m[ssim::kCoverage]);
@@ -99,16 +100,12 @@ class SsimFilters {
   // Into scratch.filtered.
   template <int SlopeCount>
   void filter_slopes_down(const Slopes* const* rows, int length) const {
-    const Taps taps(problem_.flipped_taps, size());
-    for (int f = 0; f < SlopeCount; ++f) {
-      for (int e = 0; e < length; e += V::kLanes) {
-        V sums[kBatch][1];
-        down(taps, sums,
-             [&](int k, V(&fields)[1]) { fields[0] = V::load(rows[k]->field[f].at + e); });
-        HF_UNROLL
-        for (int j = 0; j < kBatch; ++j) sums[j][0].store(scratch_.filtered[j].field[f].at + e);
-      }
-    }
+    fields_down(problem_.flipped_taps, rows, SlopeCount, scratch_.filtered, length);
+  }
+
+  // For a volume, whose moments are formed as it is loaded; into scratch.moments.
+  void filter_moments_down(const Moments* const* rows, int length) const {
+    fields_down(problem_.taps, rows, kMoments, scratch_.moments, length);
   }
 
  private:
@@ -147,6 +144,21 @@ class SsimFilters {
     } else {
       for (int k = 0; k < taps_count + kBatch - 1; ++k) {
         add_row(k, [&](int j) { return within(k - j, taps_count); });
+      }
+    }
+  }
+
+  template <class Row>
+  HF_FUNCTION void fields_down(const Real* weights, const Row* const* rows, int count, Row* out,
+                               int length) const {
+    const Taps taps(weights, size());
+    for (int f = 0; f < count; ++f) {
+      for (int e = 0; e < length; e += V::kLanes) {
+        V sums[kBatch][1];
+        down(taps, sums,
+             [&](int k, V(&fields)[1]) { fields[0] = V::load(rows[k]->field[f].at + e); });
+        HF_UNROLL
+        for (int j = 0; j < kBatch; ++j) sums[j][0].store(out[j].field[f].at + e);
       }
     }
   }

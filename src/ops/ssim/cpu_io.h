@@ -2,6 +2,8 @@
 // vectorises.
 #pragma once
 
+#include <initializer_list>
+
 #include "backends/cpu/rows.h"
 #include "ops/ssim/cpu_scratch.h"
 
@@ -25,10 +27,7 @@ class SsimIo {
         centres_(widened(tile.columns, present(problem.grad_x) ? problem.radius : 0)),
         inputs_(widened(centres_, problem.radius)),
         loaded_(overlap(inputs_, 0)),
-        counted_(overlap(tile.columns, problem.margin)),
-        x_(rows_of(ssim::kX, problem.x, loaded_)),
-        y_(rows_of(ssim::kY, problem.y, loaded_)),
-        mask_(rows_of(ssim::kMask, problem.mask, loaded_)) {
+        counted_(overlap(tile.columns, problem.margin)) {
     prepare_columns();
   }
 
@@ -37,21 +36,29 @@ class SsimIo {
   int centre_length() const { return centres_.count * step_; }
   int owned_length() const { return tile_.columns.count * step_; }
 
-  // Fills a row of the ring from `row` of the padded image.
+  // Fills a row of inputs from the padded image.
   template <bool Masked>
-  void load(int row, Input& input) const {
+  void load(int slice, int row, Input& input) const {
+    const int source_slice = source_of(slice, problem_.extents.slices, problem_.border);
     const int source = source_of(row, problem_.extents.rows, problem_.border);
-    if (source < 0) return fill_black(input, 0, input_length());
+    if (source < 0 || source_slice < 0) return fill_black(input, 0, input_length());
+    const auto rows = [&](ssim::Slot slot, const Layout& layout) {
+      return Rows<Real>(buffers_.at[slot], layout, tile_.plane, source_slice, loaded_.first,
+                        loaded_.count, step_);
+    };
+    const Rows<Real> x = rows(ssim::kX, problem_.x);
+    const Rows<Real> y = rows(ssim::kY, problem_.y);
     if (source + 2 < problem_.extents.rows) {
-      x_.prefetch(source + 2);
-      y_.prefetch(source + 2);
+      x.prefetch(source + 2);
+      y.prefetch(source + 2);
     }
     const int first = index(loaded_, inputs_);
     const int count = loaded_.count * step_;
-    stage<Masked>(read_image(x_, problem_.x, problem_.rescales_x, source, scratch_.spare[0]),
-                  read_image(y_, problem_.y, problem_.rescales_y, source, scratch_.spare[1]),
-                  Masked ? mask_.read(source, scratch_.spare[2].at) : nullptr, count,
-                  input.sum.at + first, input.difference.at + first, input.mask.at + first);
+    stage<Masked>(
+        read_image(x, problem_.x, problem_.rescales_x, source, scratch_.spare[0]),
+        read_image(y, problem_.y, problem_.rescales_y, source, scratch_.spare[1]),
+        Masked ? rows(ssim::kMask, problem_.mask).read(source, scratch_.spare[2].at) : nullptr,
+        count, input.sum.at + first, input.difference.at + first, input.mask.at + first);
     for (int i = 0; i < first; i += step_) pad(input, i);
     for (int i = first + count; i < input_length(); i += step_) pad(input, i);
   }
@@ -96,25 +103,9 @@ class SsimIo {
   }
 
   template <bool Masked>
-  void store_gradient(ssim::Slot slot, int row, const Input& input,
-                      const typename Scratch::Slopes& slopes) const {
-    const bool for_x = slot == ssim::kGradX;
-    const int first = index(tile_.columns, inputs_);
-    const int count = owned_length();
-    const Real* mask = input.mask.at + first;
-    const Real* l1_weights = scratch_.l1_weight.at;
-    if (problem_.l1_factor != 0 && (Masked || problem_.writes_map != 0)) {
-      weigh<Masked>(l1_weights, mask, count, scratch_.spare[0].at);
-      apply_upstream(row, tile_.columns, scratch_.spare[0].at);
-      l1_weights = scratch_.spare[0].at;
-    }
-    const Rows<Real> rows = rows_of(slot, for_x ? problem_.grad_x : problem_.grad_y, tile_.columns);
-    if (row + kBatch < tile_.rows.first + tile_.rows.count) rows.prefetch(row + kBatch);
-    Real* out = rows.destination(row, scratch_.spare[1].at);
-    combine<Masked>(slopes.field[for_x ? ssim::kConstantForX : ssim::kConstantForY].at, slopes,
-                    input.sum.at + first, input.difference.at + first, mask, l1_weights,
-                    for_x ? 1 : -1, count, out);
-    rows.commit(row, out);
+  void store_gradients(int row, const Input& input, const typename Scratch::Slopes& slopes) const {
+    store_gradient<Masked>(ssim::kGradX, row, input, slopes);
+    if (present(problem_.grad_y)) store_gradient<Masked>(ssim::kGradY, row, input, slopes);
   }
 
   void write_sums() const {
@@ -145,17 +136,22 @@ class SsimIo {
   int index(Span span, Span row) const { return (span.first - row.first) * step_; }
 
   Rows<Real> rows_of(ssim::Slot slot, const Layout& layout, Span span, int margin = 0) const {
-    return {buffers_.at[slot], layout, tile_.plane, 0, span.first - margin, span.count, step_};
+    const int slice = tile_.slice - (margin > 0 ? problem_.slice_margin : 0);
+    return {buffers_.at[slot], layout, tile_.plane, slice, span.first - margin, span.count, step_};
   }
 
+  // The slices of a volume share their slopes, so they must agree on the shift.
   void prepare_columns() const {
+    const Extents& size = problem_.extents;
+    const Span rows = problem_.slice_radius > 0 ? Span{0, size.rows} : tile_.rows;
+    const Span columns = problem_.slice_radius > 0 ? Span{0, size.columns} : tile_.columns;
     for (int channel = 0; channel < step_; ++channel) {
       const Plane plane = {tile_.plane.image, tile_.plane.channel + channel};
       Real samples[2 * ssim::kShiftSamples];
       for (int i = 0; i < ssim::kShiftSamples; ++i) {
         store_sample(
             samples, i,
-            sample_box(problem_, buffers_, range_, plane, {0, 1}, tile_.rows, tile_.columns, i));
+            sample_box(problem_, buffers_, range_, plane, {0, size.slices}, rows, columns, i));
       }
       const ssim::Shift<Real> shift = choose_shift(problem_, buffers_, plane, samples);
       const ssim::Weights<Real> weights = weights_of(problem_, buffers_, plane, range_);
@@ -239,6 +235,28 @@ class SsimIo {
   }
 
   template <bool Masked>
+  void store_gradient(ssim::Slot slot, int row, const Input& input,
+                      const typename Scratch::Slopes& slopes) const {
+    const bool for_x = slot == ssim::kGradX;
+    const int first = index(tile_.columns, inputs_);
+    const int count = owned_length();
+    const Real* mask = input.mask.at + first;
+    const Real* l1_weights = scratch_.l1_weight.at;
+    if (problem_.l1_factor != 0 && (Masked || problem_.writes_map != 0)) {
+      weigh<Masked>(l1_weights, mask, count, scratch_.spare[0].at);
+      apply_upstream(row, tile_.columns, scratch_.spare[0].at);
+      l1_weights = scratch_.spare[0].at;
+    }
+    const Rows<Real> rows = rows_of(slot, for_x ? problem_.grad_x : problem_.grad_y, tile_.columns);
+    if (row + kBatch < tile_.rows.first + tile_.rows.count) rows.prefetch(row + kBatch);
+    Real* out = rows.destination(row, scratch_.spare[1].at);
+    combine<Masked>(slopes.field[for_x ? ssim::kConstantForX : ssim::kConstantForY].at, slopes,
+                    input.sum.at + first, input.difference.at + first, mask, l1_weights,
+                    for_x ? 1 : -1, count, out);
+    rows.commit(row, out);
+  }
+
+  template <bool Masked>
   void combine(const Real* constants, const typename Scratch::Slopes& slopes, const Real* sums,
                const Real* differences, const Real* mask, const Real* l1_weights, Real sign,
                int count, Real* __restrict out) const {
@@ -257,8 +275,10 @@ class SsimIo {
   void store_map(int row, const Real* dissimilarities, const Real* differences,
                  const Real* mask) const {
     const int count = counted_.count * step_;
-    const auto store = [&](ssim::Slot slot, const Layout& layout, ssim::Formula<Real> formula) {
-      if (!present(layout) || count == 0) return;
+    for (const ssim::Slot slot : {ssim::kResult, ssim::kL1Term, ssim::kSsimTerm}) {
+      const Layout& layout = result_layout(problem_, slot);
+      if (!present(layout) || count == 0) continue;
+      const ssim::Formula<Real> formula = formula_of(problem_, slot);
       const Rows<Real> rows = rows_of(slot, layout, counted_, problem_.margin);
       Real* __restrict out = rows.destination(row - problem_.margin, scratch_.spare[0].at);
       const Real range = range_;
@@ -268,10 +288,7 @@ class SsimIo {
                        magnitude(differences[i]) / range);
       }
       rows.commit(row - problem_.margin, out);
-    };
-    store(ssim::kResult, problem_.result, formula_of(problem_));
-    store(ssim::kL1Term, problem_.l1_term, {0, 1, 0});
-    store(ssim::kSsimTerm, problem_.ssim_term, {1, 0, -1});
+    }
   }
 
   const ssim::Problem<Real>& problem_;
@@ -286,9 +303,6 @@ class SsimIo {
   Span inputs_;
   Span loaded_;
   Span counted_;
-  Rows<Real> x_;
-  Rows<Real> y_;
-  Rows<Real> mask_;
 };
 
 }  // namespace halofuse::HALOFUSE_INSTRUCTION_SET

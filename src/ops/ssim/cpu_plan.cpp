@@ -1,7 +1,5 @@
 // Cuts a call into tiles for the CPU's threads. The tiles depend on the shape alone, so that the
 // result has the same bits on any number of threads.
-#include <cstdlib>
-
 #include "backends/cpu/team.h"
 #include "ops/ssim/call.h"
 #include "ops/ssim/cpu.h"
@@ -30,9 +28,9 @@ struct Cut {
 template <class Real>
 int channels_in_tile(const Problem<Real>& problem, int halo) {
   const int64_t channels = problem.extents.channels;
-  const bool interleaved = std::abs(problem.x.channel) < std::abs(problem.x.column);
   const bool fits = channels <= kCpuMostChannels && channels * 8 * halo <= kCpuRowLength;
-  return interleaved && fits ? static_cast<int>(channels) : 1;
+  return is_interleaved(problem) && problem.slice_radius == 0 && fits ? static_cast<int>(channels)
+                                                                      : 1;
 }
 
 template <class Real>
@@ -55,7 +53,8 @@ void run_on_cpu(Call<Real>& call) {
   const Problem<Real>& problem = call.problem;
   const Extents& extents = problem.extents;
   const CpuKernels<Real> kernels = HF_CHOOSE(call.context, ssim_kernels<Real>)();
-  const double elements = static_cast<double>(call.planes()) * extents.rows * extents.columns;
+  const double elements =
+      static_cast<double>(call.planes()) * extents.slices * extents.rows * extents.columns;
   if (present(problem.mask)) survey_mask(call, kernels, elements);
 
   // A planar tile's rows are short enough for the horizontal filters to work within L1. Tiles are
@@ -65,20 +64,30 @@ void run_on_cpu(Call<Real>& call) {
   const int row_length = channels == 1 ? kCpuRowLength / 2 : kCpuRowLength;
   const Cut columns(extents.columns, row_length / channels - 2 * halo);
   const Cut rows(extents.rows, greater(28 * problem.radius, 140));
-  const int64_t tiles = int64_t{rows.count} * columns.count;
+  const int64_t in_slice = int64_t{rows.count} * columns.count;
+  const int64_t tiles = in_slice * extents.slices;
   const int64_t groups = extents.channels / channels;
   call.reserve_partials(tiles, tiles);
 
-  cpu::run_tasks(call.context, extents.images * tiles * groups, elements * 16 * halo,
-                 kernels.scratch_bytes(problem), [&](int64_t task, void* scratch) {
-                   const int64_t index = task / groups % tiles;
-                   const CpuTile tile = {{task / groups / tiles, task % groups},
-                                         channels,
-                                         rows[index / columns.count],
-                                         columns[index % columns.count],
-                                         index};
-                   kernels.run_tile(problem, call.buffers, tile, scratch);
-                 });
+  const auto on_every_tile = [&](const auto& kernel) {
+    cpu::run_tasks(
+        call.context, extents.images * tiles * groups, elements * 16 * halo,
+        kernels.scratch_bytes(problem), [&](int64_t task, void* scratch) {
+          const int64_t index = task / groups % tiles;
+          const CpuTile tile = {
+              {task / groups / tiles, task % groups}, channels,
+              static_cast<int>(index / in_slice),     rows[index % in_slice / columns.count],
+              columns[index % columns.count],         index};
+          kernel(problem, call.buffers, tile, scratch);
+        });
+  };
+  const bool keeps_slopes = problem.slice_radius > 0 && present(problem.grad_x);
+  if (keeps_slopes) {
+    call.buffers.at[kFieldsOut] =
+        call.workspace.template take<Real>(slope_count(problem) * static_cast<int64_t>(elements));
+  }
+  on_every_tile(kernels.run_tile);
+  if (keeps_slopes) on_every_tile(kernels.finish_volume_tile);
   for (int64_t result = 0; call.reduces() && result < call.results; ++result) {
     write_mean(problem, call.buffers, result, sum_partials(problem, call.buffers, result, 0, 1));
   }

@@ -17,7 +17,7 @@ struct alignas(64) Line {
   Real at[ssim::kCpuRowLength + 3 * 64 / sizeof(Real)];
 };
 
-// Everything but the two rings, whose heights depend on the window. All rows are flat (see Rows),
+// Everything but the rings, whose heights depend on the window. All rows are flat (see Rows),
 // and start at the first input, the first centre or the first owned pixel.
 template <class Real>
 struct SsimScratch {
@@ -25,6 +25,9 @@ struct SsimScratch {
     Line<Real> sum;         // shifted
     Line<Real> difference;  // not shifted, because L1 needs its exact sign
     Line<Real> mask;
+  };
+  struct Moments {
+    Line<Real> field[5];
   };
   struct Slopes {
     Line<Real> field[4];
@@ -36,22 +39,28 @@ struct SsimScratch {
   Line<Real> ssim_weight;
   Line<Real> l1_weight;
 
-  Line<Real> moments[kBatch][5];
+  Moments moments[kBatch];
   Line<Real> dissimilarity[kBatch];
   Slopes slopes;
   Slopes filtered[kBatch];
   Line<Real> spare[3];
+  Input neighbour;  // a row of another slice
   Line<double> dissimilarity_sums;
   Line<double> l1_sums;
 
   static HF_FUNCTION int ring_rows(int radius) { return 2 * radius + kBatch; }
   static std::size_t bytes(const ssim::Problem<Real>& problem) {
-    const std::size_t row = sizeof(Input) + (present(problem.grad_x) ? sizeof(Slopes) : 0);
+    const std::size_t row = sizeof(Input) + (present(problem.grad_x) ? sizeof(Slopes) : 0) +
+                            (problem.slice_radius > 0 ? sizeof(Moments) : 0);
     return sizeof(SsimScratch) + ring_rows(problem.radius) * row;
   }
   Input* input_ring() { return reinterpret_cast<Input*>(this + 1); }
-  Slopes* slope_ring(int radius) {
-    return reinterpret_cast<Slopes*>(input_ring() + ring_rows(radius));
+  Moments* moment_ring(const ssim::Problem<Real>& problem) {
+    return reinterpret_cast<Moments*>(input_ring() + ring_rows(problem.radius));
+  }
+  Slopes* slope_ring(const ssim::Problem<Real>& problem) {
+    return reinterpret_cast<Slopes*>(moment_ring(problem) +
+                                     (problem.slice_radius > 0 ? ring_rows(problem.radius) : 0));
   }
 };
 

@@ -8,6 +8,10 @@ HF_CUDA_KERNEL(ssim::SurveyMask<float>);
 HF_CUDA_KERNEL(ssim::TotalMask<float>);
 HF_CUDA_KERNEL(ssim::TileKernel<float, false>);
 HF_CUDA_KERNEL(ssim::TileKernel<float, true>);
+HF_CUDA_KERNEL(ssim::DefaultTileKernel<false, false>);
+HF_CUDA_KERNEL(ssim::DefaultTileKernel<false, true>);
+HF_CUDA_KERNEL(ssim::DefaultTileKernel<true, false>);
+HF_CUDA_KERNEL(ssim::DefaultTileKernel<true, true>);
 HF_CUDA_KERNEL(ssim::Finish<float>);
 
 HF_CUDA_KERNEL(ssim::SurveyMask<double>);

@@ -13,9 +13,10 @@ namespace {
 template <class Real>
 void survey_mask(Call<Real>& call) {
   // About one wave of a large GPU: the survey is short, so its time is mostly latency.
-  constexpr int64_t kGroups = 768;
-  call.reserve_survey(static_cast<int>(std::clamp<int64_t>(
-      kGroups / std::max<int64_t>(call.planes(), 1), 1, call.problem.extents.rows)));
+  constexpr int64_t kGroups = 512;
+  call.reserve_survey(static_cast<int>(
+      std::clamp<int64_t>(kGroups / std::max<int64_t>(call.planes(), 1), 1,
+                          SurveyMask<Real>::patches_in_plane(call.problem.extents))));
   launch<SurveyMask<Real>>(call.context, "ssim_survey_mask",
                            call.planes() * call.problem.survey_chunks, call.problem, call.buffers);
   if (call.problem.writes_map != 0) return;

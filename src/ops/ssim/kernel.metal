@@ -1,4 +1,5 @@
 #include "backends/metal/entry.h"
+#include "ops/ssim/pyramid.h"
 #include "ops/ssim/reduce.h"
 #include "ops/ssim/tile.h"
 
@@ -6,4 +7,12 @@ HF_METAL_KERNEL(ssim_survey_mask, ssim::SurveyMask<float>)
 HF_METAL_KERNEL(ssim_total_mask, ssim::TotalMask<float>)
 HF_METAL_KERNEL(ssim_tile, ssim::TileKernel<float, false>)
 HF_METAL_KERNEL(ssim_masked_tile, ssim::TileKernel<float, true>)
+HF_METAL_KERNEL(ssim_default_value, ssim::DefaultTileKernel<false, false>)
+HF_METAL_KERNEL(ssim_default_gradient, ssim::DefaultTileKernel<false, true>)
+HF_METAL_KERNEL(ssim_default_masked_value, ssim::DefaultTileKernel<true, false>)
+HF_METAL_KERNEL(ssim_default_masked_gradient, ssim::DefaultTileKernel<true, true>)
 HF_METAL_KERNEL(ssim_finish, ssim::Finish<float>)
+
+HF_METAL_KERNEL(ssim_pool, ssim::Sweep<halofuse::ssim::Pool<float>>)
+HF_METAL_KERNEL(ssim_unpool, ssim::Sweep<halofuse::ssim::Unpool<float>>)
+HF_METAL_KERNEL(ssim_multiply, ssim::Multiply<float>)

@@ -57,6 +57,15 @@ struct Similarity {
   T half_dissimilarity;
 };
 
+template <class T>
+HF_FUNCTION T one_less_twice(T value) {
+#if defined(__CUDA_ARCH__)
+  return multiply_add(T(-2), value, T(1));  // or it would become two additions
+#else
+  return T(1) - T(2) * value;
+#endif
+}
+
 // From the window's means of the shifted s, d, s^2 and d^2. The clamps can lose a NaN, but the
 // means carry it into p.
 template <class T>
@@ -71,7 +80,7 @@ HF_FUNCTION Similarity<T> similarity(T sum, T difference, T sum_squared, T diffe
   const T inverse_b = reciprocal(vs + (vd + stabilisers.contrast));
   const T p = md_squared * inverse_a;
   const T q = vd * inverse_b;
-  const T l = T(1) - T(2) * p;
+  const T l = one_less_twice(p);
   return {sum, difference, ms, md, inverse_a, inverse_b, p, q, l, p + l * q};
 }
 
@@ -85,7 +94,7 @@ HF_FUNCTION T inverse_coverage(T coverage) {
 template <class T>
 HF_FUNCTION void slopes_of(HF_THREAD const Similarity<T>& at, T weight, HF_THREAD T (&slopes)[4]) {
   const T l_over_b = at.luminance * weight * at.inverse_b;
-  const T cs_over_a = (T(1) - T(2) * at.q) * weight * at.inverse_a;
+  const T cs_over_a = one_less_twice(at.q) * weight * at.inverse_a;
   const T bs = l_over_b * at.q;
   const T bd = bs - l_over_b;
   const T from_sum = at.shifted_sum * bs;

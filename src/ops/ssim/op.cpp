@@ -1,38 +1,35 @@
-// Checks a call, states it as a Problem, and hands it to a back end.
+// Checks the arguments of the SSIM family.
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <string_view>
 #include <utility>
 
-#include "core/check.h"
-#include "core/image_axes.h"
 #include "core/taps.h"
-#include "halofuse/ssim.h"
-#include "ops/ssim/call.h"
+#include "ops/ssim/plan.h"
+#include "ops/ssim/pyramid.h"
 
 namespace halofuse {
 
-struct SsimPlan::Checked {
-  Checker check;
-  halofuse::ssim::Formula<double> formula;
-  SsimOptions options;
-  TensorSpec x;
-  TensorSpec y;
-  ImageAxes axes;
-  std::vector<double> taps;
-  double data_range;
-  int margin;
-  TensorSpec result;
-  ImageAxes result_axes;
-  std::int64_t planes_per_result;
+double SsimPlan::Checked::terms(int inset) const {
+  if (options.reduction == Reduction::none) return 1;
+  const Dims sides = axes.spatial_shape(axes.shrunk(x.shape, std::int64_t{2} * inset));
+  return static_cast<double>(planes_per_result) * static_cast<double>(sides.product());
+}
 
-  // How many terms an unmasked result averages, if windows keep `inset` from the edges.
-  double terms(int inset) const {
-    if (options.reduction == Reduction::none) return 1;
-    const Dims sides = axes.spatial_shape(axes.shrunk(x.shape, std::int64_t{2} * inset));
-    return static_cast<double>(planes_per_result) * static_cast<double>(sides.product());
+void SsimPlan::Checked::plan_result() {
+  const Extents extents = axes.extents(x.shape);
+  const auto set = [&](const Dims& shape, const ImageAxes& its_axes, std::int64_t planes) {
+    result.shape = shape;
+    result_axes = its_axes;
+    planes_per_result = planes;
+  };
+  switch (options.reduction) {
+    case Reduction::mean: return set({}, {}, extents.images * extents.channels);
+    case Reduction::image: return set({extents.images}, {0}, extents.channels);
+    case Reduction::channel: return set({extents.images, extents.channels}, {0, 1}, 1);
+    case Reduction::none: return set(axes.shrunk(x.shape, std::int64_t{2} * margin), axes, 1);
   }
-};
+}
 
 namespace {
 
@@ -56,29 +53,36 @@ void check_constants(const Checked& plan) {
   }
 }
 
-void plan_result(Checked& plan) {
-  const Extents extents = plan.axes.extents(plan.x.shape);
-  switch (plan.options.reduction) {
-    case Reduction::mean: plan.planes_per_result = extents.images * extents.channels; break;
-    case Reduction::image:
-      plan.result.shape = {extents.images};
-      plan.result_axes.image = 0;
-      plan.planes_per_result = extents.channels;
-      break;
-    case Reduction::channel:
-      plan.result.shape = {extents.images, extents.channels};
-      plan.result_axes = {0, 1};
-      break;
-    case Reduction::none:
-      plan.result.shape = plan.axes.shrunk(plan.x.shape, std::int64_t{2} * plan.margin);
-      plan.result_axes = plan.axes;
-      break;
+// The coarsest scale must still hold the window.
+void check_scales(const Checked& plan, const Scales& scales) {
+  const Checker& check = plan.check;
+  const auto count = static_cast<int>(scales.weights.size());
+  check.that(count >= 1 && count <= ssim::kMaxScales, "weights must have from 1 to ",
+             ssim::kMaxScales, " elements; got ", count);
+  for (const double weight : scales.weights) {
+    check.that(std::isfinite(weight) && weight >= 0,
+               "weights must be finite, and none negative; got ", weight);
   }
+  check.that(plan.options.reduction != Reduction::none,
+             "reduction must be \"mean\", \"image\" or \"channel\", because there is no one map; "
+             "got \"none\"");
+  const auto size = static_cast<std::int64_t>(plan.taps.size());
+  const Padding padding = plan.options.padding;
+  const std::int64_t reach =
+      padding == Padding::valid ? size - 1 : (padding == Padding::reflect ? size / 2 : 0);
+  const std::int64_t least = (reach << (count - 1)) + 1;
+  const Dims sides = plan.axes.spatial_shape(plan.x.shape);
+  check.that(*std::min_element(sides.begin(), sides.end()) >= least, "with ", count,
+             " weights and a window of ", size, " each side of x must be at least ", least,
+             "; got ", sides,
+             ". Use fewer weights, a smaller window, or padding=\"zeros\" or \"replicate\"");
 }
 
 Checked check_options(const Checker& check, ssim::Formula<double> formula, const TensorSpec& x,
-                      const TensorSpec& y, const SsimOptions& options) {
-  const ImageAxes axes = ImageAxes::of(check, "x", x.shape, 2, options.channels_last);
+                      const TensorSpec& y, const SsimOptions& options,
+                      const Scales* scales = nullptr) {
+  const ImageAxes axes =
+      ImageAxes::of(check, "x", x.shape, options.volumes ? 3 : 2, options.channels_last);
   check.that(y.shape == x.shape, "y must have the shape of x, ", x.shape, "; got ", y.shape);
   for (const auto& [name, dtype] : {std::pair{"x", x.dtype}, std::pair{"y", y.dtype}}) {
     check.that<TypeError>(dtype != DType::boolean, name,
@@ -86,7 +90,8 @@ Checked check_options(const Checker& check, ssim::Formula<double> formula, const
   }
   std::vector<double> taps = normalised_taps(check, options.window, 3, ssim::kMaxWindow);
   const auto size = static_cast<int>(taps.size());
-  check_window_fits(check, "x", axes.spatial_shape(x.shape), size, options.padding);
+  if (scales == nullptr)
+    check_window_fits(check, "x", axes.spatial_shape(x.shape), size, options.padding);
 
   const bool is_double = x.dtype == DType::float64 || y.dtype == DType::float64;
   Checked plan = {check,
@@ -100,9 +105,14 @@ Checked check_options(const Checker& check, ssim::Formula<double> formula, const
                   options.padding == Padding::valid ? size / 2 : 0,
                   {is_double ? DType::float64 : DType::float32, {}},
                   {},
-                  1};
+                  1,
+                  std::nullopt};
   check_constants(plan);
-  plan_result(plan);
+  if (scales != nullptr) {
+    check_scales(plan, *scales);
+    plan.scales = *scales;
+  }
+  plan.plan_result();
   return plan;
 }
 
@@ -119,6 +129,7 @@ void check_tensors(const Checked& plan, const SsimInputs& in, const SsimOutputs&
   }
   if (in.upstream) check.matches("upstream", *in.upstream, plan.result, context);
   if (out.result) check.writable("result", *out.result, plan.result, context);
+  check.that(!plan.scales || (!out.l1_term && !out.ssim_term), "there are no terms to write");
   if (out.l1_term) check.writable("l1_term", *out.l1_term, plan.result, context);
   if (out.ssim_term) check.writable("ssim_term", *out.ssim_term, plan.result, context);
   if (out.grad_x) check.writable("grad_x", *out.grad_x, plan.x, context);
@@ -128,73 +139,13 @@ void check_tensors(const Checked& plan, const SsimInputs& in, const SsimOutputs&
       "only a floating-point image can have a gradient; got ", plan.x.dtype, " and ", plan.y.dtype);
 }
 
-template <class Real>
-ssim::Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
-                               const Context& context) {
-  ssim::Problem<Real> problem{};
-  problem.extents = plan.axes.extents(plan.x.shape);
-  problem.x = plan.axes.layout(in.x);
-  problem.y = plan.axes.layout(in.y);
-  problem.mask = plan.axes.mask_layout(plan.check, in.mask, plan.x.shape, context);
-  problem.data_range = ImageAxes{}.layout(in.data_range);
-  problem.upstream = plan.result_axes.layout(in.upstream);
-  problem.result = plan.result_axes.layout(out.result);
-  problem.l1_term = plan.result_axes.layout(out.l1_term);
-  problem.ssim_term = plan.result_axes.layout(out.ssim_term);
-  problem.grad_x = plan.axes.layout(out.grad_x);
-  problem.grad_y = plan.axes.layout(out.grad_y);
-  problem.planes_per_result = plan.planes_per_result;
-  problem.writes_map = plan.options.reduction == Reduction::none;
-
-  problem.border = border_of(plan.options.padding);
-  problem.radius = static_cast<int>(plan.taps.size() / 2);
-  problem.margin = plan.margin;
-  problem.slice_radius = plan.axes.slice < 0 ? 0 : problem.radius;
-  problem.slice_margin = plan.axes.slice < 0 ? 0 : problem.margin;
-  problem.rescales_x = !is_floating(in.x.dtype) && in.x.dtype != in.y.dtype;
-  problem.rescales_y = !is_floating(in.y.dtype) && in.x.dtype != in.y.dtype;
-
-  problem.range = static_cast<Real>(plan.data_range);
-  problem.k1 = static_cast<Real>(plan.options.k1);
-  problem.k2 = static_cast<Real>(plan.options.k2);
-  problem.bias = static_cast<Real>(plan.formula.bias);
-  problem.l1_factor = static_cast<Real>(plan.formula.l1);
-  problem.dissimilarity_factor = static_cast<Real>(plan.formula.dissimilarity);
-  problem.gain = static_cast<Real>(in.gain);
-  problem.inverse_centres = static_cast<Real>(1 / plan.terms(plan.margin));
-  problem.inverse_pixels = static_cast<Real>(1 / plan.terms(0));
-  std::copy(plan.taps.begin(), plan.taps.end(), problem.taps);
-  std::copy(plan.taps.rbegin(), plan.taps.rend(), problem.flipped_taps);
-  return problem;
-}
-
-template <class Real>
-void run_as(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
-            const Context& context) {
-  ssim::Call<Real> call = {
-      problem_of<Real>(plan, in, out, context),
-      {{bytes_of(in.x), bytes_of(in.y), bytes_of(in.mask), bytes_of(in.data_range),
-        bytes_of(in.upstream), bytes_of(out.result), bytes_of(out.l1_term), bytes_of(out.ssim_term),
-        bytes_of(out.grad_x), bytes_of(out.grad_y)}},
-      plan.result.shape.product(),
-      context,
-      Workspace(context)};
-  if (out.grad_y && !out.grad_x) {
-    std::swap(call.problem.x, call.problem.y);
-    std::swap(call.problem.grad_x, call.problem.grad_y);
-    std::swap(call.problem.rescales_x, call.problem.rescales_y);
-    std::swap(call.buffers.at[ssim::kX], call.buffers.at[ssim::kY]);
-    std::swap(call.buffers.at[ssim::kGradX], call.buffers.at[ssim::kGradY]);
-  }
-  context.device == Device::cpu ? ssim::run_on_cpu(call) : ssim::run_on_gpu(call);
-}
-
 }  // namespace
 
 SsimPlan::SsimPlan(Checked checked) : checked_(std::make_shared<Checked>(std::move(checked))) {}
 
 SsimPlan SsimPlan::ssim(const TensorSpec& x, const TensorSpec& y, const SsimOptions& options) {
-  return SsimPlan(check_options(Checker("ssim"), {1, 0, -1}, x, y, options));
+  return SsimPlan(
+      check_options(Checker(options.volumes ? "ssim3d" : "ssim"), {1, 0, -1}, x, y, options));
 }
 
 SsimPlan SsimPlan::l1_ssim_loss(const TensorSpec& x, const TensorSpec& y, double ssim_weight,
@@ -208,12 +159,18 @@ SsimPlan SsimPlan::l1_ssim_loss(const TensorSpec& x, const TensorSpec& y, double
   return SsimPlan(check_options(check, {0, 1 - ssim_weight, ssim_weight}, x, y, options));
 }
 
+SsimPlan SsimPlan::ms_ssim(const TensorSpec& x, const TensorSpec& y, const Scales& scales,
+                           const SsimOptions& options) {
+  return SsimPlan(check_options(Checker("ms_ssim"), {1, 0, -1}, x, y, options, &scales));
+}
+
 const TensorSpec& SsimPlan::result() const { return checked_->result; }
 
 // One window's slope is at most a few times 1 / (k * data_range), and one pixel's L1 slope is
 // 1 / data_range. This puts the largest near 1000, against float16's limit of 65504.
 double SsimPlan::float16_gain() const {
   const Checked& plan = *checked_;
+  if (plan.scales) return 0;
   const double least_k = std::min({plan.options.k1, plan.options.k2, 1.0});
   const double terms = std::max(plan.terms(plan.margin), 1.0);
   return std::exp2(std::floor(std::log2(256 * least_k * plan.data_range * terms)));
@@ -221,12 +178,13 @@ double SsimPlan::float16_gain() const {
 
 void SsimPlan::run(const SsimInputs& inputs, const SsimOutputs& outputs,
                    const Context& context) const {
-  check_tensors(*checked_, inputs, outputs, context);
-  if (checked_->result.dtype == DType::float64) {
-    run_as<double>(*checked_, inputs, outputs, context);
-  } else {
-    run_as<float>(*checked_, inputs, outputs, context);
-  }
+  const Checked& plan = *checked_;
+  check_tensors(plan, inputs, outputs, context);
+  const auto run_as = [&]<class Real>(Real /*type*/) {
+    if (plan.scales) return ssim::run_all_scales<Real>(plan, inputs, outputs, context);
+    ssim::run_one_scale<Real>(plan, inputs, outputs, context);
+  };
+  plan.result.dtype == DType::float64 ? run_as(double{}) : run_as(float{});
 }
 
 }  // namespace halofuse

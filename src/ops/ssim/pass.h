@@ -8,7 +8,7 @@
 // the problem with slices and rows swapped.
 #pragma once
 
-#include "ops/ssim/problem.h"
+#include "ops/ssim/pixels.h"
 
 namespace halofuse {
 namespace ssim {
@@ -17,35 +17,65 @@ namespace ssim {
 // around those `forward` more inputs. Each radius is 0 if the pass does not apply that filter.
 struct TileAxis {
   int32_t owned;
-  int32_t tiles;
   int32_t forward;
   int32_t adjoint;
 };
 
 enum Stage : int32_t { kImages, kMoments, kSlopes, kOutputs };
 
+struct TileShape {
+  TileAxis rows;
+  TileAxis columns;
+  Stage from;
+  Stage to;
+};
+
+HF_FUNCTION constexpr int centres_of(TileAxis axis) { return axis.owned + 2 * axis.adjoint; }
+HF_FUNCTION constexpr int inputs_of(TileAxis axis) { return centres_of(axis) + 2 * axis.forward; }
+HF_FUNCTION constexpr int pitch_of(TileShape shape) { return inputs_of(shape.columns) | 1; }
+HF_FUNCTION constexpr bool evaluates(TileShape shape) {
+  return shape.from <= kMoments && shape.to >= kSlopes;
+}
+
 template <class Real>
 struct Pass {
   Problem<Real> problem;
-  TileAxis rows;
-  TileAxis columns;
-  int32_t pitch;
-  Stage from;
-  Stage to;
+  TileShape shape;
+  int32_t stack;  // how many tiles, one below another, a group works through
+  int32_t stacks_down;
+  int32_t stacks_across;
+  // A volume goes through its passes a slab at a time, to bound the workspace.
+  Span slices;          // that the pass works on
+  Span counted_slices;  // those of them that are not just a halo
+  Span rows;            // that it owns
+  Span held_rows;       // that its source has
+  int64_t first_partial;
   Layout fields;  // of one field in kFieldsIn or kFieldsOut
+  int64_t first_field;
   int64_t field_stride;
 };
 
-template <class Real>
-HF_FUNCTION bool evaluates(HF_CONSTANT Pass<Real>& pass) {
-  return pass.from <= kMoments && pass.to >= kSlopes;
-}
+// A kernel takes its shape from one of these two. Constants remove a third of its instructions.
+struct PlannedShape {
+  static HF_FUNCTION TileShape of(HF_CONSTANT TileShape& planned) {
+    return {{planned.rows.owned, planned.rows.forward, planned.rows.adjoint},
+            {planned.columns.owned, planned.columns.forward, planned.columns.adjoint},
+            planned.from,
+            planned.to};
+  }
+};
 
-// The constant slope for y is last, so that it can be left out.
-template <class Real>
-HF_FUNCTION int slope_count(HF_CONSTANT Problem<Real>& problem) {
-  return present(problem.grad_y) ? 4 : 3;
-}
+// The largest tiles that fit, in float32, for one pass with a window of 11.
+template <bool Masked, bool HasGradient>
+struct DefaultShape {
+  static HF_FUNCTION TileShape of(HF_CONSTANT TileShape& /*planned*/) {
+    const int adjoint = HasGradient ? 5 : 0;
+    return {{(Masked ? 28 : 35) - 2 * adjoint, 5, adjoint},
+            {(Masked ? 31 : 35) - 2 * adjoint, 5, adjoint},
+            kImages,
+            kOutputs};
+  }
+};
 
 }  // namespace ssim
 }  // namespace halofuse

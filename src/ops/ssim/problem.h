@@ -29,7 +29,7 @@ enum Slot : int32_t {
   kFieldsOut,
 };
 
-// What a survey of the mask records for each chunk of a plane's rows.
+// What a survey of the mask records for each chunk of a plane.
 enum SurveyField : int32_t { kCentreWeight, kPixelWeight, kSampleSum, kSampleDifference };
 
 // An array of sums in a buffer, with `per_plane` of them for each plane in turn.
@@ -57,6 +57,7 @@ struct Problem {
   PartialSums dissimilarity_sums;
   PartialSums l1_sums;
   int64_t planes_per_result;
+  int64_t first_result;
   int32_t survey_chunks;
   int32_t writes_map;
 
@@ -83,6 +84,12 @@ struct Problem {
 
 HF_FUNCTION bool is_centre(int index, int size, int margin) {
   return within(index - margin, size - 2 * margin);
+}
+
+// The constant slope for y is last, so that it can be left out.
+template <class Real>
+HF_FUNCTION int slope_count(HF_CONSTANT Problem<Real>& problem) {
+  return present(problem.grad_y) ? 4 : 3;
 }
 
 template <class Real>
@@ -140,27 +147,24 @@ HF_FUNCTION Real share_of(Real weight, bool is_map) {
   return is_map && weight != 0 ? Real(1) : weight;
 }
 
+// These three take a slot from kResult to kSsimTerm.
 template <class Real>
-HF_FUNCTION Formula<Real> formula_of(HF_CONSTANT Problem<Real>& problem) {
+HF_FUNCTION Formula<Real> formula_of(HF_CONSTANT Problem<Real>& problem, int slot) {
+  if (slot == kL1Term) return {0, 1, 0};
+  if (slot == kSsimTerm) return {1, 0, -1};
   return {problem.bias, problem.l1_factor, problem.dissimilarity_factor};
 }
 
-// Writes one element of the result and of its terms. `l1` is already divided by the range.
 template <class Real>
-HF_FUNCTION void write_result(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
-                              Plane plane, int slice, int row, int column, Real dissimilarity,
-                              Real l1) {
-  if (present(problem.result)) {
-    buffer_of<Real>(buffers, kResult)[offset_of(problem.result, plane, slice, row, column)] =
-        apply(formula_of(problem), dissimilarity, l1);
-  }
-  if (present(problem.l1_term)) {
-    buffer_of<Real>(buffers, kL1Term)[offset_of(problem.l1_term, plane, slice, row, column)] = l1;
-  }
-  if (present(problem.ssim_term)) {
-    buffer_of<Real>(buffers, kSsimTerm)[offset_of(problem.ssim_term, plane, slice, row, column)] =
-        apply(Formula<Real>{1, 0, -1}, dissimilarity, l1);
-  }
+HF_FUNCTION HF_CONSTANT Layout& result_layout(HF_CONSTANT Problem<Real>& problem, int slot) {
+  return slot == kResult ? problem.result : (slot == kL1Term ? problem.l1_term : problem.ssim_term);
+}
+
+// Constant indices keep `buffers` in registers.
+template <class Real>
+HF_FUNCTION HF_DEVICE Real* result_buffer(HF_THREAD const Buffers& buffers, int slot) {
+  if (slot == kResult) return buffer_of<Real>(buffers, kResult);
+  return slot == kL1Term ? buffer_of<Real>(buffers, kL1Term) : buffer_of<Real>(buffers, kSsimTerm);
 }
 
 template <class Real>

@@ -63,9 +63,16 @@ template <class Real>
 HF_FUNCTION void write_mean(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
                             int64_t result, Pair<Real> sums) {
   const Pair<Real> normalisers = normalisers_of(problem, buffers, result);
-  write_result(problem, buffers, plane_at(problem.extents, result * problem.planes_per_result), 0,
-               0, 0, sums.first * normalisers.first,
-               sums.second * normalisers.second / range_of(problem, buffers));
+  const Plane plane = plane_at(problem.extents, result * problem.planes_per_result);
+  const Real dissimilarity = sums.first * normalisers.first;
+  const Real l1 = sums.second * normalisers.second / range_of(problem, buffers);
+  HF_UNROLL
+  for (int slot = kResult; slot <= kSsimTerm; ++slot) {
+    HF_CONSTANT Layout& layout = result_layout(problem, slot);
+    if (!present(layout)) continue;
+    result_buffer<Real>(buffers, slot)[problem.first_result + offset_of(layout, plane, 0, 0, 0)] =
+        apply(formula_of(problem, slot), dissimilarity, l1);
+  }
 }
 
 template <class Real>
@@ -78,8 +85,8 @@ HF_FUNCTION void write_survey(HF_CONSTANT Problem<Real>& problem, HF_THREAD cons
   survey_of(problem, buffers, kSampleDifference, plane_index)[chunk] = sample.difference;
 }
 
-// One group a chunk. Chunk k of n takes rows k, k + n, ..., so that the first few chunks between
-// them see whatever part of the plane is visible.
+// One group a chunk. A plane is cut into patches, and chunk k of n takes patches k, k + n, ..., so
+// that the first few chunks between them see whatever part of the plane is visible.
 template <class Real>
 struct SurveyMask {
   using Parameters = Problem<Real>;
@@ -87,7 +94,7 @@ struct SurveyMask {
     Real terms[2 * kGroupSize];
     Real samples[2 * kGroupSize];
   };
-  enum : int32_t { kScanRun = 8 };
+  enum : int32_t { kPatchRows = 16 };
 
   struct Findings {
     Total<Real> centres;
@@ -97,36 +104,42 @@ struct SurveyMask {
     int column;
   };
 
+  static HF_FUNCTION int64_t patches_in_plane(HF_CONSTANT Extents& extents) {
+    return int64_t(ceil_div(extents.rows, int(kPatchRows))) *
+           ceil_div(extents.columns, kGroupSize) * extents.slices;
+  }
+
+  // One column of a patch.
   static HF_FUNCTION void scan(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
-                               Plane plane, int slice, int row, int first_column,
+                               Plane plane, int slice, int top, int column,
                                HF_THREAD Findings& found) {
-    const int width = problem.extents.columns;
-    int columns[kScanRun];
-    Real weights[kScanRun];
+    const int height = problem.extents.rows;
+    int rows[kPatchRows];
+    Real weights[kPatchRows];
     HF_UNROLL
-    for (int i = 0; i < kScanRun; ++i)
-      columns[i] = lesser(first_column + i * kGroupSize, width - 1);
-    gather(buffers.at[kMask], problem.mask.type, offset_of(problem.mask, plane, slice, row, 0),
-           problem.mask.column, columns, weights);
-    Real centres = 0;
+    for (int i = 0; i < kPatchRows; ++i) rows[i] = lesser(top + i, height - 1);
+    gather_rows(buffers, kMask, problem.mask, plane, slice, rows, column, weights);
+    const uint32_t inside = bits_within(top, kPatchRows, height);
+    const uint32_t counts =
+        bits_within(top - problem.margin, kPatchRows, height - 2 * problem.margin);
     Real pixels = 0;
-    int visible = -1;
+    Real centres = 0;
     HF_UNROLL
-    for (int i = 0; i < kScanRun; ++i) {
-      const int column = first_column + i * kGroupSize;
-      if (column < width) pixels += weights[i];
-      if (is_centre(column, width, problem.margin)) centres += weights[i];
-      if (weights[i] != 0) visible = columns[i];
+    for (int i = 0; i < kPatchRows; ++i) {
+      if (has_bit(inside, i)) pixels += weights[i];
+      if (has_bit(counts, i)) centres += weights[i];
     }
     accumulate(found.pixels, pixels);
-    if (is_centre(row, problem.extents.rows, problem.margin) &&
+    if (is_centre(column, problem.extents.columns, problem.margin) &&
         is_centre(slice, problem.extents.slices, problem.slice_margin)) {
       accumulate(found.centres, centres);
     }
-    if (visible >= 0) {
-      found.slice = slice;
-      found.row = row;
-      found.column = visible;
+    if (pixels == 0 || found.slice >= 0) return;
+    found.slice = slice;
+    found.column = column;
+    HF_UNROLL
+    for (int i = 0; i < kPatchRows; ++i) {
+      if (weights[i] != 0) found.row = rows[i];
     }
   }
 
@@ -135,14 +148,16 @@ struct SurveyMask {
     const uint32_t plane_index = place.group / uint32_t(problem.survey_chunks);
     const int chunk = int(place.group % uint32_t(problem.survey_chunks));
     const Plane plane = plane_at(problem.extents, plane_index);
+    const uint32_t across = uint32_t(ceil_div(problem.extents.columns, kGroupSize));
+    const uint32_t down = uint32_t(ceil_div(problem.extents.rows, int(kPatchRows)));
+    const uint32_t patches = uint32_t(patches_in_plane(problem.extents));
     Findings found = {{0, 0}, {0, 0}, -1, 0, 0};
-    for (int slice = 0; slice < problem.extents.slices; ++slice) {
-      for (int row = chunk; row < problem.extents.rows; row += problem.survey_chunks) {
-        for (int column = place.member; column < problem.extents.columns;
-             column += kScanRun * kGroupSize) {
-          scan(problem, buffers, plane, slice, row, column, found);
-        }
-      }
+    for (uint32_t patch = uint32_t(chunk); patch < patches;
+         patch += uint32_t(problem.survey_chunks)) {
+      const int column = int(patch % across) * kGroupSize + place.member;
+      if (column >= problem.extents.columns) continue;
+      scan(problem, buffers, plane, int(patch / across / down),
+           int(patch / across % down) * kPatchRows, column, found);
     }
     const Shift<Real> sample = found.slice < 0
                                    ? no_sample<Real>()

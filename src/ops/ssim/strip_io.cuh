@@ -98,7 +98,8 @@ class RowIo {
   }
 
   template <int Steps>
-  __device__ void decode(Stream stream, const uint32_t (&bits)[Steps], float (&values)[Steps]) const {
+  __device__ void decode(Stream stream, const uint32_t (&bits)[Steps],
+                         float (&values)[Steps]) const {
     const Element type = type_of(stream);
     if (type == kFloat32) {
       HF_UNROLL
@@ -152,7 +153,8 @@ class RowIo {
   }
 
   template <class Stored, int Skip, int Steps>
-  __device__ void fetch_as(Stream stream, uint8_t* row, uint32_t live, uint32_t (&bits)[Steps]) const {
+  __device__ void fetch_as(Stream stream, uint8_t* row, uint32_t live,
+                           uint32_t (&bits)[Steps]) const {
     HF_UNROLL
     for (int i = 0; i < Steps; ++i) {
       const Stored* address = element<Stored>(stream, row, Skip + i * kLanes);
@@ -188,7 +190,8 @@ class RowIo {
 
   // Stores bypass L1, which is holding inputs that will be read again.
   template <class Format, int Steps>
-  __device__ void store_as(Stream stream, int row, uint32_t live, const float (&values)[Steps]) const {
+  __device__ void store_as(Stream stream, int row, uint32_t live,
+                           const float (&values)[Steps]) const {
     uint8_t* first = row_of(stream, row);
     HF_UNROLL
     for (int i = 0; i < Steps; ++i) {

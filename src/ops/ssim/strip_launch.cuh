@@ -4,47 +4,70 @@
 #include <algorithm>
 #include <limits>
 
-#include "ops/ssim/call.h"
 #include "ops/ssim/strip.cuh"
+#include "ops/ssim/strip_variants.cuh"
 
 namespace halofuse::ssim {
 
-// More segments fill the GPU better, but each pays for its halo rows. Blocks take equally long, so
-// the time is the batches in a block times the blocks on the busiest multiprocessor. One block
-// alone there cannot hide its latencies, and takes most of the time of two.
+// Chooses the share (see StripGrid). Smaller shares fill the GPU better, but each piece pays for
+// its halo rows. Blocks take equally long, so the time is the batches in a block times the blocks
+// on the busiest multiprocessor. One block alone there cannot hide its latencies.
 template <class Shape>
-void choose_segments(const Extents& extents, int multiprocessors, StripGrid& grid) {
-  constexpr double kStartUpBatches = 1;
-  const int64_t strips = extents.images * grid.channel_groups * grid.strips;
-  const int fewest = ceil_div(extents.rows, Shape::kMostSegmentRows);
-  const int most = std::min(fewest + multiprocessors, ceil_div(extents.rows, 4));
+void choose_share(int64_t strips, int rows, int multiprocessors, bool may_straddle,
+                  StripGrid& grid) {
+  constexpr int kRowsToStart = 6;
   double least_time = std::numeric_limits<double>::infinity();
-  for (int segments = fewest; segments <= most; ++segments) {
-    const int rows = ceil_div(extents.rows, segments);
-    const int64_t busiest = ceil_div<int64_t>(strips * segments, multiprocessors);
-    const double batches = ceil_div(rows + 2 * Shape::kInputHalo, Shape::kRows) + kStartUpBatches;
-    const double time = batches * (static_cast<double>(busiest) + (busiest % 2 == 1 ? 0.4 : 0));
-    if (time >= least_time) continue;
+  const auto consider = [&](int share, int strip_rows, int pieces_in_block) {
+    const int64_t blocks = ceil_div<int64_t>(strips * strip_rows, share);
+    const int64_t busiest = ceil_div<int64_t>(blocks, multiprocessors);
+    const int walked = pieces_in_block == 1
+                           ? ceil_div(share + 2 * Shape::kInputHalo, Shape::kRows) * Shape::kRows
+                           : share + pieces_in_block * (2 * Shape::kInputHalo + Shape::kRows / 2);
+    const double time = (walked + pieces_in_block * kRowsToStart) *
+                        (static_cast<double>(busiest) + (busiest % 2 == 1 ? 0.4 : 0));
+    if (time >= least_time) return;
     least_time = time;
-    grid.segment_rows = rows;
-    grid.segments = ceil_div(extents.rows, rows);
+    grid.share = share;
+    grid.strip_rows = strip_rows;
+    grid.total_rows = static_cast<int>(strips * strip_rows);
+    grid.pieces = ceil_div(strip_rows, share) + (pieces_in_block == 1 ? 0 : 1);
+  };
+
+  const int fewest = ceil_div(rows, Shape::kMostOwnedRows);
+  for (int pieces = fewest; pieces <= std::min(fewest + multiprocessors, ceil_div(rows, 4));
+       ++pieces) {
+    const int share = ceil_div(rows, pieces);
+    consider(share, ceil_div(rows, share) * share, 1);
   }
+  const int64_t wave = int64_t{multiprocessors} * Shape::kBlocksPerMultiprocessor;
+  const int64_t waves = ceil_div(strips * rows, wave * Shape::kMostOwnedRows);
+  const auto share = static_cast<int>(ceil_div(strips * rows, waves * wave));
+  if (may_straddle) consider(share, rows, ceil_div(share, rows) + 1);
 }
 
 template <class Shape>
-void launch_shape(Call<float>& call, StripGrid grid) {
-  const Extents& extents = call.problem.extents;
-  grid.strips = ceil_div(extents.columns, Shape::kOwned);
-  grid.channel_groups = static_cast<int>(extents.channels / Shape::kChannels);
-  choose_segments<Shape>(
-      extents, cuda::device_attribute(call.context.device_index, cudaDevAttrMultiProcessorCount), grid);
-  const int64_t tiles = int64_t{grid.strips} * grid.segments;
-  call.reserve_partials(tiles, tiles);
-  static_assert(sizeof(typename Shape::Shared) <= 65536, "the most that sm_75 gives a block");
+bool launch_shape(Call<float>& call, StripGrid grid) {
+  const Problem<float>& problem = call.problem;
+  const auto attribute = [&](cudaDeviceAttr which) {
+    return cuda::device_attribute(call.context.device_index, which);
+  };
+  grid.strips = ceil_div(problem.extents.columns, Shape::kOwned);
+  const int64_t strips = call.planes() / Shape::kChannels * grid.strips;
+  constexpr int kSharedBytes = sizeof(typename Shape::Shared);
+  if (2 * strips * problem.extents.rows > std::numeric_limits<int>::max() ||
+      kSharedBytes > attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)) {
+    return false;
+  }
+  grid.channel_groups = static_cast<int>(problem.extents.channels / Shape::kChannels);
+  // Blocks that read different channels of the same cache lines must stay abreast.
+  const bool may_straddle = grid.channel_groups == 1 || !is_interleaved(problem);
+  choose_share<Shape>(strips, problem.extents.rows, attribute(cudaDevAttrMultiProcessorCount),
+                      may_straddle, grid);
+  call.reserve_partials(int64_t{grid.strips} * grid.pieces, int64_t{grid.strips} * grid.pieces);
   cuda::launch_kernel(call.context, strip_kernel<Shape>,
-                      {extents.images * grid.channel_groups * tiles, Shape::kThreads,
-                       sizeof(typename Shape::Shared)},
-                      call.problem, call.buffers, grid);
+                      {ceil_div(grid.total_rows, grid.share), Shape::kThreads, kSharedBytes},
+                      problem, call.buffers, grid);
+  return true;
 }
 
 inline bool is_dense(const StripGrid& grid, int channels) {
@@ -57,40 +80,22 @@ inline bool is_dense(const StripGrid& grid, int channels) {
 
 // Only the default window, with at most one gradient, is hot enough to have dense kernels too.
 template <int Radius, int Channels, int Gradients, bool Masked>
-void launch_with_gradients(Call<float>& call, const StripGrid& grid) {
+bool launch_with_gradients(Call<float>& call, const StripGrid& grid) {
   if constexpr (Radius == 5 && Gradients < 2) {
     if (is_dense(grid, Channels)) {
       return launch_shape<StripShape<Radius, Channels, Gradients, Masked, true>>(call, grid);
     }
   }
-  launch_shape<StripShape<Radius, Channels, Gradients, Masked, false>>(call, grid);
+  return launch_shape<StripShape<Radius, Channels, Gradients, Masked, false>>(call, grid);
 }
 
 template <int Radius, int Channels, bool Masked>
-void launch_variant(Call<float>& call, const StripGrid& grid) {
-  if (present(call.problem.grad_y)) return launch_with_gradients<Radius, Channels, 2, Masked>(call, grid);
-  if (present(call.problem.grad_x)) return launch_with_gradients<Radius, Channels, 1, Masked>(call, grid);
-  launch_with_gradients<Radius, Channels, 0, Masked>(call, grid);
+bool launch_variant(Call<float>& call, const StripGrid& grid) {
+  if (present(call.problem.grad_y))
+    return launch_with_gradients<Radius, Channels, 2, Masked>(call, grid);
+  if (present(call.problem.grad_x))
+    return launch_with_gradients<Radius, Channels, 1, Masked>(call, grid);
+  return launch_with_gradients<Radius, Channels, 0, Masked>(call, grid);
 }
-
-// Interleaved images have kernels for the default window only; the planar ones read them too, at
-// the price of partly used cache sectors. A C of 2 does well enough that way.
-template <bool Masked>
-void launch_for_layout(Call<float>& call, const StripGrid& grid) {
-  const Problem<float>& problem = call.problem;
-  if (problem.radius == 3) return launch_variant<3, 1, Masked>(call, grid);
-  if (problem.radius == 4) return launch_variant<4, 1, Masked>(call, grid);
-  const bool interleaved = std::abs(problem.x.channel) < std::abs(problem.x.column);
-  const int64_t channels = interleaved ? problem.extents.channels : 1;
-  if (channels == 3) return launch_variant<5, 3, Masked>(call, grid);
-  if constexpr (!Masked) {
-    if (channels == 4) return launch_variant<5, 4, Masked>(call, grid);
-    if (channels == 5) return launch_variant<5, 5, Masked>(call, grid);
-  }
-  launch_variant<5, 1, Masked>(call, grid);
-}
-
-// Compiled apart, in strip_masked.cu, so that the two halves build in parallel.
-extern template void launch_for_layout<true>(Call<float>&, const StripGrid&);
 
 }  // namespace halofuse::ssim

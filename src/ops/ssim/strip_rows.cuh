@@ -6,19 +6,15 @@
 
 namespace halofuse::ssim {
 
-// The tuned kernel's windows are symmetric.
-template <class Shape>
-__device__ __forceinline__ float tap_of(const Problem<float>& problem, int k) {
-  return problem.taps[k <= Shape::kRadius ? k : 2 * Shape::kRadius - k];
-}
-
-// Hides where a value came from, so that the indices of a rare branch are worked out there rather
-// than before the main loop, where they would take registers from it.
-__device__ __forceinline__ int opaque(int value) {
+// A cell moves in one instruction even if its last field is not wanted.
+template <int Fields>
+__device__ __forceinline__ float4 cell_of(const float (&fields)[Fields],
+                                          [[maybe_unused]] int used) {
+  float last = fields[Fields - 1];
 #if defined(__CUDA_ARCH__)
-  asm volatile("" : "+r"(value));
+  if (used < 4) asm volatile("" : "=f"(last));  // whatever is in the register, rather than a copy
 #endif
-  return value;
+  return {fields[0], fields[1], fields[2], last};
 }
 
 template <class Shape>
@@ -29,11 +25,12 @@ class RowPhase {
   using Io = RowIo<Shape>;
 
  public:
-  __device__ RowPhase(const Problem<float>& problem, const Io& io, const Strip& strip,
+  __device__ RowPhase(const Problem<float>& problem, const UnitTaps& taps, const Io& io, int left,
                       typename Shape::Shared& shared, int warp, int lane)
       : problem_(problem),
+        taps_(taps),
         io_(io),
-        strip_(strip),
+        left_(left),
         row_(shared.rows[warp]),
         active_(kWarpSize % kChannels == 0 || lane < kLanes * kChannels),
         pixel_(lane / kChannels),
@@ -44,7 +41,7 @@ class RowPhase {
   // pixels that the strip owns.
   __device__ float stage(const typename Io::Inputs& fetched) const {
     constexpr int kSteps = Shape::kInputSteps;
-    const Pixels<float, kSteps> pixels = io_.pixels_of(fetched, strip_.range);
+    const Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range);
     float mask[kSteps];
     if constexpr (Shape::kMasked) io_.decode(kMaskStream, fetched.bits[kMaskStream], mask);
     const Shift<float> shift = facts_.shift;
@@ -81,7 +78,7 @@ class RowPhase {
              [&](int k, float(&value)[1]) { value[0] = row_.mask[first + Shape::slot(k)]; });
       HF_UNROLL
       for (int i = 0; i < kLength; ++i) {
-        if (active_) row_.coverage[first + Shape::slot(i)] = coverage[i][0];
+        row_.coverage[first + Shape::slot(i)] = coverage[i][0];
       }
     }
     float moments[kLength][4];
@@ -111,13 +108,13 @@ class RowPhase {
   // Combines the filtered slopes with the pixels, which were read again rather than kept.
   __device__ void store_gradients(int row, const typename Io::Owned& fetched) const {
     constexpr int kSteps = Shape::kOwnedSteps;
-    const Pixels<float, kSteps> pixels = io_.pixels_of(fetched, strip_.range);
+    const Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range);
     float mask[kSteps];
     if constexpr (Shape::kMasked) io_.decode(kMaskStream, fetched.bits[kMaskStream], mask);
     const Shift<float> shift = facts_.shift;
     const float l1_weight = facts_.weights.l1;
     const bool is_edge = row == 0 || row == problem_.extents.rows - 1;
-    const float share = problem_.border == kReflect && is_edge ? 0.5F : 1;
+    const float share = taps_.scale * (problem_.border == kReflect && is_edge ? 0.5F : 1);
     float gradients[Shape::kGradients][kSteps];
     HF_UNROLL
     for (int i = 0; i < kSteps; ++i) {
@@ -149,9 +146,10 @@ class RowPhase {
     return Shape::slot(pixel_) + channel_ + Shape::slot(step * kLanes);
   }
 
-  // A lane left over when the channels do not divide 32 repeats the first run, and stores nothing.
+  // Eight neighbouring lanes must read neighbouring banks. Runs that are 9 apart give that in their
+  // natural order, and runs that are 7 apart in reverse.
   __device__ int run_slot(int length) const {
-    return (active_ ? pixel_ : 0) * Shape::slot(length) + channel_;
+    return (length == 7 ? (kLanes - 1 - pixel_) & 7 : pixel_) * Shape::slot(length) + channel_;
   }
 
   // sums[i] = the sum over k of tap k * input (i + k), reading each input once.
@@ -164,10 +162,9 @@ class RowPhase {
       HF_UNROLL
       for (int i = 0; i < Length; ++i) {
         if (!within(k - i, Shape::kTaps)) continue;
-        const float tap = tap_of<Shape>(problem_, k - i);
         HF_UNROLL
         for (int f = 0; f < Fields; ++f) {
-          sums[i][f] = k == i ? tap * value[f] : fmaf(tap, value[f], sums[i][f]);
+          sums[i][f] = k == i ? value[f] : taps_.add<Shape::kRadius>(k - i, value[f], sums[i][f]);
         }
       }
     }
@@ -184,25 +181,24 @@ class RowPhase {
   template <int Length, int Fields>
   __device__ void replace_run(int first, const float (&values)[Length][Fields]) const {
     __syncwarp();
-    if (!active_) return;
     HF_UNROLL
     for (int i = 0; i < Length; ++i) {
-      row_.cells[first + Shape::slot(i)] = {values[i][0], values[i][1], values[i][2],
-                                            values[i][Fields - 1]};
+      row_.cells[first + Shape::slot(i)] = cell_of(values[i], Fields);
     }
   }
 
   // Copies staged pixels to their mirror images beyond the left and right edges.
   __device__ void mirror_columns() const {
     const int width = problem_.extents.columns;
-    const int left = strip_.left - kHalo;
+    const int left = left_ - kHalo;
     if (left >= 0 && left + Shape::kInputs <= width) return;
     HF_UNROLL
     for (int first = 0; first < 2 * kHalo; first += kLanes) {
       const int index = first + opaque(pixel_);
       const int edge = index < kHalo ? 0 : width - 1;
       const int outward = index < kHalo ? -1 - index : index + 1 - kHalo;
-      if (!active_ || index >= 2 * kHalo || !within(edge + outward - left, Shape::kInputs)) continue;
+      if (!active_ || index >= 2 * kHalo || !within(edge + outward - left, Shape::kInputs))
+        continue;
       const int to = Shape::slot(edge + outward - left) + channel_;
       const int from = Shape::slot(edge - outward - left) + channel_;
       staged()[to] = staged()[from];
@@ -212,7 +208,7 @@ class RowPhase {
   }
 
   __device__ void halve_edge_columns() const {
-    const int pixel = (opaque(pixel_) == 0 ? 0 : problem_.extents.columns - 1) - strip_.left;
+    const int pixel = (opaque(pixel_) == 0 ? 0 : problem_.extents.columns - 1) - left_;
     if (pixel_ < 2 && within(pixel, Shape::kOwned)) {
       float4& cell = row_.cells[Shape::slot(pixel) + channel_];
       cell = {cell.x / 2, cell.y / 2, cell.z / 2, cell.w / 2};
@@ -221,8 +217,9 @@ class RowPhase {
   }
 
   const Problem<float>& problem_;
+  const UnitTaps& taps_;
   const Io& io_;
-  const Strip& strip_;
+  int left_;
   typename Shape::Row& row_;
   bool active_;
   int pixel_;

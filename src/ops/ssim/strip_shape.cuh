@@ -8,6 +8,8 @@ namespace halofuse::ssim {
 
 using cuda::kWarpSize;
 
+constexpr int kStripThreads = 256;
+
 // The tensors that a strip streams through.
 enum Stream : int32_t { kXStream, kYStream, kMaskStream, kGradXStream, kGradYStream, kStreams };
 
@@ -19,27 +21,44 @@ struct ByteStrides {
   Element type;
 };
 
-// How a call is cut into blocks: strips of columns, each in segments of rows.
-struct StripGrid {
-  int strips;
-  int segments;
-  int segment_rows;
-  int channel_groups;
-  ByteStrides strides[kStreams];
+// Half of a symmetric window, divided by its outer tap. Each filter then starts from an input as it
+// is, which saves one instruction in eleven; `scale` undoes that for a filter along both axes.
+struct UnitTaps {
+  float outer_to_centre[6];
+  float scale;
+
+  template <int Radius>
+  __device__ float add(int k, float value, float sum) const {
+    const int from_edge = k <= Radius ? k : 2 * Radius - k;
+    return from_edge == 0 ? value + sum : fmaf(outer_to_centre[from_edge], value, sum);
+  }
 };
 
-// The part of an image that one block owns.
+// How a call is cut up. Its strips are laid end to end, each `strip_rows` long, and every block
+// takes the next `share` rows of that line: one piece of each strip that they fall in. A strip may
+// be padded to a whole number of shares, which spares each block the halos of a second piece.
+struct StripGrid {
+  int strips;  // across an image
+  int channel_groups;
+  int strip_rows;
+  int share;
+  int total_rows;
+  int pieces;  // the most that a strip is cut into
+  ByteStrides strides[kStreams];
+  UnitTaps taps;
+};
+
+// The piece that a block is working on.
 struct Strip {
   Plane plane;  // of its first channel
   int left;
   int top;
   int height;
-  float range;
 };
 
 // What each lane needs to move a row, which is the same in every warp.
 struct Lanes {
-  uint8_t* first[kStreams][kWarpSize];     // its first input pixel in row 0
+  uint8_t* first[kStreams][kWarpSize];      // its first input pixel in row 0
   uint8_t* spread[kMaskStream][kWarpSize];  // for prefetching: between them, the whole row
   uint32_t live_inputs[kWarpSize];
   uint32_t live_owned[kWarpSize];
@@ -63,7 +82,7 @@ struct StripShape {
     return stream == kMaskStream ? Masked : stream < kGradXStream + Gradients;
   }
 
-  static constexpr int kThreads = 256;
+  static constexpr int kThreads = kStripThreads;
   static constexpr int kRows = kThreads / kWarpSize;
   static constexpr int kBlocksPerMultiprocessor = 2;
 
@@ -75,7 +94,7 @@ struct StripShape {
   static constexpr int kInputs = kOwned + 2 * kInputHalo;
 
   static constexpr int kMostInputRows = 2 * kThreads;
-  static constexpr int kMostSegmentRows = kMostInputRows - 2 * kInputHalo;
+  static constexpr int kMostOwnedRows = kMostInputRows - 2 * kInputHalo;
 
   // A warp has this many lanes for each channel. To move a row to or from device memory, they take
   // neighbouring pixels and step along it; to filter it, each takes one run of pixels.
@@ -83,11 +102,7 @@ struct StripShape {
   static constexpr int kInputSteps = ceil_div(kInputs, kLanes);
   static constexpr int kOwnedSteps = ceil_div(kOwned, kLanes);
   static constexpr int kMomentRun = ceil_div(kCentres, kLanes);
-#ifndef HF_SHORT_SLOPE_RUN
-  static constexpr int kSlopeRun = kMomentRun;
-#else
-  static constexpr int kSlopeRun = Channels == 5 ? 7 : kMomentRun;
-#endif
+  static constexpr int kSlopeRun = kMomentRun == 9 ? ceil_div(kOwned, kLanes) | 1 : kMomentRun;
 
   // Runs must start an odd number of pixels apart, or their lanes would read the same banks. So
   // runs of 8 get a gap between them, and runs of 9 need none.
@@ -99,7 +114,11 @@ struct StripShape {
   static constexpr __host__ __device__ int slot(int pixel) {
     return (pixel + (kGapped ? pixel / 8 : 0)) * Channels;
   }
-  static constexpr int kPitch = slot(kLanes * kMomentRun + 2 * Radius) + Channels;
+  // Lanes left over when the channels do not divide 32 filter one more run, of nothing in
+  // particular. A branch around them would make the compiler hold a whole run's inputs at once.
+  static constexpr int kPitch =
+      slot(ceil_div(kWarpSize, Channels) * kMomentRun + 2 * Radius) + Channels;
+  static_assert(kSlopeRun != 7 || (kLanes <= 8 && slot(8 * 7 + 2 * Radius) <= kPitch));
   static_assert(slot(kInputSteps * kLanes) <= 2 * kPitch);
 
   // One row of the batch. Its cells hold in turn the shifted (s, d) of the inputs as float2, the
@@ -113,7 +132,9 @@ struct StripShape {
 
   struct alignas(16) ChannelFacts {
     Shift<float> shift;
+    Stabilisers<float> stabilisers;
     Weights<float> weights;
+    float range;
   };
 
   // For a row of window centres: its weight in the value, and in the gradient.
@@ -122,9 +143,14 @@ struct StripShape {
     float gradient;
   };
 
+  // The vertical filters take 70 registers and a row's runs 36, so whatever else lasts from one
+  // batch to the next waits here.
   struct Shared {
     Row rows[kRows];
     RowWeights row_weights[kMostInputRows];  // of the centres that each input row completes
+    Total<float> half_dissimilarities[kThreads];
+    Total<float> l1_sums[kThreads];
+    float column_weights[kThreads];
     Lanes lanes;
     ChannelFacts channels[Channels];
     float samples[Channels][2 * kShiftSamples];

@@ -2,7 +2,8 @@
 //
 // A group loads a tile with its halos into shared memory and shrinks it in place, one filter at a
 // time. For the default window that is 45 x 45 inputs, 35 x 35 window centres and 25 x 25
-// gradients. pass.h says which of the steps a launch runs.
+// gradients. It then goes on to the tile below, through a short stack of them that shares one shift
+// and one sum. pass.h says which of the steps a launch runs.
 #pragma once
 
 #include "ops/ssim/tile_io.h"
@@ -10,7 +11,7 @@
 namespace halofuse {
 namespace ssim {
 
-template <class Real, bool Masked>
+template <class Real, bool Masked, class Shape = PlannedShape>
 struct TileKernel {
   enum : int32_t { kFields = Masked ? 5 : 4 };
   using TileCell = Cell<Real, kFields>;
@@ -22,13 +23,6 @@ struct TileKernel {
     Real samples[2 * kShiftSamples];
   };
 
-  static HF_FUNCTION int centres_of(HF_CONSTANT TileAxis& axis) {
-    return axis.owned + 2 * axis.adjoint;
-  }
-  static HF_FUNCTION int inputs_of(HF_CONSTANT TileAxis& axis) {
-    return centres_of(axis) + 2 * axis.forward;
-  }
-
   // Passes that exchange fields must agree on the shift, so they sample the whole plane.
   static HF_FUNCTION Shift<Real> find_shift(HF_CONSTANT Parameters& pass,
                                             HF_THREAD const Buffers& buffers,
@@ -38,9 +32,9 @@ struct TileKernel {
     if (member < kShiftSamples) {
       Span rows = {0, extents.rows};
       Span columns = {0, extents.columns};
-      if (pass.from == kImages && pass.to == kOutputs) {
-        rows = clipped_span(tile.top, pass.rows.owned, extents.rows);
-        columns = clipped_span(tile.left, pass.columns.owned, extents.columns);
+      if (tile.shape.from == kImages && tile.shape.to == kOutputs) {
+        rows = Span{tile.top, tile.bottom - tile.top};
+        columns = clipped_span(tile.left, tile.shape.columns.owned, extents.columns);
       }
       store_sample(shared.samples, member,
                    sample_box(pass.problem, buffers, tile.range, tile.plane,
@@ -54,18 +48,18 @@ struct TileKernel {
   static HF_FUNCTION Real load_tile(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
                                     HF_THREAD const Tile<Real>& tile, HF_SHARED TileCell* cells,
                                     int member) {
-    const int height = inputs_of(pass.rows);
-    const int width = inputs_of(pass.columns);
-    const int top = tile.top - pass.rows.adjoint - pass.rows.forward;
-    const int left = tile.left - pass.columns.adjoint - pass.columns.forward;
+    const int height = inputs_of(tile.shape.rows);
+    const int width = inputs_of(tile.shape.columns);
+    const int top = tile.top - tile.shape.rows.adjoint - tile.shape.rows.forward;
+    const int left = tile.left - tile.shape.columns.adjoint - tile.shape.columns.forward;
     Real l1 = 0;
     for (int task = member; task < width * ceil_div(height, kLoadRun); task += kGroupSize) {
       const int index = int(uint32_t(task) / uint32_t(width));
       const int row = index * kLoadRun;
       const int column = task - index * width;
-      const InputRun run = input_run(pass, top + row, left + column);
-      HF_SHARED TileCell* first = cells + (row * pass.pitch + column);
-      if (pass.from == kImages) {
+      const InputRun run = input_run(pass, tile, top + row, left + column);
+      HF_SHARED TileCell* first = cells + (row * pitch_of(tile.shape) + column);
+      if (tile.shape.from == kImages) {
         l1 += load_images(pass, buffers, tile, run, height - row, first);
       } else {
         load_fields(pass, buffers, tile, run, height - row, first);
@@ -77,58 +71,48 @@ struct TileKernel {
   // Turns a run's moments into its slopes, and writes the map. Returns the weighted sum of
   // 1 - ssim over the centres that the tile owns.
   static HF_FUNCTION Real evaluate(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
-                                   HF_THREAD const Tile<Real>& tile, ColumnRun run, Real weight,
+                                   HF_THREAD const Tile<Real>& tile, ColumnRun run,
                                    HF_THREAD Real (&values)[kRun][kFields]) {
     HF_CONSTANT Problem<Real>& problem = pass.problem;
     const bool column_counts = is_centre(run.column, problem.extents.columns, problem.margin) &&
                                is_centre(tile.slice, problem.extents.slices, problem.slice_margin);
-    const bool owns_column = within(run.column - tile.left, pass.columns.owned);
+    const uint32_t counts = column_counts ? bits_within(run.row - problem.margin, run.count,
+                                                        problem.extents.rows - 2 * problem.margin)
+                                          : 0;
+    const uint32_t owned =
+        within(run.column - tile.left, tile.shape.columns.owned)
+            ? counts & bits_within(run.row - tile.top, kRun,
+                                   lesser(tile.shape.rows.owned, tile.bottom - tile.top))
+            : 0;
     const Stabilisers<Real> stabilisers = stabilisers_of(problem, tile.range);
     Real mask[kRun];
     Real weights[kRun];
+    load_mask<Masked>(problem, buffers, tile,
+                      ColumnRun{run.row, column_counts ? run.column : 0, run.count}, mask);
     HF_UNROLL
-    for (int i = 0; i < kRun; ++i) mask[i] = weights[i] = 0;
-    if (column_counts) {
-      load_mask<Masked>(problem, buffers, tile, run, mask);
-      HF_UNROLL
-      for (int i = 0; i < kRun; ++i)
-        weights[i] = weight * share_of(mask[i], problem.writes_map != 0);
-      apply_upstream(problem, buffers, tile, run, weights);
-    }
+    for (int i = 0; i < kRun; ++i)
+      weights[i] = tile.weights.ssim * share_of(mask[i], problem.writes_map != 0);
+    if (column_counts) apply_upstream(problem, buffers, tile, run, weights);
 
     Real sum = 0;
-    Real dissimilarities[kRun];
-    uint32_t owned = 0;
-    uint32_t visible = 0;
+    Real halves[kRun];
     HF_UNROLL
     for (int i = 0; i < kRun; ++i) {
       const Real scale = Masked ? inverse_coverage(values[i][kFields - 1]) : 1;
       const Similarity<Real> at = similarity(
           values[i][kSum] * scale, values[i][kDifference] * scale, values[i][kSumSquared] * scale,
           values[i][kDifferenceSquared] * scale, tile.shift, stabilisers);
-      const bool counts = column_counts && i < run.count &&
-                          is_centre(run.row + i, problem.extents.rows, problem.margin);
-      const bool seen = counts && mask[i] != 0;
       Real slopes[4];
-      slopes_of(at, weights[i] * scale, slopes);
+      slopes_of(at, has_bit(counts, i) ? weights[i] * scale : 0, slopes);
       HF_UNROLL
-      for (int f = 0; f < 4; ++f) values[i][f] = seen ? slopes[f] : 0;
-      dissimilarities[i] = seen ? 2 * at.half_dissimilarity : 0;
-      if (counts && owns_column && within(run.row + i - tile.top, pass.rows.owned)) {
-        sum += mask[i] * dissimilarities[i];
-        owned |= 1U << i;
-        visible |= uint32_t(seen) << i;
-      }
+      for (int f = 0; f < 4; ++f) values[i][f] = slopes[f];
+      halves[i] = at.half_dissimilarity;
+      if (has_bit(owned, i)) sum += mask[i] * halves[i];
     }
-    if (problem.writes_map && has_results(problem)) {
-      HF_UNROLL
-      for (int i = 0; i < kRun; ++i) {
-        if ((owned >> i & 1U) == 0) continue;
-        store_map(problem, buffers, tile, run.row + i, run.column, (visible >> i & 1U) != 0,
-                  dissimilarities[i]);
-      }
+    if (problem.writes_map != 0 && has_results(problem) && owned != 0) {
+      store_map(problem, buffers, tile, run, owned, mask, halves);
     }
-    return sum;
+    return 2 * sum;
   }
 
   // The adjoint along one axis of `size`, for a run that starts at pixel `first`.
@@ -153,84 +137,107 @@ struct TileKernel {
     group_barrier();
   }
 
-  static HF_FUNCTION void run(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
-                              HF_SHARED Shared& shared, Place place) {
+  // Returns this thread's share of the tile's sums of 1 - ssim and of |x - y|.
+  static HF_FUNCTION Pair<Real> run_tile(HF_CONSTANT Parameters& pass,
+                                         HF_THREAD const Buffers& buffers,
+                                         HF_THREAD const Tile<Real>& tile,
+                                         HF_SHARED TileCell* cells, int member) {
     HF_CONSTANT Problem<Real>& problem = pass.problem;
-    HF_CONSTANT TileAxis& rows = pass.rows;
-    HF_CONSTANT TileAxis& columns = pass.columns;
-    HF_SHARED TileCell* cells = shared.cells;
-    const int member = place.member;
-
-    const uint32_t tiles_in_slice = uint32_t(rows.tiles) * uint32_t(columns.tiles);
-    const uint32_t tiles_in_plane = tiles_in_slice * uint32_t(problem.extents.slices);
-    const uint32_t plane_index = place.group / tiles_in_plane;
-    const uint32_t tile_index = place.group % tiles_in_plane;
-    const uint32_t in_slice = tile_index % tiles_in_slice;
-    Tile<Real> tile = {plane_at(problem.extents, plane_index),
-                       int(tile_index / tiles_in_slice),
-                       int(in_slice / uint32_t(columns.tiles)) * rows.owned,
-                       int(in_slice % uint32_t(columns.tiles)) * columns.owned,
-                       range_of(problem, buffers),
-                       {0, 0}};
-    const Weights<Real> weights = weights_of(problem, buffers, tile.plane, tile.range);
-    tile.shift = find_shift(pass, buffers, tile, shared, member);
-
+    const TileAxis rows = tile.shape.rows;
+    const TileAxis columns = tile.shape.columns;
     Pair<Real> sums = {0, load_tile(pass, buffers, tile, cells, member)};
     group_barrier();
 
     // `down` is the run of a column that `values` holds.
     Real values[kRun][kFields];
-    Run down = run_of(member, centres_of(columns), 1, centres_of(rows), pass.pitch);
-    if (pass.from != kSlopes) {
+    Run down = run_of(member, centres_of(columns), 1, centres_of(rows), pitch_of(tile.shape));
+    if (tile.shape.from != kSlopes) {
       if (columns.forward > 0) {
-        const Run across = run_of(member, inputs_of(rows), pass.pitch, centres_of(columns), 1);
+        const Run across =
+            run_of(member, inputs_of(rows), pitch_of(tile.shape), centres_of(columns), 1);
         if (across.count > 0)
           filter_run<kFields>(cells, across, problem.taps, columns.forward, values);
         replace(cells, across, values);
       }
       if (down.count > 0) filter_run<kFields>(cells, down, problem.taps, rows.forward, values);
     }
-    if (evaluates(pass) && down.count > 0) {
+    if (evaluates(tile.shape) && down.count > 0) {
       const ColumnRun centres = {tile.top - rows.adjoint + down.start,
                                  tile.left - columns.adjoint + down.line, down.count};
-      sums.first = evaluate(pass, buffers, tile, centres, weights.ssim, values);
+      sums.first = evaluate(pass, buffers, tile, centres, values);
     }
     if (rows.adjoint + columns.adjoint > 0) {
-      if (evaluates(pass)) replace(cells, down, values);
+      if (evaluates(tile.shape)) replace(cells, down, values);
       if (columns.adjoint > 0) {
-        const Run across = run_of(member, centres_of(rows), pass.pitch, columns.owned, 1);
+        const Run across = run_of(member, centres_of(rows), pitch_of(tile.shape), columns.owned, 1);
         adjoint_run(problem, cells, across, columns.adjoint, tile.left + across.start,
                     problem.extents.columns, values);
         replace(cells, across, values);
       }
-      down = run_of(member, columns.owned, 1, rows.owned, pass.pitch);
+      down = run_of(member, columns.owned, 1, rows.owned, pitch_of(tile.shape));
       adjoint_run(problem, cells, down, rows.adjoint, tile.top + down.start, problem.extents.rows,
                   values);
     }
 
     const ColumnRun owned = {tile.top + down.start, tile.left + down.line,
-                             lesser(down.count, problem.extents.rows - tile.top - down.start)};
+                             lesser(down.count, tile.bottom - tile.top - down.start)};
     if (owned.count > 0 && owned.column < problem.extents.columns) {
-      if (pass.to != kOutputs) {
+      if (tile.shape.to != kOutputs) {
         store_fields(pass, buffers, tile, owned, values);
-      } else if (present(problem.grad_x)) {
-        store_gradients(problem, buffers, tile, owned, weights.l1, values);
+      } else if (rows.adjoint + columns.adjoint > 0) {
+        store_gradients(problem, buffers, tile, owned, values);
       }
     }
+    return sums;
+  }
 
-    if (problem.writes_map || !has_results(problem)) return;
-    if (pass.from != kImages && !evaluates(pass)) return;
-    group_barrier();
-    sums = group_sum(reinterpret_cast<HF_SHARED Real*>(cells), member, sums);
-    if (member != 0) return;
-    if (evaluates(pass)) {
-      write_partial(problem.dissimilarity_sums, buffers, plane_index, tile_index, sums.first);
+  static HF_FUNCTION void run(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
+                              HF_SHARED Shared& shared, Place place) {
+    HF_CONSTANT Problem<Real>& problem = pass.problem;
+    const uint32_t across = uint32_t(pass.stacks_across);
+    const uint32_t in_slice = uint32_t(pass.stacks_down) * across;
+    const uint32_t in_plane = in_slice * uint32_t(pass.slices.count);
+    const uint32_t plane_index = place.group / in_plane;
+    const uint32_t index = place.group % in_plane;
+    const Plane plane = plane_at(problem.extents, plane_index);
+    const Real range = range_of(problem, buffers);
+    const TileShape shape = Shape::of(pass.shape);
+    const int top =
+        pass.rows.first + int(index % in_slice / across) * shape.rows.owned * pass.stack;
+    Tile<Real> tile = {
+        shape,
+        plane,
+        pass.slices.first + int(index / in_slice),
+        top,
+        int(index % across) * shape.columns.owned,
+        lesser(top + shape.rows.owned * pass.stack, pass.rows.first + pass.rows.count),
+        range,
+        {0, 0},
+        weights_of(problem, buffers, plane, range)};
+    tile.shift = find_shift(pass, buffers, tile, shared, place.member);
+
+    Pair<Real> sums = {0, 0};
+    for (; tile.top < tile.bottom; tile.top += tile.shape.rows.owned) {
+      const Pair<Real> own = run_tile(pass, buffers, tile, shared.cells, opaque(place.member));
+      sums = {sums.first + own.first, sums.second + own.second};
+      group_barrier();
     }
-    if (pass.from == kImages) {
-      write_partial(problem.l1_sums, buffers, plane_index, tile_index, sums.second);
-    }
+
+    if (problem.writes_map != 0 || !has_results(problem)) return;
+    if (tile.shape.from != kImages && !evaluates(tile.shape)) return;
+    sums = group_sum(reinterpret_cast<HF_SHARED Real*>(shared.cells), place.member, sums);
+    if (place.member != 0) return;
+    const int64_t partial = pass.first_partial + index;
+    const bool counts = within(tile.slice - pass.counted_slices.first, pass.counted_slices.count);
+    if (evaluates(shape))
+      write_partial(problem.dissimilarity_sums, buffers, plane_index, partial, sums.first);
+    if (shape.from == kImages)
+      write_partial(problem.l1_sums, buffers, plane_index, partial, counts ? sums.second : 0);
   }
 };
+
+template <bool Masked, bool HasGradient>
+using DefaultTileKernel = TileKernel<float, Masked, DefaultShape<Masked, HasGradient>>;
 
 }  // namespace ssim
 }  // namespace halofuse

@@ -12,47 +12,50 @@ namespace ssim {
 // What is the same for every thread of a tile.
 template <class Real>
 struct Tile {
+  TileShape shape;
   Plane plane;
   int slice;
   int top;  // of the positions that it owns
   int left;
+  int bottom;  // of its stack
   Real range;
   Shift<Real> shift;
+  Weights<Real> weights;
 };
 
 // Enough that the default window's inputs arrive in one round of loads.
 HF_CONSTEXPR int kLoadRun = 9;
 
-// A run of the tile's inputs, and where each comes from. Padding without a source reads row or
-// column 0, so that no load needs a condition, and is then replaced.
+// A run of the tile's inputs, and where each comes from. Padding without a source reads the first
+// row or column, so that no load needs a condition, and is then replaced.
 struct InputRun {
   int row;
   int column;
   int source_rows[kLoadRun];
   int source_column;
-  bool exists[kLoadRun];
+  uint32_t exists;  // a bit for each row
 };
 
 template <class Real>
-HF_FUNCTION InputRun input_run(HF_CONSTANT Pass<Real>& pass, int row, int column) {
-  const Border border = pass.from == kSlopes ? kZeros : pass.problem.border;
+HF_FUNCTION InputRun input_run(HF_CONSTANT Pass<Real>& pass, HF_THREAD const Tile<Real>& tile,
+                               int row, int column) {
+  const Border border = tile.shape.from == kSlopes ? kZeros : pass.problem.border;
   InputRun run;
   run.row = row;
   run.column = column;
   const int source_column = source_of(column, pass.problem.extents.columns, border);
   run.source_column = greater(source_column, 0);
-  const bool inside = row >= 0 && row + kLoadRun <= pass.problem.extents.rows;
+  run.exists = source_column < 0 ? 0 : ~0U;
   HF_UNROLL
-  for (int i = 0; i < kLoadRun; ++i) {
-    run.source_rows[i] = row + i;
-    run.exists[i] = source_column >= 0;
-  }
-  if (inside) return run;
+  for (int i = 0; i < kLoadRun; ++i) run.source_rows[i] = row + i;
+  const int held = pass.held_rows.first;
+  if (row >= held && row + kLoadRun <= held + pass.held_rows.count) return run;
   HF_UNROLL
   for (int i = 0; i < kLoadRun; ++i) {
     const int source_row = source_of(row + i, pass.problem.extents.rows, border);
-    run.source_rows[i] = greater(source_row, 0);
-    run.exists[i] = source_column >= 0 && source_row >= 0;
+    const bool exists = within(source_row - held, pass.held_rows.count);
+    run.source_rows[i] = exists ? source_row : held;
+    if (!exists) run.exists &= ~(1U << i);
   }
   return run;
 }
@@ -80,19 +83,20 @@ HF_FUNCTION Real load_images(HF_CONSTANT Pass<Real>& pass, HF_THREAD const Buffe
     gather_rows(buffers, kMask, problem.mask, tile.plane, tile.slice, run.source_rows,
                 run.source_column, weights);
   }
-  const bool owns_column =
-      within(run.column - tile.left, pass.columns.owned) && run.column < problem.extents.columns;
-  const int owned_rows = owns_column ? lesser(pass.rows.owned, problem.extents.rows - tile.top) : 0;
+  const bool owns_column = within(run.column - tile.left, tile.shape.columns.owned) &&
+                           run.column < problem.extents.columns;
+  const int owned_rows = owns_column ? lesser(tile.shape.rows.owned, tile.bottom - tile.top) : 0;
+  const uint32_t owned = bits_within(run.row - tile.top, kLoadRun, owned_rows);
   Real l1 = 0;
   HF_UNROLL
   for (int i = 0; i < kLoadRun; ++i) {
-    if (i >= count) continue;
-    const Real weight = Fields > kCoverage && run.exists[i] ? weights[i] : 1;
-    const bool seen = run.exists[i] && weight != 0;
+    const Real weight = Fields > kCoverage && has_bit(run.exists, i) ? weights[i] : 1;
+    const bool seen = has_bit(run.exists, i) && weight != 0;
     const Real x = seen ? pixels.x[i] : 0;
     const Real y = seen ? pixels.y[i] : 0;
-    if (within(run.row + i - tile.top, owned_rows)) l1 += weight * magnitude(x - y);
-    set_moments(cells[i * pass.pitch], shifted_sum(x, y, tile.shift.sum),
+    if (has_bit(owned, i)) l1 += weight * magnitude(x - y);
+    if (i >= count) continue;
+    set_moments(cells[i * pitch_of(tile.shape)], shifted_sum(x, y, tile.shift.sum),
                 (x - y) - tile.shift.difference, weight);
   }
   return l1;
@@ -112,17 +116,19 @@ HF_FUNCTION void load_fields(HF_CONSTANT Pass<Real>& pass, HF_THREAD const Buffe
   const Real sum = -tile.shift.sum;
   const Real difference = -tile.shift.difference;
   const Real black[5] = {sum, difference, sum * sum, difference * difference, 1};
-  const int64_t first = offset_of(pass.fields, tile.plane, tile.slice, 0, run.source_column);
+  const int64_t first =
+      pass.first_field + offset_of(pass.fields, tile.plane, tile.slice, 0, run.source_column);
   HF_UNROLL
   for (int f = 0; f < Fields; ++f) {
-    if (f >= field_count<Real, Fields>(pass, pass.from)) continue;
+    if (f >= field_count<Real, Fields>(pass, tile.shape.from)) continue;
     Real values[kLoadRun];
     gather_as<Plain<Real>>(buffers.at[kFieldsIn], first + f * pass.field_stride, pass.fields.row,
                            run.source_rows, values);
-    const Real outside = pass.from == kMoments ? black[f] : 0;
+    const Real outside = tile.shape.from == kMoments ? black[f] : 0;
     HF_UNROLL
     for (int i = 0; i < kLoadRun; ++i) {
-      if (i < count) cells[i * pass.pitch].field[f] = run.exists[i] ? values[i] : outside;
+      if (i < count)
+        cells[i * pitch_of(tile.shape)].field[f] = has_bit(run.exists, i) ? values[i] : outside;
     }
   }
 }
@@ -168,33 +174,47 @@ HF_FUNCTION void apply_upstream(HF_CONSTANT Problem<Real>& problem,
   for (int i = 0; i < kRun; ++i) weights[i] *= upstream[i];
 }
 
-// Writes one element of the map, at a window centre.
+// Writes the windows of a run that have a bit in `owned` to the map and its terms.
 template <class Real>
 HF_FUNCTION void store_map(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
-                           HF_THREAD const Tile<Real>& tile, int row, int column, bool visible,
-                           Real dissimilarity) {
-  Real l1 = 0;
-  if (visible && (problem.l1_factor != 0 || present(problem.l1_term))) {
-    const int rows[1] = {row};
-    const Pixels<Real, 1> pixel =
-        read_pixels(problem, buffers, tile.range, tile.plane, tile.slice, rows, column);
-    l1 = magnitude(pixel.x[0] - pixel.y[0]);
+                           HF_THREAD const Tile<Real>& tile, ColumnRun run, uint32_t owned,
+                           HF_THREAD const Real (&mask)[kRun],
+                           HF_THREAD const Real (&half_dissimilarities)[kRun]) {
+  Real l1[kRun] = {};
+  if (problem.l1_factor != 0 || present(problem.l1_term)) {
+    int rows[kRun];
+    clamped_rows(run.row, 0, problem.extents.rows, rows);
+    const Pixels<Real, kRun> pixels =
+        read_pixels(problem, buffers, tile.range, tile.plane, tile.slice, rows, run.column);
+    HF_UNROLL
+    for (int i = 0; i < kRun; ++i) l1[i] = magnitude(pixels.x[i] - pixels.y[i]) / tile.range;
   }
-  write_result(problem, buffers, tile.plane, tile.slice - problem.slice_margin,
-               row - problem.margin, column - problem.margin, dissimilarity, l1 / tile.range);
+  for (int slot = kResult; slot <= kSsimTerm; ++slot) {
+    HF_CONSTANT Layout& layout = result_layout(problem, slot);
+    if (!present(layout)) continue;
+    const Formula<Real> formula = formula_of(problem, slot);
+    HF_DEVICE Real* out = result_buffer<Real>(buffers, slot) +
+                          offset_of(layout, tile.plane, tile.slice - problem.slice_margin,
+                                    run.row - problem.margin, run.column - problem.margin);
+    HF_UNROLL
+    for (int i = 0; i < kRun; ++i, out += layout.row) {
+      if (!has_bit(owned, i)) continue;
+      *out = mask[i] == 0 ? formula.bias : apply(formula, 2 * half_dissimilarities[i], l1[i]);
+    }
+  }
 }
 
 template <class Real, int Fields>
 HF_FUNCTION void store_fields(HF_CONSTANT Pass<Real>& pass, HF_THREAD const Buffers& buffers,
                               HF_THREAD const Tile<Real>& tile, ColumnRun run,
                               HF_THREAD const Real (&values)[kRun][Fields]) {
-  HF_DEVICE Real* out = buffer_of<Real>(buffers, kFieldsOut) +
+  HF_DEVICE Real* out = buffer_of<Real>(buffers, kFieldsOut) + pass.first_field +
                         offset_of(pass.fields, tile.plane, tile.slice, run.row, run.column);
   HF_UNROLL
   for (int i = 0; i < kRun; ++i) {
     HF_UNROLL
     for (int f = 0; f < Fields; ++f) {
-      if (i < run.count && f < field_count<Real, Fields>(pass, pass.to)) {
+      if (i < run.count && f < field_count<Real, Fields>(pass, tile.shape.to)) {
         out[i * pass.fields.row + f * pass.field_stride] = values[i][f];
       }
     }
@@ -205,8 +225,7 @@ HF_FUNCTION void store_fields(HF_CONSTANT Pass<Real>& pass, HF_THREAD const Buff
 template <class Real, int Fields>
 HF_FUNCTION void store_gradients(HF_CONSTANT Problem<Real>& problem,
                                  HF_THREAD const Buffers& buffers, HF_THREAD const Tile<Real>& tile,
-                                 ColumnRun run, Real l1_weight,
-                                 HF_THREAD const Real (&slopes)[kRun][Fields]) {
+                                 ColumnRun run, HF_THREAD const Real (&slopes)[kRun][Fields]) {
   int rows[kRun];
   clamped_rows(run.row, 0, problem.extents.rows, rows);
   const Pixels<Real, kRun> pixels =
@@ -216,7 +235,7 @@ HF_FUNCTION void store_gradients(HF_CONSTANT Problem<Real>& problem,
   load_mask<(Fields > kCoverage)>(problem, buffers, tile, run, mask);
   HF_UNROLL
   for (int i = 0; i < kRun; ++i)
-    l1_weights[i] = l1_weight * share_of(mask[i], problem.writes_map != 0);
+    l1_weights[i] = tile.weights.l1 * share_of(mask[i], problem.writes_map != 0);
   if (problem.l1_factor != 0) apply_upstream(problem, buffers, tile, run, l1_weights);
 
   for (int image = 0; image < (present(problem.grad_y) ? 2 : 1); ++image) {

@@ -1,0 +1,196 @@
+// MS-SSIM. The result is a product, so the weight of each scale's gradient is known only once all
+// the values are. Each scale therefore gives its value and its own gradient in one pass, and the
+// weights are applied on the way back up the pyramid.
+#include <algorithm>
+#include <limits>
+#include <string_view>
+#include <vector>
+
+#include "backends/cpu/team.h"
+#include "backends/gpu.h"
+#include "core/workspace.h"
+#include "ops/ssim/plan.h"
+#include "ops/ssim/pyramid.h"
+
+namespace halofuse::ssim {
+namespace {
+
+using Checked = SsimPlan::Checked;
+
+template <class Operation>
+void sweep(const Context& context, std::string_view name,
+           const typename Operation::Parameters& step, const Buffers& buffers) {
+  const Extents& size = Operation::extents(step);
+  const int64_t slices = size.images * size.channels * size.slices;
+  if (context.device != Device::cpu) {
+    using Kernel = Sweep<Operation>;
+    return launch<Kernel>(context, name,
+                          slices * Kernel::groups_down(size) * Kernel::groups_across(size), step,
+                          buffers);
+  }
+  const int bands = ceil_div<int>(size.rows, Operation::kRows);
+  const double work = 100.0 * static_cast<double>(slices) * size.rows * size.columns;
+  cpu::run_tasks(context, slices * bands, work, 0, [&](int64_t task, void*) {
+    const Plane plane = plane_at(size, task / bands / size.slices);
+    const auto slice = static_cast<int>(task / bands % size.slices);
+    const auto top = static_cast<int>(task % bands * Operation::kRows);
+    for (int column = 0; column < size.columns; ++column)
+      Operation::at(step, buffers, plane, slice, top, column);
+  });
+}
+
+template <class Real>
+class Pyramid {
+ public:
+  Pyramid(const Checked& plan, const SsimInputs& in, const SsimOutputs& out, const Context& context)
+      : plan_(plan),
+        in_(in),
+        out_(out),
+        context_(context),
+        workspace_(context),
+        extents_(plan.axes.extents(plan.x.shape)),
+        count_(static_cast<int>(plan.scales->weights.size())),
+        values_(workspace_.take<Real>(count_ * extents_.images * extents_.channels)) {}
+
+  void run() {
+    scales_.reserve(count_);
+    add_scale(plan_, {in_.x, in_.y, in_.mask, in_.data_range});
+    for (int index = 0; index < count_; ++index) {
+      const Scale& scale = scales_[index];
+      run_one_scale<Real>(scale.plan, scale.inputs, scale.outputs, context_,
+                          index * extents_.images * extents_.channels);
+      if (index + 1 < count_) pool(index);
+    }
+    multiply();
+    for (int index = std::max(count_ - 2, 0); index >= 0; --index) {
+      if (out_.grad_x) unpool(index, &SsimOutputs::grad_x);
+      if (out_.grad_y) unpool(index, &SsimOutputs::grad_y);
+    }
+  }
+
+ private:
+  struct Scale {
+    Checked plan;
+    SsimInputs inputs;
+    SsimOutputs outputs;
+  };
+
+  OutputView temporary(const Dims& shape) {
+    return {workspace_.take<Real>(shape.product()), plan_.result.dtype, shape};
+  }
+
+  void add_scale(Checked plan, const SsimInputs& inputs) {
+    const bool is_finest = scales_.empty();
+    plan.options.reduction = Reduction::channel;
+    plan.plan_result();
+    // An infinite C1 makes the luminance term exactly 1.
+    const bool is_coarsest = static_cast<int>(scales_.size()) + 1 == count_;
+    plan.options.k1 = is_coarsest ? plan_.options.k1 : std::numeric_limits<double>::infinity();
+
+    // A narrow gradient is rounded only once, when it is whole.
+    const auto own = [&](const std::optional<OutputView>& gradient) -> std::optional<OutputView> {
+      if (!gradient || (is_finest && gradient->dtype == plan_.result.dtype)) return gradient;
+      return temporary(plan.x.shape);
+    };
+    SsimOutputs outputs;
+    outputs.result = OutputView(values_, plan.result.dtype, plan.result.shape);
+    outputs.grad_x = own(out_.grad_x);
+    outputs.grad_y = own(out_.grad_y);
+    scales_.push_back({std::move(plan), inputs, outputs});
+  }
+
+  Step<Real> step_of(int index) const {
+    const Scale& fine = scales_[index];
+    const Scale& coarse = scales_[std::min(index + 1, count_ - 1)];
+    return {problem_of<Real>(fine.plan, fine.inputs, {}, context_),
+            coarse.plan.axes.extents(coarse.plan.x.shape),
+            coarse.plan.axes.layout(coarse.inputs.x),
+            kNoLayout,
+            kNoLayout,
+            plan_.scales->pads_odd_sides,
+            index,
+            count_};
+  }
+
+  void pool(int index) {
+    const Extents fine = scales_[index].plan.axes.extents(scales_[index].plan.x.shape);
+    const bool is_volume = plan_.axes.slice >= 0;
+    Dims shape = {fine.images, fine.channels};
+    if (is_volume) shape.push_back(ceil_div(fine.slices, 2));
+    shape.push_back(ceil_div(fine.rows, 2));
+    shape.push_back(ceil_div(fine.columns, 2));
+
+    Checked plan = plan_;
+    plan.x = plan.y = {plan_.result.dtype, shape};
+    plan.axes = ImageAxes::of(plan.check, "x", shape, is_volume ? 3 : 2, false);
+    SsimInputs coarse = {temporary(shape), temporary(shape), std::nullopt, in_.data_range};
+    if (in_.mask) coarse.mask = temporary(shape);
+    add_scale(std::move(plan), coarse);
+
+    const SsimInputs& in = scales_[index].inputs;
+    Buffers buffers = {
+        {bytes_of(in.x), bytes_of(in.y), bytes_of(in.mask), bytes_of(in.data_range)}};
+    buffers.at[kCoarseX] = bytes_of(coarse.x);
+    buffers.at[kCoarseY] = bytes_of(coarse.y);
+    buffers.at[kCoarseMask] = bytes_of(coarse.mask);
+    sweep<Pool<Real>>(context_, "ssim_pool", step_of(index), buffers);
+  }
+
+  void multiply() const {
+    Product<Real> product = {problem_of<Real>(plan_, in_, out_, context_), count_, {}};
+    std::copy_n(plan_.scales->weights.begin(), count_, product.exponents);
+    Buffers buffers = {};
+    buffers.at[kUpstream] = bytes_of(in_.upstream);
+    buffers.at[kResult] = bytes_of(out_.result);
+    buffers.at[kScaleValues] = values_;
+    const int64_t results = plan_.result.shape.product();
+    if (context_.device != Device::cpu)
+      return launch<Multiply<Real>>(context_, "ssim_multiply", results, product, buffers);
+    for (int64_t result = 0; result < results; ++result) {
+      Multiply<Real>::write(product.problem, buffers, result,
+                            Multiply<Real>::sum_planes(product, buffers, result, 0, 1));
+    }
+  }
+
+  void unpool(int index, std::optional<OutputView> SsimOutputs::*image) const {
+    const Scale& fine = scales_[index];
+    const Scale& coarse = scales_[std::min(index + 1, count_ - 1)];
+    const std::optional<OutputView>& gradient = index == 0 ? out_.*image : fine.outputs.*image;
+    Step<Real> step = step_of(index);
+    step.own_gradient = fine.plan.axes.layout(fine.outputs.*image);
+    step.gradient = fine.plan.axes.layout(gradient);
+    Buffers buffers = {};
+    buffers.at[kMask] = bytes_of(fine.inputs.mask);
+    buffers.at[kCoarseMask] = bytes_of(coarse.inputs.mask);
+    buffers.at[kOwnGradient] = bytes_of(fine.outputs.*image);
+    buffers.at[kCoarseGradient] = bytes_of(coarse.outputs.*image);
+    buffers.at[kGradient] = bytes_of(gradient);
+    buffers.at[kScaleValues] = values_;
+    sweep<Unpool<Real>>(context_, "ssim_unpool", step, buffers);
+  }
+
+  const Checked& plan_;
+  const SsimInputs& in_;
+  const SsimOutputs& out_;
+  const Context& context_;
+  Workspace workspace_;
+  Extents extents_;
+  int count_;
+  std::uint8_t* values_;
+  std::vector<Scale> scales_;
+};
+
+}  // namespace
+
+template <class Real>
+void run_all_scales(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
+                    const Context& context) {
+  Pyramid<Real>(plan, in, out, context).run();
+}
+
+template void run_all_scales<float>(const Checked&, const SsimInputs&, const SsimOutputs&,
+                                    const Context&);
+template void run_all_scales<double>(const Checked&, const SsimInputs&, const SsimOutputs&,
+                                     const Context&);
+
+}  // namespace halofuse::ssim

@@ -1,0 +1,54 @@
+// What an SsimPlan holds, and the two ways of running one.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "core/check.h"
+#include "core/image_axes.h"
+#include "halofuse/ssim.h"
+#include "ops/ssim/problem.h"
+
+namespace halofuse {
+
+struct SsimPlan::Checked {
+  Checker check;
+  halofuse::ssim::Formula<double> formula;
+  SsimOptions options;
+  TensorSpec x;
+  TensorSpec y;
+  ImageAxes axes;
+  std::vector<double> taps;
+  double data_range;
+  int margin;
+  TensorSpec result;
+  ImageAxes result_axes;
+  std::int64_t planes_per_result;
+  std::optional<Scales> scales;
+
+  // How many terms an unmasked result averages, if windows keep `inset` from the edges.
+  double terms(int inset) const;
+
+  // Sets the members that follow from the images and the reduction.
+  void plan_result();
+};
+
+namespace ssim {
+
+// These take checked tensors, and are instantiated for float and double.
+template <class Real>
+Problem<Real> problem_of(const SsimPlan::Checked& plan, const SsimInputs& in,
+                         const SsimOutputs& out, const Context& context);
+
+// Reduced results go `first_result` elements further into their tensor.
+template <class Real>
+void run_one_scale(const SsimPlan::Checked& plan, const SsimInputs& in, const SsimOutputs& out,
+                   const Context& context, std::int64_t first_result = 0);
+
+template <class Real>
+void run_all_scales(const SsimPlan::Checked& plan, const SsimInputs& in, const SsimOutputs& out,
+                    const Context& context);
+
+}  // namespace ssim
+}  // namespace halofuse
