@@ -1,6 +1,7 @@
 """Against the real library, run in float64."""
 
 import inspect
+from functools import partial
 
 import pytest
 import pytorch_msssim as theirs
@@ -39,7 +40,7 @@ def assert_same(backend, mine, original, x, y):
     ids=str,
 )
 def test_functions(backend, name, shape, options):
-    mine, original = (lambda x, y, f=getattr(m, name): f(x, y, **options) for m in (ours, theirs))
+    mine, original = (partial(getattr(module, name), **options) for module in (ours, theirs))
     assert_same(backend, mine, original, *(255 * image for image in pair(shape)))
 
 

@@ -77,3 +77,13 @@ def test_masks_across_tile_edges(tuned, layout, padding, window):
 @pytest.mark.large
 def test_a_full_hd_frame(hardware):
     check(hardware, (1, 1, 1080, 1920), padding="zeros")
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("layout", ["planar", "interleaved"])
+def test_blocks_whose_share_straddles_strips(tuned, layout):
+    """On 132 multiprocessors, and on the emulator's 4, so many strips fit no even cut."""
+    if tuned.name.startswith("cpu"):
+        pytest.skip("only CUDA has strips")
+    shape = (9 if tuned.is_emulated else 280, 1 if layout == "planar" else 3, 400, 12)
+    check(tuned, shape, layout, reduction="channel")

@@ -26,7 +26,11 @@ def eager_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     if in_functorch is None:
         return function.apply
     direct = super(torch.autograd.Function, function).apply  # type: ignore[misc]
-    return lambda *arguments: (function.apply if in_functorch() else direct)(*arguments)
+
+    def apply(*arguments: object) -> Any:
+        return function.apply(*arguments) if in_functorch() else direct(*arguments)
+
+    return apply
 
 
 @functools.cache

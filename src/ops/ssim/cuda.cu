@@ -12,6 +12,9 @@ HF_CUDA_KERNEL(ssim::DefaultTileKernel<false, false>);
 HF_CUDA_KERNEL(ssim::DefaultTileKernel<false, true>);
 HF_CUDA_KERNEL(ssim::DefaultTileKernel<true, false>);
 HF_CUDA_KERNEL(ssim::DefaultTileKernel<true, true>);
+HF_CUDA_KERNEL(ssim::DefaultVolumeKernel<ssim::kImages>);
+HF_CUDA_KERNEL(ssim::DefaultVolumeKernel<ssim::kMoments>);
+HF_CUDA_KERNEL(ssim::DefaultVolumeKernel<ssim::kSlopes>);
 HF_CUDA_KERNEL(ssim::Finish<float>);
 
 HF_CUDA_KERNEL(ssim::SurveyMask<double>);

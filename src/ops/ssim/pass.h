@@ -77,5 +77,15 @@ struct DefaultShape {
   }
 };
 
+// The same for the three passes of an unmasked volume with a gradient.
+template <Stage From>
+struct DefaultVolumeShape {
+  static HF_FUNCTION TileShape of(HF_CONSTANT TileShape& /*planned*/) {
+    if (From == kImages) return {{35, 5, 0}, {35, 5, 0}, kImages, kMoments};
+    if (From == kMoments) return {{39, 5, 5}, {32, 0, 0}, kMoments, kSlopes};
+    return {{35, 0, 5}, {35, 0, 5}, kSlopes, kOutputs};
+  }
+};
+
 }  // namespace ssim
 }  // namespace halofuse

@@ -239,5 +239,8 @@ struct TileKernel {
 template <bool Masked, bool HasGradient>
 using DefaultTileKernel = TileKernel<float, Masked, DefaultShape<Masked, HasGradient>>;
 
+template <Stage From>
+using DefaultVolumeKernel = TileKernel<float, false, DefaultVolumeShape<From>>;
+
 }  // namespace ssim
 }  // namespace halofuse

@@ -115,7 +115,7 @@ int64_t groups_in_plane(const Pass<Real>& pass) {
 // Stacks tiles as long as that leaves a large GPU several waves of groups.
 template <class Real>
 void lay_tiles(Pass<Real>& pass, int64_t planes) {
-  constexpr int64_t kEnoughGroups = 2400;
+  constexpr int64_t kEnoughGroups = 1200;
   constexpr int64_t kTallestStack = 8;
   pass.stacks_down = ceil_div(pass.rows.count, pass.shape.rows.owned);
   pass.stacks_across = ceil_div(pass.problem.extents.columns, pass.shape.columns.owned);
@@ -154,12 +154,27 @@ void launch_default(Call<float>& call) {
                : launch_default<false, false>(call, "ssim_default_value");
 }
 
-// A third of a deep volume at a time: the workspace then takes about three volumes, not seven, for
-// a fifth more work in the first pass.
+template <class Real>
+bool is_default_volume(const Problem<Real>& problem) {
+  return std::is_same_v<Real, float> && problem.slice_radius == 5 && present(problem.grad_x) &&
+         !present(problem.mask);
+}
+
+// Calls use(shape, name of its kernel) for the pass that starts from this stage.
+template <class Use>
+void with_default_volume_pass(Stage from, const Use& use) {
+  if (from == kImages) return use(DefaultVolumeShape<kImages>{}, "ssim_volume_images");
+  if (from == kMoments) return use(DefaultVolumeShape<kMoments>{}, "ssim_volume_moments");
+  use(DefaultVolumeShape<kSlopes>{}, "ssim_volume_slopes");
+}
+
+// About half of a deep volume at a time: the workspace then takes five volumes, not seven, for a
+// tenth more work in the first pass.
 template <class Real>
 std::vector<Pass<Real>> plan_passes(const Problem<Real>& problem, int cells, int64_t planes) {
   const int depth = problem.extents.slices;
-  const int slab = std::max(ceil_div(depth, 3), 8 * problem.radius);
+  const int tile = DefaultVolumeShape<kMoments>::of({}).rows.owned;
+  const int slab = ceil_div(std::max(ceil_div(depth, 2), 7 * problem.radius), tile) * tile;
   const int halo = problem.slice_radius * (present(problem.grad_x) ? 2 : 1);
   const int64_t slice = int64_t{problem.extents.rows} * problem.extents.columns;
   const int64_t plane = slice * std::min(slab + 2 * halo, depth);
@@ -184,7 +199,12 @@ std::vector<Pass<Real>> plan_passes(const Problem<Real>& problem, int cells, int
         pass.slices = stretch.to == kMoments ? held : owned;
         pass.counted_slices = owned;
       }
-      pass.shape = best_shape(stretch, cells, pass.rows.count, problem.extents.columns);
+      if (is_default_volume(problem)) {
+        with_default_volume_pass(stretch.from,
+                                 [&](auto shape, std::string_view) { pass.shape = shape.of({}); });
+      } else {
+        pass.shape = best_shape(stretch, cells, pass.rows.count, problem.extents.columns);
+      }
       lay_tiles(pass, planes);
     }
   }
@@ -217,8 +237,17 @@ void launch_passes(Call<Real>& call) {
     }
     call.buffers.at[kFieldsIn] = workspaces[1 - turn];
     call.buffers.at[kFieldsOut] = workspaces[turn];
-    launch<Kernel>(call.context, Masked ? "ssim_masked_tile" : "ssim_tile",
-                   call.planes() * groups_in_plane(pass), pass, call.buffers);
+    const auto launch_with = [&]<class Shape>(Shape, std::string_view name) {
+      launch<TileKernel<Real, Masked, Shape>>(
+          call.context, name, call.planes() * groups_in_plane(pass), pass, call.buffers);
+    };
+    if constexpr (std::is_same_v<Real, float> && !Masked) {
+      if (is_default_volume(call.problem)) {
+        with_default_volume_pass(pass.shape.from, launch_with);
+        continue;
+      }
+    }
+    launch_with(PlannedShape{}, Masked ? "ssim_masked_tile" : "ssim_tile");
   }
 }
 

@@ -1,0 +1,73 @@
+# Each target does its own set-up, in .venv and build/.
+PYTHON ?= python3
+VENV := .venv
+PY := $(VENV)/bin/python
+
+# Without a GPU there is nothing to run the CUDA kernels on, so they are left out unless asked for.
+export HALOFUSE_CUDA ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),AUTO,OFF)
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+SOURCES := $(shell find include src bindings cmake python tests/cpp -type f -not -name '*.pyc') \
+           CMakeLists.txt pyproject.toml
+NATIVE := $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' \
+            -o -name '*.cu' -o -name '*.cuh' -o -name '*.metal')
+PYTEST := $(PY) -m pytest -q -n auto --maxprocesses 8
+
+.PHONY: demo test test-gpu test-emulated bench lint format clean
+
+demo: $(VENV)/has-demo build/installed
+	$(PY) examples/recover_photograph.py
+
+test: $(VENV)/has-test build/installed
+	cmake -S . -B build/package -DHALOFUSE_TESTS=ON
+	cmake --build build/package --parallel --target halofuse_tests
+	ctest --test-dir build/package --output-on-failure
+	$(PYTEST)
+
+test-gpu: $(VENV)/has-test build/installed
+	PYTHON=$(PY) scripts/test-gpu.sh
+
+# The tuned CUDA kernels, compiled as C++ and run on the CPU.
+test-emulated: $(VENV)/has-test build/emulated/build.ninja
+	cmake --build build/emulated --target _core
+	rm -rf build/emulated/site && cp -R python build/emulated/site
+	cmake --install build/emulated --prefix build/emulated/site --component python
+	PYTHONPATH=$(abspath build/emulated/site) HALOFUSE_TEST_BACKENDS=cuda $(PYTEST) -k cuda-emulated
+
+bench: $(VENV)/has-bench build/installed
+	$(PY) -m bench
+
+# clang-tidy reads the CUDA sources through the emulated build, which also compiles each file once.
+lint: $(VENV)/has-lint $(VENV)/has-test build/emulated/build.ninja
+	ruff format --check
+	ruff check
+	mypy
+	clang-format --dry-run --Werror $(NATIVE)
+	cmake --build build/emulated --target halofuse_metal_text
+	printf '%s\n' $(filter %.cpp %.cu,$(NATIVE)) | xargs -n 1 -P $$(getconf _NPROCESSORS_ONLN) \
+	  clang-tidy --quiet -p build/emulated --extra-arg=-Wno-unknown-warning-option
+
+format: $(VENV)/has-lint
+	ruff format
+	clang-format -i $(NATIVE)
+
+clean:
+	rm -rf build $(VENV) demo.png
+
+$(PY):
+	$(PYTHON) scripts/make_venv.py $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(PY)
+	$(PY) -m pip install --quiet --group $*
+	touch $@
+
+# The build folder is kept, so that a change recompiles only what it touches.
+build/installed: $(SOURCES) $(VENV)/has-build
+	$(PY) -m pip install --verbose --no-build-isolation -Cbuild-dir=build/package \
+	  -Cbuild.targets=_core -Ccmake.define.HALOFUSE_TESTS=OFF .
+	touch $@
+
+build/emulated/build.ninja: $(VENV)/has-build
+	cmake -S . -B build/emulated -G Ninja -DHALOFUSE_EMULATE_CUDA=ON -DHALOFUSE_PYTHON=ON \
+	  -DHALOFUSE_TESTS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DPython_EXECUTABLE=$(abspath $(PY)) \
+	  $(CMAKE_ARGS)

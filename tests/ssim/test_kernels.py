@@ -1,0 +1,59 @@
+"""Every GPU kernel once, on images just large enough to have several tiles.
+
+This is the quick selection for compute-sanitizer: `scripts/test-gpu.sh tests/ssim/test_kernels.py`.
+"""
+
+import pytest
+import torch
+
+import halofuse
+from support import reference
+from support.compare import FLOAT64, IN_RANGE, assert_matches
+from support.images import LAYOUTS, as_dtype, noise, pair
+
+# Window, channels, layout, width, and whether there is a mask.
+STRIPS = [
+    *((window, 1, "planar", 260, masked) for window in (7, 9, 11) for masked in (False, True)),
+    (11, 3, "interleaved", 90, False),
+    (11, 3, "interleaved", 90, True),
+    (11, 4, "interleaved", 70, False),
+    (11, 5, "interleaved", 56, False),
+]
+
+
+@pytest.mark.parametrize("target", [torch.float32, torch.uint8], ids=["dense", "any"])
+@pytest.mark.parametrize(("window", "channels", "layout", "width", "masked"), STRIPS)
+def test_one_pass(backend, window, channels, layout, width, masked, target):
+    x, y = pair((1, channels, 27, width))
+    x, y = LAYOUTS[layout](x), LAYOUTS[layout](as_dtype(y, target))
+    options = {"window": window, "padding": "reflect", "mask": x[0, 0] > 0.2 if masked else None}
+    for wrt in ("", "x", "xy") if y.is_floating_point() else ("", "x"):
+        assert_matches(
+            backend, halofuse.l1_ssim_loss, reference.l1_ssim_loss, x, y, wrt=wrt, **options
+        )
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    ("name", "shape", "options"),
+    [
+        ("ssim", (1, 1, 40, 70), {"window": 41, "sigma": 6.0, "padding": "replicate"}),
+        ("ssim", (1, 1, 40, 70), {"reduction": "none"}),
+        ("ssim3d", (1, 1, 42, 3, 37), {"padding": "zeros"}),
+        (
+            "ms_ssim",
+            (2, 1, 31, 67),
+            {"weights": (0.3, 0.3, 0.4), "window": 7, "reduction": "image"},
+        ),
+    ],
+    ids=str,
+)
+def test_several_passes(backend, name, shape, options, dtype, masked):
+    x, y = (image.to(dtype) for image in pair(shape))
+    expected = reference.ms_ssim if name == "ms_ssim" else reference.ssim
+    tolerance = FLOAT64 if dtype is torch.float64 else IN_RANGE
+    mask = noise(shape, 5) if masked else None
+    assert_matches(
+        backend, getattr(halofuse, name), expected, x, y, tolerance=tolerance, mask=mask, **options
+    )

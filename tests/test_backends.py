@@ -1,0 +1,60 @@
+import importlib.metadata
+
+import pytest
+import torch
+
+import halofuse
+from halofuse._call import CUDA
+from halofuse._torch import call
+from support.images import pair
+
+
+def test_the_widest_instruction_set_is_used_unless_another_is_forced():
+    sets = halofuse.backends().instruction_sets
+    assert halofuse.backends().instruction_set == sets[-1]
+    with halofuse.force_kernels(instruction_set=sets[0]):
+        assert halofuse.backends().instruction_set == sets[0]
+    assert halofuse.backends().instruction_set == sets[-1]
+
+
+def test_forcing_an_instruction_set_changes_the_kernel():
+    """SSE2 has no fused multiply-add, so it rounds differently."""
+    if halofuse.backends().instruction_sets[:2] != ("sse2", "avx2"):
+        pytest.skip("needs both SSE2 and AVX2")
+    maps = []
+    for name in ("sse2", "avx2"):
+        with halofuse.force_kernels(instruction_set=name):
+            maps.append(halofuse.ssim(*pair((40, 40)), reduction="none"))
+    assert not torch.equal(*maps)
+
+
+def test_an_instruction_set_that_is_not_here_is_refused():
+    with pytest.raises(ValueError, match="instruction_set must be one of"):
+        halofuse.force_kernels(instruction_set="mmx").__enter__()
+
+
+def test_a_missing_cuda_back_end_says_how_to_get_it(monkeypatch):
+    status = halofuse.backends().cuda
+    if status.available:
+        pytest.skip("CUDA is available")
+
+    class AsIfOnCuda(call.TorchCall):
+        def run(self, function, *arguments):
+            function((CUDA, self.allocate, 0, 0, False), *arguments)
+
+    monkeypatch.setitem(call.CALLS, "cpu", AsIfOnCuda)
+    with pytest.raises(RuntimeError, match=r"^ssim: .*(reinstall|no CUDA-capable device)") as error:
+        halofuse.ssim(*pair((20, 20)))
+    assert status.detail in str(error.value)
+
+
+def test_the_package_does_not_pin_or_link_torch():
+    try:
+        requirements = importlib.metadata.requires("halofuse")
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("running from the source tree")
+    assert [r for r in requirements if "extra ==" not in r] == ["numpy>=1.23"]
+    with open(halofuse._core.__file__, "rb") as extension:
+        binary = extension.read()
+    assert b"libtorch" not in binary
+    assert b"libcudart.so" not in binary
