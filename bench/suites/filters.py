@@ -1,0 +1,130 @@
+"""Gaussian blur, PSNR and SSIM from moments, through the public calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import halofuse
+from bench import timing
+from bench.report import Report, Row, peer, shape_name
+
+BATCH = (8, 3, 1080, 1920)
+blur = halofuse.gaussian_blur
+
+
+def _check(name: str, theirs: Any, ours: Any) -> None:
+    """A time counts only for the right answer."""
+    if not abs(theirs - ours).max() < 1e-3:
+        raise AssertionError(f"{name} and halofuse disagree")
+
+
+def _backward(function: Callable[..., Tensor], *inputs: Tensor) -> timing.Work:
+    inputs = tuple(tensor.detach().requires_grad_() for tensor in inputs)
+    result = function(*inputs)
+    return partial(torch.autograd.grad, result, inputs, torch.rand_like(result), retain_graph=True)
+
+
+def _two_convolutions(x: Tensor) -> timing.Work:
+    """Depthwise, on an image that was padded beforehand."""
+    taps = torch.exp(-(torch.arange(-5.0, 6, device=x.device) ** 2) / (2 * 1.5**2))
+    along = (taps / taps.sum()).repeat(x.shape[1], 1, 1, 1)
+    down = along.mT.contiguous()
+    padded = torch.nn.functional.pad(x, [5] * 4, mode="reflect")
+    convolve = partial(torch.conv2d, groups=x.shape[1])
+    return lambda: convolve(convolve(padded, down), along)
+
+
+def _general(work: timing.Work) -> object:
+    with halofuse.force_kernels(general_cuda=True):
+        return work()
+
+
+def _blur_rows(x: Tensor) -> Iterator[Row]:
+    interleaved = x.contiguous(memory_format=torch.channels_last)
+    peers = {"two F.conv2d": _two_convolutions(x)}
+    if vision := peer("torchvision.transforms.v2.functional"):
+        peers["torchvision"] = partial(vision.gaussian_blur, x, [11, 11], [1.5, 1.5])
+    for name, work in peers.items():
+        _check(name, work(), blur(x))
+    works = {
+        "a copy": partial(torch.empty_like(x).copy_, x),
+        "halofuse": partial(blur, x),
+        "halofuse, backward": _backward(blur, x),
+        "halofuse, interleaved": partial(blur, interleaved),
+        "halofuse, valid": partial(blur, x, padding="valid"),
+        "halofuse, bfloat16": partial(blur, x.bfloat16()),
+        "halofuse, 3 taps": partial(blur, x, window=3),
+        "halofuse, 15 taps": partial(blur, x, 2.0),
+        "halofuse, general kernel": partial(_general, partial(blur, x)),
+        "halofuse, 31 taps": partial(blur, x, 4.3),
+        "halofuse, 255 taps": partial(blur, x, 36.3),
+        **peers,
+    }
+    times = {name: timing.gpu_time(work) for name, work in works.items()}
+    for name, time in times.items():
+        yield {"call": name, "µs": time, "over a copy": time / times["a copy"]}
+
+
+def _plain_psnr(x: Tensor, y: Tensor) -> Tensor:
+    return -10 * (x - y).square().mean((1, 2, 3)).log10().mean()
+
+
+def _plain_formula(*moments: Tensor) -> Tensor:
+    mu1, mu2, xx, xy, mu2_sq, sigma2_sq = moments
+    product, square = mu1 * mu2, mu1 * mu1
+    numerator = (2 * product + 1e-4) * (2 * (xy - product) + 9e-4)
+    return numerator / ((square + mu2_sq + 1e-4) * (xx - square + sigma2_sq + 9e-4))
+
+
+def _pointwise_rows(device: str) -> Iterator[Row]:
+    x, y = torch.rand((2, 1, *BATCH[1:]), device=device)
+    mu1, mu2, xx, xy, yy = map(blur, (x, y, x * x, x * y, y * y))
+    formula = partial(halofuse.ssim_from_moments, c1=1e-4, c2=9e-4)
+    cases = {
+        "psnr": (halofuse.psnr, _plain_psnr, (x, y)),
+        "ssim_from_moments": (formula, _plain_formula, (mu1, mu2, xx, xy, mu2**2, yy - mu2**2)),
+    }
+    for name, (ours, theirs, inputs) in cases.items():
+        _check(name, theirs(*inputs), ours(*inputs))
+        for label, make in ((name, partial), (f"{name}, backward", _backward)):
+            works = {"halofuse, µs": make(ours, *inputs), "PyTorch, µs": make(theirs, *inputs)}
+            if device == "cuda":
+                times = {side: timing.gpu_time(work) for side, work in works.items()}
+            else:
+                times = timing.alternating_times(works, 9)
+            yield {"call": label, **times, "ratio": times["PyTorch, µs"] / times["halofuse, µs"]}
+
+
+def _opencv_rows(cv2: Any) -> Iterator[Row]:
+    cv2.setNumThreads(torch.get_num_threads())
+    planar = torch.rand(BATCH[1:])
+    array = planar.permute(1, 2, 0).contiguous().numpy()
+    for window, sigma in ((11, 1.5), (3, 0.8), (31, 4.3)):
+        works = {
+            "cv2.GaussianBlur": partial(cv2.GaussianBlur, array, (window, window), sigma),
+            "halofuse, the same array": partial(blur, array, sigma, window, channel_axis=-1),
+            "halofuse, a planar tensor": partial(blur, planar, sigma, window),
+        }
+        _check("OpenCV", works["cv2.GaussianBlur"](), works["halofuse, the same array"]())
+        times = timing.alternating_times(works, 41)
+        for name, time in times.items():
+            ratio = times["cv2.GaussianBlur"] / time
+            yield {"taps": window, "call": name, "ms": time / 1000, "speed over OpenCV's": ratio}
+
+
+def on_cuda(report: Report) -> None:
+    torch.backends.cudnn.benchmark = True
+    x = torch.rand(BATCH, device="cuda")
+    report.table(f"Blur of {shape_name(BATCH)}, 11 taps unless stated", _blur_rows(x))
+    report.table("PSNR and the formula at 1×3×1080×1920", _pointwise_rows("cuda"))
+
+
+def on_cpu(report: Report) -> None:
+    if cv2 := peer("cv2"):
+        report.table("Blur of a 1080p RGB float32 image", _opencv_rows(cv2))
+    report.table("PSNR and the formula at 1×3×1080×1920", _pointwise_rows("cpu"))

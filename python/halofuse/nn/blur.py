@@ -1,0 +1,34 @@
+"""Gaussian blur as a module."""
+
+from __future__ import annotations
+
+import torch
+
+from halofuse._arguments import Padding
+from halofuse._filter import gaussian_blur
+
+
+class GaussianBlur(torch.nn.Module):
+    """`halofuse.gaussian_blur` with fixed options. It has no state, and takes any channels."""
+
+    def __init__(
+        self,
+        sigma: float | tuple[float, float] = 1.5,
+        window: int | tuple[int | None, int | None] | None = None,
+        *,
+        padding: Padding = "reflect",
+        channel_axis: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.sigma, self.window = sigma, window
+        self.padding: Padding = padding
+        self.channel_axis = channel_axis
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return gaussian_blur(
+            x, self.sigma, self.window, padding=self.padding, channel_axis=self.channel_axis
+        )
+
+    def extra_repr(self) -> str:
+        names = ("sigma", "window", "padding", "channel_axis")
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)

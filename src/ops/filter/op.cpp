@@ -1,0 +1,163 @@
+// Checks a call, states it as a Problem, and hands it to a back end.
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/check.h"
+#include "core/image_axes.h"
+#include "core/taps.h"
+#include "halofuse/filter.h"
+#include "ops/filter/call.h"
+
+namespace halofuse {
+
+struct FilterPlan::Checked {
+  Checker check;
+  TensorSpec x;
+  TensorSpec result;
+  ImageAxes axes;
+  Padding padding;
+  std::vector<double> taps_y;
+  std::vector<double> taps_x;
+};
+
+namespace {
+
+using Checked = FilterPlan::Checked;
+
+std::vector<double> gaussian_taps(const Checker& check, const Gaussian& gaussian) {
+  check.positive("sigma", gaussian.sigma);
+  const double natural = 2 * std::floor(3.5 * gaussian.sigma + 0.5) + 1;
+  check.that(gaussian.window || natural <= filter::kMaxTaps, "sigma must need at most ",
+             filter::kMaxTaps, " taps unless window is given; got ", gaussian.sigma,
+             ", which needs ", natural);
+  const int64_t size = gaussian.window ? *gaussian.window : static_cast<int64_t>(natural);
+  return normalised_taps(check, {size, gaussian.sigma, std::nullopt}, 1, filter::kMaxTaps);
+}
+
+// Checks the taps against the side that they run along, and returns the result's side.
+int64_t filtered_side(const Checker& check, std::string_view name, const std::vector<double>& taps,
+                      std::string_view side_name, int64_t side, Padding padding) {
+  const auto size = static_cast<int64_t>(taps.size());
+  check.that(size % 2 == 1 && size <= filter::kMaxTaps, name, " must have an odd size from 1 to ",
+             filter::kMaxTaps, "; got ", size);
+  for (const double tap : taps) check.that(std::isfinite(tap), name, " must be finite; got ", tap);
+  const bool valid = padding == Padding::valid;
+  const int64_t least = valid ? size : (padding == Padding::reflect ? size / 2 + 1 : 1);
+  check.that(side >= least, "with padding=\"", valid ? "valid" : "reflect", "\" and ", size,
+             " taps, x must have at least ", least, " ", side_name, "; got ", side,
+             ". Use padding=\"zeros\" or \"replicate\", or fewer taps",
+             side <= 4 ? "; if that axis is the channels, pass channel_axis=-1" : "");
+  return valid ? side - size + 1 : side;
+}
+
+Checked check_options(const Checker& check, const TensorSpec& x, std::vector<double> taps_y,
+                      std::vector<double> taps_x, const FilterOptions& options) {
+  const ImageAxes axes = ImageAxes::of(check, "x", x.shape, 2, options.channels_last);
+  check.that<TypeError>(x.dtype != DType::boolean,
+                        "x must be floating point, uint8 or uint16; got ", x.dtype);
+  TensorSpec result = {is_floating(x.dtype) ? x.dtype : DType::float32, x.shape};
+  result.shape[axes.row] =
+      filtered_side(check, "taps_y", taps_y, "rows", x.shape[axes.row], options.padding);
+  result.shape[axes.column] =
+      filtered_side(check, "taps_x", taps_x, "columns", x.shape[axes.column], options.padding);
+  return {check, x, result, axes, options.padding, std::move(taps_y), std::move(taps_x)};
+}
+
+void check_device_taps(const Checked& plan, const DeviceTaps& taps, const Context& context) {
+  const auto check_one = [&](std::string_view name, const InputView& view, std::size_t size) {
+    plan.check.that<TypeError>(is_floating(view.dtype), name, " must be floating point; got ",
+                               view.dtype);
+    plan.check.matches(name, view, {view.dtype, {static_cast<int64_t>(size)}}, context);
+  };
+  if (taps.y) check_one("taps_y", *taps.y, plan.taps_y.size());
+  if (taps.x) check_one("taps_x", *taps.x, plan.taps_x.size());
+}
+
+filter::Axis axis_of(int64_t inputs, int64_t outputs, std::size_t taps, Padding padding,
+                     bool adjoint) {
+  const auto radius = static_cast<int32_t>(taps / 2);
+  const Border border = border_of(padding);
+  return {static_cast<int32_t>(inputs),
+          static_cast<int32_t>(outputs),
+          radius,
+          radius + static_cast<int32_t>(outputs - inputs) / 2,
+          adjoint ? kZeros : border,
+          adjoint ? border : kZeros};
+}
+
+template <class Real>
+filter::Taps<Real> taps_of(const std::vector<double>& planned,
+                           const std::optional<InputView>& on_device, bool flipped) {
+  filter::Taps<Real> taps;
+  for (const double tap : planned) taps.values.push_back(static_cast<Real>(tap));
+  if (flipped) std::reverse(taps.values.begin(), taps.values.end());
+  if (on_device) {
+    const int64_t stride = on_device->strides[0];
+    taps.type = element_of(on_device->dtype);
+    taps.first = flipped ? (on_device->shape[0] - 1) * stride : 0;
+    taps.stride = flipped ? -stride : stride;
+  }
+  return taps;
+}
+
+template <class Real>
+void run_as(const Checked& plan, const InputView& in, const OutputView& out, const DeviceTaps& taps,
+            bool adjoint, const Context& context) {
+  const Extents from = plan.axes.extents(in.shape);
+  const Extents to = plan.axes.extents(out.shape);
+  filter::Call<Real> call = {
+      {from.images, from.channels, plan.axes.layout(in), plan.axes.layout(out),
+       axis_of(from.rows, to.rows, plan.taps_y.size(), plan.padding, adjoint),
+       axis_of(from.columns, to.columns, plan.taps_x.size(), plan.padding, adjoint)},
+      {{bytes_of(in), bytes_of(out), bytes_of(taps.y), bytes_of(taps.x)}},
+      taps_of<Real>(plan.taps_y, taps.y, adjoint),
+      taps_of<Real>(plan.taps_x, taps.x, adjoint)};
+  context.device == Device::cpu ? run_on_cpu(call, context) : run_on_gpu(call, context);
+}
+
+void run_checked(const Checked& plan, const InputView& in, const OutputView& out,
+                 const DeviceTaps& taps, bool adjoint, const Context& context) {
+  plan.check.runnable(context);
+  check_device_taps(plan, taps, context);
+  if (out.shape.product() == 0) return;
+  if (out.dtype == DType::float64) return run_as<double>(plan, in, out, taps, adjoint, context);
+  run_as<float>(plan, in, out, taps, adjoint, context);
+}
+
+}  // namespace
+
+FilterPlan::FilterPlan(Checked checked) : checked_(std::make_shared<Checked>(std::move(checked))) {}
+
+FilterPlan FilterPlan::separable_filter(const TensorSpec& x, std::vector<double> taps_y,
+                                        std::vector<double> taps_x, const FilterOptions& options) {
+  const Checker check("separable_filter");
+  return FilterPlan(check_options(check, x, std::move(taps_y), std::move(taps_x), options));
+}
+
+FilterPlan FilterPlan::gaussian_blur(const TensorSpec& x, const Gaussian& along_y,
+                                     const Gaussian& along_x, const FilterOptions& options) {
+  const Checker check("gaussian_blur");
+  return FilterPlan(check_options(check, x, gaussian_taps(check, along_y),
+                                  gaussian_taps(check, along_x), options));
+}
+
+const TensorSpec& FilterPlan::result() const { return checked_->result; }
+
+void FilterPlan::run(const InputView& x, const OutputView& result, const Context& context,
+                     const DeviceTaps& taps) const {
+  const Checked& plan = *checked_;
+  plan.check.matches("x", x, plan.x, context);
+  plan.check.writable("result", result, plan.result, context);
+  run_checked(plan, x, result, taps, false, context);
+}
+
+void FilterPlan::run_adjoint(const InputView& upstream, const OutputView& grad_x,
+                             const Context& context, const DeviceTaps& taps) const {
+  const Checked& plan = *checked_;
+  plan.check.matches("upstream", upstream, plan.result, context);
+  plan.check.writable("grad_x", grad_x, {plan.result.dtype, plan.x.shape}, context);
+  run_checked(plan, upstream, grad_x, taps, true, context);
+}
+
+}  // namespace halofuse

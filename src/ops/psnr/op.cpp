@@ -1,0 +1,208 @@
+// Checks a call, states it as a Problem, and hands it to a back end.
+#include <algorithm>
+#include <numbers>
+
+#include "backends/cpu/team.h"
+#include "backends/gpu.h"
+#include "core/check.h"
+#include "core/image_axes.h"
+#include "core/walk.h"
+#include "core/workspace.h"
+#include "halofuse/psnr.h"
+#include "ops/psnr/cpu.h"
+#include "ops/psnr/tile.h"
+
+namespace halofuse {
+
+struct PsnrPlan::Checked {
+  Checker check;
+  TensorSpec x;
+  TensorSpec y;
+  ImageAxes axes;
+  Reduction reduction;
+  double data_range;
+  TensorSpec result;
+  TensorSpec errors;
+};
+
+namespace {
+
+using Checked = PsnrPlan::Checked;
+
+// A forward pass has no gradients, and a backward pass has its upstream for a result.
+struct Tensors {
+  const PsnrInputs& in;
+  InputView result;
+  InputView errors;
+  std::optional<OutputView> grad_x;
+  std::optional<OutputView> grad_y;
+};
+
+Checked check_options(const TensorSpec& x, const TensorSpec& y, const PsnrOptions& options) {
+  const Checker check("psnr");
+  const ImageAxes axes = ImageAxes::of(check, "x", x.shape, 2, options.channels_last);
+  check.that(y.shape == x.shape, "y must have the shape of x, ", x.shape, "; got ", y.shape);
+  check.that<TypeError>(x.dtype != DType::boolean && y.dtype != DType::boolean,
+                        "x and y must be floating point, uint8 or uint16; got ", x.dtype, " and ",
+                        y.dtype);
+  check.that(options.reduction != Reduction::none,
+             "reduction must be \"mean\", \"image\" or \"channel\", because a ratio has no map; "
+             "got \"none\"");
+  const bool integers = x.dtype == y.dtype && !is_floating(x.dtype);
+  const double range = options.data_range.value_or(integers ? maximum_of(element_of(x.dtype)) : 1);
+  check.positive("data_range", range);
+
+  const Extents extents = axes.extents(x.shape);
+  const Dims units = options.reduction == Reduction::channel
+                         ? Dims{extents.images, extents.channels}
+                         : Dims{extents.images};
+  const bool is_double = x.dtype == DType::float64 || y.dtype == DType::float64;
+  const DType dtype = is_double ? DType::float64 : DType::float32;
+  return {check,
+          x,
+          y,
+          axes,
+          options.reduction,
+          range,
+          {dtype, options.reduction == Reduction::mean ? Dims{} : units},
+          {dtype, {units.product()}}};
+}
+
+void check_inputs(const Checked& plan, const PsnrInputs& in, const Context& context) {
+  plan.check.runnable(context);
+  plan.check.matches("x", in.x, plan.x, context);
+  plan.check.matches("y", in.y, plan.y, context);
+  if (!in.data_range) return;
+  plan.check.that(in.data_range->shape.product() == 1,
+                  "data_range must be a scalar; got the shape ", in.data_range->shape);
+  plan.check.readable("data_range", *in.data_range, context);
+}
+
+Operand operand_of(const Layout& layout) {
+  return {{layout.image, layout.channel, layout.row, layout.column}, layout.type};
+}
+
+template <class Real>
+peak_ratio::Problem<Real> problem_of(const Checked& plan, const Tensors& tensors,
+                                     const Context& context) {
+  const PsnrInputs& in = tensors.in;
+  const ImageAxes& axes = plan.axes;
+  peak_ratio::Problem<Real> problem{};
+  problem.operands[peak_ratio::kX] = operand_of(axes.layout(in.x));
+  problem.operands[peak_ratio::kY] = operand_of(axes.layout(in.y));
+  problem.operands[peak_ratio::kMask] =
+      operand_of(axes.mask_layout(plan.check, in.mask, plan.x.shape, context));
+  problem.operands[peak_ratio::kGradX] = operand_of(axes.layout(tensors.grad_x));
+  problem.operands[peak_ratio::kGradY] = operand_of(axes.layout(tensors.grad_y));
+
+  const Extents extents = axes.extents(plan.x.shape);
+  const bool by_channel = plan.reduction == Reduction::channel;
+  problem.walk = plan_walk(
+      {extents.images, extents.channels, extents.rows, extents.columns}, by_channel ? 2 : 1,
+      problem.operands,
+      context.device == Device::cpu ? peak_ratio::kCpuPiece : peak_ratio::kEach * kPieceLanes);
+  problem.units = plan.errors.shape[0];
+  problem.units_per_image = by_channel ? extents.channels : 1;
+  problem.pieces_per_unit = problem.walk.pieces / greater<int64_t>(problem.units, 1);
+  problem.pieces_per_chunk = 32;
+  problem.chunks = ceil_div(problem.pieces_per_unit, problem.pieces_per_chunk);
+  std::copy(tensors.result.strides.begin(), tensors.result.strides.end(), problem.result_strides);
+  problem.errors_stride = tensors.errors.strides[0];
+  problem.averages = plan.reduction == Reduction::mean && problem.units != 1;
+  problem.rescales_x = !is_floating(in.x.dtype) && in.x.dtype != in.y.dtype;
+  problem.rescales_y = !is_floating(in.y.dtype) && in.x.dtype != in.y.dtype;
+  problem.range_type = in.data_range ? element_of(in.data_range->dtype) : kAbsent;
+  problem.range = static_cast<Real>(plan.data_range);
+  problem.decibels = static_cast<Real>(10 / std::numbers::ln10);
+  return problem;
+}
+
+Buffers buffers_of(const Tensors& tensors) {
+  return {{bytes_of(tensors.in.x), bytes_of(tensors.in.y), bytes_of(tensors.in.mask),
+           bytes_of(tensors.grad_x), bytes_of(tensors.grad_y), bytes_of(tensors.in.data_range),
+           bytes_of(tensors.result), bytes_of(tensors.errors)}};
+}
+
+template <class Real>
+void run_chunks(void (*kernel)(const peak_ratio::Problem<Real>&, const Buffers&, int64_t),
+                const peak_ratio::Problem<Real>& problem, const Buffers& buffers,
+                const Context& context) {
+  const double work = 8.0 * peak_ratio::kCpuPiece * static_cast<double>(problem.walk.pieces);
+  cpu::run_tasks(context, problem.units * problem.chunks, work, 0,
+                 [&](int64_t chunk, void*) { kernel(problem, buffers, chunk); });
+}
+
+template <class Real>
+void forward(const Checked& plan, const Tensors& tensors, const Context& context) {
+  const peak_ratio::Problem<Real> problem = problem_of<Real>(plan, tensors, context);
+  const int64_t chunks = problem.units * problem.chunks;
+  Workspace workspace(context);
+  Buffers buffers = buffers_of(tensors);
+  buffers.at[peak_ratio::kPartials] = workspace.take<Real>(2 * chunks);
+  if (problem.averages != 0) buffers.at[peak_ratio::kRatios] = workspace.take<Real>(problem.units);
+  if (context.device != Device::cpu) {
+    launch<peak_ratio::SumChunk<Real>>(context, "psnr_sum_chunk", chunks, problem, buffers);
+    launch<peak_ratio::SumUnit<Real>>(context, "psnr_sum_unit", problem.units, problem, buffers);
+    return launch<peak_ratio::Average<Real>>(context, "psnr_average", problem.averages, problem,
+                                             buffers);
+  }
+  run_chunks<Real>(HF_CHOOSE(context, psnr_sum_chunk<Real>), problem, buffers, context);
+  for (int64_t unit = 0; unit < problem.units; ++unit) {
+    write_ratio(problem, buffers, unit, sum_chunks(problem, buffers, unit, 0, 1));
+  }
+  if (problem.averages == 0) return;
+  *buffer_of<Real>(buffers, peak_ratio::kResult) =
+      sum_ratios(problem, buffers, 0, 1) / Real(problem.units);
+}
+
+template <class Real>
+void backward(const Checked& plan, const Tensors& tensors, const Context& context) {
+  const peak_ratio::Problem<Real> problem = problem_of<Real>(plan, tensors, context);
+  const Buffers buffers = buffers_of(tensors);
+  if (context.device == Device::cpu) {
+    return run_chunks<Real>(HF_CHOOSE(context, psnr_chunk_gradient<Real>), problem, buffers,
+                            context);
+  }
+  launch<peak_ratio::Gradient<Real>>(context, "psnr_gradient", problem.units * problem.chunks,
+                                     problem, buffers);
+}
+
+}  // namespace
+
+PsnrPlan::PsnrPlan(const TensorSpec& x, const TensorSpec& y, const PsnrOptions& options)
+    : checked_(std::make_shared<Checked>(check_options(x, y, options))) {}
+
+const TensorSpec& PsnrPlan::result() const { return checked_->result; }
+const TensorSpec& PsnrPlan::errors() const { return checked_->errors; }
+
+void PsnrPlan::run(const PsnrInputs& inputs, const OutputView& result, const OutputView& errors,
+                   const Context& context) const {
+  const Checked& plan = *checked_;
+  check_inputs(plan, inputs, context);
+  plan.check.writable("result", result, plan.result, context);
+  plan.check.writable("errors", errors, plan.errors, context);
+  const Tensors tensors = {inputs, result, errors, std::nullopt, std::nullopt};
+  if (plan.result.dtype == DType::float64) return forward<double>(plan, tensors, context);
+  forward<float>(plan, tensors, context);
+}
+
+void PsnrPlan::run_backward(const PsnrInputs& inputs, const InputView& errors,
+                            const InputView& upstream, const std::optional<OutputView>& grad_x,
+                            const std::optional<OutputView>& grad_y, const Context& context) const {
+  const Checked& plan = *checked_;
+  check_inputs(plan, inputs, context);
+  plan.check.matches("errors", errors, plan.errors, context);
+  plan.check.matches("upstream", upstream, plan.result, context);
+  const auto check_gradient = [&](const char* name, const OutputView& view, const TensorSpec& of) {
+    plan.check.that<TypeError>(is_floating(of.dtype), name, " needs a floating-point image; got ",
+                               of.dtype);
+    plan.check.writable(name, view, of, context);
+  };
+  if (grad_x) check_gradient("grad_x", *grad_x, plan.x);
+  if (grad_y) check_gradient("grad_y", *grad_y, plan.y);
+  const Tensors tensors = {inputs, upstream, errors, grad_x, grad_y};
+  if (plan.result.dtype == DType::float64) return backward<double>(plan, tensors, context);
+  backward<float>(plan, tensors, context);
+}
+
+}  // namespace halofuse

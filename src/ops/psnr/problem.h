@@ -1,0 +1,139 @@
+// One call, as every back end receives it, and the formula. A unit is what has one ratio: an image,
+// or one channel of it. With d = x - y, the mask m, and E = the unit's sum of m d^2:
+//
+//     psnr = 10 log10(range^2 * (the sum of m) / E)        d psnr / dx = -(20 / ln 10) m d / E
+#pragma once
+
+#include "portable/walk.h"
+
+namespace halofuse {
+namespace peak_ratio {
+
+// The first kOperands are walked. A backward pass reads its upstream as the result.
+enum Slot : int32_t {
+  kX,
+  kY,
+  kMask,
+  kGradX,
+  kGradY,
+  kOperands,
+  kRange = kOperands,
+  kResult,
+  kErrors,
+  kPartials,  // two sums for each chunk of each unit
+  kRatios,    // those of the units, when the result is their mean
+};
+
+template <class Real>
+struct Problem {
+  Walk walk;
+  Operand operands[kOperands];
+  int64_t units;
+  int64_t units_per_image;
+  int64_t pieces_per_unit;
+  int64_t pieces_per_chunk;
+  int64_t chunks;  // of a unit; a group, or a CPU's task, takes one
+  int64_t result_strides[2];
+  int64_t errors_stride;
+  int32_t averages;
+  int32_t rescales_x;  // whether it is an integer image beside one of another dtype
+  int32_t rescales_y;
+  Element range_type;
+  Real range;
+  Real decibels;  // 10 / ln 10
+};
+
+template <class Real>
+HF_FUNCTION Real range_of(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers) {
+  return problem.range_type == kAbsent ? problem.range
+                                       : load<Real>(buffers.at[kRange], problem.range_type, 0);
+}
+
+// A chunk's pieces, [first, end).
+struct Chunk {
+  int64_t unit;
+  int64_t first;
+  int64_t end;
+};
+
+template <class Real>
+HF_FUNCTION Chunk chunk_at(HF_CONSTANT Problem<Real>& problem, int64_t index) {
+  const int64_t unit = index / problem.chunks;
+  const int64_t start = unit * problem.pieces_per_unit;
+  const int64_t first = start + (index - unit * problem.chunks) * problem.pieces_per_chunk;
+  return {unit, first, lesser(first + problem.pieces_per_chunk, start + problem.pieces_per_unit)};
+}
+
+template <class Real>
+HF_FUNCTION int64_t result_offset(HF_CONSTANT Problem<Real>& problem, int64_t unit) {
+  return unit / problem.units_per_image * problem.result_strides[0] +
+         unit % problem.units_per_image * problem.result_strides[1];
+}
+
+// The difference, or 0 at a hidden pixel, even a NaN one.
+template <class Real>
+HF_FUNCTION Real visible(Real difference, Real weight) {
+  return weight == 0 ? Real(0) : difference;
+}
+
+template <class Real>
+HF_FUNCTION Real logarithm(Real value) {
+#if defined(__METAL_VERSION__)
+  return ::metal::log(value);
+#else
+  return std::log(value);
+#endif
+}
+
+// Every `step`th of a unit's pairs of partial sums, from `first` on.
+template <class Real>
+HF_FUNCTION Pair<Real> sum_chunks(HF_CONSTANT Problem<Real>& problem,
+                                  HF_THREAD const Buffers& buffers, int64_t unit, int first,
+                                  int step) {
+  HF_DEVICE const Real* partials = buffer_of<Real>(buffers, kPartials) + 2 * unit * problem.chunks;
+  Total<Real> errors = {0, 0};
+  Total<Real> weights = {0, 0};
+  for (int64_t chunk = first; chunk < problem.chunks; chunk += step) {
+    accumulate(errors, partials[2 * chunk]);
+    accumulate(weights, partials[2 * chunk + 1]);
+  }
+  return {rounded(errors), rounded(weights)};
+}
+
+// From the unit's sums of m d^2 and of m.
+template <class Real>
+HF_FUNCTION void write_ratio(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
+                             int64_t unit, Pair<Real> sums) {
+  const Real range = range_of(problem, buffers);
+  const Real mean = sums.second == 0 ? Real(0) : sums.first / sums.second;
+  const Real ratio = -problem.decibels * logarithm(mean / range / range);
+  buffer_of<Real>(buffers, kErrors)[unit * problem.errors_stride] = sums.first;
+  if (problem.averages != 0) {
+    buffer_of<Real>(buffers, kRatios)[unit] = ratio;
+  } else {
+    buffer_of<Real>(buffers, kResult)[result_offset(problem, unit)] = ratio;
+  }
+}
+
+template <class Real>
+HF_FUNCTION Real sum_ratios(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
+                            int first, int step) {
+  Total<Real> total = {0, 0};
+  for (int64_t unit = first; unit < problem.units; unit += step) {
+    accumulate(total, buffer_of<Real>(buffers, kRatios)[unit]);
+  }
+  return rounded(total);
+}
+
+// The gradient of x is this times m d.
+template <class Real>
+HF_FUNCTION Real slope_of(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
+                          int64_t unit) {
+  const Real errors = buffer_of<Real>(buffers, kErrors)[unit * problem.errors_stride];
+  const Real upstream = buffer_of<Real>(buffers, kResult)[result_offset(problem, unit)] /
+                        Real(problem.averages != 0 ? problem.units : 1);
+  return errors == 0 ? Real(0) : -2 * problem.decibels * upstream / errors;
+}
+
+}  // namespace peak_ratio
+}  // namespace halofuse

@@ -1,0 +1,131 @@
+// The GPU kernels: sums over chunks, then over each unit, then over the batch; and the gradient.
+#pragma once
+
+#include "ops/psnr/problem.h"
+
+namespace halofuse {
+namespace peak_ratio {
+
+HF_CONSTEXPR int kEach = 8;  // elements of a piece for each thread
+
+template <class Real>
+struct SumScratch {
+  Real terms[2 * kGroupSize];
+};
+
+template <class Real>
+HF_FUNCTION void to_range(HF_THREAD Real (&values)[kEach], Element type, Real range) {
+  HF_UNROLL
+  for (int i = 0; i < kEach; ++i) values[i] = fraction_of(values[i], type) * range;
+}
+
+// Elements beyond the piece's end are hidden.
+template <class Real>
+HF_FUNCTION void read_pixels(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
+                             HF_THREAD const Share<kEach>& share, Real range,
+                             HF_THREAD Real (&differences)[kEach],
+                             HF_THREAD Real (&weights)[kEach]) {
+  Real x[kEach];
+  Real y[kEach];
+  read_share(problem.walk, problem.operands[kX], buffers.at[kX], share, x);
+  read_share(problem.walk, problem.operands[kY], buffers.at[kY], share, y);
+  const bool masked = problem.operands[kMask].type != kAbsent;
+  if (masked) read_share(problem.walk, problem.operands[kMask], buffers.at[kMask], share, weights);
+  if (problem.rescales_x != 0) to_range(x, problem.operands[kX].type, range);
+  if (problem.rescales_y != 0) to_range(y, problem.operands[kY].type, range);
+  HF_UNROLL
+  for (int i = 0; i < kEach; ++i) {
+    weights[i] = i < share.count ? (masked ? weights[i] : Real(1)) : Real(0);
+    differences[i] = visible(x[i] - y[i], weights[i]);
+  }
+}
+
+// One group a chunk.
+template <class Real>
+struct SumChunk {
+  using Parameters = Problem<Real>;
+  using Shared = SumScratch<Real>;
+
+  static HF_FUNCTION void run(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
+                              HF_SHARED Shared& shared, Place place) {
+    const Chunk chunk = chunk_at(problem, place.group);
+    const Real range = range_of(problem, buffers);
+    Pair<Real> sums = {0, 0};
+    for (int64_t piece = chunk.first + place.member / kPieceLanes; piece < chunk.end;
+         piece += kPiecesInGroup) {
+      Real differences[kEach];
+      Real weights[kEach] = {};
+      const Share<kEach> share = share_of<kEach>(problem.walk, piece, place.member);
+      read_pixels(problem, buffers, share, range, differences, weights);
+      HF_UNROLL
+      for (int i = 0; i < kEach; ++i) {
+        sums.first += weights[i] * differences[i] * differences[i];
+        sums.second += weights[i];
+      }
+    }
+    sums = group_sum(shared.terms, place.member, sums);
+    if (place.member != 0) return;
+    buffer_of<Real>(buffers, kPartials)[2 * int64_t(place.group)] = sums.first;
+    buffer_of<Real>(buffers, kPartials)[2 * int64_t(place.group) + 1] = sums.second;
+  }
+};
+
+// One group a unit.
+template <class Real>
+struct SumUnit {
+  using Parameters = Problem<Real>;
+  using Shared = SumScratch<Real>;
+
+  static HF_FUNCTION void run(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
+                              HF_SHARED Shared& shared, Place place) {
+    const Pair<Real> share = sum_chunks(problem, buffers, place.group, place.member, kGroupSize);
+    const Pair<Real> sums = group_sum(shared.terms, place.member, share);
+    if (place.member == 0) write_ratio(problem, buffers, place.group, sums);
+  }
+};
+
+// One group.
+template <class Real>
+struct Average {
+  using Parameters = Problem<Real>;
+  using Shared = SumScratch<Real>;
+
+  static HF_FUNCTION void run(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
+                              HF_SHARED Shared& shared, Place place) {
+    const Pair<Real> share = {sum_ratios(problem, buffers, place.member, kGroupSize), 0};
+    const Pair<Real> sums = group_sum(shared.terms, place.member, share);
+    if (place.member == 0) *buffer_of<Real>(buffers, kResult) = sums.first / Real(problem.units);
+  }
+};
+
+// One group a chunk.
+template <class Real>
+struct Gradient {
+  using Parameters = Problem<Real>;
+  struct Shared {
+    int32_t unused;
+  };
+
+  static HF_FUNCTION void run(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
+                              HF_SHARED Shared& /*shared*/, Place place) {
+    const Chunk chunk = chunk_at(problem, place.group);
+    const Real range = range_of(problem, buffers);
+    const Real slope = slope_of(problem, buffers, chunk.unit);
+    for (int64_t piece = chunk.first + place.member / kPieceLanes; piece < chunk.end;
+         piece += kPiecesInGroup) {
+      const Share<kEach> share = share_of<kEach>(problem.walk, piece, place.member);
+      Real values[kEach];
+      Real weights[kEach] = {};
+      read_pixels(problem, buffers, share, range, values, weights);
+      HF_UNROLL
+      for (int i = 0; i < kEach; ++i) values[i] *= visible(slope * weights[i], weights[i]);
+      write_share(problem.walk, problem.operands[kGradX], buffers.at[kGradX], share, values);
+      HF_UNROLL
+      for (int i = 0; i < kEach; ++i) values[i] = -values[i];
+      write_share(problem.walk, problem.operands[kGradY], buffers.at[kGradY], share, values);
+    }
+  }
+};
+
+}  // namespace peak_ratio
+}  // namespace halofuse

@@ -1,0 +1,53 @@
+"""Bad input is refused with a message that says what to change."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+
+from halofuse import gaussian_blur, separable_filter
+
+X = torch.zeros(3, 8, 20)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"sigma": 0}, ValueError, "sigma must be positive and finite; got 0"),
+        ({"sigma": 40}, ValueError, "sigma must need at most 255 taps unless window is given"),
+        ({"sigma": "1"}, TypeError, "sigma must be a number; got str"),
+        ({"sigma": (1, 2, 3)}, ValueError, "sigma must be one value or a pair (y, x)"),
+        ({"window": 4}, ValueError, "window must have an odd size from 1 to 255; got 4"),
+        ({"window": 3.0}, TypeError, "window must be an integer; got float"),
+        ({"window": 17}, ValueError, 'with padding="reflect" and 17 taps, x must have at least 9'),
+        (
+            {"padding": "valid"},
+            ValueError,
+            'with padding="valid" and 11 taps, x must have at least',
+        ),
+        ({"padding": "wrap"}, ValueError, "padding must be one of"),
+        ({"x": X.bool()}, TypeError, "x must be floating point, uint8 or uint16; got bool"),
+        ({"x": X[0, 0]}, ValueError, "x must be (H, W), (C, H, W) or (N, C, H, W); got (20,)"),
+    ],
+)
+def test_gaussian_blur(options, error, message):
+    with pytest.raises(error, match=re.escape(f"gaussian_blur: {message}")):
+        gaussian_blur(**{"x": X, **options})
+
+
+@pytest.mark.parametrize(
+    ("x", "taps", "error", "message"),
+    [
+        (X, [1, 1], ValueError, "must have an odd size from 1 to 255; got 2"),
+        (X, [], ValueError, "must have an odd size from 1 to 255; got 0"),
+        (X, [1] * 257, ValueError, "must have an odd size from 1 to 255; got 257"),
+        (X, [np.nan], ValueError, "must be finite; got nan"),
+        (X, 3, TypeError, "must be a sequence of numbers; got int"),
+        (X, torch.ones(1, 3, requires_grad=True), ValueError, "must have one axis"),
+        (X.numpy(), torch.ones(3, requires_grad=True), TypeError, "must be a NumPy array"),
+    ],
+)
+def test_separable_filter(x, taps, error, message):
+    with pytest.raises(error, match=re.escape(f"separable_filter: taps_x {message}")):
+        separable_filter(x, [1], taps)

@@ -1,0 +1,123 @@
+"""PSNR against its definition and scikit-image."""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+import skimage.metrics
+import torch
+
+import halofuse
+from support import compare, filter_reference
+from support.images import LAYOUTS, as_dtype, noise, pair
+
+# A float32 near 20 dB is spaced by 2e-6.
+DECIBELS = compare.Tolerance(mean=1e-5, gradient=1e-6, element=1e-6)
+
+
+def check(backend, x, y, tolerance=DECIBELS, **options):
+    compare.assert_matches(
+        backend, halofuse.psnr, filter_reference.psnr, x, y, tolerance=tolerance, **options
+    )
+
+
+@pytest.mark.parametrize("reduction", ["mean", "image", "channel"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(backend, layout, reduction):
+    x, y = pair((2, 3, 19, 45))
+    y[1] += 0.2  # so that pooling the batch's errors gives another mean
+    check(backend, LAYOUTS[layout](x), y, reduction=reduction)
+    check(backend, LAYOUTS[layout](x), LAYOUTS[layout](y), reduction=reduction)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (300, 1, 1, 2), (1, 2, 1, 257), (2, 1, 130, 131)])
+def test_sizes(backend, shape):
+    x, y = pair(shape)
+    check(backend, x, y + 0.3)
+
+
+@pytest.mark.large
+def test_full_hd(hardware):
+    check(hardware, *pair((1, 3, 1080, 1920)), wrt="x")
+
+
+@pytest.mark.parametrize(
+    "dtypes",
+    ["float16 float16", "bfloat16 float32", "uint8 uint8", "float32 uint8", "uint16 uint8"],
+)
+def test_dtypes(backend, dtypes):
+    x, y = map(as_dtype, pair((2, 3, 9, 40)), (getattr(torch, name) for name in dtypes.split()))
+    check(backend, x, y)
+
+
+def test_float64(backend):
+    check(backend, *(t.double() for t in pair((2, 3, 9, 40))), tolerance=compare.FLOAT64)
+
+
+@pytest.mark.parametrize("data_range", [2.0, torch.tensor(2.0)], ids=type)
+def test_data_range(backend, data_range):
+    x, y = pair((2, 3, 9, 40))
+    check(backend, 2 * x, as_dtype(y, torch.uint8), data_range=data_range)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "channel"])
+@pytest.mark.parametrize("shape", [(9, 40), (2, 1, 9, 40), (2, 3, 9, 40)], ids=str)
+def test_hidden_pixels_change_nothing(backend, shape, reduction):
+    x, y = pair((2, 3, 9, 40))
+    weights = (noise(shape, 4) - 0.3).clamp(min=0)
+    x = torch.where(weights > 0, x, torch.nan)
+    check(backend, x, y, mask=weights, reduction=reduction)
+    check(backend, x, y, mask=weights > 0, reduction=reduction)
+
+
+def test_equal_images_an_empty_mask_and_a_nan(backend):
+    x, y = pair((4, 1, 8, 8))
+    mask = torch.ones_like(x)
+    y[0], mask[1], x[2, 0, 3, 3] = x[0], 0, torch.nan
+    x = backend.put(x).requires_grad_()
+    ratios = halofuse.psnr(x, backend.put(y), mask=backend.put(mask), reduction="image")
+    ratios.sum().backward()
+    assert ratios[:2].tolist() == [torch.inf, torch.inf]
+    assert not x.grad[:2].any()
+    assert ratios[2].isnan()
+    assert ratios[3].isfinite()
+    assert x.grad[3].isfinite().all()
+
+
+def test_an_empty_batch(backend):
+    x = torch.zeros(0, 3, 8, 8, device=backend.device)
+    assert halofuse.psnr(x, x, reduction="channel").shape == (0, 3)
+    assert halofuse.psnr(x, x).isnan()
+
+
+def test_numpy_agrees_with_scikit_image():
+    x, y = (as_dtype(t, torch.uint8).numpy()[::-1] for t in pair((30, 40, 3)))
+    actual = halofuse.psnr(x, y, channel_axis=-1)
+    assert isinstance(actual, np.float32)
+    assert actual == pytest.approx(skimage.metrics.peak_signal_noise_ratio(x, y), abs=1e-5)
+    each = halofuse.psnr(x, y, channel_axis=-1, reduction="channel")
+    assert each[0, 2] == pytest.approx(halofuse.psnr(x[..., 2], y[..., 2]), abs=1e-5)
+
+
+def test_second_derivatives_are_refused():
+    x, y = pair((8, 8))
+    (gradient,) = torch.autograd.grad(halofuse.psnr(x.requires_grad_(), y), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="psnr: second derivatives"):
+        gradient.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"reduction": "none"}, ValueError, 'reduction must be "mean", "image" or "channel"'),
+        ({"y": torch.zeros(8, 7)}, ValueError, "y must have the shape of x, (8, 8); got (8, 7)"),
+        ({"data_range": 0}, ValueError, "data_range must be positive and finite; got 0"),
+        ({"mask": torch.ones(7, 8)}, ValueError, "mask must have the shape (8, 8)"),
+        ({"y": np.zeros((8, 8))}, TypeError, "y must be a tensor"),
+    ],
+)
+def test_errors(options, error, message):
+    call = functools.partial(halofuse.psnr, x=torch.zeros(8, 8), y=torch.zeros(8, 8))
+    with pytest.raises(error, match=re.escape(f"psnr: {message}")):
+        call(**options)
