@@ -1,29 +1,136 @@
 """A drop-in for rahul-goel/fused-ssim: zero padding, and a data range of 1."""
 
+# ruff: noqa: N803 - the arguments keep the original's names
+
 from __future__ import annotations
 
+import contextlib
 from typing import Literal
 
 import torch
+from torch import Tensor
 
-import halofuse
 from halofuse import _arguments
+from halofuse.compat import _composed, _splatting
 
-__all__ = ["fused_ssim"]
+__all__ = [
+    "FusedSSIMMap",
+    "allowed_padding",
+    "fused_ssim",
+    "fused_ssim3d",
+    "fusedssim",
+    "fusedssim3d",
+    "fusedssim_backward",
+    "fusedssim_backward3d",
+]
+
+allowed_padding = ["same", "valid"]
+_PADDINGS = dict.fromkeys(allowed_padding, 0)
+
+
+def _gradients_if(train: bool) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext() if train else torch.no_grad()
+
+
+def _mean(op: str, img1: Tensor, img2: Tensor, padding: str, train: bool, rank: int) -> Tensor:
+    _arguments.choice(op, "padding", padding, _PADDINGS)
+    with _gradients_if(train):
+        result: Tensor = _composed.fused(img1, img2, rank, data_range=1.0, padding=padding)
+    return result
 
 
 def fused_ssim(
-    img1: torch.Tensor,
-    img2: torch.Tensor,
-    padding: Literal["same", "valid"] = "same",
-    train: bool = True,
-) -> torch.Tensor:
+    img1: Tensor, img2: Tensor, padding: Literal["same", "valid"] = "same", train: bool = True
+) -> Tensor:
     """The mean SSIM. Unlike the original, it gives `img2` a gradient too if that requires one.
 
     `train=False` skips the gradients, so the result cannot be differentiated.
     """
-    _arguments.choice("fused_ssim", "padding", padding, {"same": 1, "valid": 0})
-    if train:
-        return halofuse.ssim(img1, img2, data_range=1.0, padding=padding)
+    return _mean("fused_ssim", img1, img2, padding, train, 2)
+
+
+def fused_ssim3d(
+    img1: Tensor, img2: Tensor, padding: Literal["same", "valid"] = "same", train: bool = True
+) -> Tensor:
+    """`fused_ssim` for (N, C, D, H, W)."""
+    return _mean("fused_ssim3d", img1, img2, padding, train, 3)
+
+
+class FusedSSIMMap:
+    """The differentiable map, called as the original's autograd function is."""
+
+    @staticmethod
+    def apply(
+        C1: float,
+        C2: float,
+        img1: Tensor,
+        img2: Tensor,
+        padding: Literal["same", "valid"] = "same",
+        train: bool = True,
+        spatial_dims: int = 2,
+    ) -> Tensor:
+        op = "FusedSSIMMap"
+        _arguments.choice(op, "padding", padding, _PADDINGS)
+        if spatial_dims not in (2, 3):
+            raise ValueError(f"{op}: spatial_dims must be 2 or 3; got {spatial_dims!r}")
+        with _gradients_if(train):
+            return _splatting.ssim_map(op, (C1, C2), (img1, img2), spatial_dims, padding)
+
+
+def _map_and_partials(
+    op: str, constants: tuple[float, float], images: tuple[Tensor, Tensor], train: bool, rank: int
+) -> tuple[Tensor, ...]:
     with torch.no_grad():
-        return halofuse.ssim(img1, img2, data_range=1.0, padding=padding)
+        result = _splatting.ssim_map(op, constants, images, rank)
+        if not train:
+            return result, *(result.new_empty(0) for _ in range(3))
+        x, y = (
+            image.to(result.dtype)
+            if image.is_floating_point()
+            else image / torch.iinfo(image.dtype).max
+            for image in images
+        )
+        moments = _composed.moments_of(x, y, [_composed.taps_of(11, 1.5)] * rank, "zeros")
+        return result, *_splatting.partials(constants, moments)
+
+
+def fusedssim(
+    C1: float, C2: float, img1: Tensor, img2: Tensor, train: bool = True
+) -> tuple[Tensor, ...]:
+    """The map; then its derivatives by G*img1, G*img1² and G*(img1·img2), empty unless `train`."""
+    return _map_and_partials("fusedssim", (C1, C2), (img1, img2), train, 2)
+
+
+def fusedssim3d(
+    C1: float, C2: float, img1: Tensor, img2: Tensor, train: bool = True
+) -> tuple[Tensor, ...]:
+    """`fusedssim` for (N, C, D, H, W)."""
+    return _map_and_partials("fusedssim3d", (C1, C2), (img1, img2), train, 3)
+
+
+def fusedssim_backward(
+    C1: float,
+    C2: float,
+    img1: Tensor,
+    img2: Tensor,
+    dL_dmap: Tensor,
+    dm_dmu1: Tensor,
+    dm_dsigma1_sq: Tensor,
+    dm_dsigma12: Tensor,
+) -> Tensor:
+    """The gradient of `img1`. The three partials are not read: the images determine them."""
+    return _splatting.map_backward("fusedssim_backward", (C1, C2), (img1, img2), dL_dmap, 2)
+
+
+def fusedssim_backward3d(
+    C1: float,
+    C2: float,
+    img1: Tensor,
+    img2: Tensor,
+    dL_dmap: Tensor,
+    dm_dmu1: Tensor,
+    dm_dsigma1_sq: Tensor,
+    dm_dsigma12: Tensor,
+) -> Tensor:
+    """`fusedssim_backward` for (N, C, D, H, W)."""
+    return _splatting.map_backward("fusedssim_backward3d", (C1, C2), (img1, img2), dL_dmap, 3)
