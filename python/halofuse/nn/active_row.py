@@ -1,0 +1,221 @@
+"""`torch.nn.Linear`, trained a few rows at a time."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from halofuse._active_row import ActiveRows, active_row_linear
+from halofuse._arguments import type_name
+from halofuse._torch.active_row import checked_mask, mask_of
+from halofuse.nn.row_policy import TopRows, TopRowsState
+
+_OP = "ActiveRowLinear"
+_ROWS_FORMAT = 1
+# More than the steps that a GradScaler skips while it finds its scale.
+_MOST_UNSTEPPED_GRADIENTS = 50
+
+Active = Tensor | ActiveRows
+
+layers: weakref.WeakKeyDictionary[ActiveRowLinear, None] = weakref.WeakKeyDictionary()
+"""Every live layer, oldest first: how an optimiser finds those of its parameters. A mark on the
+parameter itself would not survive `deepcopy` or `load_state_dict(assign=True)`."""
+
+
+def union(first: Active | None, second: Active | None) -> Active | None:
+    """None stands for all rows."""
+    if first is None or second is None:
+        return None
+    return first if first is second else mask_of(first) | mask_of(second)
+
+
+def check_format(op: str, version: object, newest: int) -> None:
+    if version not in range(1, newest + 1):
+        raise ValueError(
+            f"{op}: the state must have a format version from 1 to {newest}; got {version!r}. "
+            f"If a later release wrote it, upgrade halofuse"
+        )
+
+
+class ActiveRowLinear(torch.nn.Linear):
+    """A linear layer whose backward pass costs only as much as its active rows.
+
+    Its state dict is exactly that of `torch.nn.Linear`. Which rows are being trained is training
+    state: `ActiveRowAdamW` saves it with its own, and `rows_state_dict` gives it to anyone else.
+
+    Args:
+        in_features, out_features, bias, device, dtype: As for `torch.nn.Linear`.
+        active: See the attribute.
+        policy: Chooses the rows instead.
+        exact_input_grad: As for `active_row_linear`.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        active: Active | None = None,
+        policy: TopRows | None = None,
+        exact_input_grad: bool = False,
+    ) -> None:
+        super().__init__(in_features, out_features, bias, device, dtype)
+        self.exact_input_grad = exact_input_grad
+        # None of this is in buffers, which `half()` would round and DistributedDataParallel would
+        # overwrite behind a prepared table's back.
+        self._active: Active | None = None
+        self._policy_state: TopRowsState | None = None
+        self._trained: list[Active | None] = []  # the accumulated gradient's rows, if there is one
+        self._unstepped_gradients = 0
+        self.policy = policy
+        if active is not None:
+            self.active = active
+        layers[self] = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        layers[self] = None
+
+    @property
+    def active(self) -> Active | None:
+        """The rows to train: `ActiveRows`, a bool mask, or None for all.
+
+        A mask is not copied, so it may be changed in place, between replays of a CUDA graph too.
+        """
+        active, device = self._active, self.weight.device
+        if active is not None and mask_of(active).device != device and device.type != "meta":
+            self._hold(mask_of(active), isinstance(active, ActiveRows))
+        return self._active
+
+    @active.setter
+    def active(self, active: Active | None) -> None:
+        if self.policy is not None:
+            raise ValueError(f"{_OP}: active is chosen by {self.policy}; set policy to None first")
+        if active is not None:
+            checked_mask(_OP, active, self.out_features, self.weight.device)
+        self._active = active
+
+    @property
+    def policy(self) -> TopRows | None:
+        """Setting one starts it afresh; setting None keeps the rows that it last chose."""
+        return None if self._policy_state is None else self._policy_state.policy
+
+    @policy.setter
+    def policy(self, policy: TopRows | None) -> None:
+        if policy is None:
+            self._policy_state = None
+            return
+        if not isinstance(policy, TopRows):
+            raise TypeError(f"{_OP}: policy must be TopRows or None; got {type_name(policy)}")
+        self._policy_state = TopRowsState.start(policy, self.out_features)
+        self._hold(self._policy_state.choose(), prepared=True)
+
+    def _hold(self, mask: Tensor, prepared: bool) -> None:
+        with torch.inference_mode(False):
+            mask = mask.to("cpu" if self.weight.is_meta else self.weight.device, copy=True)
+        self._active = ActiveRows(mask) if prepared else mask
+
+    def forward(self, input: Tensor) -> Tensor:
+        active, weight = self.active, self.weight
+        if active is None or weight.is_meta:
+            y = super().forward(input)
+        else:
+            y = active_row_linear(
+                input, weight, self.bias, active, exact_input_grad=self.exact_input_grad
+            )
+        if y.grad_fn is not None:
+            if self._trained and all(p.grad is None for p in self.parameters()):
+                self._forget_gradient()
+            y.grad_fn.register_prehook(functools.partial(self._note_backward, active))
+        return y
+
+    def _note_backward(self, active: Active | None, _: object) -> None:
+        rows = active.clone() if isinstance(active, Tensor) else active
+        self._trained = [functools.reduce(union, self._trained, rows)]
+
+    def _forget_gradient(self) -> None:
+        """The gradient was cleared without a step of ours."""
+        if not self._trained:
+            return
+        self._trained = []
+        if self._policy_state is None or not any(p.requires_grad for p in self.parameters()):
+            return
+        self._unstepped_gradients += 1
+        if self._unstepped_gradients == _MOST_UNSTEPPED_GRADIENTS:
+            warnings.warn(
+                f"{_OP}: the policy has seen none of the last {_MOST_UNSTEPPED_GRADIENTS} "
+                f"gradients, so the rows are not changing; use ActiveRowAdamW, or call "
+                f"step_policy() after each step of your optimiser",
+                stacklevel=2,
+            )
+
+    def _rows_to_update(self) -> Active | None:
+        """The rows of every backward pass since the last step, whatever `active` is by now."""
+        return self._trained[0] if self._trained else self.active
+
+    @torch.no_grad()
+    def step_policy(self) -> None:
+        """Show the policy this step's gradient, and let it choose again if that is due.
+
+        `ActiveRowAdamW` does so itself. With another optimiser, call this after each of its steps,
+        before the gradients are cleared. Choosing waits for the device.
+        """
+        self._trained, self._unstepped_gradients = [], 0
+        state, active = self._policy_state, self.active
+        if state is None or not isinstance(active, ActiveRows):
+            return
+        held = (p.grad for p in (self.weight, self.bias) if p is not None and p.is_leaf)
+        gradient = next((gradient for gradient in held if gradient is not None), None)
+        if gradient is None:
+            return
+        if gradient.is_cuda and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(
+                f"{_OP}: a policy cannot be captured in a CUDA graph; set active to a mask, and "
+                f"change that in place"
+            )
+        state.observe(active._indices, gradient)
+        state.steps += 1
+        if state.steps % state.policy.refresh_every == 0:
+            self._hold(state.choose(), prepared=True)
+
+    def rows_state_dict(self) -> dict[str, Any]:
+        """A copy of the mask and the policy's whole state, as plain values and CPU tensors."""
+        active, state = self._active, self._policy_state
+        return {
+            "version": _ROWS_FORMAT,
+            "mask": None if active is None else mask_of(active).to("cpu", copy=True),
+            "prepared": isinstance(active, ActiveRows),
+            "policy": None if state is None else state.state_dict(),
+        }
+
+    def _parse_rows(self, state: Mapping[str, Any]) -> TopRowsState | None:
+        check_format(_OP, state.get("version"), _ROWS_FORMAT)
+        if (mask := state["mask"]) is not None:
+            checked_mask(_OP, mask, self.out_features, mask.device)
+        if state["policy"] is None:
+            return None
+        return TopRowsState.from_state_dict(_OP, state["policy"], self.out_features)
+
+    def load_rows_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `rows_state_dict` gave, the policy's settings included."""
+        self._policy_state, self._trained = self._parse_rows(state), []
+        if state["mask"] is None:
+            self._active = None
+        elif isinstance(self.active, Tensor) and not state["prepared"]:
+            self.active.copy_(state["mask"])  # Its owner, or a CUDA graph, may still refer to it.
+        else:
+            self._hold(state["mask"], state["prepared"])
+
+    def extra_repr(self) -> str:
+        policy = "" if self.policy is None else f", policy={self.policy}"
+        exact = ", exact_input_grad=True" if self.exact_input_grad else ""
+        return super().extra_repr() + policy + exact
