@@ -16,6 +16,7 @@ from bench import timing
 from bench.report import Report, Row, shape_name
 
 Shape = tuple[int, int, int]  # samples, inputs, outputs
+Case = tuple[Shape, torch.dtype, float]
 SHARES = (0.01, 0.1, 0.5)
 LARGE, SMALL = (8192, 4096, 4096), (2048, 768, 3072)
 
@@ -69,15 +70,19 @@ def backward_passes(
     return works
 
 
+def cases(*shapes: Shape) -> list[Case]:
+    return list(itertools.product(shapes, (torch.float32, torch.bfloat16), SHARES))
+
+
 def rows_of(
-    device: str, shapes: list[Shape], measure: Callable[[dict[str, timing.Work]], dict[str, float]]
+    device: str, chosen: list[Case], measure: Callable[[dict[str, timing.Work]], dict[str, float]]
 ) -> Iterator[Row]:
-    for shape, dtype, share in itertools.product(shapes, (torch.float32, torch.bfloat16), SHARES):
+    for shape, dtype, share in chosen:
         times = measure(backward_passes(shape, dtype, share, device))
         yield {
             "N×In×Out": shape_name(shape),
             "dtype": str(dtype).removeprefix("torch."),
-            "active": f"{share:.0%}",
+            "active": f"{share:.0%} ({round(share * shape[2])})",
             **times,
             "better peer / ActiveRows": min(times["dense"], times["recipe"]) / times["ActiveRows"],
             "dense / bare mask": times["dense"] / times["bare mask"],
@@ -88,13 +93,19 @@ def on_cuda(report: Report) -> None:
     def gpu_times(works: dict[str, timing.Work]) -> dict[str, float]:
         return {name: timing.gpu_time(work) for name, work in works.items()}
 
-    report.table("Linear backward, GPU time in µs", rows_of("cuda", [LARGE, SMALL], gpu_times))
+    # The recipe's products are far quicker where the count happens to be a multiple of 8.
+    aligned = [(LARGE, torch.bfloat16, count / LARGE[2]) for count in (408, 416)]
+    chosen = cases(LARGE) + aligned + cases(SMALL)
+    report.table("Linear backward, GPU time in µs", rows_of("cuda", chosen, gpu_times))
+    chosen = [(shape, torch.bfloat16, 0.1) for shape in (LARGE, SMALL)]
     wall_times = partial(timing.gpu_wall_times, calls=20)
-    report.table("Linear backward, wall time in µs", rows_of("cuda", [SMALL], wall_times))
+    report.table("Linear backward, wall time in µs", rows_of("cuda", chosen, wall_times))
 
 
 def on_cpu(report: Report) -> None:
     def milliseconds(works: dict[str, timing.Work]) -> dict[str, float]:
         return {name: time / 1000 for name, time in timing.alternating_times(works, 15).items()}
 
-    report.table("Linear backward, ms", rows_of("cpu", [SMALL, (256, 1024, 1024)], milliseconds))
+    report.table(
+        "Linear backward, ms", rows_of("cpu", cases(SMALL, (256, 1024, 1024)), milliseconds)
+    )

@@ -89,6 +89,8 @@ class ActiveRowPlan {
   ActiveRowPlan(std::string_view op, const TensorSpec& batched, std::int64_t inputs,
                 std::int64_t outputs, const TensorSpec& active);
 
+  ActiveRowPacking padded(std::int64_t count, int granule) const;
+
   std::string_view op_;
   DType dtype_;
   Dims x_shape_;

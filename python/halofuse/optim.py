@@ -144,7 +144,7 @@ class ActiveRowAdamW(torch.optim.Optimizer):
         return state
 
     @torch.no_grad()
-    def step(  # type: ignore[override]
+    def step(
         self,
         closure: Callable[[], Any] | None = None,
         *,

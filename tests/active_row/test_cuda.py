@@ -75,8 +75,11 @@ def test_a_whole_training_step_in_a_graph(cuda):
 def test_the_rows_follow_the_layer_to_its_device(cuda):
     layer = ActiveRowLinear(8, 12, policy=TopRows(0.5))
     mask = layer.active.mask
+    layer(torch.ones(2, 8)).sum().backward()
     layer.cuda()(torch.ones(2, 8, device="cuda")).sum().backward()
-    assert torch.equal(layer.bias.grad.cpu() != 0, mask)
+    assert torch.equal(layer.bias.grad.cpu(), 4.0 * mask)
+    (optimiser := ActiveRowAdamW(layer.parameters())).step()
+    assert torch.equal(optimiser.state[layer.bias]["row_steps"].cpu(), mask.long())
     with pytest.raises(ValueError, match="active must be on the operands' device, cuda:0; got cpu"):
         halofuse.active_row_grad_input(layer.bias, layer.weight, mask)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.amp.autocast_mode import is_autocast_available
 
 from halofuse import _core
 from halofuse._active_row import ActiveRows
@@ -51,7 +52,7 @@ def _accept(call: TorchCall, name: str, value: object) -> Tensor:
 
 
 def _autocast_dtype(device: torch.device) -> torch.dtype | None:
-    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+    if is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
         return torch.get_autocast_dtype(device.type)
     return None
 
@@ -94,10 +95,9 @@ class LinearFunction(torch.autograd.Function):
         grad_y = call.accept("the upstream gradient", grad_y)
         x, weight, cast_weight, mask = ctx.saved_tensors
         into = Gradients(*(layout and _empty(layout, call.device) for layout in ctx.layouts))
-        with torch.no_grad():
-            active = mask if ctx.rows is None else ctx.rows
-            operand = weight if cast_weight is None else cast_weight
-            backward(call, ctx.plan, grad_y, active, x, operand, into, ctx.exact_input_grad)
+        active = mask if ctx.rows is None else ctx.rows
+        operand = weight if cast_weight is None else cast_weight
+        backward(call, ctx.plan, grad_y, active, x, operand, into, ctx.exact_input_grad)
         sources = [tensor for tensor in (grad_y, x, weight) if tensor is not None]
         return *first_order_only(call.op, into, sources), None, None, None
 
@@ -138,9 +138,9 @@ def linear(
     return y
 
 
-def _finished(op: str, gradients: tuple[Tensor, ...], *sources: Tensor) -> Any:
+def _finished(op: str, gradients: tuple[Tensor, ...], *sources: Tensor) -> tuple[Tensor, ...]:
     if any(source.requires_grad for source in sources):
-        return first_order_only(op, gradients, sources)
+        return cast("tuple[Tensor, ...]", first_order_only(op, gradients, sources))
     return gradients
 
 
@@ -150,8 +150,7 @@ def grad_weight(
     x, grad_y = _accept(call, "x", x), _accept(call, "grad_y", grad_y)
     plan = plan_for(call.op, call.spec(x), call.spec(grad_y), call.spec(_accept_mask(call, active)))
     weight, bias = x.new_empty(grad_y.shape[-1], x.shape[-1]), x.new_empty(grad_y.shape[-1])
-    with torch.no_grad():
-        backward(call, plan, grad_y, active, x, None, Gradients(None, weight, bias))
+    backward(call, plan, grad_y, active, x, None, Gradients(None, weight, bias))
     weight, bias = _finished(call.op, (weight, bias), x, grad_y)
     return weight, bias
 
@@ -163,7 +162,5 @@ def grad_input(
     mask = _accept_mask(call, active)
     plan = plan_for(call.op, call.spec(grad_y), call.spec(weight), call.spec(mask))
     grad_x = grad_y.new_empty(*grad_y.shape[:-1], weight.shape[1])
-    with torch.no_grad():
-        backward(call, plan, grad_y, active, None, weight, Gradients(grad_x))
-    (grad_x,) = _finished(call.op, (grad_x,), grad_y, weight)
-    return grad_x
+    backward(call, plan, grad_y, active, None, weight, Gradients(grad_x))
+    return _finished(call.op, (grad_x,), grad_y, weight)[0]

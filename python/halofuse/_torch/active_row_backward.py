@@ -93,7 +93,10 @@ def backward(
     into: Gradients,
     exact_input_grad: bool = False,
 ) -> None:
-    """Fill the gradients. Call it with autograd off."""
+    """Fill the gradients, which get no autograd history."""
+    if torch.is_grad_enabled():
+        with torch.no_grad():
+            return backward(call, plan, grad_y, active, x, weight, into, exact_input_grad)
     x = None if into.weight is None else x
     weight = None if into.x is None else weight
     if exact_input_grad and weight is not None:

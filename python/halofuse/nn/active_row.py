@@ -94,6 +94,7 @@ class ActiveRowLinear(torch.nn.Linear):
         active, device = self._active, self.weight.device
         if active is not None and mask_of(active).device != device and device.type != "meta":
             self._hold(mask_of(active), isinstance(active, ActiveRows))
+            self._trained = [r if r is None else mask_of(r).to(device) for r in self._trained]
         return self._active
 
     @active.setter
@@ -160,7 +161,8 @@ class ActiveRowLinear(torch.nn.Linear):
 
     def _rows_to_update(self) -> Active | None:
         """The rows of every backward pass since the last step, whatever `active` is by now."""
-        return self._trained[0] if self._trained else self.active
+        active = self.active  # This follows the layer, if it has moved to another device.
+        return self._trained[0] if self._trained else active
 
     @torch.no_grad()
     def step_policy(self) -> None:

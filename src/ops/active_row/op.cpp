@@ -1,3 +1,4 @@
+// Checks a call's views against its plan, and runs the stages.
 #include <algorithm>
 #include <cstdint>
 
@@ -13,20 +14,14 @@ namespace {
 
 using namespace active_row;
 
-// Kernels index features with 32 bits, and need room to round them up.
-constexpr int64_t kMostFeatures = int64_t{1} << 29;
-
-int64_t last_of(const Dims& shape) { return shape[shape.rank() - 1]; }
-
-Dims with_last(Dims shape, int64_t size) {
-  shape[shape.rank() - 1] = size;
-  return shape;
-}
-
 DType arithmetic_of(DType dtype) { return dtype == DType::float64 ? dtype : DType::float32; }
 
-// Eight elements of any dtype are a whole number of 16-byte vectors.
-int granule_on(Device device) { return device == Device::cpu ? 1 : 8; }
+// Eight elements of any dtype are a whole number of 16-byte vectors. cuBLAS's half-precision
+// products gain more from rows of whole 128-byte lines than the further padding costs them.
+int granule_of(Device device, DType dtype, bool for_vendor) {
+  if (device == Device::cpu) return 1;
+  return for_vendor && size_of(dtype) == 2 ? 64 : 8;
+}
 
 // The bias gradient is summed in at most 256 parts, each a multiple of 64 samples.
 int64_t part_rows_of(int64_t samples) {
@@ -40,11 +35,12 @@ Stages stages_for(Device device, DType dtype) {
 }
 
 Matrix matrix_of(const InputView& view, Device device) {
+  const int last = view.shape.rank() - 1;
   Matrix matrix{};
   matrix.type = element_of(view.dtype);
-  matrix.column_stride = last_of(view.strides);
+  matrix.column_stride = view.strides[last];
   int64_t rows = 1;
-  for (int axis = view.shape.rank() - 2; axis >= 0 && view.shape.product() > 0; --axis) {
+  for (int axis = last - 1; axis >= 0 && view.shape.product() > 0; --axis) {
     if (view.shape[axis] == 1) continue;
     if (rows > 1 && view.strides[axis] != rows * matrix.row_stride) {
       matrix.inner_sizes[matrix.inner_axes] = rows;
@@ -54,28 +50,13 @@ Matrix matrix_of(const InputView& view, Device device) {
     if (rows == 1) matrix.row_stride = view.strides[axis];
     rows *= view.shape[axis];
   }
-  int64_t elements = last_of(view.shape) | matrix.row_stride;
+  int64_t elements = view.shape[last] | matrix.row_stride;
   for (const int64_t stride : matrix.inner_strides) elements |= stride;
   // A Metal handle says nothing of its alignment.
   const auto address = reinterpret_cast<std::uintptr_t>(view.data);
   matrix.aligned = device == Device::cuda && matrix.column_stride == 1 &&
                    (address | elements * size_of(view.dtype)) % 16 == 0;
   return matrix;
-}
-
-void check_batched(const Checker& check, std::string_view name, const TensorSpec& spec) {
-  check.that<TypeError>(is_floating(spec.dtype), name, " must be floating point; got ", spec.dtype);
-  check.that(spec.shape.rank() >= 1, name, " must have at least one axis; got a scalar");
-}
-
-void check_dtype(const Checker& check, std::string_view name, const TensorSpec& spec,
-                 std::string_view other, DType dtype) {
-  check.that<TypeError>(spec.dtype == dtype, name, " must have the dtype of ", other, ", ", dtype,
-                        "; got ", spec.dtype);
-}
-
-void check_mask_dtype(const Checker& check, const TensorSpec& active) {
-  check.that<TypeError>(active.dtype == DType::boolean, "active must be bool; got ", active.dtype);
 }
 
 void check_contiguous(const Checker& check, std::string_view name, const InputView& view) {
@@ -119,7 +100,6 @@ class ActiveRowPlan::Binder {
     problem.outputs = static_cast<int>(plan.outputs_);
     problem.part_rows = part_rows_of(plan.samples_);
     problem.parts = static_cast<int>(ceil_div(plan.samples_, problem.part_rows));
-    problem.granule = granule_on(context.device);
     for (Matrix* matrix : {&problem.x, &problem.grad_y, &problem.weight, &problem.grad_x,
                            &problem.grad_weight, &problem.grad_bias}) {
       matrix->type = kAbsent;
@@ -158,8 +138,9 @@ class ActiveRowPlan::Binder {
     if (bias) call.problem.grad_bias = gradient(kGradBias, "grad_bias", *bias, {plan_.outputs_});
   }
 
-  ActiveRowPacking make_room(int64_t count) {
-    const ActiveRowPacking specs = plan_.packing(count, call.context.device);
+  ActiveRowPacking make_room(int64_t count, bool for_vendor) {
+    call.problem.granule = granule_of(call.context.device, plan_.dtype_, for_vendor);
+    const ActiveRowPacking specs = plan_.padded(count, call.problem.granule);
     call.problem.capacity = static_cast<int>(specs.weight.shape[0]);
     return specs;
   }
@@ -172,14 +153,6 @@ class ActiveRowPlan::Binder {
   const ActiveRowPlan& plan_;
 };
 
-TensorSpec active_row_table(const TensorSpec& active) {
-  const Checker check("ActiveRows");
-  check_mask_dtype(check, active);
-  check.that(active.shape.rank() == 1 && active.shape[0] <= kMostFeatures,
-             "active must have one axis, of at most ", kMostFeatures, " rows; got ", active.shape);
-  return {DType::uint8, {table_length(active.shape[0]) * int64_t{sizeof(int32_t)}}};
-}
-
 void list_active_rows(const InputView& active, const OutputView& table, const Context& context) {
   const Checker check("ActiveRows");
   check.runnable(context);
@@ -191,69 +164,14 @@ void list_active_rows(const InputView& active, const OutputView& table, const Co
   stages_for(context.device, DType::float32).list(call);
 }
 
-ActiveRowPlan::ActiveRowPlan(std::string_view op, const TensorSpec& batched, int64_t inputs,
-                             int64_t outputs, const TensorSpec& active)
-    : op_(op),
-      dtype_(batched.dtype),
-      x_shape_(with_last(batched.shape, inputs)),
-      y_shape_(with_last(batched.shape, outputs)),
-      samples_(with_last(batched.shape, 1).product()),
-      inputs_(inputs),
-      outputs_(outputs) {
-  const Checker check(op);
-  check.that(std::max(inputs, outputs) <= kMostFeatures, "the weight must have at most ",
-             kMostFeatures, " rows and columns; got ", Dims{outputs, inputs});
-  check_mask_dtype(check, active);
-  check.that(active.shape == Dims{outputs}, "active must have an element for each output, ",
-             Dims{outputs}, "; got ", active.shape);
-}
-
-ActiveRowPlan ActiveRowPlan::linear(const TensorSpec& x, const TensorSpec& weight,
-                                    const std::optional<TensorSpec>& bias,
-                                    const TensorSpec& active) {
-  constexpr std::string_view kOp = "active_row_linear";
-  const Checker check(kOp);
-  check_batched(check, "x", x);
-  check_dtype(check, "weight", weight, "x", x.dtype);
-  check.that(weight.shape.rank() == 2 && weight.shape[1] == last_of(x.shape),
-             "weight must have the shape (Out, ", last_of(x.shape), ") for an x of ", x.shape,
-             "; got ", weight.shape);
-  if (bias) {
-    check_dtype(check, "bias", *bias, "x", x.dtype);
-    check.that(bias->shape == Dims{weight.shape[0]}, "bias must have the shape ",
-               Dims{weight.shape[0]}, "; got ", bias->shape);
-  }
-  return {kOp, x, weight.shape[1], weight.shape[0], active};
-}
-
-ActiveRowPlan ActiveRowPlan::grad_weight(const TensorSpec& x, const TensorSpec& grad_y,
-                                         const TensorSpec& active) {
-  constexpr std::string_view kOp = "active_row_grad_weight";
-  const Checker check(kOp);
-  check_batched(check, "x", x);
-  check_batched(check, "grad_y", grad_y);
-  check_dtype(check, "grad_y", grad_y, "x", x.dtype);
-  check.that(with_last(grad_y.shape, last_of(x.shape)) == x.shape,
-             "grad_y must have the leading axes of x, ", x.shape, "; got ", grad_y.shape);
-  return {kOp, x, last_of(x.shape), last_of(grad_y.shape), active};
-}
-
-ActiveRowPlan ActiveRowPlan::grad_input(const TensorSpec& grad_y, const TensorSpec& weight,
-                                        const TensorSpec& active) {
-  constexpr std::string_view kOp = "active_row_grad_input";
-  const Checker check(kOp);
-  check_batched(check, "grad_y", grad_y);
-  check_dtype(check, "weight", weight, "grad_y", grad_y.dtype);
-  check.that(weight.shape.rank() == 2 && weight.shape[0] == last_of(grad_y.shape),
-             "weight must have the shape (", last_of(grad_y.shape), ", In) for a grad_y of ",
-             grad_y.shape, "; got ", weight.shape);
-  return {kOp, grad_y, weight.shape[1], weight.shape[0], active};
-}
-
 ActiveRowPacking ActiveRowPlan::packing(int64_t count, Device device) const {
+  return padded(count, granule_of(device, dtype_, true));
+}
+
+ActiveRowPacking ActiveRowPlan::padded(int64_t count, int granule) const {
   Checker(op_).that(count >= 0 && count <= outputs_, "count must be from 0 to ", outputs_, "; got ",
                     count);
-  const int64_t width = ceil_div<int64_t>(count, granule_on(device)) * granule_on(device);
+  const int64_t width = ceil_div<int64_t>(count, granule) * granule;
   return {{dtype_, {samples_, width}},
           {dtype_, {width, inputs_}},
           {arithmetic_of(dtype_), {ceil_div(samples_, part_rows_of(samples_)), width}}};
@@ -266,7 +184,7 @@ void ActiveRowPlan::gather(const ActiveRowList& rows, const InputView& grad_y,
                            const Context& context) const {
   Binder binder(*this, context);
   Problem& problem = binder.call.problem;
-  const ActiveRowPacking specs = binder.make_room(rows.count);
+  const ActiveRowPacking specs = binder.make_room(rows.count, true);
   bind_table(binder.check, binder.call, rows.table);
   problem.grad_y = binder.input(kGradY, "grad_y", grad_y, y_shape_);
   binder.packed(kPackedGradY, "packed_grad_y", packed_grad_y, specs.grad_y);
@@ -289,7 +207,7 @@ void ActiveRowPlan::scatter(const ActiveRowList& rows,
                             const std::optional<OutputView>& grad_bias,
                             const Context& context) const {
   Binder binder(*this, context);
-  const ActiveRowPacking specs = binder.make_room(rows.count);
+  const ActiveRowPacking specs = binder.make_room(rows.count, true);
   bind_table(binder.check, binder.call, rows.table);
   binder.check.that(packed_grad_weight.has_value() == grad_weight.has_value(),
                     "packed_grad_weight and grad_weight must be given together");
@@ -330,7 +248,7 @@ void ActiveRowPlan::run(const ActiveRowInputs& inputs, const ActiveRowGradients&
 
   const bool on_host = context.device == Device::cpu;
   const ActiveRowPacking specs =
-      binder.make_room(on_host ? *buffer_of<int32_t>(call.buffers, kTable) : outputs_);
+      binder.make_room(on_host ? *buffer_of<int32_t>(call.buffers, kTable) : outputs_, false);
   take(kPackedGradY, specs.grad_y);
   if (gradients.x) problem.packed_weight = take(kPackedWeight, specs.weight);
   if (gradients.bias) take(kBiasSums, specs.bias_sums);

@@ -8,9 +8,31 @@ namespace halofuse::active_row {
 constexpr int kStages = 3;
 
 template <class Stored, bool ForWeight>
-struct Ring {
+union Ring {
   Stage<Stored, ForWeight> stages[kStages];
+  HalfTile half;
 };
+
+// The sums leave by way of shared memory, so that 16 lanes write whole cache lines of one row, and
+// so that the loop, with its switches on dtype and strides, need not be unrolled.
+template <bool ForWeight>
+__device__ __forceinline__ void store_half(const Problem& problem, const Buffers& buffers,
+                                           const Share& share, const HalfTile& half, int first) {
+  constexpr int kAcross = 16;
+  constexpr int kStep = kAcross * kRun;
+  const int column = threadIdx.x % kAcross * kRun;
+  const int rows = lesser(share.rows - first, kWarpRows);
+#if defined(__CUDA_ARCH__)
+#pragma unroll 1
+#endif
+  for (int row = threadIdx.x / kAcross; row < rows; row += kGroupSize / kAcross) {
+    const float4 low = reinterpret_cast<const float4&>(half.at[row][column]);
+    const float4 high = reinterpret_cast<const float4&>(half.at[row][column + kStep]);
+    const float values[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    store_runs(result_line<ForWeight>(problem, buffers, share, first + row), share.column + column,
+               kStep, problem.inputs, values);
+  }
+}
 
 template <class Format, bool ForWeight>
 __global__ void __launch_bounds__(kGroupSize, 2)
@@ -28,6 +50,8 @@ __global__ void __launch_bounds__(kGroupSize, 2)
   const Stored* left =
       buffer_of<Stored>(buffers, kPackedGradY) +
       (ForWeight ? share.begin * share.width + share.row : share.row * share.width);
+  left = decltype(ring.stages[0].left)::mine(left, share.width);
+  right = decltype(ring.stages[0].right)::mine(right, right_pitch);
   int unfetched = static_cast<int>(share.end - share.begin);
   const int steps = ceil_div(unfetched, kDepth);
   const auto fetch = [&](Stage<Stored, ForWeight>& stage) {
@@ -59,14 +83,11 @@ __global__ void __launch_bounds__(kGroupSize, 2)
     stage = stage == kStages - 1 ? 0 : stage + 1;
   }
 
-  product.finish(lane);
-  HF_UNROLL
-  for (int i = 0; i < kThreadRows; ++i) {
-    const int row = top + product.row(lane, i);
-    if (row >= share.rows) continue;
-    store_runs(result_line<ForWeight>(problem, buffers, share, row),
-               share.column + side + product.column(lane), kRunStep, problem.inputs,
-               product.sums[i]);
+  for (int first = 0; first < share.rows; first += kWarpRows) {
+    __syncthreads();
+    if (top == first) product.write(ring.half, side, lane);
+    __syncthreads();
+    store_half<ForWeight>(problem, buffers, share, ring.half, first);
   }
 }
 

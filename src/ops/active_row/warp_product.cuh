@@ -1,5 +1,5 @@
 // The operands of the tuned product in shared memory, and two ways for a warp to multiply its
-// 64 x 32 part of them. Either leaves a thread with 8 rows of two runs, 16 columns apart.
+// 64 x 32 part of them. Either way a thread holds 8 x 8 sums.
 #pragma once
 
 #include <type_traits>
@@ -13,9 +13,9 @@ namespace halofuse::active_row {
 constexpr int kWarpRows = 64;
 constexpr int kWarpColumns = 32;
 constexpr int kThreadRows = 8;
-constexpr int kRunStep = 16;
 
-// Copies 16 bytes, or else zeros, into shared memory: in the background from sm_80 on.
+// Copies 16 bytes into shared memory, in the background from sm_80 on. Unless `inside`, it writes
+// zeros and reads nothing.
 __device__ __forceinline__ void copy_vector(void* to, const void* from, bool inside) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
@@ -49,14 +49,19 @@ struct Panel {
 
   alignas(16) Stored at[Rows][Columns + kVector];
 
-  __device__ __forceinline__ void fetch(const Stored* corner, int64_t pitch, int rows,
-                                        int columns) {
-    const int column = threadIdx.x % kAcross * kVector;
+  // A thread copies this vector, and those below it at intervals.
+  static __device__ __forceinline__ int row() { return threadIdx.x / kAcross; }
+  static __device__ __forceinline__ int column() { return threadIdx.x % kAcross * kVector; }
+
+  static __device__ __forceinline__ const Stored* mine(const Stored* corner, int64_t pitch) {
+    return corner + row() * pitch + column();
+  }
+
+  __device__ __forceinline__ void fetch(const Stored* mine, int64_t pitch, int rows, int columns) {
     HF_UNROLL
-    for (int first = 0; first < Rows; first += kGroupSize / kAcross) {
-      const int row = first + threadIdx.x / kAcross;
-      const bool inside = row < rows && column < columns;
-      copy_vector(&at[row][column], inside ? corner + row * pitch + column : corner, inside);
+    for (int below = 0; below < Rows; below += kGroupSize / kAcross) {
+      copy_vector(&at[row() + below][column()], mine + below * pitch,
+                  row() + below < rows && column() < columns);
     }
   }
 };
@@ -71,9 +76,15 @@ struct Stage {
   Panel<Stored, kDepth, kTunedTile> right;
 };
 
+// The sums of the four warps that share their rows, on their way out.
+struct HalfTile {
+  alignas(16) float at[kWarpRows][kTunedTile + 8];
+};
+
 // Plain multiply-adds, with the lanes as 8 x 4. Every read of shared memory is a vector.
 template <class Format, bool ForWeight>
 struct ScalarProduct {
+  static constexpr int kRunStep = kWarpColumns / 2;
   using Stored = typename Format::Stored;
   using Operands = Stage<Stored, ForWeight>;
 
@@ -126,21 +137,27 @@ struct ScalarProduct {
     }
   }
 
-  __device__ __forceinline__ void finish(int /*lane*/) {}
+  __device__ __forceinline__ void write(HalfTile& half, int side, int lane) const {
+    HF_UNROLL
+    for (int i = 0; i < kThreadRows; ++i) {
+      HF_UNROLL
+      for (int r = 0; r < 2; ++r) {
+        const float* run = &sums[i][r * kRun];
+        reinterpret_cast<float4&>(half.at[row(lane, i)][side + column(lane) + r * kRunStep]) = {
+            run[0], run[1], run[2], run[3]};
+      }
+    }
+  }
 };
 
 #if __CUDA_ARCH__ >= 800
 
-// Tensor cores, as 4 x 4 products of 16 x 8 x 16. Until `finish`, sums[i][2 * j] and its neighbour
-// are the columns 8 * j + 2 * (lane % 4) and the next.
+// Tensor cores, as 4 x 4 products of 16 x 8 x 16. The layouts are those of mma.m16n8k16.
 template <class Format, bool ForWeight>
 struct TensorProduct {
   using Operands = Stage<uint16_t, ForWeight>;
 
   float sums[kThreadRows][2 * kRun] = {};
-
-  static __device__ __forceinline__ int row(int lane, int i) { return lane / 4 + 8 * i; }
-  static __device__ __forceinline__ int column(int lane) { return lane % 2 * 8 + (lane & 2) * 2; }
 
   // Four 8 x 8 blocks; lanes 8 * b to 8 * b + 7 point to the rows of block b.
   template <bool Turned>
@@ -198,18 +215,13 @@ struct TensorProduct {
     }
   }
 
-  // Neighbouring lanes swap pairs, so that each holds runs.
-  __device__ __forceinline__ void finish(int lane) {
-    const bool odd = lane % 2 != 0;
+  __device__ __forceinline__ void write(HalfTile& half, int side, int lane) const {
     HF_UNROLL
     for (int i = 0; i < kThreadRows; ++i) {
       HF_UNROLL
-      for (int pair = 0; pair < 4; ++pair) {
-        float& low = sums[i][pair / 2 * kRun + pair % 2];
-        float& high = sums[i][pair / 2 * kRun + pair % 2 + 2];
-        const float taken = __shfl_xor_sync(~0U, odd ? low : high, 1);
-        low = odd ? taken : low;
-        high = odd ? high : taken;
+      for (int j = 0; j < 4; ++j) {
+        reinterpret_cast<float2&>(half.at[8 * i + lane / 4][side + 8 * j + lane % 4 * 2]) = {
+            sums[i][2 * j], sums[i][2 * j + 1]};
       }
     }
   }
