@@ -87,14 +87,17 @@ def plot(results: Results, frozen: float, path: Path) -> None:
     curves.set_ylim(80, 100)
     curves.legend(title="Active rows", loc="lower right")
 
-    for exact, style, label in ((False, "ko-", "biased input gradient"), (True, "C7s--", "exact")):
+    for exact, style, label in (
+        (False, "ko-", "biased input gradient"),
+        (True, "C7s--", "exact input gradient"),
+    ):
         last = torch.stack([results[share, exact][:, -1] for share in SHARES])
         costs, mean = [100 * cost(share, exact) for share in SHARES], last.mean(1)
         spread = (mean - last.amin(1)).clamp(min=0), (last.amax(1) - mean).clamp(min=0)
         finals.errorbar(costs, mean, spread, fmt=style, capsize=3, label=label)
     finals.set(title="At the end: mean and range of the seeds", xlabel="Backward cost, % of dense")
     finals.axhline(frozen, color="C3", linestyle=":", label="last layer alone")
-    finals.legend(loc="upper left")
+    finals.legend(loc="lower right", bbox_to_anchor=(1, 0.08))
 
     for axes, ticks in ((curves, (0.1, 0.3, 1, 3, 10)), (finals, (5, 10, 20, 50, 100))):
         axes.set(xscale="log", ylabel="Test accuracy, %")
