@@ -1,9 +1,13 @@
 // The whole public API.
 #pragma once
 
+#include "halofuse/active_row.h"
 #include "halofuse/backends.h"
 #include "halofuse/context.h"
 #include "halofuse/error.h"
+#include "halofuse/filter.h"
+#include "halofuse/moments.h"
+#include "halofuse/psnr.h"
 #include "halofuse/rescale.h"
 #include "halofuse/ssim.h"
 #include "halofuse/tensor.h"

@@ -4,17 +4,34 @@ Importing halofuse does not import torch.
 """
 
 from halofuse import _core
+from halofuse._active_row import (
+    ActiveRows,
+    active_row_grad_input,
+    active_row_grad_weight,
+    active_row_linear,
+)
 from halofuse._backends import Backend, Backends, backends, force_kernels
+from halofuse._filter import gaussian_blur, separable_filter
+from halofuse._moments import ssim_from_moments
+from halofuse._psnr import psnr
 from halofuse._ssim import l1_ssim_loss, ms_ssim, ssim, ssim3d
 
 __version__: str = _core.version
 __all__ = [
+    "ActiveRows",
     "Backend",
     "Backends",
+    "active_row_grad_input",
+    "active_row_grad_weight",
+    "active_row_linear",
     "backends",
     "force_kernels",
+    "gaussian_blur",
     "l1_ssim_loss",
     "ms_ssim",
+    "psnr",
+    "separable_filter",
     "ssim",
     "ssim3d",
+    "ssim_from_moments",
 ]

@@ -91,6 +91,10 @@ def _cached_plan(
     return Plan(op, native, len(x[1]), options)
 
 
+def _is_immutable(value: object) -> bool:
+    return _IMMUTABLE.issuperset(map(type, value if type(value) is tuple else (value,)))
+
+
 def plan_for(operator: Operator, x: Spec, y: Spec, parameter: object, keywords: Keywords) -> Plan:
     """`parameter` is the operator's own argument, if it has one.
 
@@ -98,6 +102,6 @@ def plan_for(operator: Operator, x: Spec, y: Spec, parameter: object, keywords: 
     came, unless one of them could change.
     """
     arguments = (parameter, *keywords)
-    if _IMMUTABLE.issuperset(map(type, arguments)):
+    if _IMMUTABLE.issuperset(map(type, arguments)) or all(map(_is_immutable, arguments)):
         return _cached_plan(operator, x, y, *arguments)
     return _cached_plan.__wrapped__(operator, x, y, *arguments)

@@ -61,6 +61,24 @@ def test_accuracy(backend, case, padding):
         assert_matches(backend, halofuse.ssim, reference.ssim, x, y, wrt="", reduction="none")
 
 
+@pytest.mark.parametrize("sigma", [None, 1.0, 3.0])
+@pytest.mark.parametrize("window", [3, 5, 7, 9, 11, 15, 21, 45])
+def test_the_rounding_of_the_taps_biases_no_variance(backend, window, sigma):
+    x = photograph(96 if backend.is_emulated else 384)[:, :1]
+    for amount in (0.02, 0.1):
+        options = {"wrt": "", "window": window, "sigma": sigma}
+        assert_matches(backend, halofuse.ssim, reference.ssim, x, noisy(x, amount), **options)
+
+
+@pytest.mark.parametrize("window", [11, 21, 53])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 30)])
+def test_an_image_that_is_lost_in_its_zero_padding(backend, shape, window):
+    x, y = torch.full((1, 1, *shape), 0.9), torch.full((1, 1, *shape), 0.2)
+    assert_matches(
+        backend, halofuse.ssim, reference.ssim, x, y, window=window, sigma=None, padding="zeros"
+    )
+
+
 @pytest.mark.parametrize("window", [11, 41])
 def test_the_shift_comes_from_no_hidden_pixel(backend, window):
     x, y = (image + 1000 for image in pair((1, 2, 90, 300)))

@@ -29,18 +29,8 @@ def is_fused(windows: Sequence[Taps]) -> bool:
     return len(windows) in (2, 3) and len(set(windows)) == 1 and 3 <= len(windows[0]) <= 63
 
 
-def _balanced(taps: Taps) -> tuple[float, ...]:
-    """Taps that still sum to exactly 1 as float32. Seven of 1/7 do not, which biases every variance
-    and moves a photograph's mean by several times 1e-6."""
-    rounded = [round(tap * 2**24) / 2**24 for tap in taps]
-    rounded[len(taps) // 2] += 1 - sum(rounded)
-    return tuple(rounded)
-
-
 def fused(x: Any, y: Any, rank: int, **options: Any) -> Any:
-    """`ssim` or `ssim3d`, by the number of spatial axes. Any `window` is its taps."""
-    if "window" in options and max(x.itemsize, y.itemsize) < 8:
-        options["window"] = _balanced(options["window"])
+    """`ssim` or `ssim3d`, by the number of spatial axes."""
     return (halofuse.ssim if rank == 2 else halofuse.ssim3d)(x, y, **options)
 
 

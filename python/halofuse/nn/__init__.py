@@ -1,5 +1,8 @@
 """The operators as PyTorch modules."""
 
+from halofuse.nn.active_row import ActiveRowLinear
+from halofuse.nn.blur import GaussianBlur
 from halofuse.nn.losses import L1SSIMLoss, MSSSIMLoss, SSIMLoss
+from halofuse.nn.row_policy import TopRows
 
-__all__ = ["L1SSIMLoss", "MSSSIMLoss", "SSIMLoss"]
+__all__ = ["ActiveRowLinear", "GaussianBlur", "L1SSIMLoss", "MSSSIMLoss", "SSIMLoss", "TopRows"]

@@ -153,7 +153,7 @@ class SsimIo {
             samples, i,
             sample_box(problem_, buffers_, range_, plane, {0, size.slices}, rows, columns, i));
       }
-      const ssim::Shift<Real> shift = choose_shift(problem_, buffers_, plane, samples);
+      const ssim::Shift<Real> shift = choose_shift(problem_, buffers_, range_, plane, samples);
       const ssim::Weights<Real> weights = weights_of(problem_, buffers_, plane, range_);
       for (int pixel = 0; pixel < inputs_.count; ++pixel) {
         const int i = pixel * step_ + channel;

@@ -1,6 +1,9 @@
 // States a checked call as a Problem, and hands it to a back end.
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <utility>
+#include <vector>
 
 #include "ops/ssim/call.h"
 #include "ops/ssim/plan.h"
@@ -8,6 +11,43 @@
 namespace halofuse::ssim {
 
 using Checked = SsimPlan::Checked;
+
+namespace {
+
+// Whatever the rounded taps' sum lacks of 1 enters every variance, times the squared mean, and does
+// not average out. So each tap takes up what it can of the lack: the centre first, and then the
+// finer ones around it, in pairs so that a symmetric window stays so.
+template <class Real>
+void round_taps(const std::vector<double>& exact, Real* taps) {
+  std::copy(exact.begin(), exact.end(), taps);
+  const std::size_t radius = exact.size() / 2;
+  for (std::size_t distance = 0; distance <= radius; ++distance) {
+    const double lack = 1 - std::accumulate(taps, taps + exact.size(), 0.0);
+    Real& before = taps[radius - distance];
+    Real& after = taps[radius + distance];
+    if (std::min(before, after) < 1e5 * std::abs(lack)) continue;
+    if (distance > 0) before = static_cast<Real>(before + lack / 2);
+    after = static_cast<Real>(after + (distance > 0 ? lack / 2 : lack));
+  }
+}
+
+// If every window lies partly on black padding, no variance is small beside its squared mean, and a
+// shift would only make the padding bright.
+bool needs_shift(const Checked& plan) {
+  if (plan.options.padding != Padding::zeros) return true;
+  const auto size = static_cast<std::int64_t>(plan.taps.size());
+  double inside = 1;
+  for (const std::int64_t side : plan.axes.spatial_shape(plan.x.shape)) {
+    double most = side >= size ? 1 : 0;
+    for (auto first = plan.taps.begin(); side < size && plan.taps.end() - first >= side; ++first) {
+      most = std::max(most, std::accumulate(first, first + side, 0.0));
+    }
+    inside *= most;
+  }
+  return inside > 0.9;
+}
+
+}  // namespace
 
 template <class Real>
 Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
@@ -32,6 +72,7 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
   problem.margin = plan.margin;
   problem.slice_radius = plan.axes.slice < 0 ? 0 : problem.radius;
   problem.slice_margin = plan.axes.slice < 0 ? 0 : problem.margin;
+  problem.shifts = needs_shift(plan);
   problem.rescales_x = !is_floating(in.x.dtype) && in.x.dtype != in.y.dtype;
   problem.rescales_y = !is_floating(in.y.dtype) && in.x.dtype != in.y.dtype;
 
@@ -44,8 +85,8 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
   problem.gain = static_cast<Real>(in.gain);
   problem.inverse_centres = static_cast<Real>(1 / plan.terms(plan.margin));
   problem.inverse_pixels = static_cast<Real>(1 / plan.terms(0));
-  std::copy(plan.taps.begin(), plan.taps.end(), problem.taps);
-  std::copy(plan.taps.rbegin(), plan.taps.rend(), problem.flipped_taps);
+  round_taps(plan.taps, problem.taps);
+  std::reverse_copy(problem.taps, problem.taps + plan.taps.size(), problem.flipped_taps);
   return problem;
 }
 

@@ -128,13 +128,26 @@ HF_FUNCTION Shift<Real> best_sample(HF_SHARED const Real* samples, int stride) {
   return best;
 }
 
-// The best of a tile's samples. If the mask hid them all, a visible pixel
-// that the survey found elsewhere in the plane serves.
+// The shift for a tile. It starts from the best of the samples, and moves towards their mean s by
+// at most the data range: that quarters the squares of an ordinary image, and still spares the dark
+// pixels of an HDR one. If the mask hid every sample, a visible pixel that the survey found
+// elsewhere in the plane serves.
 template <class Real>
 HF_FUNCTION Shift<Real> choose_shift(HF_CONSTANT Problem<Real>& problem,
-                                     HF_THREAD const Buffers& buffers, Plane plane,
+                                     HF_THREAD const Buffers& buffers, Real range, Plane plane,
                                      HF_SHARED const Real* samples) {
+  if (problem.shifts == 0) return {0, 0};
   Shift<Real> best = best_sample(samples, 1);
+  Real excess = 0;
+  Real count = 0;
+  HF_UNROLL
+  for (int i = 0; i < kShiftSamples; ++i) {
+    if (samples[2 * i] == Real(kNoSample)) continue;
+    excess += samples[2 * i] - best.sum;
+    count += 1;
+  }
+  if (count > 0)
+    return {best.sum + greater(-range, lesser(excess * reciprocal(count), range)), best.difference};
   for (int chunk = 0; !is_sample(best) && chunk < problem.survey_chunks; ++chunk) {
     const int64_t index = index_of(problem.extents, plane);
     best.sum = survey_of(problem, buffers, kSampleSum, index)[chunk];

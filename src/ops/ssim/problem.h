@@ -66,6 +66,7 @@ struct Problem {
   int32_t margin;        // how far from the edge the first window centre is
   int32_t slice_radius;  // these two are 0 unless the images are volumes
   int32_t slice_margin;
+  int32_t shifts;
   int32_t rescales_x;  // an integer image beside one of another dtype
   int32_t rescales_y;
 

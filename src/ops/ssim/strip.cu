@@ -1,5 +1,6 @@
 // Decides whether a tuned kernel serves a call, and which.
 #include <algorithm>
+#include <cmath>
 
 #include "halofuse/tensor.h"
 #include "ops/ssim/strip_variants.cuh"
@@ -17,14 +18,27 @@ bool has_tuned_window(const Problem<float>& problem) {
          std::equal(problem.taps, problem.taps + size, problem.flipped_taps);
 }
 
+// The filter's gain must be 1 to well within float32's last place, or it biases every variance. So
+// the centre tap moves by a few places of its own, to where the scale that goes with it rounds
+// best.
 UnitTaps unit_taps_of(const Problem<float>& problem) {
   UnitTaps taps = {};
-  double sum = 0;
-  for (int k = 0; k <= problem.radius; ++k) {
+  double sides = 0;
+  for (int k = 0; k < problem.radius; ++k) {
     taps.outer_to_centre[k] = problem.taps[k] / problem.taps[0];
-    sum += (k < problem.radius ? 2.0 : 1.0) * taps.outer_to_centre[k];
+    sides += 2.0 * taps.outer_to_centre[k];
   }
-  taps.scale = static_cast<float>(1 / (sum * sum));
+  double least_error = 1;
+  for (int places = -4; places <= 4; ++places) {
+    const auto centre =
+        static_cast<float>(problem.taps[problem.radius] / problem.taps[0] * (1 + places * 0x1p-23));
+    const double gain = (sides + centre) * (sides + centre);
+    const auto scale = static_cast<float>(1 / gain);
+    if (std::abs(gain * scale - 1) >= least_error) continue;
+    least_error = std::abs(gain * scale - 1);
+    taps.outer_to_centre[problem.radius] = centre;
+    taps.scale = scale;
+  }
   return taps;
 }
 
@@ -55,10 +69,10 @@ bool launch_for_layout(Call<float>& call, const StripGrid& grid) {
   const Problem<float>& problem = call.problem;
   if (problem.radius == 3) return launch_variant<3, 1, Masked>(call, grid);
   if (problem.radius == 4) return launch_variant<4, 1, Masked>(call, grid);
-  if (prefers_all_channels(problem, 3)) return launch_variant<5, 3, Masked>(call, grid);
+  if (prefers_all_channels(problem, 3) && launch_variant<5, 3, Masked>(call, grid)) return true;
   if constexpr (!Masked) {
-    if (prefers_all_channels(problem, 4)) return launch_variant<5, 4, Masked>(call, grid);
-    if (prefers_all_channels(problem, 5)) return launch_variant<5, 5, Masked>(call, grid);
+    if (prefers_all_channels(problem, 4) && launch_variant<5, 4, Masked>(call, grid)) return true;
+    if (prefers_all_channels(problem, 5) && launch_variant<5, 5, Masked>(call, grid)) return true;
   }
   return launch_variant<5, 1, Masked>(call, grid);
 }

@@ -112,6 +112,9 @@ class StripBlock {
     }
     shared_.column_weights[thread_] = centre_weight(
         problem_, strip.left - Shape::kCentreHalo + thread_ / kChannels, extents.columns);
+    for (int j = 0; j < (Shape::kMasked ? Shape::kRadius : 0); ++j)
+      shared_.earlier_masks[j][thread_] = 0;
+    for (int i = 0; i < Shape::kParked * Shape::kRadius; ++i) shared_.parked[i][thread_] = {0, 0};
     shared_.half_dissimilarities[thread_] = shared_.l1_sums[thread_] = {0, 0};
   }
 
@@ -132,8 +135,9 @@ class StripBlock {
     if (channel >= kChannels || sample != 0) return;
     Weights<float> weights = weights_of(problem_, buffers_, plane, range);
     if constexpr (Shape::kMasked) weights.ssim /= grid_.taps.scale;  // 1 / coverage brings it in
-    shared_.channels[channel] = {choose_shift(problem_, buffers_, plane, shared_.samples[channel]),
-                                 stabilisers_of(problem_, range), weights, range};
+    shared_.channels[channel] = {
+        choose_shift(problem_, buffers_, range, plane, shared_.samples[channel]),
+        stabilisers_of(problem_, range), weights, range};
   }
 
   // A warp sums each channel. A thread's channel follows from its index in the column phase, and

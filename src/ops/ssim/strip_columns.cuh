@@ -31,19 +31,25 @@ __device__ __forceinline__ float centre_weight(const Problem<float>& problem, in
 
 template <class Shape>
 class ColumnPhase {
+  static constexpr int kRadius = Shape::kRadius;
+
  public:
   __device__ ColumnPhase(const UnitTaps& taps, typename Shape::Shared& shared, int thread)
       : taps_(taps), shared_(shared), thread_(thread) {}
 
-  // `done` counts the input rows of earlier batches.
+  // `done` counts the input rows of earlier batches. A thread left over when the channels do not
+  // divide the block works on a spare cell.
   __device__ void run(int done) {
     const int pixel = thread_ / Shape::kChannels;
     const int channel = thread_ % Shape::kChannels;
-    if (Shape::kThreads % Shape::kChannels != 0 && pixel >= Shape::kCentres) return;
     const Shift<float> shift = shared_.channels[channel].shift;
     const Stabilisers<float> stabilisers = shared_.channels[channel].stabilisers;
     const float weight = shared_.channels[channel].weights.ssim * shared_.column_weights[thread_];
     const int slot = Shape::slot(pixel) + channel;
+    const auto mask_in = [&](int j) {
+      return shared_.rows[j].mask[Shape::slot(pixel + kRadius) + channel];
+    };
+    for_each_parked([](float2 kept, float& even, float& odd) { even = kept.x, odd = kept.y; });
     float sum = 0;
     HF_UNROLL
     for (int j = 0; j < Shape::kRows; ++j) {
@@ -52,43 +58,48 @@ class ColumnPhase {
       typename Shape::RowWeights row_weights = shared_.row_weights[done + j];
       float scale = taps_.scale;
       if constexpr (Shape::kMasked) {
-        scale = inverse_coverage(moments_[kCoverage].push(taps_, row.coverage[slot]));
-        const float mask = delay(row.mask[Shape::slot(pixel + Shape::kRadius) + channel]);
+        scale = inverse_coverage(filters_[kCoverage].push(taps_, row.coverage[slot]));
+        const float mask = j < kRadius ? shared_.earlier_masks[j][thread_] : mask_in(j - kRadius);
         row_weights = {row_weights.value * mask, row_weights.gradient * mask * scale};
       }
       const Similarity<float> at =
-          similarity(moments_[kSum].push(taps_, cell.x) * scale,
-                     moments_[kDifference].push(taps_, cell.y) * scale,
-                     moments_[kSumSquared].push(taps_, cell.z) * scale,
-                     moments_[kDifferenceSquared].push(taps_, cell.w) * scale, shift, stabilisers);
+          similarity(filters_[kSum].push(taps_, cell.x) * scale,
+                     filters_[kDifference].push(taps_, cell.y) * scale,
+                     filters_[kSumSquared].push(taps_, cell.z) * scale,
+                     filters_[kDifferenceSquared].push(taps_, cell.w) * scale, shift, stabilisers);
       sum = fmaf(row_weights.value, at.half_dissimilarity, sum);
       if constexpr (Shape::kGradients > 0) {
         float slopes[4];
         slopes_of(at, weight * row_weights.gradient, slopes);
         HF_UNROLL
-        for (int f = 0; f < Shape::kSlopes; ++f) slopes[f] = slopes_[f].push(taps_, slopes[f]);
+        for (int f = 0; f < Shape::kSlopes; ++f)
+          slopes[f] = filters_[Shape::kMoments + f].push(taps_, slopes[f]);
         row.cells[slot] = cell_of(slopes, Shape::kSlopes);
       }
     }
+    for_each_parked([](float2& kept, float even, float odd) { kept = {even, odd}; });
     accumulate(shared_.half_dissimilarities[thread_], sum);
+    HF_UNROLL
+    for (int j = 0; j < (Shape::kMasked ? kRadius : 0); ++j) {
+      shared_.earlier_masks[j][thread_] = mask_in(Shape::kRows - kRadius + j);
+    }
   }
 
  private:
-  // Returns the value from `radius` rows earlier: the mask at the centre of the finished window.
-  __device__ float delay(float value) {
-    const float oldest = masks_[0];
+  template <class Move>
+  __device__ void for_each_parked(const Move& move) {
     HF_UNROLL
-    for (int k = 1; k < Shape::kRadius; ++k) masks_[k - 1] = masks_[k];
-    masks_[Shape::kRadius - 1] = value;
-    return oldest;
+    for (int i = 0; i < Shape::kParked * kRadius; ++i) {
+      float* pair =
+          filters_[Shape::kMoments + Shape::kSlopes - 1 - i / kRadius].sums + i % kRadius * 2;
+      move(shared_.parked[i][thread_], pair[0], pair[1]);
+    }
   }
 
   const UnitTaps& taps_;
   typename Shape::Shared& shared_;
   int thread_;
-  ColumnFilter<Shape> moments_[Shape::kMoments];
-  ColumnFilter<Shape> slopes_[4];
-  float masks_[Shape::kRadius] = {};
+  ColumnFilter<Shape> filters_[Shape::kMoments + Shape::kSlopes];
 };
 
 }  // namespace halofuse::ssim

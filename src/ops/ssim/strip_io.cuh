@@ -67,8 +67,9 @@ class RowIo {
     row = lesser(greater(row, 0), problem_.extents.rows - 1);
     HF_UNROLL
     for (int stream = 0; stream < kMaskStream; ++stream) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(
-          advanced(lanes_.spread[stream][lane_], row, grid_.strides[stream].row)));
+      const uint8_t* address =
+          advanced(lanes_.spread[stream][lane_], row, grid_.strides[stream].row);
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
     }
 #endif
   }

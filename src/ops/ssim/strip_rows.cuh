@@ -38,7 +38,7 @@ class RowPhase {
         facts_(shared.channels[channel_]) {}
 
   // Puts the shifted s and d of the inputs in the row. Returns the lane's sum of |x - y| over the
-  // pixels that the strip owns.
+  // pixels that the strip owns. Idle lanes write to the row's unused half, to spare a branch.
   __device__ float stage(const typename Io::Inputs& fetched) const {
     constexpr int kSteps = Shape::kInputSteps;
     const Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range);
@@ -50,18 +50,18 @@ class RowPhase {
     for (int i = 0; i < kSteps; ++i) {
       const int pixel = pixel_ + i * kLanes;
       const int slot = stepped_slot(i);
-      if (!active_ || ((i + 1) * kLanes > Shape::kInputs && pixel >= Shape::kInputs)) continue;
       float x = pixels.x[i];
       float y = pixels.y[i];
       float weight = 1;
       if constexpr (Shape::kMasked) {
         if (mask[i] == 0) x = y = 0;
         if ((fetched.live >> i & 1U) != 0) weight = mask[i];
-        row_.mask[slot] = weight;
+        if (active_ && pixel < Shape::kInputs) row_.mask[slot] = weight;
       }
       const bool all_owned = i * kLanes >= kHalo && (i + 1) * kLanes <= kHalo + Shape::kOwned;
       if (all_owned || within(pixel - kHalo, Shape::kOwned)) l1 += weight * magnitude(x - y);
-      staged()[slot] = {shifted_sum(x, y, shift.sum), (x - y) - shift.difference};
+      staged()[slot + (active_ ? 0 : Shape::kPitch)] = {shifted_sum(x, y, shift.sum),
+                                                        (x - y) - shift.difference};
     }
     __syncwarp();
     if (problem_.border == kReflect) mirror_columns();

@@ -119,7 +119,7 @@ struct StripShape {
   static constexpr int kPitch =
       slot(ceil_div(kWarpSize, Channels) * kMomentRun + 2 * Radius) + Channels;
   static_assert(kSlopeRun != 7 || (kLanes <= 8 && slot(8 * 7 + 2 * Radius) <= kPitch));
-  static_assert(slot(kInputSteps * kLanes) <= 2 * kPitch);
+  static_assert(slot(kInputSteps * kLanes + 1) <= (kWarpSize % Channels == 0 ? 2 : 1) * kPitch);
 
   // One row of the batch. Its cells hold in turn the shifted (s, d) of the inputs as float2, the
   // moments filtered along the row, the slopes filtered down the columns, and the slopes filtered
@@ -143,6 +143,13 @@ struct StripShape {
     float gradient;
   };
 
+  // How many of the vertical filters also wait in shared memory during the row phase. Otherwise the
+  // compiler would spill them to local memory, where the images push them out of L1. The plainest
+  // shape nearly fits without, and only so do two of its blocks share a GeForce's 100 KB.
+  static constexpr int kExcessState = greater((kMoments + kSlopes) * 2 * Radius - 60, 0);
+  static constexpr bool kIsPlainest = Channels == 1 && Gradients == 1 && !Masked;
+  static constexpr int kParked = kIsPlainest ? 0 : lesser(ceil_div(kExcessState, 2 * Radius), 2);
+
   // The vertical filters take 70 registers and a row's runs 36, so whatever else lasts from one
   // batch to the next waits here.
   struct Shared {
@@ -151,6 +158,8 @@ struct StripShape {
     Total<float> half_dissimilarities[kThreads];
     Total<float> l1_sums[kThreads];
     float column_weights[kThreads];
+    float earlier_masks[Masked ? Radius : 1][Masked ? kThreads : 1];  // the last batch's last rows
+    float2 parked[kParked > 0 ? kParked* Radius : 1][kParked > 0 ? kThreads : 1];
     Lanes lanes;
     ChannelFacts channels[Channels];
     float samples[Channels][2 * kShiftSamples];

@@ -41,7 +41,7 @@ struct TileKernel {
                               Span{0, extents.slices}, rows, columns, member));
     }
     group_barrier();
-    return choose_shift(pass.problem, buffers, tile.plane, shared.samples);
+    return choose_shift(pass.problem, buffers, tile.range, tile.plane, shared.samples);
   }
 
   // Returns this thread's share of the sum of |x - y|.
