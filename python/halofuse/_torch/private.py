@@ -22,9 +22,7 @@ current_stream: Callable[[int], int] = getattr(
 
 def eager_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`function.apply`, less several microseconds of preparation that only functorch needs."""
-    in_functorch = getattr(torch._C, "_are_functorch_transforms_active", None)
-    if in_functorch is None:
-        return function.apply
+    in_functorch = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
     direct = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
     def apply(*arguments: object) -> Any:
