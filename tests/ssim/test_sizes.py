@@ -55,7 +55,7 @@ def test_widths_around_tile_edges(tuned, padding, layout, channels, edges):
 
 @pytest.mark.parametrize("padding", LEAST_SIDE)
 def test_heights_around_tile_edges(tuned, padding):
-    for height in around(140, 280):
+    for height in around(216, 432):
         check(tuned, (1, 1, height, 17), padding=padding)
 
 
@@ -69,7 +69,7 @@ def test_around_the_general_kernels_tiles(backend, padding):
 @pytest.mark.parametrize("padding", ["valid", "reflect"])
 @pytest.mark.parametrize("window", [7, 9, 11])
 def test_masks_across_tile_edges(tuned, layout, padding, window):
-    shape = (2, 3, 150, 530)
+    shape = (2, 3, 220, 530)
     mask = noise(shape, 5) * (noise(shape[2:], 6) > 0.3)
     check(tuned, shape, layout, padding=padding, window=window, mask=mask, reduction="channel")
 

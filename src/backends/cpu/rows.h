@@ -4,6 +4,7 @@
 // pixel by pixel, so that such an image is read and written in order with no shuffling.
 #pragma once
 
+#include <cstddef>
 #include <type_traits>
 
 #include "backends/cpu/vec.h"
@@ -23,6 +24,19 @@ HF_FUNCTION void with_format(Element type, const Body& body) {
     default: return body(Plain<uint8_t>{});
   }
 }
+
+// A row that will be needed soon, for an arithmetic loop to request a cache line at a time. Asked
+// for all at once, the lines would fill the miss queue and stall the loop that asked.
+struct Upcoming {
+  const uint8_t* first = nullptr;
+  std::ptrdiff_t element_bytes = 0;
+
+  HF_FUNCTION void prefetch([[maybe_unused]] int element) const {
+#if defined(__GNUC__)
+    __builtin_prefetch(first + element * element_bytes, 0, 2);
+#endif
+  }
+};
 
 // The same columns and channels of every row of one slice.
 template <class Real>
@@ -56,15 +70,13 @@ class Rows {
   }
 
   // A tile's rows are too short for the hardware's prefetcher, which starts anew on each.
-  void prefetch(int row) const {
-#if defined(__GNUC__)
-    if (!flat_) return;
+  Upcoming upcoming(int row) const {
+    Upcoming found = {buffer_, 0};
     with_format(layout_.type, [&]<class Format>(Format) {
       const auto* line = at<typename Format::Stored>(row);
-      constexpr int kStep = 64 / sizeof(*line);
-      for (int i = 0; i < pixels_ * channels_; i += kStep) __builtin_prefetch(line + i, 0, 2);
+      found = {reinterpret_cast<const uint8_t*>(line), flat_ ? std::ptrdiff_t{sizeof(*line)} : 0};
     });
-#endif
+    return found;
   }
 
  private:

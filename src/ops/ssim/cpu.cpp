@@ -92,13 +92,16 @@ class SsimTile {
       }
       return;
     }
+    const int next = row + radius_ + kBatch;  // is loaded in the next batch
     filters_.template evaluate<SlopeCount>(
         j, SlopeCount > 0 ? io_.template slope_weights<Masked>(row, centre) : nullptr,
-        stabilisers_of(problem_, io_.range()), io_.centre_length());
+        stabilisers_of(problem_, io_.range()), io_.centre_length(),
+        io_.upcoming(ssim::kX, problem_.x, next), io_.upcoming(ssim::kY, problem_.y, next));
     if (owns(row)) io_.template record_windows<Masked>(row, centre, scratch_.dissimilarity[j]);
     if constexpr (SlopeCount > 0) {
       Slopes& out = *slopes_[2 * radius_ + j];
-      filters_.template filter_slopes_along<SlopeCount>(out, io_.owned_length());
+      filters_.template filter_slopes_along<SlopeCount>(
+          out, io_.owned_length(), io_.upcoming(ssim::kGradX, problem_.grad_x, row - radius_));
       if (repeats_pixels(problem_.border)) fold_columns(out, SlopeCount);
     }
   }

@@ -3,6 +3,7 @@
 // `Radius` is a constant for the common windows, which unrolls the taps, and 0 for any other.
 #pragma once
 
+#include "backends/cpu/rows.h"
 #include "ops/ssim/cpu_scratch.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
@@ -57,11 +58,14 @@ class SsimFilters {
   // Filters row j of scratch.moments along itself and evaluates its windows, into
   // scratch.dissimilarity and, for windows of these weights, scratch.slopes.
   template <int SlopeCount>
-  void evaluate(int j, const Real* weights, ssim::Stabilisers<Real> constants, int length) const {
+  void evaluate(int j, const Real* weights, ssim::Stabilisers<Real> constants, int length,
+                Upcoming x, Upcoming y) const {
     const Taps taps(problem_.taps, size());
     const ssim::Stabilisers<V> stabilisers = {constants.luminance, constants.contrast};
     Scratch& scratch = scratch_;
     for (int e = 0; e < length; e += V::kLanes) {
+      x.prefetch(e);
+      y.prefetch(e);
       V m[kMoments];
       along(taps, scratch.moments[j].field, e, m);
       V scale = 1;
@@ -86,10 +90,11 @@ class SsimFilters {
 
   // From scratch.slopes.
   template <int SlopeCount>
-  void filter_slopes_along(Slopes& out, int length) const {
+  void filter_slopes_along(Slopes& out, int length, Upcoming gradient) const {
     const Taps taps(problem_.flipped_taps, size());
     const Slopes& in = scratch_.slopes;
     for (int e = 0; e < length; e += V::kLanes) {
+      gradient.prefetch(e);
       V sums[SlopeCount];
       along(taps, in.field, e, sums);
       HF_UNROLL

@@ -48,10 +48,6 @@ class SsimIo {
     };
     const Rows<Real> x = rows(ssim::kX, problem_.x);
     const Rows<Real> y = rows(ssim::kY, problem_.y);
-    if (source + 2 < problem_.extents.rows) {
-      x.prefetch(source + 2);
-      y.prefetch(source + 2);
-    }
     const int first = index(loaded_, inputs_);
     const int count = loaded_.count * step_;
     stage<Masked>(
@@ -61,6 +57,12 @@ class SsimIo {
         count, input.sum.at + first, input.difference.at + first, input.mask.at + first);
     for (int i = 0; i < first; i += step_) pad(input, i);
     for (int i = first + count; i < input_length(); i += step_) pad(input, i);
+  }
+
+  // Any row will do; the nearest one in the image stands in for one outside it.
+  Upcoming upcoming(ssim::Slot slot, const Layout& layout, int row) const {
+    return rows_of(slot, layout, slot == ssim::kGradX ? tile_.columns : loaded_)
+        .upcoming(lesser(greater(row, 0), problem_.extents.rows - 1));
   }
 
   // The weights of the slopes of the windows in a row of centres, whose inputs are `centre`.
@@ -248,7 +250,6 @@ class SsimIo {
       l1_weights = scratch_.spare[0].at;
     }
     const Rows<Real> rows = rows_of(slot, for_x ? problem_.grad_x : problem_.grad_y, tile_.columns);
-    if (row + kBatch < tile_.rows.first + tile_.rows.count) rows.prefetch(row + kBatch);
     Real* out = rows.destination(row, scratch_.spare[1].at);
     combine<Masked>(slopes.field[for_x ? ssim::kConstantForX : ssim::kConstantForY].at, slopes,
                     input.sum.at + first, input.difference.at + first, mask, l1_weights,

@@ -63,7 +63,7 @@ void run_on_cpu(Call<Real>& call) {
   const int channels = channels_in_tile(problem, halo);
   const int row_length = channels == 1 ? kCpuRowLength / 2 : kCpuRowLength;
   const Cut columns(extents.columns, row_length / channels - 2 * halo);
-  const Cut rows(extents.rows, greater(28 * problem.radius, 140));
+  const Cut rows(extents.rows, greater(28 * problem.radius, 216));
   const int64_t in_slice = int64_t{rows.count} * columns.count;
   const int64_t tiles = in_slice * extents.slices;
   const int64_t groups = extents.channels / channels;
