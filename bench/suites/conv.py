@@ -1,0 +1,193 @@
+"""conv2d and integrated_conv, forward and backward, through the public call."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+import halofuse
+from bench import timing
+from bench.report import Report, Row, shape_name
+
+Operator = Callable[..., Tensor]
+LAYOUTS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
+
+
+class Layer(NamedTuple):
+    shape: tuple[int, int, int, int]
+    side: int
+    stride: int = 1
+    dense: bool = False
+
+    def __str__(self) -> str:
+        notes = ", dense" * self.dense + f", stride {self.stride}" * (self.stride > 1)
+        return f"{shape_name(self.shape)}, {self.side}×{self.side}{notes}"
+
+
+GPU_LAYERS = [
+    Layer((64, 96, 56, 56), 3),
+    Layer((64, 96, 56, 56), 5),
+    Layer((64, 96, 56, 56), 7),
+    Layer((64, 384, 14, 14), 7),
+    Layer((64, 768, 7, 7), 7),
+    Layer((64, 128, 56, 56), 13),
+    Layer((64, 384, 32, 32), 31),
+    Layer((64, 96, 56, 56), 3, stride=2),
+    Layer((64, 64, 56, 56), 3, dense=True),
+]
+CPU_LAYERS = [
+    *(Layer((4, 64, 56, 56), side) for side in (3, 5, 7, 13, 31)),
+    Layer((4, 64, 56, 56), 3, stride=2),
+    Layer((4, 64, 56, 56), 3, dense=True),
+]
+
+# The output's shape, and the kernel's.
+GPU_INTEGRATED = [
+    ((16, 64, 64, 64), (5, 5)),
+    ((8, 128, 80, 400), (5, 5)),
+    ((32, 256, 1, 1000), (1, 31)),
+]
+CPU_INTEGRATED = [((4, 32, 64, 64), (5, 5)), ((8, 64, 1, 1000), (1, 31))]
+
+
+def training(
+    operator: Operator, tensors: Sequence[Tensor], upstream: Tensor
+) -> Callable[[], Sequence[Tensor]]:
+    def step() -> Sequence[Tensor]:
+        output = operator(*tensors)
+        return output.detach(), *torch.autograd.grad(output, tensors, upstream)
+
+    return step
+
+
+def check_agreement(name: str, actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+    """A time counts only for the right answer. cuDNN may round float32 operands to 10 bits."""
+    for mine, theirs in zip(actual, expected, strict=True):
+        limit = 2e-3 if mine.dtype is torch.float32 else 2e-2
+        if not (mine.float() - theirs.float()).norm() < limit * theirs.float().norm():
+            raise AssertionError(f"PyTorch and halofuse disagree at {name}")
+
+
+def gpu_times(works: dict[str, timing.Work]) -> dict[str, float]:
+    """Work that takes milliseconds varies little, and is repeated less."""
+    first = {name: timing.gpu_time(work, 3) for name, work in works.items()}
+    return {
+        name: timing.gpu_time(works[name], 15) if time < 5000 else time
+        for name, time in first.items()
+    }
+
+
+def layer_steps(layer: Layer, dtype: torch.dtype, device: str) -> dict[str, timing.Work]:
+    """PyTorch, "native" and "auto", in each layout."""
+    images, channels, rows, columns = layer.shape
+    groups = 1 if layer.dense else channels
+    options = {"stride": layer.stride, "padding": layer.side // 2, "groups": groups}
+    shapes = [
+        layer.shape,
+        (channels, channels // groups, layer.side, layer.side),
+        (images, channels, rows // layer.stride, columns // layer.stride),
+    ]
+    bias = torch.randn(channels, dtype=dtype, device=device, requires_grad=True)
+    steps: dict[str, timing.Work] = {}
+    for name, layout in LAYOUTS.items():
+        input, weight, upstream = (
+            torch.randn(shape, dtype=dtype, device=device).to(memory_format=layout)
+            for shape in shapes
+        )
+        tensors = [input.requires_grad_(), weight.requires_grad_(), bias]
+        theirs = steps[f"PyTorch {name}"] = training(
+            partial(F.conv2d, **options), tensors, upstream
+        )
+        expected = theirs()
+        for backend in ("native", "auto"):
+            ours = training(partial(halofuse.conv2d, **options, backend=backend), tensors, upstream)
+            check_agreement(str(layer), ours(), expected)
+            steps[f"{backend} {name}"] = ours
+    return steps
+
+
+def layer_rows(layers: Sequence[Layer], dtype: torch.dtype, device: str) -> Iterator[Row]:
+    for layer in layers:
+        steps = layer_steps(layer, dtype, device)
+        times = gpu_times(steps) if device == "cuda" else timing.alternating_times(steps, 15)
+        theirs, auto = (
+            [times[f"{side} {name}"] for name in LAYOUTS] for side in ("PyTorch", "auto")
+        )
+        yield {
+            "Input, kernel": str(layer),
+            **{name: times[name] for name in sorted(times) if not name.startswith("auto")},
+            "auto, best over best": min(theirs) / min(auto),
+            "auto, least in one layout": min(a / b for a, b in zip(theirs, auto, strict=True)),
+        }
+
+
+def host_rows() -> Iterator[Row]:
+    """Work so small that the host's time is all that counts."""
+    for layer in (Layer((1, 96, 14, 14), 3), Layer((1, 96, 14, 14), 7)):
+        steps = layer_steps(layer, torch.float32, "cuda")
+        planar = {side: steps[f"{side} NCHW"] for side in ("PyTorch", "auto")}
+        yield {"Input, kernel": str(layer), **timing.gpu_wall_times(planar, 20)}
+
+
+def integrated_formula(input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:
+    """A tap at a time, which is quicker than unfolding all of them."""
+    _, rows, columns = pos_add.shape
+    src, dest = input.chunk(2, 1)
+    padded = F.pad(src, (columns // 2, columns // 2, rows // 2, rows // 2))
+    output = torch.zeros_like(dest)
+    for i in range(rows):
+        for j in range(columns):
+            window = padded[..., i : i + dest.shape[2], j : j + dest.shape[3]]
+            inner = window + dest + pos_add[:, i, j, None, None]
+            output = output.addcmul(pos_mul[:, i, j, None, None], inner.relu_())
+    return output
+
+
+def integrated_rows(
+    cases: Sequence[tuple[tuple[int, ...], tuple[int, ...]]], device: str
+) -> Iterator[Row]:
+    for shape, kernel in cases:
+        name = f"{shape_name(shape)}, {shape_name(kernel)}"
+        sizes = [(shape[0], 2 * shape[1], *shape[2:]), *[(shape[1], *kernel)] * 2]
+        tensors = [torch.randn(size, device=device, requires_grad=True) for size in sizes]
+        upstream = torch.randn(shape, device=device)
+        theirs, ours = (
+            training(f, tensors, upstream) for f in (integrated_formula, halofuse.integrated_conv)
+        )
+        check_agreement(name, ours(), theirs())
+        steps: dict[str, timing.Work] = {"PyTorch operators": theirs, "halofuse": ours}
+        times = gpu_times(steps) if device == "cuda" else timing.alternating_times(steps, 15)
+        # Four instructions a term forward and six backward; eight planes of four bytes.
+        outputs = math.prod(shape)
+        yield {
+            "Output, kernel": name,
+            **times,
+            "Speed-up": times["PyTorch operators"] / times["halofuse"],
+            "Floor": timing.floor(device, 10 * math.prod(kernel) * outputs, 32 * outputs),
+        }
+
+
+def on_cuda(report: Report) -> None:
+    # cuDNN's search for its best kernels is slow at these shapes.
+    search = os.environ.get("HALOFUSE_BENCH_CUDNN_SEARCH") != "0"
+    with torch.backends.cudnn.flags(enabled=True, benchmark=search):
+        report.table("A small layer, float32, forward and backward, wall µs", host_rows())
+        for name in ("float32", "bfloat16"):
+            rows = layer_rows(GPU_LAYERS, getattr(torch, name), "cuda")
+            report.table(f"conv2d, {name}, forward and backward, GPU µs", rows)
+    rows = integrated_rows(GPU_INTEGRATED, "cuda")
+    report.table("integrated_conv, float32, forward and backward, GPU µs", rows)
+
+
+def on_cpu(report: Report) -> None:
+    rows = layer_rows(CPU_LAYERS, torch.float32, "cpu")
+    report.table("conv2d, float32, forward and backward, µs", rows)
+    rows = integrated_rows(CPU_INTEGRATED, "cpu")
+    report.table("integrated_conv, float32, forward and backward, µs", rows)

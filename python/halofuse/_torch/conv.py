@@ -1,0 +1,193 @@
+"""conv2d and integrated_conv on tensors: their passes, their autograd, and the rule of "auto".
+
+Each saves its inputs for the backward pass, and nothing else.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.amp.autocast_mode import is_autocast_available
+
+from halofuse import _core
+from halofuse._call import Spec
+from halofuse._conv_options import ConvOptions, is_native, options_of
+from halofuse._torch.autograd import first_order_only
+from halofuse._torch.call import CALLS, DTYPES, TorchCall, torch_call_for
+
+Gradients = list[Tensor | None]
+_UPSTREAM = "the upstream gradient"
+
+
+def _empty_gradients(tensors: Sequence[Tensor | None], wanted: Sequence[bool]) -> Gradients:
+    return [
+        torch.empty_like(tensor) if tensor is not None and is_wanted else None
+        for tensor, is_wanted in zip(tensors, wanted, strict=False)
+    ]
+
+
+def _needs_graph(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    channel, row, column = tensor.stride()[-3:]
+    return tensor.ndim == 4 and 0 < channel <= column and channel < row
+
+
+def _empty_output(spec: Spec, device: torch.device, channels_last: bool) -> Tensor:
+    layout = torch.channels_last if channels_last and len(spec[1]) == 4 else torch.contiguous_format
+    return torch.empty(spec[1], dtype=DTYPES[spec[0]], device=device, memory_format=layout)
+
+
+class Conv2dPlan:
+    def __init__(self, input: Spec, weight: Spec, bias: Spec | None, options: ConvOptions) -> None:
+        self.native = _core.Conv2dPlan.of(input, weight, bias, *options)
+        self.output = self.native.output()
+        self.is_depthwise = self.native.is_depthwise()
+        self.taps = weight[1][2] * weight[1][3]
+
+    def beats_vendor(self, input: Tensor) -> bool:
+        """The rule of `backend="auto"`; docs/convolutions.md has the measurements behind it."""
+        if input.is_cuda:
+            return self.is_depthwise and self.taps >= 7 * 7 and input.dtype is not torch.float64
+        return self.is_depthwise and self.taps > 3 * 3 and input.is_cpu
+
+    def forward(
+        self, call: TorchCall, input: Tensor, weight: Tensor, bias: Tensor | None
+    ) -> Tensor:
+        channels_last = _is_channels_last(input) or _is_channels_last(weight)
+        output = _empty_output(self.output, call.device, channels_last)
+        call.run(self.native.forward, call.views(input, weight, bias, output))
+        return output
+
+    def backward(
+        self,
+        call: TorchCall,
+        tensors: Sequence[Tensor | None],
+        upstream: Tensor,
+        wanted: Sequence[bool],
+    ) -> Gradients:
+        """`tensors` are the input, the weight and the bias."""
+        gradients = _empty_gradients(tensors, wanted)
+        call.run(self.native.backward, call.views(*tensors[:2], upstream, *gradients))
+        return gradients
+
+
+class IntegratedConvPlan:
+    def __init__(self, input: Spec, pos_add: Spec, pos_mul: Spec) -> None:
+        self.native = _core.IntegratedConvPlan.of(input, pos_add, pos_mul)
+        self.output = self.native.output()
+
+    def forward(self, call: TorchCall, input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:
+        if input.is_contiguous():
+            output = call.empty(self.output)
+        else:
+            output = torch.empty_like(input[:, : input.shape[1] // 2])
+        call.run(self.native.forward, call.views(input, pos_add, pos_mul, output))
+        return output
+
+    def backward(
+        self,
+        call: TorchCall,
+        tensors: Sequence[Tensor | None],
+        upstream: Tensor,
+        wanted: Sequence[bool],
+        slope_at_zero: int = 0,
+    ) -> Gradients:
+        """`tensors` are the input, pos_add and pos_mul."""
+        gradients = _empty_gradients(tensors, wanted)
+        call.run(self.native.backward, call.views(*tensors, upstream, *gradients), slope_at_zero)
+        return gradients
+
+
+_conv2d_plan = functools.lru_cache(maxsize=1024)(Conv2dPlan)
+_integrated_conv_plan = functools.lru_cache(maxsize=256)(IntegratedConvPlan)
+
+
+class ConvFunction(torch.autograd.Function):
+    """Serves both operators: each has three tensors, and a plan with the two passes."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, input: Tensor, second: Tensor, third: Any, call: TorchCall, plan: Any
+    ) -> Any:
+        ctx.save_for_backward(input, second, third)
+        ctx.op, ctx.plan = call.op, plan
+        return plan.forward(call, input, second, third)
+
+    @staticmethod
+    def backward(ctx: Any, *upstreams: Tensor) -> tuple[Tensor | None, ...]:
+        call = torch_call_for(ctx.op, _UPSTREAM, upstreams[0])
+        upstream = call.accept(_UPSTREAM, upstreams[0])
+        tensors = ctx.saved_tensors
+        gradients = ctx.plan.backward(call, tensors, upstream, ctx.needs_input_grad)
+        sources = [tensor for tensor in (*tensors, upstream) if tensor is not None]
+        return *first_order_only(ctx.op, gradients, sources), None, None
+
+
+def _run(call: TorchCall, plan: Any, *tensors: Tensor | None) -> Tensor:
+    output: Tensor = (
+        ConvFunction.apply(*tensors, call, plan)
+        if _needs_graph(*tensors)
+        else plan.forward(call, *tensors)
+    )
+    return output
+
+
+def _dtype_under(autocast: torch.dtype | None, tensor: Tensor) -> torch.dtype:
+    """Autocast leaves float64 and integers as they are."""
+    is_cast = tensor.is_floating_point() and tensor.dtype is not torch.float64
+    return autocast if autocast is not None and is_cast else tensor.dtype
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    backend: object,
+) -> Tensor:
+    native = is_native("conv2d", backend)
+    options = options_of(stride, padding, dilation, groups)
+    kind = input.device.type
+    if not native and kind not in CALLS:
+        return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
+
+    call = torch_call_for("conv2d", "input", input)
+    tensors = [call.accept("input", input), call.accept("weight", weight)]
+    if bias is not None:
+        tensors.append(call.accept("bias", bias))
+    is_autocast = is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    autocast = torch.get_autocast_dtype(kind) if is_autocast else None
+    dtypes = [_dtype_under(autocast, tensor) for tensor in tensors]
+    specs = [(DTYPES.index(dtype), t.shape) for t, dtype in zip(tensors, dtypes, strict=True)]
+    plan = _conv2d_plan(specs[0], specs[1], None if bias is None else specs[2], options)
+    if not native and not plan.beats_vendor(input):
+        return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
+
+    if is_autocast:
+        tensors = [tensor.to(dtype) for tensor, dtype in zip(tensors, dtypes, strict=True)]
+    return _run(call, plan, tensors[0], tensors[1], None if bias is None else tensors[2])
+
+
+def plan_integrated_conv(
+    input: Tensor, pos_add: Tensor, pos_mul: Tensor
+) -> tuple[TorchCall, IntegratedConvPlan, list[Tensor]]:
+    """The call, the plan, and the tensors as the core can read them."""
+    call = torch_call_for("integrated_conv", "input", input)
+    named = {"input": input, "pos_add": pos_add, "pos_mul": pos_mul}
+    tensors = [call.accept(name, tensor) for name, tensor in named.items()]
+    return call, _integrated_conv_plan(*map(call.spec, tensors)), tensors
+
+
+def integrated_conv(input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:
+    call, plan, tensors = plan_integrated_conv(input, pos_add, pos_mul)
+    return _run(call, plan, *tensors)

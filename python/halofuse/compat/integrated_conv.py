@@ -1,0 +1,33 @@
+"""A drop-in for the two functions of the original `integrated_conv` extension, on any device."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+import halofuse
+from halofuse._arguments import type_name
+from halofuse._torch.conv import plan_integrated_conv
+
+__all__ = ["integrated_conv_backward_cuda", "integrated_conv_cuda"]
+
+
+def integrated_conv_cuda(input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:
+    """The output alone. As in the original, autograd does not record it."""
+    with torch.no_grad():
+        return halofuse.integrated_conv(input, pos_add, pos_mul)
+
+
+def integrated_conv_backward_cuda(
+    input: Tensor, pos_add: Tensor, pos_mul: Tensor, grad_output: Tensor
+) -> list[Tensor]:
+    """The gradients of `input`, `pos_add` and `pos_mul`.
+
+    As in the original, and unlike `halofuse.integrated_conv`, relu's slope at 0 is 1.
+    """
+    if not isinstance(input, Tensor):
+        raise TypeError(f"integrated_conv: input must be a tensor; got {type_name(input)}")
+    call, plan, tensors = plan_integrated_conv(input, pos_add, pos_mul)
+    upstream = call.accept("grad_output", grad_output)
+    gradients = plan.backward(call, tensors, upstream, (True, True, True), slope_at_zero=1)
+    return [gradient for gradient in gradients if gradient is not None]

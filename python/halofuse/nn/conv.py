@@ -1,0 +1,113 @@
+"""Modules for conv2d and integrated_conv, and the conversion of a model's depthwise layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from halofuse import _arguments
+from halofuse._conv import ConvBackend, conv2d, integrated_conv
+from halofuse._conv_options import is_native
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+
+
+class Conv2d(torch.nn.Conv2d):
+    """`torch.nn.Conv2d` through `halofuse.conv2d`, with the same arguments and state dict."""
+
+    backend: ConvBackend
+
+    def __init__(self, *arguments: Any, backend: ConvBackend = "auto", **keywords: Any) -> None:
+        is_native("Conv2d", backend)
+        super().__init__(*arguments, **keywords)
+        self.backend = backend
+
+    def forward(self, input: Tensor) -> Tensor:
+        padding: Any = self.padding
+        if self.padding_mode != "zeros":
+            input = F.pad(input, self._sides(), mode=self.padding_mode)
+            padding = 0
+        options = self.stride, padding, self.dilation, self.groups
+        return conv2d(input, self.weight, self.bias, *options, backend=self.backend)
+
+    def _sides(self) -> list[int]:
+        """The padding in F.pad's order: left, right, top, bottom."""
+        if isinstance(self.padding, str):
+            pairs = zip(self.dilation, self.kernel_size, strict=True)
+            totals = [step * (size - 1) if self.padding == "same" else 0 for step, size in pairs]
+        else:
+            totals = [2 * side for side in self.padding]
+        return [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, backend={self.backend!r}"
+
+
+class IntegratedConv(torch.nn.Module):
+    """`halofuse.integrated_conv` with learned `pos_add` and `pos_mul`.
+
+    Args:
+        channels: C. The input has 2C channels, and the output C.
+        kernel_size: An odd number or a pair (kH, kW) for (N, 2C, H, W) inputs, or `(kW,)` for
+            (N, 2C, W) inputs.
+        device: Of the parameters.
+        dtype: Of the parameters.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_size: int | Sequence[int],
+        *,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        op = "IntegratedConv"
+        sides = kernel_size if isinstance(kernel_size, tuple | list) else (kernel_size,) * 2
+        self.channels = _arguments.integer(op, "channels", channels)
+        self.kernel_size = tuple(_arguments.integer(op, "kernel_size", side) for side in sides)
+        if self.channels < 1:
+            raise ValueError(f"{op}: channels must be positive; got {channels}")
+        if len(sides) not in (1, 2) or any(side not in range(1, 64, 2) for side in sides):
+            raise ValueError(
+                f"{op}: kernel_size must have one or two odd sides of at most 63; got {kernel_size}"
+            )
+        shape = (self.channels, *self.kernel_size)
+        self.pos_add = torch.nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.pos_mul = torch.nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Both start as the weight and the bias of a depthwise `torch.nn.Conv2d` do."""
+        bound = 1 / math.sqrt(math.prod(self.kernel_size))
+        torch.nn.init.uniform_(self.pos_add, -bound, bound)
+        torch.nn.init.uniform_(self.pos_mul, -bound, bound)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return integrated_conv(input, self.pos_add, self.pos_mul)
+
+    def extra_repr(self) -> str:
+        return f"{self.channels}, kernel_size={self.kernel_size}"
+
+
+def convert(model: Model, *, backend: ConvBackend = "auto") -> Model:
+    """Make each depthwise `torch.nn.Conv2d` of a model a `halofuse.nn.Conv2d`; return the model.
+
+    Only the layers' class changes, so their parameters, hooks and names stay, and so does an
+    optimiser that already holds them. Subclasses of `torch.nn.Conv2d` may compute something else,
+    and are left alone.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"convert: model must be a module; got {_arguments.type_name(model)}")
+    is_native("convert", backend)
+    for layer in model.modules():
+        if type(layer) is torch.nn.Conv2d and 1 < layer.groups == layer.in_channels:
+            layer.__class__ = Conv2d
+            vars(layer)["backend"] = backend
+    return model

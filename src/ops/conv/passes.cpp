@@ -1,0 +1,279 @@
+#include "ops/conv/passes.h"
+
+#include <algorithm>
+#include <string_view>
+#include <type_traits>
+
+#include "backends/cpu/team.h"
+#include "backends/gpu.h"
+#include "ops/conv/cpu.h"
+#include "ops/conv/parts.h"
+#include "ops/conv/product_tile.h"
+#include "ops/conv/stencil_direct.h"
+#include "ops/conv/tiled.h"
+
+namespace halofuse::conv {
+namespace {
+
+// How finely work is shared out. Neither follows the number of threads, so nor do the sums.
+constexpr int64_t kCpuTasks = 128;
+constexpr int64_t kGpuGroups = 2048;
+
+template <class Formula>
+constexpr std::string_view kMetalName =
+    std::is_same_v<Formula, Integrated>    ? "conv_integrated"
+    : std::is_same_v<Formula, SrcGradient> ? "conv_src_gradient"
+                                           : "conv_dest_gradient";
+
+template <class Real>
+void choose_tile(Product& product, const Context& context) {
+  const bool on_cpu = context.device == Device::cpu;
+  product.tile_height = on_cpu ? kProductSide : int{ProductKernel<Real>::kHeight};
+  product.tile_width = static_cast<int>(
+      std::clamp<int64_t>(product.across.count, 1, on_cpu ? kProductSide : kGroupSize));
+  product.parts = 1;
+  product.part_depth = product.depth.count;
+}
+
+template <class Real>
+void multiply(const Product& product, const Buffers& buffers, const Context& context) {
+  if (context.device != Device::cpu) {
+    return launch<ProductKernel<Real>>(context, "conv_product", tile_count(product), product,
+                                       buffers);
+  }
+  const auto kernel = HF_CHOOSE(context, multiply_conv_tile<Real>);
+  const double work = static_cast<double>(product.groups * (product.height + 32)) *
+                      static_cast<double>(product.across.count * product.depth.count);
+  cpu::run_tasks(context, tile_count(product), work, sizeof(ProductScratch<Real>),
+                 [&](int64_t task, void* scratch) {
+                   kernel(product, buffers, task, *static_cast<ProductScratch<Real>*>(scratch));
+                 });
+}
+
+// Rows do not interact under a kernel of one row, so a batch of 1-D signals can be tiled as the
+// rows of one image.
+Stencil with_images_as_rows(Stencil stencil) {
+  if (stencil.size.rows != 1 || stencil.window_size.rows != 1 || stencil.taps.rows != 1 ||
+      stencil.images > kLongestSide) {
+    return stencil;
+  }
+  stencil.size.rows = stencil.window_size.rows = static_cast<int32_t>(stencil.images);
+  stencil.images = 1;
+  for (Field* field : {stencil.windows, stencil.windows + 1, stencil.centres, stencil.centres + 1,
+                       &stencil.output}) {
+    field->layout.row = field->layout.image;
+  }
+  return stencil;
+}
+
+bool is_double(const Stencil& stencil) { return stencil.windows[0].layout.type == kFloat64; }
+
+bool is_empty(const Stencil& stencil) { return stencil.channels * position_count(stencil) == 0; }
+
+bool is_tuned(const Stencil& stencil, const Context& context) {
+  return context.device == Device::cuda && !context.general_kernels && !is_double(stencil);
+}
+
+template <class Real>
+CpuTiling cpu_tiling(const Stencil& stencil, [[maybe_unused]] const Context& context) {
+  const int lanes = HF_CHOOSE(context, stencil_lanes<Real>)();
+  // Lanes along the channels spare an interleaved image its transposition. A large kernel repays
+  // that, and would not fit the cache with so many planes.
+  constexpr int kMostInterleavedTaps = 15 * 15;
+  const bool interleaved = is_interleaved(stencil.windows[0].layout) &&
+                           2 * stencil.channels > lanes &&
+                           tap_count(stencil) <= kMostInterleavedTaps;
+  CpuTiling tiling{};
+  tiling.planes = interleaved ? lanes : 1;
+  tiling.size.rows =
+      even_share(ceil_div(stencil.size.rows, kCpuBand), interleaved ? 4 : 8) * kCpuBand;
+  tiling.size.columns = interleaved
+                            ? even_share(stencil.size.columns, 32)
+                            : even_share(ceil_div(stencil.size.columns, lanes), 96 / lanes) * lanes;
+  tiling.count = {ceil_div(stencil.size.rows, tiling.size.rows),
+                  ceil_div(stencil.size.columns, tiling.size.columns)};
+  tiling.groups = ceil_div<int64_t>(stencil.channels, tiling.planes);
+  tiling.tiles = stencil.images * tiling.count.rows * tiling.count.columns;
+  tiling.parts = std::min(tiling.tiles, ceil_div(kCpuTasks, tiling.groups));
+  tiling.centre_pitch = tiling.size.columns * tiling.planes;
+  tiling.window_pitch =
+      ceil_div((tiling.size.columns + stencil.taps.columns - 1) * tiling.planes, lanes) * lanes;
+  tiling.centre_cells = tiling.size.rows * tiling.centre_pitch;
+  tiling.window_cells = (tiling.size.rows + stencil.taps.rows - 1) * tiling.window_pitch;
+  tiling.tap_cells = tap_count(stencil) * lanes;
+  return tiling;
+}
+
+template <class Formula, class Real>
+void run_on_cpu(CpuStencilKernel kernel, const Stencil& stencil, const CpuTiling& tiling,
+                const Buffers& buffers, const Context& context) {
+  const double work =
+      static_cast<double>(stencil.channels * position_count(stencil)) * (tap_count(stencil) + 32);
+  cpu::run_tasks(
+      context, tiling.groups * tiling.parts, work, sizeof(Real) * scratch_cells<Formula>(tiling),
+      [&](int64_t task, void* scratch) { kernel(stencil, tiling, buffers, task, scratch); });
+}
+
+PartsTarget target_for(const std::optional<OutputView>& gradient, int64_t first) {
+  if (!gradient) return {};
+  const Dims& shape = gradient->shape;
+  const Dims& strides = gradient->strides;
+  const int rank = shape.rank();
+  const auto size = [&](int back) { return back <= rank ? shape[rank - back] : 1; };
+  const auto stride = [&](int back) { return back <= rank ? strides[rank - back] : 0; };
+  return {first,
+          shape.product(),
+          size(3),
+          {static_cast<int32_t>(size(2)), static_cast<int32_t>(size(1))},
+          {stride(4), stride(3), 0, stride(2), stride(1), element_of(gradient->dtype)}};
+}
+
+}  // namespace
+
+void add_parts(const PartialSums& sums, const std::optional<OutputView>& first,
+               const std::optional<OutputView>& second, int64_t second_start,
+               const Context& context) {
+  const Parts parts = {
+      sums.count, sums.stride, {target_for(first, 0), target_for(second, second_start)}};
+  const Buffers buffers = {{sums.memory, bytes_of(first), bytes_of(second)}};
+  const int64_t elements = element_count(parts);
+  with_real(sums.is_double, [&]<class Real>(Real) {
+    if (context.device != Device::cpu) {
+      const auto groups = ceil_div<int64_t>(elements, PartsKernel<Real>::kElements);
+      return launch<PartsKernel<Real>>(context, "conv_parts", groups, parts, buffers);
+    }
+    constexpr int64_t kChunk = 1024;
+    const auto work = static_cast<double>(32 * elements * (parts.count + 4));
+    cpu::run_tasks(context, ceil_div(elements, kChunk), work, 0, [&](int64_t task, void*) {
+      for (int64_t i = task * kChunk; i < std::min((task + 1) * kChunk, elements); ++i) {
+        store_gradient(parts, buffers, i, sum_of_parts<Real>(parts, buffers, i, 0, 1));
+      }
+    });
+  });
+}
+
+void run_product(Product product, const Buffers& buffers, const Context& context) {
+  with_real(product.factors.type == kFloat64, [&]<class Real>(Real) {
+    choose_tile<Real>(product, context);
+    multiply<Real>(product, buffers, context);
+  });
+}
+
+PartialSums run_product_in_parts(Product product, Buffers buffers, Workspace& workspace,
+                                 const Context& context) {
+  return with_real(product.factors.type == kFloat64, [&]<class Real>(Real) {
+    constexpr int64_t kLeastDepth = 1024;
+    choose_tile<Real>(product, context);
+    const int64_t wanted =
+        ceil_div(context.device == Device::cpu ? kCpuTasks : kGpuGroups, tile_count(product));
+    product.part_depth = std::max(kLeastDepth, ceil_div(product.depth.count, wanted));
+    product.parts = ceil_div(product.depth.count, product.part_depth);
+
+    const Size size = product.across.size;
+    const int64_t width = product.across.count;
+    product.target = {
+        product.height * width, width, int64_t{size.rows} * size.columns,
+        size.columns,           1,     std::is_same_v<Real, double> ? kFloat64 : kFloat32};
+    product.part_stride = product.groups * product.target.group;
+    const PartialSums sums = PartialSums::take<Real>(workspace, product.parts, product.part_stride);
+    buffers.at[kTarget] = sums.memory;
+    multiply<Real>(product, buffers, context);
+    return sums;
+  });
+}
+
+StencilPass::StencilPass(int64_t images, int64_t channels, Size size, Size kernel) {
+  stencil.images = images;
+  stencil.channels = channels;
+  stencil.size = stencil.window_size = size;
+  stencil.taps = kernel;
+  stencil.top = kernel.rows / 2;
+  stencil.left = kernel.columns / 2;
+  stencil.biases = kNoLayout;
+}
+
+void StencilPass::bind(int slot, const InputView& view, const ImageAxes& axes,
+                       int64_t first_channel) {
+  const Layout layout = axes.layout(view);
+  const Field field = {layout, first_channel * layout.channel};
+  buffers.at[slot] = bytes_of(view);
+  switch (slot) {
+    case kGains: stencil.gains = layout; break;
+    case kShifts: stencil.shifts = layout; break;
+    case kBiases: stencil.biases = layout; break;
+    case kSums: stencil.output = field; break;
+    default:
+      (slot < kCentre ? stencil.windows[slot - kWindow] : stencil.centres[slot - kCentre]) = field;
+  }
+}
+
+template <class Formula>
+bool run_filter(const StencilPass& pass, const Context& context) {
+  if (is_empty(pass.stencil)) return true;
+  const Stencil stencil = with_images_as_rows(pass.stencil);
+  if constexpr (kWithCuda) {
+    if (is_tuned(stencil, context) && filter_in_tiles<Formula>(stencil, pass.buffers, context)) {
+      return true;
+    }
+  }
+  return with_real(is_double(stencil), [&]<class Real>(Real) {
+    if (context.device == Device::cpu) {
+      run_on_cpu<Formula, Real>(HF_CHOOSE(context, stencil_filter<Formula>)(is_double(stencil)),
+                                stencil, cpu_tiling<Real>(stencil, context), pass.buffers, context);
+      return true;
+    }
+    if constexpr (!Formula::kLinear) {
+      const auto groups = ceil_div<int64_t>(stencil.channels * position_count(stencil), kGroupSize);
+      launch<DirectFilter<Formula, Real>>(context, kMetalName<Formula>, groups, stencil,
+                                          pass.buffers);
+    }
+    return !Formula::kLinear;
+  });
+}
+
+template <class Formula>
+std::optional<PartialSums> run_correlation(const StencilPass& pass, Workspace& workspace,
+                                           const Context& context) {
+  if (is_empty(pass.stencil)) return PartialSums::take<float>(workspace, 0, 0);
+  const Stencil stencil = with_images_as_rows(pass.stencil);
+  Buffers buffers = pass.buffers;
+  if constexpr (kWithCuda) {
+    if (is_tuned(stencil, context)) {
+      if (auto sums = correlate_in_tiles<Formula>(stencil, buffers, workspace, context))
+        return sums;
+    }
+  }
+  return with_real(is_double(stencil), [&]<class Real>(Real) {
+    std::optional<PartialSums> sums;
+    const auto take = [&](int64_t parts) {
+      sums = PartialSums::take<Real>(workspace, parts, part_size(stencil, Formula::kSumCount));
+      buffers.at[kSums] = sums->memory;
+    };
+    if (context.device == Device::cpu) {
+      const CpuTiling tiling = cpu_tiling<Real>(stencil, context);
+      take(tiling.parts);
+      run_on_cpu<Formula, Real>(
+          HF_CHOOSE(context, stencil_correlation<Formula>)(is_double(stencil)), stencil, tiling,
+          buffers, context);
+    } else if constexpr (!Formula::kLinear) {
+      const int64_t taps = stencil.channels * tap_count(stencil);
+      const int64_t parts = std::min(ceil_div(kGpuGroups, taps),
+                                     ceil_div<int64_t>(position_count(stencil), 8 * kGroupSize));
+      take(parts);
+      launch<DirectCorrelation<Formula, Real>>(context, "conv_position_gradients", taps * parts,
+                                               {stencil, parts}, buffers);
+    }
+    return sums;
+  });
+}
+
+template bool run_filter<Depthwise>(const StencilPass&, const Context&);
+template bool run_filter<Integrated>(const StencilPass&, const Context&);
+template bool run_filter<SrcGradient>(const StencilPass&, const Context&);
+template bool run_filter<DestGradient>(const StencilPass&, const Context&);
+template std::optional<PartialSums> run_correlation<WeightGradient>(const StencilPass&, Workspace&,
+                                                                    const Context&);
+template std::optional<PartialSums> run_correlation<PositionGradients>(const StencilPass&,
+                                                                       Workspace&, const Context&);
+
+}  // namespace halofuse::conv

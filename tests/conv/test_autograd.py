@@ -1,0 +1,133 @@
+"""What both operators owe autograd, autocast and CUDA, and the choice that "auto" makes."""
+
+from functools import partial
+from unittest import mock
+
+import pytest
+import torch
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+import halofuse
+from support.conv import depthwise_tensors, integrated_tensors, normal, value_and_gradients
+
+native = partial(halofuse.conv2d, backend="native")
+
+
+def case(name, shape):
+    """An operator, its tensors, and an upstream gradient."""
+    channels = shape[1]
+    if name == "integrated":
+        return halofuse.integrated_conv, integrated_tensors(shape, (3, 5)), normal(shape, 4)
+    input, weight, bias = depthwise_tensors(shape, (7, 7))
+    if name == "dense":
+        weight = normal((channels, channels, 3, 3), 2)
+    function = partial(native, padding="same", groups=1 if name == "dense" else channels)
+    return function, [input, weight, bias], normal(shape, 4)
+
+
+def step_on(backend, name, shape):
+    function, tensors, upstream = case(name, shape)
+    placed = [backend.put(t) for t in tensors]
+    return placed, partial(value_and_gradients, function, placed, backend.put(upstream))
+
+
+each_case = pytest.mark.parametrize("name", ["depthwise", "dense", "integrated"])
+
+
+@each_case
+def test_gradients_repeat_bit_for_bit(backend, name):
+    tensors, step = step_on(
+        backend, name, (2, 3, 20, 30) if backend.is_emulated else (5, 6, 70, 110)
+    )
+    before, first = [t.clone() for t in tensors], step()
+    threads = torch.get_num_threads()
+    try:
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            assert_close(step(), first, rtol=0, atol=0)
+    finally:
+        torch.set_num_threads(threads)
+    assert_close(tensors, before, rtol=0, atol=0)
+
+
+@each_case
+def test_only_the_inputs_are_saved(name):
+    function, tensors, _ = case(name, (1, 2, 8, 8))
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        function(*(t.requires_grad_() for t in tensors))
+    assert [t.data_ptr() for t in saved] == [t.data_ptr() for t in tensors]
+
+
+@each_case
+def test_the_output_may_be_changed_in_place(name):
+    function, tensors, upstream = case(name, (1, 2, 8, 8))
+    expected = value_and_gradients(lambda *t: function(*t).relu(), tensors, upstream)
+    assert_close(value_and_gradients(lambda *t: function(*t).relu_(), tensors, upstream), expected)
+
+
+@each_case
+def test_second_derivatives_are_refused(name):
+    function, tensors, _ = case(name, (1, 2, 8, 8))
+    output = function(*(t.requires_grad_() for t in tensors))
+    (gradient,) = torch.autograd.grad(output.sum(), tensors[0], create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        gradient.square().sum().backward()
+
+
+@pytest.mark.parametrize("choice", ["auto", "native"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float64], ids=str)
+def test_autocast_is_pytorchs(tuned, dtype, choice):
+    input, *parameters = depthwise_tensors(
+        (2, 4, 9, 9), (7, 7), torch.promote_types(dtype, torch.float32)
+    )
+    tensors = [tuned.put(t) for t in (input.to(dtype), *parameters)]
+
+    def step(function):
+        def forward(*tensors):
+            with torch.autocast(tuned.device, torch.bfloat16):
+                return function(*tensors, padding=3, groups=4)
+
+        return value_and_gradients(forward, tensors, tuned.put(normal(input.shape, 4)))
+
+    ours = step(partial(halofuse.conv2d, backend=choice))
+    for actual, expected in zip(ours, step(F.conv2d), strict=True):
+        assert_close(actual, expected, rtol=0, atol=0.02 * expected.abs().max().item())
+
+
+@pytest.mark.parametrize(
+    ("weight", "options", "is_ours"),
+    [
+        ((8, 1, 13, 13), {"groups": 8}, True),
+        ((8, 1, 13, 13), {"groups": 8, "stride": 2}, False),
+        ((8, 1, 3, 3), {"groups": 8, "dilation": 2}, False),
+        ((16, 1, 7, 7), {"groups": 8}, False),
+        ((8, 8, 3, 3), {}, False),
+    ],
+    ids=str,
+)
+def test_auto_keeps_only_depthwise_shapes(tuned, weight, options, is_ours):
+    tensors = [tuned.put(normal(shape, 1)) for shape in ((1, 8, 14, 14), weight)]
+    with mock.patch.object(torch, "conv2d", wraps=torch.conv2d) as vendor:
+        output = halofuse.conv2d(*tensors, **options)
+    assert vendor.called != is_ours
+    assert torch.equal(output, (native if is_ours else F.conv2d)(*tensors, **options))
+
+
+def test_auto_hands_over_a_device_without_kernels():
+    input, weight = torch.empty(1, 2, 9, 9, device="meta"), torch.empty(2, 1, 7, 7, device="meta")
+    assert halofuse.conv2d(input, weight, groups=2).shape == (1, 2, 3, 3)
+
+
+@each_case
+def test_graph_capture(cuda, name):
+    """Capture fails on another stream, on any host sync, and on memory that is not torch's."""
+    tensors, step = step_on(cuda, name, (2, 6, 40, 50))
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = step()
+    tensors[0].mul_(2)
+    graph.replay()
+    assert_close(captured, step(), rtol=0, atol=0)
