@@ -77,7 +77,9 @@ def main() -> None:
     after = halofuse.nn.convert(copy.deepcopy(before))
 
     converted = sum(isinstance(layer, halofuse.nn.Conv2d) for layer in after.modules())
-    output_error, gradient_error = disagreement(before, after, images[:2], labels[:2])
+    # "auto" might hand a batch of two back to PyTorch, and the check would then show nothing.
+    checked = halofuse.nn.convert(copy.deepcopy(before), backend="native")
+    output_error, gradient_error = disagreement(before, checked, images[:2], labels[:2])
     print(f"Converted {converted} depthwise layers of ConvNeXt-T.")
     print(f"Relative error in float32: output {output_error:.1e}, gradients {gradient_error:.1e}")
     if not (output_error < 1e-4 and gradient_error < 1e-4):

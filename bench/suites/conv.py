@@ -54,7 +54,12 @@ GPU_INTEGRATED = [
     ((8, 128, 80, 400), (5, 5)),
     ((32, 256, 1, 1000), (1, 31)),
 ]
-CPU_INTEGRATED = [((4, 32, 64, 64), (5, 5)), ((8, 64, 1, 1000), (1, 31))]
+CPU_INTEGRATED = [
+    GPU_INTEGRATED[0],
+    GPU_INTEGRATED[2],
+    ((4, 32, 64, 64), (5, 5)),
+    ((8, 64, 1, 1000), (1, 31)),
+]
 
 
 def training(
@@ -75,12 +80,15 @@ def check_agreement(name: str, actual: Sequence[Tensor], expected: Sequence[Tens
             raise AssertionError(f"PyTorch and halofuse disagree at {name}")
 
 
-def gpu_times(works: dict[str, timing.Work]) -> dict[str, float]:
-    """Work that takes milliseconds varies little, and is repeated less."""
+def times_of(works: dict[str, timing.Work], device: str) -> dict[str, float]:
+    """Slow work varies little, and is repeated only three times."""
+    if device == "cpu":
+        first = timing.alternating_times(works, 3)
+        quick = {name: work for name, work in works.items() if first[name] < 500_000}
+        return first | timing.alternating_times(quick)
     first = {name: timing.gpu_time(work, 3) for name, work in works.items()}
-    return {
-        name: timing.gpu_time(works[name], 15) if time < 5000 else time
-        for name, time in first.items()
+    return first | {
+        name: timing.gpu_time(work, 15) for name, work in works.items() if first[name] < 5000
     }
 
 
@@ -116,7 +124,12 @@ def layer_steps(layer: Layer, dtype: torch.dtype, device: str) -> dict[str, timi
 def layer_rows(layers: Sequence[Layer], dtype: torch.dtype, device: str) -> Iterator[Row]:
     for layer in layers:
         steps = layer_steps(layer, dtype, device)
-        times = gpu_times(steps) if device == "cuda" else timing.alternating_times(steps, 15)
+        # A step is slower after one that has flushed the caches. In this order, PyTorch and "auto"
+        # follow the same work wherever they run the same kernels.
+        times: dict[str, float] = {}
+        for sides in (("PyTorch", "auto"), ("native",)):
+            names = [f"{side} {name}" for side in sides for name in LAYOUTS]
+            times |= times_of({name: steps[name] for name in names}, device)
         theirs, auto = (
             [times[f"{side} {name}"] for name in LAYOUTS] for side in ("PyTorch", "auto")
         )
@@ -130,10 +143,10 @@ def layer_rows(layers: Sequence[Layer], dtype: torch.dtype, device: str) -> Iter
 
 def host_rows() -> Iterator[Row]:
     """Work so small that the host's time is all that counts."""
-    for layer in (Layer((1, 96, 14, 14), 3), Layer((1, 96, 14, 14), 7)):
-        steps = layer_steps(layer, torch.float32, "cuda")
-        planar = {side: steps[f"{side} NCHW"] for side in ("PyTorch", "auto")}
-        yield {"Input, kernel": str(layer), **timing.gpu_wall_times(planar, 20)}
+    layer = Layer((1, 96, 14, 14), 7)
+    steps = layer_steps(layer, torch.float32, "cuda")
+    planar = {side: steps[f"{side} NCHW"] for side in ("PyTorch", "auto", "native")}
+    yield {"Input, kernel": str(layer), **timing.gpu_wall_times(planar, 20)}
 
 
 def integrated_formula(input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:
@@ -163,7 +176,7 @@ def integrated_rows(
         )
         check_agreement(name, ours(), theirs())
         steps: dict[str, timing.Work] = {"PyTorch operators": theirs, "halofuse": ours}
-        times = gpu_times(steps) if device == "cuda" else timing.alternating_times(steps, 15)
+        times = times_of(steps, device)
         # Four instructions a term forward and six backward; eight planes of four bytes.
         outputs = math.prod(shape)
         yield {

@@ -9,6 +9,9 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import halofuse
+from halofuse._conv_options import options_of
+from halofuse._torch.call import DTYPES
+from halofuse._torch.conv import Conv2dPlan
 from support.conv import depthwise_tensors, integrated_tensors, normal, value_and_gradients
 
 native = partial(halofuse.conv2d, backend="native")
@@ -38,7 +41,7 @@ each_case = pytest.mark.parametrize("name", ["depthwise", "dense", "integrated"]
 @each_case
 def test_gradients_repeat_bit_for_bit(backend, name):
     tensors, step = step_on(
-        backend, name, (2, 3, 20, 30) if backend.is_emulated else (5, 6, 70, 110)
+        backend, name, (2, 2, 12, 20) if backend.is_emulated else (5, 6, 70, 110)
     )
     before, first = [t.clone() for t in tensors], step()
     threads = torch.get_num_threads()
@@ -102,17 +105,36 @@ def test_autocast_is_pytorchs(tuned, dtype, choice):
         ((8, 1, 13, 13), {"groups": 8}, True),
         ((8, 1, 13, 13), {"groups": 8, "stride": 2}, False),
         ((8, 1, 3, 3), {"groups": 8, "dilation": 2}, False),
+        ((8, 1, 3, 3), {"groups": 8}, False),
         ((16, 1, 7, 7), {"groups": 8}, False),
         ((8, 8, 3, 3), {}, False),
     ],
     ids=str,
 )
-def test_auto_keeps_only_depthwise_shapes(tuned, weight, options, is_ours):
-    tensors = [tuned.put(normal(shape, 1)) for shape in ((1, 8, 14, 14), weight)]
+def test_auto_keeps_only_depthwise_shapes(weight, options, is_ours):
+    tensors = [normal(shape, 1) for shape in ((1, 8, 14, 14), weight)]
     with mock.patch.object(torch, "conv2d", wraps=torch.conv2d) as vendor:
         output = halofuse.conv2d(*tensors, **options)
     assert vendor.called != is_ours
     assert torch.equal(output, (native if is_ours else F.conv2d)(*tensors, **options))
+
+
+@pytest.mark.parametrize(
+    ("device", "images", "side", "dtype", "channels_last", "is_ours"),
+    [
+        ("cuda", 64, 3, torch.float32, False, True),
+        ("cuda", 64, 3, torch.float32, True, False),
+        ("cuda", 64, 3, torch.float16, False, False),
+        ("cuda", 64, 5, torch.bfloat16, True, True),
+        ("cuda", 64, 7, torch.float64, False, False),
+        ("cuda", 1, 7, torch.float32, False, False),
+        ("mps", 64, 7, torch.float32, False, False),
+    ],
+)
+def test_autos_rule_on_gpus(device, images, side, dtype, channels_last, is_ours):
+    specs = [(DTYPES.index(dtype), shape) for shape in ((images, 96, 56, 56), (96, 1, side, side))]
+    plan = Conv2dPlan(*specs, None, options_of(1, "same", 1, 96))
+    assert plan.beats_vendor(device, channels_last) == is_ours
 
 
 def test_auto_hands_over_a_device_without_kernels():

@@ -6,6 +6,8 @@ Each saves its inputs for the backward pass, and nothing else.
 from __future__ import annotations
 
 import functools
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,15 +21,7 @@ from halofuse._conv_options import ConvOptions, is_native, options_of
 from halofuse._torch.autograd import first_order_only
 from halofuse._torch.call import CALLS, DTYPES, TorchCall, torch_call_for
 
-Gradients = list[Tensor | None]
 _UPSTREAM = "the upstream gradient"
-
-
-def _empty_gradients(tensors: Sequence[Tensor | None], wanted: Sequence[bool]) -> Gradients:
-    return [
-        torch.empty_like(tensor) if tensor is not None and is_wanted else None
-        for tensor, is_wanted in zip(tensors, wanted, strict=False)
-    ]
 
 
 def _needs_graph(*tensors: Tensor | None) -> bool:
@@ -44,18 +38,56 @@ def _empty_output(spec: Spec, device: torch.device, channels_last: bool) -> Tens
     return torch.empty(spec[1], dtype=DTYPES[spec[0]], device=device, memory_format=layout)
 
 
-class Conv2dPlan:
-    def __init__(self, input: Spec, weight: Spec, bias: Spec | None, options: ConvOptions) -> None:
-        self.native = _core.Conv2dPlan.of(input, weight, bias, *options)
-        self.output = self.native.output()
-        self.is_depthwise = self.native.is_depthwise()
-        self.taps = weight[1][2] * weight[1][3]
+class Plan(ABC):
+    """The two passes of either operator, as plain functions of its three tensors."""
 
-    def beats_vendor(self, input: Tensor) -> bool:
+    native: _core.Conv2dPlan | _core.IntegratedConvPlan
+    read_in_backward: int  # how many of the three
+    backward_options: tuple[int, ...] = ()
+
+    @abstractmethod
+    def forward(self, call: TorchCall, input: Tensor, second: Tensor, third: Any, /) -> Tensor: ...
+
+    def backward(
+        self,
+        call: TorchCall,
+        tensors: Sequence[Tensor | None],
+        upstream: Tensor,
+        wanted: Sequence[bool],
+    ) -> list[Tensor | None]:
+        gradients = [
+            torch.empty_like(tensor) if tensor is not None and is_wanted else None
+            for tensor, is_wanted in zip(tensors, wanted, strict=False)
+        ]
+        views = call.views(*tensors[: self.read_in_backward], upstream, *gradients)
+        call.run(self.native.backward, views, *self.backward_options)
+        return gradients
+
+
+class Conv2dPlan(Plan):
+    read_in_backward = 2
+
+    def __init__(self, input: Spec, weight: Spec, bias: Spec | None, options: ConvOptions) -> None:
+        self.native = native = _core.Conv2dPlan.of(input, weight, bias, *options)
+        self.output = native.output()
+        self.is_depthwise = native.is_depthwise()
+        self.taps = math.prod(weight[1][2:])
+        self.multiplications = self.taps * math.prod(self.output[1])
+
+    def beats_vendor(self, device_type: str, channels_last: bool) -> bool:
         """The rule of `backend="auto"`; docs/convolutions.md has the measurements behind it."""
-        if input.is_cuda:
-            return self.is_depthwise and self.taps >= 7 * 7 and input.dtype is not torch.float64
-        return self.is_depthwise and self.taps > 3 * 3 and input.is_cpu
+        if not self.is_depthwise:
+            return False
+        if device_type == "cpu":
+            return self.taps > 3 * 3
+        dtype = DTYPES[self.output[0]]
+        least_taps = 5 * 5 if channels_last or dtype is torch.float16 else 3 * 3
+        return (
+            device_type == "cuda"
+            and dtype is not torch.float64
+            and self.taps >= least_taps
+            and self.multiplications >= 50_000_000  # Below that, the host sets the pace.
+        )
 
     def forward(
         self, call: TorchCall, input: Tensor, weight: Tensor, bias: Tensor | None
@@ -65,21 +97,12 @@ class Conv2dPlan:
         call.run(self.native.forward, call.views(input, weight, bias, output))
         return output
 
-    def backward(
-        self,
-        call: TorchCall,
-        tensors: Sequence[Tensor | None],
-        upstream: Tensor,
-        wanted: Sequence[bool],
-    ) -> Gradients:
-        """`tensors` are the input, the weight and the bias."""
-        gradients = _empty_gradients(tensors, wanted)
-        call.run(self.native.backward, call.views(*tensors[:2], upstream, *gradients))
-        return gradients
 
+class IntegratedConvPlan(Plan):
+    read_in_backward = 3
 
-class IntegratedConvPlan:
-    def __init__(self, input: Spec, pos_add: Spec, pos_mul: Spec) -> None:
+    def __init__(self, input: Spec, pos_add: Spec, pos_mul: Spec, slope_at_zero: int) -> None:
+        self.backward_options = (slope_at_zero,)
         self.native = _core.IntegratedConvPlan.of(input, pos_add, pos_mul)
         self.output = self.native.output()
 
@@ -91,31 +114,16 @@ class IntegratedConvPlan:
         call.run(self.native.forward, call.views(input, pos_add, pos_mul, output))
         return output
 
-    def backward(
-        self,
-        call: TorchCall,
-        tensors: Sequence[Tensor | None],
-        upstream: Tensor,
-        wanted: Sequence[bool],
-        slope_at_zero: int = 0,
-    ) -> Gradients:
-        """`tensors` are the input, pos_add and pos_mul."""
-        gradients = _empty_gradients(tensors, wanted)
-        call.run(self.native.backward, call.views(*tensors, upstream, *gradients), slope_at_zero)
-        return gradients
-
 
 _conv2d_plan = functools.lru_cache(maxsize=1024)(Conv2dPlan)
 _integrated_conv_plan = functools.lru_cache(maxsize=256)(IntegratedConvPlan)
 
 
 class ConvFunction(torch.autograd.Function):
-    """Serves both operators: each has three tensors, and a plan with the two passes."""
-
     @staticmethod
     def forward(
-        ctx: Any, input: Tensor, second: Tensor, third: Any, call: TorchCall, plan: Any
-    ) -> Any:
+        ctx: Any, input: Tensor, second: Tensor, third: Any, call: TorchCall, plan: Plan
+    ) -> Tensor:
         ctx.save_for_backward(input, second, third)
         ctx.op, ctx.plan = call.op, plan
         return plan.forward(call, input, second, third)
@@ -130,7 +138,7 @@ class ConvFunction(torch.autograd.Function):
         return *first_order_only(ctx.op, gradients, sources), None, None
 
 
-def _run(call: TorchCall, plan: Any, *tensors: Tensor | None) -> Tensor:
+def _run(call: TorchCall, plan: Plan, *tensors: Any) -> Tensor:
     output: Tensor = (
         ConvFunction.apply(*tensors, call, plan)
         if _needs_graph(*tensors)
@@ -170,7 +178,7 @@ def conv2d(
     dtypes = [_dtype_under(autocast, tensor) for tensor in tensors]
     specs = [(DTYPES.index(dtype), t.shape) for t, dtype in zip(tensors, dtypes, strict=True)]
     plan = _conv2d_plan(specs[0], specs[1], None if bias is None else specs[2], options)
-    if not native and not plan.beats_vendor(input):
+    if not native and not plan.beats_vendor(kind, _is_channels_last(input)):
         return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
     if is_autocast:
@@ -179,13 +187,13 @@ def conv2d(
 
 
 def plan_integrated_conv(
-    input: Tensor, pos_add: Tensor, pos_mul: Tensor
+    input: Tensor, pos_add: Tensor, pos_mul: Tensor, slope_at_zero: int = 0
 ) -> tuple[TorchCall, IntegratedConvPlan, list[Tensor]]:
     """The call, the plan, and the tensors as the core can read them."""
     call = torch_call_for("integrated_conv", "input", input)
     named = {"input": input, "pos_add": pos_add, "pos_mul": pos_mul}
     tensors = [call.accept(name, tensor) for name, tensor in named.items()]
-    return call, _integrated_conv_plan(*map(call.spec, tensors)), tensors
+    return call, _integrated_conv_plan(*map(call.spec, tensors), slope_at_zero), tensors
 
 
 def integrated_conv(input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ def integrated_conv_backward_cuda(
     """
     if not isinstance(input, Tensor):
         raise TypeError(f"integrated_conv: input must be a tensor; got {type_name(input)}")
-    call, plan, tensors = plan_integrated_conv(input, pos_add, pos_mul)
+    call, plan, tensors = plan_integrated_conv(input, pos_add, pos_mul, slope_at_zero=1)
     upstream = call.accept("grad_output", grad_output)
-    gradients = plan.backward(call, tensors, upstream, (True, True, True), slope_at_zero=1)
+    gradients = plan.backward(call, tensors, upstream, (True, True, True))
     return [gradient for gradient in gradients if gradient is not None]

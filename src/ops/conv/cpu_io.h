@@ -21,6 +21,21 @@ struct Block {
   int planes;  // cells from one column to the next
 };
 
+// The part of a block that is inside its image, counted from the block's corner.
+struct Inside {
+  int first_column;
+  int columns;
+  int first_row;
+  int end_row;
+
+  template <class Real>
+  HF_FUNCTION Inside(const Block<Real>& block, conv::Size image)
+      : first_column(greater(0, -block.column)),
+        columns(lesser(block.size.columns, image.columns - block.column) - first_column),
+        first_row(greater(0, -block.row)),
+        end_row(columns > 0 ? lesser(block.size.rows, image.rows - block.row) : 0) {}
+};
+
 // Calls visit(element, cell), in the loop that vectorises for the layout.
 template <class Stored, class Real, class Visit>
 HF_FUNCTION void for_each_in_row(Stored* __restrict elements, Real* __restrict cells, int count,
@@ -45,14 +60,13 @@ HF_FUNCTION void for_each_in_row(Stored* __restrict elements, Real* __restrict c
 template <class Real, class Visit>
 HF_FUNCTION void for_each_inside(const Block<Real>& block, const conv::Field& field,
                                  uint8_t* buffer, conv::Size image, const Visit& visit) {
-  const int first = greater(0, -block.column);
-  const int count = lesser(block.size.columns, image.columns - block.column) - first;
-  const int end = lesser(block.size.rows, image.rows - block.row);
+  const Inside inside(block, image);
   const auto as = [&]<class Format>(Format format) {
-    for (int row = greater(0, -block.row); count > 0 && row < end; ++row) {
+    const int first = inside.first_column;
+    for (int row = inside.first_row; row < inside.end_row; ++row) {
       for_each_in_row(reinterpret_cast<typename Format::Stored*>(buffer) +
                           offset_in(field, block.plane, block.row + row, block.column + first),
-                      block.cells + row * block.pitch + first * block.planes, count, block,
+                      block.cells + row * block.pitch + first * block.planes, inside.columns, block,
                       field.layout,
                       [&](auto& element, Real& cell) { visit(format, element, cell); });
     }
@@ -67,7 +81,16 @@ HF_FUNCTION void for_each_inside(const Block<Real>& block, const conv::Field& fi
 template <class Real>
 void load_block(const Block<Real>& block, const conv::Field& field, uint8_t* buffer,
                 conv::Size image) {
-  std::memset(block.cells, 0, sizeof(Real) * block.size.rows * block.pitch);
+  // Zeros go wherever the image will not: in one stretch from the end of each row to the next.
+  const Inside inside(block, image);
+  Real* done = block.cells;
+  for (int row = inside.first_row; block.channels == block.planes && row < inside.end_row; ++row) {
+    Real* next = block.cells + row * block.pitch + inside.first_column * block.planes;
+    if (next != done) std::memset(done, 0, sizeof(Real) * (next - done));
+    done = next + inside.columns * block.planes;
+  }
+  std::memset(done, 0, sizeof(Real) * (block.cells + block.size.rows * block.pitch - done));
+
   for_each_inside(block, field, buffer, image, []<class Format>(Format, auto element, Real& cell) {
     cell = Format::template decode<Real>(element);
   });

@@ -83,13 +83,14 @@ CpuTiling cpu_tiling(const Stencil& stencil, [[maybe_unused]] const Context& con
   const bool interleaved = is_interleaved(stencil.windows[0].layout) &&
                            2 * stencil.channels > lanes &&
                            tap_count(stencil) <= kMostInterleavedTaps;
+  constexpr int kPlanarCells = 64 * 96;
   CpuTiling tiling{};
   tiling.planes = interleaved ? lanes : 1;
-  tiling.size.rows =
-      even_share(ceil_div(stencil.size.rows, kCpuBand), interleaved ? 4 : 8) * kCpuBand;
-  tiling.size.columns = interleaved
-                            ? even_share(stencil.size.columns, 32)
-                            : even_share(ceil_div(stencil.size.columns, lanes), 96 / lanes) * lanes;
+  tiling.size.rows = even_share(ceil_div(stencil.size.rows, kCpuBand), 8) * kCpuBand;
+  const int widest = kPlanarCells / tiling.size.rows;
+  tiling.size.columns =
+      interleaved ? even_share(stencil.size.columns, 32)
+                  : even_share(ceil_div(stencil.size.columns, lanes), widest / lanes) * lanes;
   tiling.count = {ceil_div(stencil.size.rows, tiling.size.rows),
                   ceil_div(stencil.size.columns, tiling.size.columns)};
   tiling.groups = ceil_div<int64_t>(stencil.channels, tiling.planes);

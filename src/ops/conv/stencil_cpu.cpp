@@ -92,8 +92,11 @@ class Task {
   using V = Vec<Real>;
   using Block = conv_io::Block<Real>;
   static constexpr int kLanes = V::kLanes;
-  // Only a bare multiply-add in float32 gains enough from tall stacks to be worth their code.
-  static constexpr int kTallestStack = Formula::kLinear && sizeof(Real) == 4 ? 7 : 3;
+  // As many taps as the registers hold. float64 is not worth the code of tall stacks.
+  static constexpr int kTallestStack = sizeof(Real) == 8    ? 3
+                                       : Formula::kLinear   ? 7
+                                       : kVectorBytes == 64 ? 5
+                                                            : 3;
 
   // Each value of each tap becomes a register, so that both kinds of tile read it alike.
   void load_taps() const {
