@@ -15,8 +15,8 @@
 namespace halofuse::conv {
 namespace {
 
-// How finely work is shared out. Neither follows the number of threads, so nor do the sums.
-constexpr int64_t kCpuTasks = 128;
+// How finely a sum is shared out. Neither follows the number of threads, so nor do its bits.
+constexpr int64_t kCpuTasks = 64;
 constexpr int64_t kGpuGroups = 2048;
 
 template <class Formula>
@@ -75,7 +75,8 @@ bool is_tuned(const Stencil& stencil, const Context& context) {
 }
 
 template <class Real>
-CpuTiling cpu_tiling(const Stencil& stencil, [[maybe_unused]] const Context& context) {
+CpuTiling cpu_tiling(const Stencil& stencil, int64_t tasks,
+                     [[maybe_unused]] const Context& context) {
   const int lanes = HF_CHOOSE(context, stencil_lanes<Real>)();
   // Lanes along the channels spare an interleaved image its transposition. A large kernel repays
   // that, and would not fit the cache with so many planes.
@@ -86,7 +87,8 @@ CpuTiling cpu_tiling(const Stencil& stencil, [[maybe_unused]] const Context& con
   constexpr int kPlanarCells = 64 * 96;
   CpuTiling tiling{};
   tiling.planes = interleaved ? lanes : 1;
-  tiling.size.rows = even_share(ceil_div(stencil.size.rows, kCpuBand), 8) * kCpuBand;
+  tiling.size.rows =
+      even_share(ceil_div(stencil.size.rows, kCpuBand), interleaved ? 4 : 8) * kCpuBand;
   const int widest = kPlanarCells / tiling.size.rows;
   tiling.size.columns =
       interleaved ? even_share(stencil.size.columns, 32)
@@ -95,7 +97,7 @@ CpuTiling cpu_tiling(const Stencil& stencil, [[maybe_unused]] const Context& con
                   ceil_div(stencil.size.columns, tiling.size.columns)};
   tiling.groups = ceil_div<int64_t>(stencil.channels, tiling.planes);
   tiling.tiles = stencil.images * tiling.count.rows * tiling.count.columns;
-  tiling.parts = std::min(tiling.tiles, ceil_div(kCpuTasks, tiling.groups));
+  tiling.parts = std::min(tiling.tiles, ceil_div(tasks, tiling.groups));
   tiling.centre_pitch = tiling.size.columns * tiling.planes;
   tiling.window_pitch =
       ceil_div((tiling.size.columns + stencil.taps.columns - 1) * tiling.planes, lanes) * lanes;
@@ -219,8 +221,11 @@ bool run_filter(const StencilPass& pass, const Context& context) {
   }
   return with_real(is_double(stencil), [&]<class Real>(Real) {
     if (context.device == Device::cpu) {
+      // Each task loads its taps anew, and a filter's sums do not depend on how many there are.
+      const int64_t tasks = context.threads > 0 ? 8 * context.threads : kCpuTasks;
       run_on_cpu<Formula, Real>(HF_CHOOSE(context, stencil_filter<Formula>)(is_double(stencil)),
-                                stencil, cpu_tiling<Real>(stencil, context), pass.buffers, context);
+                                stencil, cpu_tiling<Real>(stencil, tasks, context), pass.buffers,
+                                context);
       return true;
     }
     if constexpr (!Formula::kLinear) {
@@ -251,7 +256,7 @@ std::optional<PartialSums> run_correlation(const StencilPass& pass, Workspace& w
       buffers.at[kSums] = sums->memory;
     };
     if (context.device == Device::cpu) {
-      const CpuTiling tiling = cpu_tiling<Real>(stencil, context);
+      const CpuTiling tiling = cpu_tiling<Real>(stencil, kCpuTasks, context);
       take(tiling.parts);
       run_on_cpu<Formula, Real>(
           HF_CHOOSE(context, stencil_correlation<Formula>)(is_double(stencil)), stencil, tiling,

@@ -62,7 +62,8 @@ class Task {
           conv::load_bias<Real>(stencil_, buffers_, channel_ + lesser(lane, channels_ - 1));
     }
     for_each_tile([&](const Block& tile) {
-      for_each_band(tile, [&](int row, int cell) { filter_band(row, cell, V::load(biases)); });
+      for_each_band(tile,
+                    [&](int row, int cell) { filter_band(tile, row, cell, V::load(biases)); });
       conv_io::store_block(tile, stencil_.output, buffers_.at[conv::kSums], stencil_.size);
     });
   }
@@ -101,10 +102,11 @@ class Task {
   // Each value of each tap becomes a register, so that both kinds of tile read it alike.
   void load_taps() const {
     for (int tap = 0; tap < tap_count(stencil_); ++tap) {
+      const int i = tap / stencil_.taps.columns;
+      const int j = tap % stencil_.taps.columns;
       for (int lane = 0; lane < channels_; ++lane) {
         Real values[3];
-        conv::load_tap<Formula>(stencil_, buffers_, channel_ + lane, tap / stencil_.taps.columns,
-                                tap % stencil_.taps.columns, values);
+        conv::load_tap<Formula>(stencil_, buffers_, channel_ + lane, i, j, values);
         for (int v = 0; v < Formula::kTapValues; ++v) {
           Real* cells = taps_ + v * tiling_.tap_cells + tap * kLanes;
           lane == 0 ? V(values[v]).store(cells) : void(cells[lane] = values[v]);
@@ -212,18 +214,25 @@ class Task {
     }
   }
 
-  void filter_band(int row, int cell, V bias) const {
+  void filter_band(const Block& tile, int row, int cell, V bias) const {
     Real* out = sums_ + row * tiling_.centre_pitch + cell;
     for (int r = 0; r < kCpuBand; ++r) bias.store(out + r * tiling_.centre_pitch);
-    for_each_stack([&](auto height, int first) { filter_stack<height>(row, cell, first, out); });
+    // Where a register has only one column, the products with the padding can be left out.
+    const bool skips = Formula::kLinear && tile.planes > 1;
+    const int leftmost = tile.column + cell / kLanes - stencil_.left;
+    const int width = stencil_.taps.columns;
+    const int j = skips ? greater(0, -leftmost) : 0;
+    const int end = skips ? lesser(width, stencil_.window_size.columns - leftmost) : width;
+    for_each_stack(
+        [&](auto height, int first) { filter_stack<height>(row, cell, first, j, end, out); });
   }
 
   template <int Height>
-  void filter_stack(int row, int cell, int first, Real* out) const {
+  void filter_stack(int row, int cell, int first, int j, int end, Real* out) const {
     V sums[kCpuBand];
     HF_UNROLL
     for (int r = 0; r < kCpuBand; ++r) sums[r] = V::load(out + r * tiling_.centre_pitch);
-    for (int j = 0; j < stencil_.taps.columns; ++j) {
+    for (; j < end; ++j) {
       for_each_term<Height, true>(
           row, cell, first, j,
           [&](int r, int, const conv::Operands<V>& at) { Formula::add(&sums[r], at); });
