@@ -4,6 +4,7 @@
 #include "halofuse/active_row.h"
 #include "halofuse/backends.h"
 #include "halofuse/context.h"
+#include "halofuse/conv.h"
 #include "halofuse/error.h"
 #include "halofuse/filter.h"
 #include "halofuse/moments.h"

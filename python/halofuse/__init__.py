@@ -11,6 +11,7 @@ from halofuse._active_row import (
     active_row_linear,
 )
 from halofuse._backends import Backend, Backends, backends, force_kernels
+from halofuse._conv import conv2d, integrated_conv
 from halofuse._filter import gaussian_blur, separable_filter
 from halofuse._moments import ssim_from_moments
 from halofuse._psnr import psnr
@@ -25,8 +26,10 @@ __all__ = [
     "active_row_grad_weight",
     "active_row_linear",
     "backends",
+    "conv2d",
     "force_kernels",
     "gaussian_blur",
+    "integrated_conv",
     "l1_ssim_loss",
     "ms_ssim",
     "psnr",

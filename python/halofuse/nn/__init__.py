@@ -2,7 +2,18 @@
 
 from halofuse.nn.active_row import ActiveRowLinear
 from halofuse.nn.blur import GaussianBlur
+from halofuse.nn.conv import Conv2d, IntegratedConv, convert
 from halofuse.nn.losses import L1SSIMLoss, MSSSIMLoss, SSIMLoss
 from halofuse.nn.row_policy import TopRows
 
-__all__ = ["ActiveRowLinear", "GaussianBlur", "L1SSIMLoss", "MSSSIMLoss", "SSIMLoss", "TopRows"]
+__all__ = [
+    "ActiveRowLinear",
+    "Conv2d",
+    "GaussianBlur",
+    "IntegratedConv",
+    "L1SSIMLoss",
+    "MSSSIMLoss",
+    "SSIMLoss",
+    "TopRows",
+    "convert",
+]
