@@ -15,15 +15,17 @@ plain() {
 # Without torch's cache each tensor is its own allocation, so memcheck sees every overrun; graphs
 # and memory statistics need that cache, though.
 sanitize() {
-  HALOFUSE_TEST_EXAMPLES=25 compute-sanitizer --tool "$1" --error-exitcode 1 --print-limit 10 \
+  HALOFUSE_TEST_EXAMPLES=25 compute-sanitizer --tool "$@" --error-exitcode 1 --print-limit 10 \
     --report-api-errors no --kernel-name kns=halofuse \
     "${pytest[@]}" -m "not large" -k "cuda and not graph and not memory and not stream"
 }
 memcheck() {
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 sanitize memcheck
 }
+# Tracking asynchronous copies crashes CUDA 13.0's racecheck in some tests that call cuBLAS, even
+# when it is told to check no kernel at all.
 racecheck() {
-  sanitize racecheck
+  sanitize racecheck --racecheck-memcpy-async no
 }
 
 # compute-sanitizer cannot follow pytest-xdist's workers, so each shard is a process of its own.

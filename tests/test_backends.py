@@ -1,4 +1,6 @@
 import importlib.metadata
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -58,3 +60,8 @@ def test_the_package_does_not_pin_or_link_torch():
         binary = extension.read()
     assert b"libtorch" not in binary
     assert b"libcudart.so" not in binary
+
+
+def test_submodules_load_on_first_use():
+    program = "import halofuse; halofuse.nn.SSIMLoss(); halofuse.optim.ActiveRowAdamW"
+    subprocess.run([sys.executable, "-c", program], check=True)

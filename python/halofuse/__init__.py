@@ -3,6 +3,9 @@
 Importing halofuse does not import torch.
 """
 
+import importlib
+from types import ModuleType
+
 from halofuse import _core
 from halofuse._active_row import (
     ActiveRows,
@@ -16,6 +19,14 @@ from halofuse._filter import gaussian_blur, separable_filter
 from halofuse._moments import ssim_from_moments
 from halofuse._psnr import psnr
 from halofuse._ssim import l1_ssim_loss, ms_ssim, ssim, ssim3d
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`halofuse.nn` and its like import torch, so they are loaded on first use."""
+    if name in ("compat", "nn", "optim"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __version__: str = _core.version
 __all__ = [
