@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -188,9 +187,7 @@ def integrated_rows(
 
 
 def on_cuda(report: Report) -> None:
-    # cuDNN's search for its best kernels is slow at these shapes.
-    search = os.environ.get("HALOFUSE_BENCH_CUDNN_SEARCH") != "0"
-    with torch.backends.cudnn.flags(enabled=True, benchmark=search):
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
         report.table("A small layer, float32, forward and backward, wall µs", host_rows())
         for name in ("float32", "bfloat16"):
             rows = layer_rows(GPU_LAYERS, getattr(torch, name), "cuda")
