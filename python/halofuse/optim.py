@@ -253,8 +253,12 @@ class ActiveRowAdamW(torch.optim.Optimizer):
                 )
         restored = self._rows_in(state_dict, bool(row_steps))
 
-        super().load_state_dict(state_dict)
-        # torch has cast the counts to the parameters' dtypes; bfloat16 cannot count past 256.
+        # torch would cast the counts to the parameters' dtypes; bfloat16 cannot count past 256.
+        uncounted = {
+            key: {name: value for name, value in state.items() if name != "row_steps"}
+            for key, state in state_dict["state"].items()
+        }
+        super().load_state_dict({**state_dict, "state": uncounted})
         for parameter, steps in row_steps.items():
             self.state[parameter]["row_steps"] = steps.to(parameter.device, torch.int64, copy=True)
         for layer, rows in restored:
