@@ -153,14 +153,6 @@ def _dtype_under(autocast: torch.dtype | None, tensor: Tensor) -> torch.dtype:
     return autocast if autocast is not None and is_cast else tensor.dtype
 
 
-def _is_strided(stride: object) -> bool:
-    return (
-        stride != 1
-        if type(stride) is int
-        else type(stride) is tuple and stride not in ((1,), (1, 1))
-    )
-
-
 def conv2d(
     input: Tensor,
     weight: Tensor,
@@ -171,13 +163,6 @@ def conv2d(
     groups: int,
     backend: object,
 ) -> Tensor:
-    # Strided layers are always PyTorch's, and some are so quick that planning them would show. If
-    # it refuses one, the checks below say why.
-    if backend == "auto" and _is_strided(stride) and input.is_floating_point():
-        try:
-            return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
-        except (RuntimeError, TypeError, ValueError):
-            pass
     native = is_native("conv2d", backend)
     options = options_of(stride, padding, dilation, groups)
     kind = input.device.type
