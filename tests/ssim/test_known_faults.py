@@ -136,8 +136,8 @@ def test_an_evaluation_loop_keeps_nothing(backend):
     assert census() == before
 
 
-def test_the_published_value_for_the_camera_man(hardware):
+def test_the_published_value_for_the_camera_man(backend):
     camera = skimage.data.camera()
     noisy = np.clip(camera + 20 * np.random.RandomState(5).randn(512, 512), 0, 255).astype(np.uint8)
-    value = halofuse.ssim(*(hardware.put(torch.from_numpy(image)) for image in (camera, noisy)))
+    value = halofuse.ssim(*(backend.put(torch.from_numpy(image)) for image in (camera, noisy)))
     assert value.item() == close_to(0.3579642)
