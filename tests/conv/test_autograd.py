@@ -137,6 +137,19 @@ def test_autos_rule_on_gpus(device, images, side, dtype, channels_last, is_ours)
     assert plan.beats_vendor(device, channels_last) == is_ours
 
 
+def test_auto_still_checks_a_call_that_resembles_one_it_handed_over():
+    input, weight = normal((1, 4, 9, 9), 1), normal((4, 4, 3, 3), 2)
+    for _ in range(2):
+        assert torch.equal(halofuse.conv2d(input, weight), F.conv2d(input, weight))
+    with pytest.raises(ValueError, match="weight must be on the first argument's device"):
+        halofuse.conv2d(input, weight.to("meta"))
+    with pytest.raises(ValueError, match="conv2d: bias must"):
+        halofuse.conv2d(input, weight, normal((5,), 3))
+    with mock.patch.object(torch, "conv2d") as vendor:
+        halofuse.conv2d(input, weight, backend="native")
+    assert not vendor.called
+
+
 def test_auto_hands_over_a_device_without_kernels():
     input, weight = torch.empty(1, 2, 9, 9, device="meta"), torch.empty(2, 1, 7, 7, device="meta")
     assert halofuse.conv2d(input, weight, groups=2).shape == (1, 2, 3, 3)

@@ -74,19 +74,19 @@ class Conv2dPlan(Plan):
         self.taps = math.prod(weight[1][2:])
         self.multiplications = self.taps * math.prod(self.output[1])
 
+    def can_beat_vendor(self, device_type: str) -> bool:
+        """The part of the rule that holds in every layout and dtype."""
+        if device_type == "cpu":
+            return self.is_depthwise and self.taps > 3 * 3
+        is_large = self.multiplications >= 50_000_000  # Below that, the host sets the pace.
+        return device_type == "cuda" and self.is_depthwise and is_large
+
     def beats_vendor(self, device_type: str, channels_last: bool) -> bool:
         """The rule of `backend="auto"`; docs/convolutions.md has the measurements behind it."""
-        if not self.is_depthwise:
-            return False
-        if device_type == "cpu":
-            return self.taps > 3 * 3
         dtype = DTYPES[self.output[0]]
         least_taps = 5 * 5 if channels_last or dtype is torch.float16 else 3 * 3
-        return (
-            device_type == "cuda"
-            and dtype is not torch.float64
-            and self.taps >= least_taps
-            and self.multiplications >= 50_000_000  # Below that, the host sets the pace.
+        return self.can_beat_vendor(device_type) and (
+            device_type == "cpu" or (dtype is not torch.float64 and self.taps >= least_taps)
         )
 
     def forward(
@@ -153,6 +153,12 @@ def _dtype_under(autocast: torch.dtype | None, tensor: Tensor) -> torch.dtype:
     return autocast if autocast is not None and is_cast else tensor.dtype
 
 
+# The calls that have passed the checks and always go to PyTorch. A convolution leaves the caches
+# cold, and checking the next one again would then take a tenth of a small layer's time.
+_vendor_calls: set[tuple[object, ...]] = set()
+_MOST_VENDOR_CALLS = 4096
+
+
 def conv2d(
     input: Tensor,
     weight: Tensor,
@@ -163,6 +169,19 @@ def conv2d(
     groups: int,
     backend: object,
 ) -> Tensor:
+    key: tuple[object, ...] | None
+    try:
+        key = (
+            (input.shape, input.dtype, input.device, weight.shape, weight.dtype, weight.device),
+            bias is None or (bias.shape, bias.dtype, bias.device),
+            (stride, padding, dilation, groups, backend),
+        )
+        is_vendor_call = key in _vendor_calls
+    except (AttributeError, TypeError, RuntimeError):  # not a dense tensor, or a list of numbers
+        key, is_vendor_call = None, False
+    if is_vendor_call:
+        return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
+
     native = is_native("conv2d", backend)
     options = options_of(stride, padding, dilation, groups)
     kind = input.device.type
@@ -179,6 +198,8 @@ def conv2d(
     specs = [(DTYPES.index(dtype), t.shape) for t, dtype in zip(tensors, dtypes, strict=True)]
     plan = _conv2d_plan(specs[0], specs[1], None if bias is None else specs[2], options)
     if not native and not plan.beats_vendor(kind, _is_channels_last(input)):
+        if key and len(_vendor_calls) < _MOST_VENDOR_CALLS and not plan.can_beat_vendor(kind):
+            _vendor_calls.add(key)
         return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
     if is_autocast:
