@@ -7,6 +7,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <array>
 #include <csetjmp>
 #include <cstddef>
 #include <memory>
@@ -17,14 +18,24 @@ namespace emulation {
 namespace {
 
 constexpr int kWarpSize = 32;
+constexpr int kBarriers = 16;
 constexpr std::size_t kStackBytes = std::size_t{256} * 1024;
 
-enum class State { at_warp_barrier, at_block_barrier, done };
+enum class State { running, at_warp_barrier, arriving, waiting, done };
+
+// Where a fiber has paused. The last two fields are for the block's barriers.
+struct Stop {
+  State state = State::running;
+  int barrier = 0;
+  int threads = 0;
+
+  bool operator==(const Stop&) const = default;
+};
 
 struct Fiber {
   std::unique_ptr<char[]> stack{new char[kStackBytes]};
   std::jmp_buf resume{};
-  State state = State::done;
+  Stop stop;
   bool started = false;
 };
 
@@ -32,6 +43,7 @@ struct Scheduler {
   std::vector<std::unique_ptr<Fiber>> fibers;
   std::jmp_buf resume{};
   const std::function<void()>* body = nullptr;
+  int members = 0;
   int current = 0;
   bool backwards = false;
 };
@@ -39,16 +51,16 @@ struct Scheduler {
 thread_local Scheduler scheduler;
 
 // NOLINTBEGIN(cert-err52-cpp): switching stacks is the point.
-__attribute__((noinline)) void pause_in(State state) {
+__attribute__((noinline)) void pause_at(Stop stop) {
   Fiber& fiber = *scheduler.fibers[scheduler.current];
-  fiber.state = state;
+  fiber.stop = stop;
   if (_setjmp(fiber.resume) == 0) _longjmp(scheduler.resume, 1);
 }
 
 [[noreturn]] void fiber_main() {
   for (;;) {
     (*scheduler.body)();
-    pause_in(State::done);
+    pause_at({State::done});
   }
 }
 
@@ -67,18 +79,25 @@ __attribute__((noinline)) void enter(int member) {
 }
 // NOLINTEND(cert-err52-cpp)
 
-// The state that these members share.
-State common_state(int first, int count) {
-  const auto begin = scheduler.fibers.begin() + first;
-  const State state = (*begin)->state;
-  if (std::any_of(begin, begin + count, [&](const auto& fiber) { return fiber->state != state; })) {
-    scheduler.fibers.clear();
-    throw std::runtime_error("only some of the threads reached a barrier");
-  }
-  return state;
+[[noreturn]] void fail() {
+  scheduler.fibers.clear();
+  throw std::runtime_error("only some of the threads reached a barrier");
 }
 
 int in_order(int index, int count) { return scheduler.backwards ? count - 1 - index : index; }
+
+// Runs a warp to the next of the block's barriers, or to its end.
+Stop run_warp(int first, int count) {
+  const auto begin = scheduler.fibers.begin() + first;
+  for (;;) {
+    for (int lane = 0; lane < count; ++lane) enter(first + in_order(lane, count));
+    const Stop stop = (*begin)->stop;
+    if (std::any_of(begin, begin + count, [&](const auto& fiber) { return fiber->stop != stop; })) {
+      fail();
+    }
+    if (stop.state != State::at_warp_barrier) return stop;
+  }
+}
 
 }  // namespace
 
@@ -87,21 +106,32 @@ void run_block(int members, const std::function<void()>& body) {
     scheduler.fibers.push_back(std::make_unique<Fiber>());
   }
   scheduler.body = &body;
+  scheduler.members = members;
   scheduler.backwards = !scheduler.backwards;
   const int warps = (members + kWarpSize - 1) / kWarpSize;
-  do {
-    for (int warp = 0; warp < warps; ++warp) {
-      const int first = in_order(warp, warps) * kWarpSize;
-      const int count = std::min(kWarpSize, members - first);
-      do {
-        for (int lane = 0; lane < count; ++lane) enter(first + in_order(lane, count));
-      } while (common_state(first, count) == State::at_warp_barrier);
+  std::vector<Stop> stops(warps);
+  std::array<int, kBarriers> arrived = {};
+  for (int index = 0; index < warps;) {
+    const int warp = in_order(index, warps);
+    if (stops[warp].state == State::waiting || stops[warp].state == State::done) {
+      ++index;
+      continue;
     }
-  } while (common_state(0, members) == State::at_block_barrier);
+    const int count = std::min(kWarpSize, members - warp * kWarpSize);
+    const Stop stop = stops[warp] = run_warp(warp * kWarpSize, count);
+    if (stop.state == State::done || (arrived.at(stop.barrier) += count) < stop.threads) continue;
+    arrived[stop.barrier] = 0;
+    std::replace(stops.begin(), stops.end(), Stop{State::waiting, stop.barrier, stop.threads},
+                 Stop{});
+    index = 0;
+  }
+  if (arrived != std::array<int, kBarriers>{}) fail();
 }
 
 int current_member() { return scheduler.current; }
-void block_barrier() { pause_in(State::at_block_barrier); }
-void warp_barrier() { pause_in(State::at_warp_barrier); }
+void warp_barrier() { pause_at({State::at_warp_barrier}); }
+void block_barrier() { wait_at(0, scheduler.members); }
+void wait_at(int barrier, int threads) { pause_at({State::waiting, barrier, threads}); }
+void arrive_at(int barrier, int threads) { pause_at({State::arriving, barrier, threads}); }
 
 }  // namespace emulation

@@ -17,4 +17,8 @@ int current_member();
 void block_barrier();
 void warp_barrier();
 
+// CUDA's numbered barriers, each of which opens once `threads` have come.
+void wait_at(int barrier, int threads);
+void arrive_at(int barrier, int threads);
+
 }  // namespace emulation
