@@ -42,6 +42,7 @@ lint: $(VENV)/has-lint $(VENV)/has-test build/emulated/build.ninja
 	ruff format --check
 	ruff check
 	mypy
+	$(PY) scripts/check_includes.py
 	clang-format --dry-run --Werror $(NATIVE)
 	cmake --build build/emulated --target halofuse_metal_text
 	printf '%s\n' $(filter %.cpp %.cu,$(NATIVE)) | xargs -n 1 -P $$(getconf _NPROCESSORS_ONLN) \

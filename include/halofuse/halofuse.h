@@ -9,6 +9,7 @@
 #include "halofuse/filter.h"
 #include "halofuse/moments.h"
 #include "halofuse/psnr.h"
+#include "halofuse/reduction.h"
 #include "halofuse/rescale.h"
 #include "halofuse/ssim.h"
 #include "halofuse/tensor.h"

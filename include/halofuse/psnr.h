@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "halofuse/context.h"
-#include "halofuse/ssim.h"
+#include "halofuse/reduction.h"
 #include "halofuse/tensor.h"
 
 namespace halofuse {

@@ -8,17 +8,11 @@
 #include <vector>
 
 #include "halofuse/context.h"
+#include "halofuse/reduction.h"
 #include "halofuse/tensor.h"
 #include "halofuse/window.h"
 
 namespace halofuse {
-
-enum class Reduction : std::int32_t {
-  mean,     ///< a scalar
-  image,    ///< (N)
-  channel,  ///< (N, C)
-  none,     ///< the map, with the axes of the images
-};
 
 struct SsimOptions {
   /// Defaults to 255 for two uint8 images, 65535 for two uint16 images, and otherwise 1. An integer
