@@ -48,6 +48,12 @@
 #define HF_UNROLL
 #endif
 
+#if defined(__CUDA_ARCH__)
+#define HF_NO_UNROLL _Pragma("unroll 1")
+#else
+#define HF_NO_UNROLL
+#endif
+
 namespace halofuse {
 
 #if !defined(__METAL_VERSION__)

@@ -16,7 +16,16 @@ struct Grid {
   int64_t blocks;
   int threads;
   std::size_t shared_bytes = 0;
+  bool awaits_earlier_work = false;
 };
+
+// From Hopper on, a kernel that calls this before it touches memory can be launched while the one
+// ahead of it in the stream winds down. That hides about half the time of a tiny kernel.
+__device__ __forceinline__ void await_earlier_work() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
 
 // The block's dynamic shared memory, as one object.
 template <class Shared>
@@ -37,6 +46,21 @@ __device__ __forceinline__ Shared& dynamic_shared() {
 #endif
 }
 
+// One of the block's 16 barriers, which opens once `threads` have come. Unlike __syncthreads, it
+// may be reached by different code in different warps, and a warp may arrive without waiting.
+#if defined(__CUDACC__)
+__device__ __forceinline__ void wait_at(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+__device__ __forceinline__ void arrive_at(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+#else
+using emulation::arrive_at;
+using emulation::wait_at;
+#endif
+
 template <class... Arguments>
 void launch_kernel(const Context& context, void (*kernel)(Arguments...), Grid grid,
                    const Arguments&... arguments) {
@@ -54,6 +78,13 @@ void launch_kernel(const Context& context, void (*kernel)(Arguments...), Grid gr
   config.blockDim = dim3(grid.threads);
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = static_cast<cudaStream_t>(context.stream);
+#if defined(__CUDACC__)
+  cudaLaunchAttribute early = {};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  config.attrs = &early;
+  config.numAttrs = grid.awaits_earlier_work && can_start_early(reinterpret_cast<void*>(kernel));
+#endif
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
@@ -62,6 +93,7 @@ template <class Kernel>
 __global__ void __launch_bounds__(kGroupSize, 3)
     general_entry(const __grid_constant__ typename Kernel::Parameters parameters,
                   const __grid_constant__ Buffers buffers) {
+  await_earlier_work();
   Kernel::run(parameters, buffers, dynamic_shared<typename Kernel::Shared>(),
               Place{blockIdx.x, static_cast<int>(threadIdx.x)});
 }
@@ -70,7 +102,7 @@ template <class Kernel>
 void launch_general(const Context& context, int64_t groups,
                     const typename Kernel::Parameters& parameters, const Buffers& buffers) {
   launch_kernel(context, general_entry<Kernel>,
-                {groups, kGroupSize, sizeof(typename Kernel::Shared)}, parameters, buffers);
+                {groups, kGroupSize, sizeof(typename Kernel::Shared), true}, parameters, buffers);
 }
 
 }  // namespace halofuse::cuda

@@ -42,6 +42,15 @@ int device_attribute(int device, cudaDeviceAttr attribute) {
   return value;
 }
 
+bool can_start_early(const void* kernel) {
+  constexpr int kFirstDriverToCaptureIt = 12030;
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver));
+  cudaFuncAttributes attributes = {};
+  check(cudaFuncGetAttributes(&attributes, kernel));
+  return driver >= kFirstDriverToCaptureIt && attributes.ptxVersion >= 90;
+}
+
 DeviceScope::DeviceScope(int device) : device_(device) {
   check(cudaGetDevice(&previous_));
   if (previous_ != device_) check(cudaSetDevice(device_));

@@ -10,6 +10,9 @@ void check(cudaError_t status);
 
 int device_attribute(int device, cudaDeviceAttr attribute);
 
+// Whether the code that the current device runs for this kernel can await earlier work itself.
+bool can_start_early(const void* kernel);
+
 // Makes a device current, and restores the one that was.
 class DeviceScope {
  public:

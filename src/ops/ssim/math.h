@@ -66,15 +66,16 @@ HF_FUNCTION T one_less_twice(T value) {
 #endif
 }
 
-// From the window's means of the shifted s, d, s^2 and d^2. The clamps can lose a NaN, but the
-// means carry it into p.
+// From the window's means and variances of the shifted s and d. The variances may be in any unit
+// that the contrast's stabiliser shares. The clamps can lose a NaN, but the means carry it into p.
 template <class T>
-HF_FUNCTION Similarity<T> similarity(T sum, T difference, T sum_squared, T difference_squared,
-                                     Shift<T> shift, Stabilisers<T> stabilisers) {
+HF_FUNCTION Similarity<T> similarity_of_variances(T sum, T difference, T sum_variance,
+                                                  T difference_variance, Shift<T> shift,
+                                                  Stabilisers<T> stabilisers) {
   const T ms = sum + shift.sum;
   const T md = difference + shift.difference;
-  const T vs = at_least(sum_squared - sum * sum, T(0));
-  const T vd = at_least(difference_squared - difference * difference, T(0));
+  const T vs = at_least(sum_variance, T(0));
+  const T vd = at_least(difference_variance, T(0));
   const T md_squared = md * md;
   const T inverse_a = reciprocal(ms * ms + (md_squared + stabilisers.luminance));
   const T inverse_b = reciprocal(vs + (vd + stabilisers.contrast));
@@ -84,6 +85,14 @@ HF_FUNCTION Similarity<T> similarity(T sum, T difference, T sum_squared, T diffe
   return {sum, difference, ms, md, inverse_a, inverse_b, p, q, l, p + l * q};
 }
 
+// From the window's means of the shifted s, d, s^2 and d^2.
+template <class T>
+HF_FUNCTION Similarity<T> similarity(T sum, T difference, T sum_squared, T difference_squared,
+                                     Shift<T> shift, Stabilisers<T> stabilisers) {
+  return similarity_of_variances(sum, difference, sum_squared - sum * sum,
+                                 difference_squared - difference * difference, shift, stabilisers);
+}
+
 // Under a mask the sums are divided by the coverage G*m. A window that sees nothing has sums of 0.
 template <class T>
 HF_FUNCTION T inverse_coverage(T coverage) {
@@ -91,10 +100,12 @@ HF_FUNCTION T inverse_coverage(T coverage) {
 }
 
 // The inputs of the adjoint filters, for a window whose ssim counts 4 * weight times in the result.
+// If its variances were given `magnified` times too large, so is the second weight.
 template <class T>
-HF_FUNCTION void slopes_of(HF_THREAD const Similarity<T>& at, T weight, HF_THREAD T (&slopes)[4]) {
-  const T l_over_b = at.luminance * weight * at.inverse_b;
-  const T cs_over_a = one_less_twice(at.q) * weight * at.inverse_a;
+HF_FUNCTION void slopes_of(HF_THREAD const Similarity<T>& at, T weight, T magnified_weight,
+                           HF_THREAD T (&slopes)[4]) {
+  const T l_over_b = at.luminance * magnified_weight * at.inverse_b;
+  const T cs_over_a = (weight + T(-2) * weight * at.q) * at.inverse_a;
   const T bs = l_over_b * at.q;
   const T bd = bs - l_over_b;
   const T from_sum = at.shifted_sum * bs;
@@ -107,6 +118,11 @@ HF_FUNCTION void slopes_of(HF_THREAD const Similarity<T>& at, T weight, HF_THREA
       (from_sum - from_difference);
   slopes[kBySum] = bs;
   slopes[kByDifference] = bd;
+}
+
+template <class T>
+HF_FUNCTION void slopes_of(HF_THREAD const Similarity<T>& at, T weight, HF_THREAD T (&slopes)[4]) {
+  slopes_of(at, weight, weight, slopes);
 }
 
 // From the filtered slopes and the pixel's own shifted s and d. For y, pass kConstantForY and -d.

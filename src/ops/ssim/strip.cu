@@ -38,6 +38,7 @@ UnitTaps unit_taps_of(const Problem<float>& problem) {
     least_error = std::abs(gain * scale - 1);
     taps.outer_to_centre[problem.radius] = centre;
     taps.scale = scale;
+    taps.gain = static_cast<float>(gain);
   }
   return taps;
 }
@@ -56,7 +57,9 @@ bool to_bytes(const Layout& layout, ByteStrides& strides) {
 bool prefers_all_channels(const Problem<float>& problem, int channels) {
   const int halos = present(problem.grad_x) ? 2 * problem.radius : 0;
   const auto strips = [&](int shared_by) {
-    return ceil_div(problem.extents.columns, kStripThreads / shared_by - halos);
+    const int without_halos = shared_by == 1 ? halos : 0;  // see StripShape::kInset
+    return ceil_div(std::max(problem.extents.columns - without_halos, 1),
+                    kStripColumns / shared_by - halos);
   };
   return problem.extents.channels == channels &&
          (is_interleaved(problem) || 1.25 * strips(channels) < channels * strips(1));

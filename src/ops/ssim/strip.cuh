@@ -1,16 +1,18 @@
 // The tuned CUDA kernel: value and gradient in one pass, writing nothing but the gradient.
 //
-// A block walks down a strip of 256 window centres, eight rows at a time, in two phases.
+// A block walks down a strip of 256 window centres in batches of eight rows. Its warps have one of
+// two jobs, of about equal length, and swap two buffers at one barrier a batch.
 //
-//   Row phase, a warp to a row:  finish the gradient of a row from the last batch, then load a new
-//                                row and filter its moments along it.
-//   Column phase, a thread to a column:  filter the moments down the column, evaluate each window,
-//                                and filter its slopes down the column.
+//   Row warps, one to a row:  finish the gradient of batch n - 2, then put batch n in its place and
+//                             filter its moments along the rows.
+//   Column threads, one to a column:  filter the moments of batch n - 1 down the column, evaluate
+//                                     each window, and filter its slopes down the column.
 //
-// The vertical filters live in registers, so a strip pays for its top and bottom halos once however
-// tall it is. With the horizontal filters first and last, only the loads see the full 2 * radius
-// of side halo. The kernel is bound by instruction issue: 140 of its instructions an element are
-// the filters' multiply-adds, whose taps are operands in uniform registers.
+// So the vertical filters have the registers of the column threads to themselves, the row warps
+// have room to load a whole batch ahead, and the multiply-adds of one fill the other's waits for
+// memory. A strip pays for its top and bottom halos once however tall it is, and with the
+// horizontal filters first and last, only the loads see the full 2 * radius of side halo. The
+// kernel is bound by instruction issue: 140 of its instructions an element are the filters'.
 //
 // Reflect padding costs nothing in the loops. With a symmetric window, the centres beyond an edge
 // are mirror images of those inside, and filtering their slopes too is the fold that the adjoint
@@ -25,8 +27,8 @@ template <class Shape>
 class StripBlock {
   static constexpr bool kHasGradient = Shape::kGradients > 0;
   static constexpr int kChannels = Shape::kChannels;
-  static constexpr int kRows = Shape::kRows;
   static constexpr int kHalo = Shape::kInputHalo;
+  static constexpr int kColumnWarps = kStripColumns / kWarpSize;
 
  public:
   __device__ StripBlock(const Problem<float>& problem, const Buffers& buffers,
@@ -43,8 +45,13 @@ class StripBlock {
     for (unsigned at = blockIdx.x * grid_.share; at < end;
          at += grid_.strip_rows - at % grid_.strip_rows) {
       const Strip strip = strip_at(at, end);
-      walk(strip);
-      if (has_results(problem_)) write_sums(opaque(at), end);
+      if (strip.height <= 0) continue;
+      if (warp_ < kColumnWarps) {
+        walk_columns(strip);
+        if (has_results(problem_)) write_sums(opaque(at), end);
+      } else {
+        walk_rows(strip, warp_ - kColumnWarps);
+      }
     }
   }
 
@@ -53,69 +60,87 @@ class StripBlock {
   __device__ Strip strip_at(unsigned at, unsigned end) const {
     const unsigned index = at / grid_.strip_rows;
     const unsigned place = index / grid_.channel_groups;
+    const auto across = static_cast<int>(place % grid_.strips);
     const auto top = static_cast<int>(at % grid_.strip_rows);
+    const int left = across * Shape::kStride - Shape::kInset;
+    const int first = across == 0 ? Shape::kInset : Shape::kCentreHalo;
+    const int last = across + 1 == grid_.strips ? problem_.extents.columns - left
+                                                : Shape::kCentreHalo + Shape::kStride;
     return {{place / grid_.strips, index % grid_.channel_groups},
-            static_cast<int>(place % grid_.strips) * Shape::kOwned,
+            left,
+            {first, last - first},
             top,
             lesser<int>(end - at, problem_.extents.rows - top)};
   }
 
-  __device__ void walk(const Strip& strip) const {
-    const int lane = thread_ % kWarpSize;
-    const RowIo<Shape> io(problem_, grid_, shared_.lanes, lane);
-    const RowPhase<Shape> rows(problem_, grid_.taps, io, strip.left, shared_, warp_, lane);
-    ColumnPhase<Shape> columns(grid_.taps, shared_, thread_);
-    __syncthreads();
-    io.prepare(buffers_, strip, warp_);
-    __syncthreads();
-    typename RowIo<Shape>::Inputs inputs = io.fetch_inputs(strip.top - kHalo + warp_);
-    prepare_weights(strip);
-    prepare_channels(strip);
-    __syncthreads();
-
-    for (int done = 0; done < strip.height + 2 * kHalo; done += kRows) {
-      const int row = done + warp_ - kHalo;  // counted from the top of the piece
-      const int next = strip.top + row + kRows;
-      const float l1 = rows.stage(inputs);
-      if (within(row, strip.height)) accumulate(shared_.l1_sums[thread_], l1);
-      if constexpr (kHasGradient) {
-        io.prefetch(next);  // There are no registers to spare for the row itself.
-      } else {
-        inputs = io.fetch_inputs(next);
-      }
-      rows.filter_moments();
-
-      __syncthreads();
-      columns.run(done);
-      __syncthreads();
-
-      if constexpr (kHasGradient) {
-        const int finished = strip.top + row - kHalo;
-        if (within(row - kHalo, strip.height)) {
-          rows.filter_slopes();
-          rows.store_gradients(finished, io.fetch_owned(finished));
-        }
-        inputs = io.fetch_inputs(next);
-      }
-    }
+  static __device__ int batch_count(const Strip& strip) {
+    return ceil_div(strip.height + 2 * kHalo, kBatchRows);
   }
 
-  __device__ void prepare_weights(const Strip& strip) const {
-    const Extents& extents = problem_.extents;
-    HF_UNROLL
-    for (int first = 0; first < Shape::kMostInputRows; first += Shape::kThreads) {
-      const int row = first + thread_ - kHalo - Shape::kRadius;
-      const bool counts =
-          within(row, strip.height) && is_centre(strip.top + row, extents.rows, problem_.margin);
-      shared_.row_weights[first + thread_] = {
-          counts ? 1.F : 0.F, centre_weight(problem_, strip.top + row, extents.rows)};
+  // Each buffer passes between its crew and the column threads through two barriers, at which one
+  // side only arrives and the other waits.
+  static constexpr int kAtHandOver = kCrewThreads + kStripColumns;
+  static __device__ int moments_ready(int buffer) { return buffer; }
+  static __device__ int slopes_ready(int buffer) { return 2 * kMostCrews + buffer; }
+  static __device__ void meet() { cuda::wait_at(4 * kMostCrews, blockDim.x); }
+
+  __device__ void walk_rows(const Strip& strip, int warp) const {
+    const int lane = thread_ % kWarpSize;
+    const int advance = grid_.crews * kBatchRows;
+    const int first = strip.top - kHalo;
+    const RowIo<Shape> io(problem_, buffers_, grid_, strip, lane);
+    typename RowIo<Shape>::Inputs inputs = {};
+    bool has_pixels = io.fetch_inputs(first + warp, inputs);
+    meet();
+
+    const RowWarp<Shape> worker(problem_, grid_.taps, io, strip.left, shared_, lane);
+    const bool wants_l1 = problem_.l1_factor != 0 || present(problem_.l1_term);
+    const int top = settled(strip.top);
+    const int height = settled(strip.height);
+    const int first_reuse = settled(first + 2 * advance);
+    const int end = settled(first + batch_count(strip) * kBatchRows);
+    const int in_batch = settled(warp % kBatchRows);
+    RunningSum l1;
+    HF_NO_UNROLL
+    for (int row = first + warp, buffer = warp / kBatchRows; row < end + 2 * advance;
+         row += advance, buffer ^= grid_.crews) {
+      typename Shape::Row& cells = shared_.batches[buffer][in_batch];
+      if (row >= first_reuse) cuda::wait_at(slopes_ready(buffer), kAtHandOver);
+      if constexpr (kHasGradient) {
+        const int finished = row - 2 * advance - kHalo;
+        if (within(finished - top, height)) {
+          const typename RowIo<Shape>::Outputs outputs = io.fetch_outputs(finished);
+          worker.filter_slopes(cells);
+          worker.store_gradients(finished, outputs, cells);
+        }
+      }
+      if (row >= end) continue;
+      if (!has_pixels) io.clear(inputs);
+      worker.stage(has_pixels, inputs, cells, wants_l1 && within(row - top, height), l1);
+      has_pixels = io.fetch_inputs(row + advance, inputs);
+      worker.filter_moments(cells);
+      cuda::arrive_at(moments_ready(buffer), kAtHandOver);
     }
-    shared_.column_weights[thread_] = centre_weight(
-        problem_, strip.left - Shape::kCentreHalo + thread_ / kChannels, extents.columns);
-    for (int j = 0; j < (Shape::kMasked ? Shape::kRadius : 0); ++j)
-      shared_.earlier_masks[j][thread_] = 0;
-    for (int i = 0; i < Shape::kParked * Shape::kRadius; ++i) shared_.parked[i][thread_] = {0, 0};
-    shared_.half_dissimilarities[thread_] = shared_.l1_sums[thread_] = {0, 0};
+    shared_.l1_sums[warp * kWarpSize + lane] = l1.value();
+    meet();
+  }
+
+  __device__ void walk_columns(const Strip& strip) const {
+    prepare_channels(strip);
+    meet();
+
+    ColumnThread<Shape> worker(problem_, grid_.taps, strip, shared_, thread_);
+    const int first = strip.top - kHalo - Shape::kRadius;
+    const int end = first + batch_count(strip) * kBatchRows;
+    HF_NO_UNROLL
+    for (int row = first, buffer = 0; row < end; row += kBatchRows) {
+      cuda::wait_at(moments_ready(buffer), kAtHandOver);
+      worker.run(shared_.batches[buffer], row);
+      cuda::arrive_at(slopes_ready(buffer), kAtHandOver);
+      buffer = (buffer + 1) & (2 * grid_.crews - 1);
+    }
+    shared_.dissimilarities[thread_] = worker.dissimilarity();
+    meet();
   }
 
   // Half a warp samples each channel.
@@ -126,7 +151,7 @@ class StripBlock {
     const Plane plane = {strip.plane.image, strip.plane.channel + channel};
     const float range = range_of(problem_, buffers_);
     if (channel < kChannels) {
-      const Span columns = clipped_span(strip.left, Shape::kOwned, problem_.extents.columns);
+      const Span columns = {strip.left + strip.owned.first, strip.owned.count};
       store_sample(shared_.samples[channel], sample,
                    sample_box(problem_, buffers_, range, plane, {0, 1}, {strip.top, strip.height},
                               columns, sample));
@@ -140,20 +165,20 @@ class StripBlock {
         stabilisers_of(problem_, range), weights, range};
   }
 
-  // A warp sums each channel. A thread's channel follows from its index in the column phase, and
-  // from its lane in the row phase. The piece that ends a strip clears the sums that it lacks.
+  // A warp sums each channel. A column's channel follows from its index, and a row warp's sum's
+  // from its lane. The piece that ends a strip clears the sums that the strip lacks.
   __device__ void write_sums(unsigned at, unsigned end) const {
     const int lane = thread_ % kWarpSize;
     const int channel = warp_;
     if (channel >= kChannels) return;
     const Strip strip = strip_at(at, end);
     Pair<float> sums = {0, 0};
-    for (int i = lane; i < Shape::kThreads; i += kWarpSize) {
-      const int pixel = i / kChannels - Shape::kCentreHalo;
-      const bool counts = i % kChannels == channel && within(pixel, Shape::kOwned) &&
-                          is_centre(strip.left + pixel, problem_.extents.columns, problem_.margin);
-      sums.first += counts ? 2 * rounded(shared_.half_dissimilarities[i]) : 0;
-      sums.second += lane % kChannels == channel ? rounded(shared_.l1_sums[i]) : 0;
+    HF_UNROLL
+    for (int warp = 0; warp < kColumnWarps; ++warp) {
+      const int i = warp * kWarpSize + lane;
+      if (i % kChannels == channel) sums.first += shared_.dissimilarities[i];
+      if (warp < grid_.crews * kBatchRows && lane % kChannels == channel)
+        sums.second += shared_.l1_sums[i];
     }
     HF_UNROLL
     for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
@@ -164,7 +189,8 @@ class StripBlock {
     const bool ends_strip = strip.top + strip.height == problem_.extents.rows;
     if (lane > 0 && !(ends_strip && piece < grid_.pieces)) return;
     const int64_t plane = index_of(problem_.extents, strip.plane) + channel;
-    const int64_t index = int64_t{strip.left / Shape::kOwned} * grid_.pieces + piece;
+    const int64_t index =
+        int64_t{(strip.left + Shape::kInset) / Shape::kStride} * grid_.pieces + piece;
     write_partial(problem_.dissimilarity_sums, buffers_, plane, index, lane == 0 ? sums.first : 0);
     write_partial(problem_.l1_sums, buffers_, plane, index, lane == 0 ? sums.second : 0);
   }
@@ -178,7 +204,7 @@ class StripBlock {
 };
 
 template <class Shape>
-__global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocksPerMultiprocessor)
+__global__ void __launch_bounds__(kStripColumns + kMostCrews * kCrewThreads, 1)
     strip_kernel(const __grid_constant__ Problem<float> problem,
                  const __grid_constant__ Buffers buffers, const __grid_constant__ StripGrid grid) {
   StripBlock<Shape>(problem, buffers, grid).run();

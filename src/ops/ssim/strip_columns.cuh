@@ -1,5 +1,5 @@
-// The column phase of the tuned kernel: a thread takes one column of the batch through the vertical
-// filters, whose state stays in its registers.
+// What a column thread of the tuned kernel does: it takes its column of each batch through the
+// vertical filters, whose state stays in its registers.
 #pragma once
 
 #include "ops/ssim/strip_rows.cuh"
@@ -25,80 +25,128 @@ struct ColumnFilter {
 
 // How many times the slopes of the window at `index` of an axis enter the gradient.
 __device__ __forceinline__ float centre_weight(const Problem<float>& problem, int index, int size) {
-  if (problem.border == kReflect) return index == 0 || index == size - 1 ? 2 : 1;
-  return is_centre(index, size, problem.margin) ? 1 : 0;
+  const bool reflects = problem.border == kReflect;
+  const bool is_edge = (index == 0) | (index == size - 1);
+  return reflects & is_edge ? 2.F : reflects | is_centre(index, size, problem.margin) ? 1.F : 0.F;
 }
 
 template <class Shape>
-class ColumnPhase {
+class ColumnThread {
   static constexpr int kRadius = Shape::kRadius;
+  using Row = typename Shape::Row;
 
  public:
-  __device__ ColumnPhase(const UnitTaps& taps, typename Shape::Shared& shared, int thread)
-      : taps_(taps), shared_(shared), thread_(thread) {}
+  // A thread left over when the channels do not divide the strip works on a spare cell.
+  __device__ ColumnThread(const Problem<float>& problem, const UnitTaps& taps, const Strip& strip,
+                          const typename Shape::Shared& shared, int thread)
+      : problem_(problem),
+        taps_(taps),
+        strip_(strip),
+        pixel_(thread / Shape::kChannels),
+        slot_(settled(Shape::centre_slot(pixel_) + thread % Shape::kChannels)),
+        facts_(shared.channels[thread % Shape::kChannels]),
+        weight_(facts_.weights.ssim *
+                centre_weight(problem, strip.left + pixel_, problem.extents.columns)) {
+    const int margin = greater(problem.margin, 1);
+    const int end = lesser(strip.top + strip.height, problem.extents.rows - margin);
+    plain_rows_.first = settled(greater(strip.top, margin));
+    plain_rows_.count = settled(greater(end - plain_rows_.first - (kBatchRows - 1), 0));
+  }
 
-  // `done` counts the input rows of earlier batches. A thread left over when the channels do not
-  // divide the block works on a spare cell.
-  __device__ void run(int done) {
-    const int pixel = thread_ / Shape::kChannels;
-    const int channel = thread_ % Shape::kChannels;
-    const Shift<float> shift = shared_.channels[channel].shift;
-    const Stabilisers<float> stabilisers = shared_.channels[channel].stabilisers;
-    const float weight = shared_.channels[channel].weights.ssim * shared_.column_weights[thread_];
-    const int slot = Shape::slot(pixel) + channel;
-    const auto mask_in = [&](int j) {
-      return shared_.rows[j].mask[Shape::slot(pixel + kRadius) + channel];
-    };
-    for_each_parked([](float2 kept, float& even, float& odd) { even = kept.x, odd = kept.y; });
-    float sum = 0;
-    HF_UNROLL
-    for (int j = 0; j < Shape::kRows; ++j) {
-      typename Shape::Row& row = shared_.rows[j];
-      const float4 cell = row.cells[slot];
-      typename Shape::RowWeights row_weights = shared_.row_weights[done + j];
-      float scale = taps_.scale;
-      if constexpr (Shape::kMasked) {
-        scale = inverse_coverage(filters_[kCoverage].push(taps_, row.coverage[slot]));
-        const float mask = j < kRadius ? shared_.earlier_masks[j][thread_] : mask_in(j - kRadius);
-        row_weights = {row_weights.value * mask, row_weights.gradient * mask * scale};
-      }
-      const Similarity<float> at =
-          similarity(filters_[kSum].push(taps_, cell.x) * scale,
-                     filters_[kDifference].push(taps_, cell.y) * scale,
-                     filters_[kSumSquared].push(taps_, cell.z) * scale,
-                     filters_[kDifferenceSquared].push(taps_, cell.w) * scale, shift, stabilisers);
-      sum = fmaf(row_weights.value, at.half_dissimilarity, sum);
-      if constexpr (Shape::kGradients > 0) {
-        float slopes[4];
-        slopes_of(at, weight * row_weights.gradient, slopes);
-        HF_UNROLL
-        for (int f = 0; f < Shape::kSlopes; ++f)
-          slopes[f] = filters_[Shape::kMoments + f].push(taps_, slopes[f]);
-        row.cells[slot] = cell_of(slopes, Shape::kSlopes);
+  // The batch completes the centres from this row of the image down.
+  __device__ void run(typename Shape::Batch& batch, int row) {
+    if (within(row - plain_rows_.first, plain_rows_.count)) {
+      HF_UNROLL
+      for (int i = 0; i < kBatchRows; ++i) evaluate(filter_moments(batch[i]), 1, 1, batch[i]);
+    } else if (row + kBatchRows <= strip_.top - Shape::kCentreHalo) {
+      HF_UNROLL
+      for (int i = 0; i < kBatchRows; ++i) filter_moments(batch[i]);
+    } else {
+      const int height = problem_.extents.rows;
+      HF_UNROLL
+      for (int i = 0; i < kBatchRows; ++i) {
+        const bool counts = within(row + i - strip_.top, strip_.height) &
+                            is_centre(row + i, height, problem_.margin);
+        evaluate(filter_moments(batch[i]), counts ? 1 : 0, centre_weight(problem_, row + i, height),
+                 batch[i]);
       }
     }
-    for_each_parked([](float2& kept, float even, float odd) { kept = {even, odd}; });
-    accumulate(shared_.half_dissimilarities[thread_], sum);
-    HF_UNROLL
-    for (int j = 0; j < (Shape::kMasked ? kRadius : 0); ++j) {
-      shared_.earlier_masks[j][thread_] = mask_in(Shape::kRows - kRadius + j);
-    }
+    half_dissimilarity_.settle();
+  }
+
+  // The column's sum of 1 - ssim, if it is the strip's to count.
+  __device__ float dissimilarity() const {
+    const bool counts = within(pixel_ - strip_.owned.first, strip_.owned.count) &&
+                        is_centre(strip_.left + pixel_, problem_.extents.columns, problem_.margin);
+    return counts ? 2 * half_dissimilarity_.value() : 0;
   }
 
  private:
-  template <class Move>
-  __device__ void for_each_parked(const Move& move) {
+  // The sums over one window, and the mask at its centre.
+  struct Window {
+    float moments[Shape::kMoments];
+    float mask;
+  };
+
+  __device__ Window filter_moments(const Row& row) {
+    float moments[4];
+    unpack(row.cells[slot_], moments);
+    Window window = {{}, 1};
     HF_UNROLL
-    for (int i = 0; i < Shape::kParked * kRadius; ++i) {
-      float* pair =
-          filters_[Shape::kMoments + Shape::kSlopes - 1 - i / kRadius].sums + i % kRadius * 2;
-      move(shared_.parked[i][thread_], pair[0], pair[1]);
+    for (int f = 0; f < 4; ++f) window.moments[f] = filters_[f].push(taps_, moments[f]);
+    if constexpr (Shape::kMasked) {
+      window.moments[kCoverage] = filters_[kCoverage].push(taps_, row.coverage[slot_]);
+      window.mask = masks_[0];
+      HF_UNROLL
+      for (int i = 1; i < kRadius; ++i) masks_[i - 1] = masks_[i];
+      masks_[kRadius - 1] = row.mask[slot_];
+    }
+    return window;
+  }
+
+  __device__ void evaluate(const Window& window, float value_weight, float gradient_weight,
+                           Row& row) {
+    const float(&sums)[Shape::kMoments] = window.moments;
+    float scale = taps_.scale;
+    float weight = weight_ * gradient_weight;
+    if constexpr (Shape::kMasked) {
+      scale = inverse_coverage(sums[kCoverage]);
+      weight *= window.mask * scale;
+    }
+    const float sum = sums[kSum] * scale;
+    const float difference = sums[kDifference] * scale;
+    // Without a mask, the variances can be left magnified by the filters' gain.
+    const float gain = Shape::kMasked ? 1 : taps_.gain;
+    const Similarity<float> at =
+        Shape::kMasked
+            ? similarity(sum, difference, sums[kSumSquared] * scale,
+                         sums[kDifferenceSquared] * scale, facts_.shift, facts_.stabilisers)
+            : similarity_of_variances(
+                  sum, difference, sums[kSumSquared] - sum * sums[kSum],
+                  sums[kDifferenceSquared] - difference * sums[kDifference], facts_.shift,
+                  {facts_.stabilisers.luminance, facts_.stabilisers.contrast * gain});
+    half_dissimilarity_.pending += value_weight * window.mask * at.half_dissimilarity;
+    if constexpr (Shape::kGradients > 0) {
+      float slopes[4];
+      slopes_of(at, weight, weight * gain, slopes);
+      HF_UNROLL
+      for (int f = 0; f < Shape::kSlopes; ++f) {
+        slopes[f] = filters_[Shape::kMoments + f].push(taps_, slopes[f]);
+      }
+      row.cells[slot_] = cell_of(slopes, Shape::kSlopes);
     }
   }
 
+  const Problem<float>& problem_;
   const UnitTaps& taps_;
-  typename Shape::Shared& shared_;
-  int thread_;
+  const Strip& strip_;
+  int pixel_;
+  int slot_;
+  Span plain_rows_;  // where a batch may start for all of its weights to be 1
+  typename Shape::ChannelFacts facts_;
+  float weight_;
+  RunningSum half_dissimilarity_;
+  float masks_[kRadius] = {};  // of the centres that the next rows will complete
   ColumnFilter<Shape> filters_[Shape::kMoments + Shape::kSlopes];
 };
 

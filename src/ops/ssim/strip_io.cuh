@@ -1,8 +1,6 @@
 // How a warp of the tuned kernel moves one row between device memory and registers.
 //
-// Loading is split from decoding, so that a row can be in flight while other work goes on. Each
-// lane's addresses wait in shared memory: a row then costs one read and one multiply-add for each
-// tensor, and holds no registers in between.
+// Loading is split from decoding, so that a row can be in flight while other work goes on.
 #pragma once
 
 #include "ops/ssim/strip_shape.cuh"
@@ -19,71 +17,89 @@ __device__ __forceinline__ uint8_t* advanced(uint8_t* address, int count, int by
 #endif
 }
 
+// Whatever is in a register, which costs no instruction.
+__device__ __forceinline__ float anything() {
+  float value = 0;
+#if defined(__CUDA_ARCH__)
+  asm volatile("" : "=f"(value));
+#endif
+  return value;
+}
+
+// The value, by a route that the assembler cannot retrace. It would otherwise save the register by
+// working the value out again in every round of the main loop.
+template <class T>
+__device__ __forceinline__ T settled(T value) {
+  return __shfl_xor_sync(~0U, value, 0);
+}
+
 template <class Shape>
 class RowIo {
   static constexpr int kLanes = Shape::kLanes;
-  static constexpr int kHalo = Shape::kInputHalo;
+  // How far the first output is from the first input.
+  static constexpr int kOutputShift = Shape::kRadius + Shape::kInset;
 
  public:
   // A lane's pixels of one row, as loaded.
   template <int Steps>
   struct Fetched {
     uint32_t bits[kGradXStream][Steps];
-    uint32_t live;
   };
   using Inputs = Fetched<Shape::kInputSteps>;
-  using Owned = Fetched<Shape::kOwnedSteps>;
+  using Outputs = Fetched<Shape::kOutputSteps>;
 
-  __device__ RowIo(const Problem<float>& problem, const StripGrid& grid, Lanes& lanes, int lane)
-      : problem_(problem), grid_(grid), lanes_(lanes), lane_(lane) {}
-
-  // Fills in this lane's part of the table; the warps share the work.
-  __device__ void prepare(const Buffers& buffers, const Strip& strip, int warp) const {
-    const int pixel = lane_ / Shape::kChannels;
-    const int left = strip.left - kHalo;
-    if (warp < kStreams) {
-      constexpr Slot kSlots[kStreams] = {kX, kY, kMask, kGradX, kGradY};
-      HF_UNROLL
-      for (int stream = 0; stream < kStreams; ++stream) {
-        if (stream != warp || !Shape::uses(stream)) continue;
-        const ByteStrides& strides = grid_.strides[stream];
-        uint8_t* row = buffers.at[kSlots[stream]] + strip.plane.image * strides.image +
-                       (strip.plane.channel + lane_ % Shape::kChannels) * strides.channel;
-        lanes_.first[stream][lane_] = advanced(row, left + pixel, strides.column);
-        if (stream >= kMaskStream) continue;
-        const int spread = lesser(left + pixel * Shape::kInputSteps, problem_.extents.columns - 1);
-        lanes_.spread[stream][lane_] = advanced(row, greater(spread, 0), strides.column);
-      }
-    } else if (warp == kStreams) {
-      lanes_.live_inputs[lane_] = live_steps<Shape::kInputs>(left, pixel);
-    } else if (warp == kStreams + 1) {
-      lanes_.live_owned[lane_] = live_steps<Shape::kOwned>(strip.left, pixel);
-    }
-  }
-
-  // Starts a row on its way into L2.
-  __device__ void prefetch([[maybe_unused]] int row) const {
-#if defined(__CUDA_ARCH__)
-    row = lesser(greater(row, 0), problem_.extents.rows - 1);
+  __device__ RowIo(const Problem<float>& problem, const Buffers& buffers, const StripGrid& grid,
+                   const Strip& strip, int lane)
+      : problem_(problem), grid_(grid) {
+    constexpr Slot kSlots[kStreams] = {kX, kY, kMask, kGradX, kGradY};
+    const int pixel = lane / Shape::kChannels;
+    const int left = strip.left - Shape::kRadius;
     HF_UNROLL
-    for (int stream = 0; stream < kMaskStream; ++stream) {
-      const uint8_t* address =
-          advanced(lanes_.spread[stream][lane_], row, grid_.strides[stream].row);
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+    for (int stream = 0; stream < kStreams; ++stream) {
+      if (!Shape::uses(stream)) continue;
+      const ByteStrides& strides = grid.strides[stream];
+      uint8_t* row = buffers.at[kSlots[stream]] + strip.plane.image * strides.image +
+                     (strip.plane.channel + lane % Shape::kChannels) * strides.channel;
+      first_[stream] = advanced(row, left + pixel, strides.column);
     }
-#endif
+    const int first = greater(-left, 0);
+    const int end = lesser(problem.extents.columns - left, +Shape::kInputs);
+    live_inputs_ = steps_within(pixel, first, end - first);
+    owned_inputs_ = steps_within(pixel, strip.owned.first + Shape::kRadius, strip.owned.count);
+    owned_outputs_ = steps_within(pixel, strip.owned.first - Shape::kInset, strip.owned.count);
   }
 
-  // A row of the padded image. Pixels outside the image read as zero.
-  __device__ Inputs fetch_inputs(int row) const {
+  // A bit for each step at which this lane's input is in the image, or is the strip's own.
+  __device__ uint32_t live_inputs() const { return live_inputs_; }
+  __device__ uint32_t owned_inputs() const { return owned_inputs_; }
+
+  // Replaces one row of the padded image with another, if that has pixels; if not, it is for the
+  // caller to clear. The columns outside the image are left as they are, which must be zero.
+  __device__ bool fetch_inputs(int row, Inputs& inputs) const {
     const int height = problem_.extents.rows;
     if (problem_.border == kReflect) row = lesser(greater(row, -row), 2 * (height - 1) - row);
-    const uint32_t live = lanes_.live_inputs[lane_];
-    return fetch<Shape::kInputSteps, 0>(row, within(row, height) ? live : 0);
+    fetch<0>(row, within(row, height) ? live_inputs_ : 0, inputs);
+    return within(row, height);
   }
 
-  __device__ Owned fetch_owned(int row) const {
-    return fetch<Shape::kOwnedSteps, kHalo>(row, lanes_.live_owned[lane_]);
+  // Opaque zeros keep this behind its branch, rather than in a select for each register.
+  static __device__ void clear(Inputs& inputs) {
+    HF_UNROLL
+    for (int i = 0; i < (Shape::kMasked ? 3 : 2) * Shape::kInputSteps; ++i) {
+      inputs.bits[i / Shape::kInputSteps][i % Shape::kInputSteps] = opaque(0);
+    }
+  }
+
+  // Only the pixels that the strip owns are loaded.
+  __device__ Outputs fetch_outputs(int row) const {
+    Outputs outputs;
+    HF_UNROLL
+    for (int i = 0; i < kGradXStream * Shape::kOutputSteps; ++i) {
+      outputs.bits[i / Shape::kOutputSteps][i % Shape::kOutputSteps] =
+          bits_as<uint32_t>(anything());
+    }
+    fetch<kOutputShift>(row, opaque(owned_outputs_), outputs);
+    return outputs;
   }
 
   template <int Steps>
@@ -114,12 +130,11 @@ class RowIo {
     }
   }
 
-  __device__ void store(Stream stream, int row, uint32_t live,
-                        const float (&values)[Shape::kOwnedSteps]) const {
+  __device__ void store(Stream stream, int row, const float (&values)[Shape::kOutputSteps]) const {
     const Element type = type_of(stream);
-    if (type == kFloat32) return store_as<Plain<float>>(stream, row, live, values);
-    if (type == kFloat16) return store_as<Float16>(stream, row, live, values);
-    store_as<BFloat16>(stream, row, live, values);
+    if (type == kFloat32) return store_as<Plain<float>>(stream, row, values);
+    if (type == kFloat16) return store_as<Float16>(stream, row, values);
+    store_as<BFloat16>(stream, row, values);
   }
 
  private:
@@ -129,20 +144,17 @@ class RowIo {
     return is_dense(stream) ? kFloat32 : grid_.strides[stream].type;
   }
 
-  // A bit for each step at which this lane's pixel is in the image, and among the first `Width`.
-  template <int Width>
-  __device__ uint32_t live_steps(int left, int pixel) const {
-    uint32_t live = 0;
+  static __device__ uint32_t steps_within(int pixel, int first, int count) {
+    uint32_t steps = 0;
     HF_UNROLL
-    for (int i = 0; i < ceil_div(Width, kLanes); ++i) {
-      const int stepped = pixel + i * kLanes;
-      if (stepped < Width && within(left + stepped, problem_.extents.columns)) live |= 1U << i;
+    for (int i = 0; i < Shape::kInputSteps; ++i) {
+      if (within(pixel + i * kLanes - first, count)) steps |= 1U << i;
     }
-    return pixel < kLanes ? live : 0;
+    return settled(pixel < kLanes ? steps : 0);
   }
 
   __device__ uint8_t* row_of(Stream stream, int row) const {
-    return advanced(lanes_.first[stream][lane_], row, grid_.strides[stream].row);
+    return advanced(first_[stream], row, grid_.strides[stream].row);
   }
 
   // In a dense row the distance is a constant, which goes into the instruction.
@@ -159,14 +171,12 @@ class RowIo {
     HF_UNROLL
     for (int i = 0; i < Steps; ++i) {
       const Stored* address = element<Stored>(stream, row, Skip + i * kLanes);
-      bits[i] = (live >> i & 1U) != 0 ? __ldg(address) : 0;
+      if (has_bit(live, i)) bits[i] = __ldg(address);
     }
   }
 
-  template <int Steps, int Skip>
-  __device__ Fetched<Steps> fetch(int row, uint32_t live) const {
-    Fetched<Steps> fetched;
-    fetched.live = live;
+  template <int Skip, int Steps>
+  __device__ void fetch(int row, uint32_t live, Fetched<Steps>& fetched) const {
     HF_UNROLL
     for (int index = 0; index < (Shape::kMasked ? 3 : 2); ++index) {
       const auto stream = static_cast<Stream>(index);
@@ -180,7 +190,6 @@ class RowIo {
         fetch_as<uint16_t, Skip>(stream, first, live, fetched.bits[stream]);
       }
     }
-    return fetched;
   }
 
   template <class Format, int Steps>
@@ -191,20 +200,22 @@ class RowIo {
 
   // Stores bypass L1, which is holding inputs that will be read again.
   template <class Format, int Steps>
-  __device__ void store_as(Stream stream, int row, uint32_t live,
-                           const float (&values)[Steps]) const {
+  __device__ void store_as(Stream stream, int row, const float (&values)[Steps]) const {
     uint8_t* first = row_of(stream, row);
+    const uint32_t owned = opaque(owned_outputs_);
     HF_UNROLL
     for (int i = 0; i < Steps; ++i) {
-      auto* address = element<typename Format::Stored>(stream, first, kHalo + i * kLanes);
-      if ((live >> i & 1U) != 0) __stcg(address, Format::encode(values[i]));
+      auto* address = element<typename Format::Stored>(stream, first, kOutputShift + i * kLanes);
+      if (has_bit(owned, i)) __stcg(address, Format::encode(values[i]));
     }
   }
 
   const Problem<float>& problem_;
   const StripGrid& grid_;
-  Lanes& lanes_;
-  int lane_;
+  uint8_t* first_[kStreams];  // the lane's first input in row 0
+  uint32_t live_inputs_;
+  uint32_t owned_inputs_;
+  uint32_t owned_outputs_;
 };
 
 }  // namespace halofuse::ssim

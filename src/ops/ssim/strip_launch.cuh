@@ -9,40 +9,33 @@
 
 namespace halofuse::ssim {
 
-// Chooses the share (see StripGrid). Smaller shares fill the GPU better, but each piece pays for
-// its halo rows. Blocks take equally long, so the time is the batches in a block times the blocks
-// on the busiest multiprocessor. One block alone there cannot hide its latencies.
+// Chooses the share (see StripGrid). A multiprocessor holds one block, and each piece costs it the
+// rows of its halos and a few more to start.
 template <class Shape>
 void choose_share(int64_t strips, int rows, int multiprocessors, bool may_straddle,
                   StripGrid& grid) {
-  constexpr int kRowsToStart = 6;
-  double least_time = std::numeric_limits<double>::infinity();
-  const auto consider = [&](int share, int strip_rows, int pieces_in_block) {
-    const int64_t blocks = ceil_div<int64_t>(strips * strip_rows, share);
-    const int64_t busiest = ceil_div<int64_t>(blocks, multiprocessors);
-    const int walked = pieces_in_block == 1
-                           ? ceil_div(share + 2 * Shape::kInputHalo, Shape::kRows) * Shape::kRows
-                           : share + pieces_in_block * (2 * Shape::kInputHalo + Shape::kRows / 2);
-    const double time = (walked + pieces_in_block * kRowsToStart) *
-                        (static_cast<double>(busiest) + (busiest % 2 == 1 ? 0.4 : 0));
+  constexpr int kRowsForPiece = 2 * Shape::kInputHalo + 4;
+  int64_t least_time = std::numeric_limits<int64_t>::max();
+  const auto consider = [&](int64_t share, int64_t strip_rows) {
+    const int64_t blocks = ceil_div(strips * strip_rows, share);
+    const int64_t time = ceil_div<int64_t>(blocks, multiprocessors) * (share + kRowsForPiece);
     if (time >= least_time) return;
     least_time = time;
-    grid.share = share;
-    grid.strip_rows = strip_rows;
+    grid.share = static_cast<int>(share);
+    grid.strip_rows = static_cast<int>(strip_rows);
     grid.total_rows = static_cast<int>(strips * strip_rows);
-    grid.pieces = ceil_div(strip_rows, share) + (pieces_in_block == 1 ? 0 : 1);
+    grid.pieces = static_cast<int>(ceil_div(strip_rows, share) + (strip_rows % share != 0));
   };
 
-  const int fewest = ceil_div(rows, Shape::kMostOwnedRows);
-  for (int pieces = fewest; pieces <= std::min(fewest + multiprocessors, ceil_div(rows, 4));
-       ++pieces) {
+  // Either each block has one piece,
+  for (int pieces = 1; pieces <= std::min(multiprocessors, ceil_div(rows, kBatchRows)); ++pieces) {
     const int share = ceil_div(rows, pieces);
-    consider(share, ceil_div(rows, share) * share, 1);
+    consider(share, int64_t{ceil_div(rows, share)} * share);
   }
-  const int64_t wave = int64_t{multiprocessors} * Shape::kBlocksPerMultiprocessor;
-  const int64_t waves = ceil_div(strips * rows, wave * Shape::kMostOwnedRows);
-  const auto share = static_cast<int>(ceil_div(strips * rows, waves * wave));
-  if (may_straddle) consider(share, rows, ceil_div(share, rows) + 1);
+  // or there is one wave, and the padding makes up to a block for each further piece.
+  const int64_t padded = rows + kRowsForPiece;
+  const auto share = ceil_div<int64_t>(strips * padded, multiprocessors);
+  if (may_straddle && share >= kBatchRows) consider(share, padded);
 }
 
 template <class Shape>
@@ -51,22 +44,24 @@ bool launch_shape(Call<float>& call, StripGrid grid) {
   const auto attribute = [&](cudaDeviceAttr which) {
     return cuda::device_attribute(call.context.device_index, which);
   };
-  grid.strips = ceil_div(problem.extents.columns, Shape::kOwned);
+  grid.strips = Shape::strips_across(problem.extents.columns);
   const int64_t strips = call.planes() / Shape::kChannels * grid.strips;
-  constexpr int kSharedBytes = sizeof(typename Shape::Shared);
-  if (2 * strips * problem.extents.rows > std::numeric_limits<int>::max() ||
-      kSharedBytes > attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)) {
-    return false;
-  }
+  const int most_shared = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  grid.crews = Shape::shared_bytes(kMostCrews) <= most_shared ? kMostCrews : 1;
+  const int shared_bytes = Shape::shared_bytes(grid.crews);
+  const int64_t most_total_rows = strips * (2 * int64_t{problem.extents.rows} + 32);
+  if (most_total_rows > std::numeric_limits<int>::max() || shared_bytes > most_shared) return false;
   grid.channel_groups = static_cast<int>(problem.extents.channels / Shape::kChannels);
   // Blocks that read different channels of the same cache lines must stay abreast.
   const bool may_straddle = grid.channel_groups == 1 || !is_interleaved(problem);
   choose_share<Shape>(strips, problem.extents.rows, attribute(cudaDevAttrMultiProcessorCount),
                       may_straddle, grid);
   call.reserve_partials(int64_t{grid.strips} * grid.pieces, int64_t{grid.strips} * grid.pieces);
-  cuda::launch_kernel(call.context, strip_kernel<Shape>,
-                      {ceil_div(grid.total_rows, grid.share), Shape::kThreads, kSharedBytes},
-                      problem, call.buffers, grid);
+  cuda::launch_kernel(
+      call.context, strip_kernel<Shape>,
+      {ceil_div(grid.total_rows, grid.share), kStripColumns + grid.crews * kCrewThreads,
+       static_cast<std::size_t>(shared_bytes)},
+      problem, call.buffers, grid);
   return true;
 }
 

@@ -1,5 +1,5 @@
-// The row phase of the tuned kernel: all that a warp does with its one row of the batch. Only the
-// warp touches that row during the phase, so __syncwarp orders its steps.
+// What a row warp of the tuned kernel does with its one row of a batch. No other warp touches that
+// row meanwhile, so __syncwarp orders the steps.
 #pragma once
 
 #include "ops/ssim/strip_io.cuh"
@@ -8,143 +8,180 @@ namespace halofuse::ssim {
 
 // A cell moves in one instruction even if its last field is not wanted.
 template <int Fields>
-__device__ __forceinline__ float4 cell_of(const float (&fields)[Fields],
-                                          [[maybe_unused]] int used) {
-  float last = fields[Fields - 1];
-#if defined(__CUDA_ARCH__)
-  if (used < 4) asm volatile("" : "=f"(last));  // whatever is in the register, rather than a copy
-#endif
-  return {fields[0], fields[1], fields[2], last};
+__device__ __forceinline__ float4 cell_of(const float (&fields)[Fields], int used) {
+  return {fields[0], fields[1], fields[2], used < 4 ? anything() : fields[Fields - 1]};
+}
+
+template <int Fields>
+__device__ __forceinline__ void unpack(const float4& cell, float (&fields)[Fields]) {
+  const float4 value = cell;
+  const float all[4] = {value.x, value.y, value.z, value.w};
+  HF_UNROLL
+  for (int f = 0; f < Fields; ++f) fields[f] = all[f];
 }
 
 template <class Shape>
-class RowPhase {
+class RowWarp {
   static constexpr int kChannels = Shape::kChannels;
   static constexpr int kLanes = Shape::kLanes;
-  static constexpr int kHalo = Shape::kInputHalo;
+  static constexpr int kRadius = Shape::kRadius;
+  static constexpr int kPaddingSteps = ceil_div(2 * kRadius, kLanes);
   using Io = RowIo<Shape>;
+  using Row = typename Shape::Row;
 
  public:
-  __device__ RowPhase(const Problem<float>& problem, const UnitTaps& taps, const Io& io, int left,
-                      typename Shape::Shared& shared, int warp, int lane)
+  __device__ RowWarp(const Problem<float>& problem, const UnitTaps& taps, const Io& io, int left,
+                     const typename Shape::Shared& shared, int lane)
       : problem_(problem),
         taps_(taps),
         io_(io),
         left_(left),
-        row_(shared.rows[warp]),
         active_(kWarpSize % kChannels == 0 || lane < kLanes * kChannels),
         pixel_(lane / kChannels),
         channel_(lane % kChannels),
-        facts_(shared.channels[channel_]) {}
+        input_slot_(settled(Shape::centre_slot(pixel_ - kRadius) + channel_)),
+        output_slot_(settled(Shape::slot(pixel_) + channel_)),
+        facts_(shared.channels[channel_]) {
+    HF_UNROLL
+    for (int step = 0; step < kPaddingSteps; ++step) {
+      const int index = step * kLanes + pixel_;
+      const int edge = (index < kRadius ? 0 : problem.extents.columns - 1) - left;
+      const int outward = index < kRadius ? -1 - index : index + 1 - kRadius;
+      const bool is_reached =
+          active_ && index < 2 * kRadius && within(edge + outward + kRadius, Shape::kInputs);
+      padding_[step] = settled(is_reached ? Shape::centre_slot(edge + outward) + channel_ : -1);
+      mirror_[step] = settled(Shape::centre_slot(edge - outward) + channel_);
+    }
+  }
 
-  // Puts the shifted s and d of the inputs in the row. Returns the lane's sum of |x - y| over the
-  // pixels that the strip owns. Idle lanes write to the row's unused half, to spare a branch.
-  __device__ float stage(const typename Io::Inputs& fetched) const {
+  // Puts the shifted s and d of the inputs in the row, and adds the |x - y| of the pixels that the
+  // strip owns to `l1`, if there is one. Idle lanes write to the row's unused half.
+  __device__ void stage(bool has_pixels, const typename Io::Inputs& fetched, Row& row, bool sums_l1,
+                        RunningSum& l1) const {
     constexpr int kSteps = Shape::kInputSteps;
-    const Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range);
+    Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range);
     float mask[kSteps];
     if constexpr (Shape::kMasked) io_.decode(kMaskStream, fetched.bits[kMaskStream], mask);
-    const Shift<float> shift = facts_.shift;
-    float l1 = 0;
     HF_UNROLL
     for (int i = 0; i < kSteps; ++i) {
-      const int pixel = pixel_ + i * kLanes;
-      const int slot = stepped_slot(i);
-      float x = pixels.x[i];
-      float y = pixels.y[i];
-      float weight = 1;
+      const int slot = input_slot_ + Shape::slot(i * kLanes);
+      float& x = pixels.x[i];
+      float& y = pixels.y[i];
       if constexpr (Shape::kMasked) {
         if (mask[i] == 0) x = y = 0;
-        if ((fetched.live >> i & 1U) != 0) weight = mask[i];
-        if (active_ && pixel < Shape::kInputs) row_.mask[slot] = weight;
+        if (!has_pixels || !has_bit(io_.live_inputs(), i)) mask[i] = 1;
+        if (active_ && pixel_ + i * kLanes < Shape::kInputs) row.mask[slot] = mask[i];
       }
-      const bool all_owned = i * kLanes >= kHalo && (i + 1) * kLanes <= kHalo + Shape::kOwned;
-      if (all_owned || within(pixel - kHalo, Shape::kOwned)) l1 += weight * magnitude(x - y);
-      staged()[slot + (active_ ? 0 : Shape::kPitch)] = {shifted_sum(x, y, shift.sum),
-                                                        (x - y) - shift.difference};
+      staged(row)[slot + (active_ ? 0 : Shape::kPitch)] = {shifted_sum(x, y, facts_.shift.sum),
+                                                           (x - y) - facts_.shift.difference};
+    }
+    if (sums_l1) {
+      HF_UNROLL
+      for (int i = 0; i < kSteps; ++i) {
+        // Beyond the image x and y are zero, so only the halos need to be left out.
+        const bool no_halo = i * kLanes >= Shape::kInputHalo &&
+                             (i + 1) * kLanes <= Shape::kInputHalo + Shape::kStride;
+        if (!no_halo && !has_bit(io_.owned_inputs(), i)) continue;
+        l1.pending += (Shape::kMasked ? mask[i] : 1) * magnitude(pixels.x[i] - pixels.y[i]);
+      }
+      l1.settle();
     }
     __syncwarp();
-    if (problem_.border == kReflect) mirror_columns();
-    return l1;
+    if (problem_.border == kReflect) {
+      for_each_beyond_edge([&](int to, int from) {
+        staged(row)[to] = staged(row)[from];
+        if constexpr (Shape::kMasked) row.mask[to] = row.mask[from];
+      });
+    }
   }
 
   // Replaces the staged inputs with their moments, filtered along the row.
-  __device__ void filter_moments() const {
+  __device__ void filter_moments(Row& row) const {
     constexpr int kLength = Shape::kMomentRun;
     const int first = run_slot(kLength);
     if constexpr (Shape::kMasked) {
       float coverage[kLength][1];
-      filter(coverage,
-             [&](int k, float(&value)[1]) { value[0] = row_.mask[first + Shape::slot(k)]; });
+      filter(coverage, [&](int k, float(&value)[1]) {
+        value[0] = row.mask[first + Shape::centre_slot(k - kRadius)];
+      });
       HF_UNROLL
       for (int i = 0; i < kLength; ++i) {
-        row_.coverage[first + Shape::slot(i)] = coverage[i][0];
+        row.coverage[first + Shape::centre_slot(i)] = coverage[i][0];
       }
     }
     float moments[kLength][4];
     filter(moments, [&](int k, float(&value)[4]) {
-      const float2 input = staged()[first + Shape::slot(k)];
-      const float weight = Shape::kMasked ? row_.mask[first + Shape::slot(k)] : 1;
+      const float2 input = staged(row)[first + Shape::centre_slot(k - kRadius)];
+      const float weight = Shape::kMasked ? row.mask[first + Shape::centre_slot(k - kRadius)] : 1;
       value[kSum] = weight * input.x;
       value[kDifference] = weight * input.y;
       value[kSumSquared] = value[kSum] * input.x;
       value[kDifferenceSquared] = value[kDifference] * input.y;
     });
-    replace_run(first, moments);
+    replace_run(&row.cells[first + Shape::centre_slot(0)], moments);
   }
 
   // Filters the slopes along the row, in place.
-  __device__ void filter_slopes() const {
+  __device__ void filter_slopes(Row& row) const {
+    const bool reflects = problem_.border == kReflect;
+    for_each_beyond_edge(
+        [&](int to, int from) { row.cells[to] = reflects ? row.cells[from] : float4{}; });
     const int first = run_slot(Shape::kSlopeRun);
     float slopes[Shape::kSlopeRun][Shape::kSlopes];
     filter(slopes, [&](int k, float(&value)[Shape::kSlopes]) {
-      unpack(row_.cells[first + Shape::slot(k)], value);
+      unpack(row.cells[first + Shape::centre_slot(Shape::kInset + k - kRadius)], value);
     });
-    replace_run(first, slopes);
+    replace_run(&row.cells[first], slopes);
     __syncwarp();
-    if (problem_.border == kReflect) halve_edge_columns();
+    if (reflects) halve_edge_columns(row);
   }
 
   // Combines the filtered slopes with the pixels, which were read again rather than kept.
-  __device__ void store_gradients(int row, const typename Io::Owned& fetched) const {
-    constexpr int kSteps = Shape::kOwnedSteps;
+  __device__ void store_gradients(int image_row, const typename Io::Outputs& fetched,
+                                  const Row& row) const {
+    constexpr int kSteps = Shape::kOutputSteps;
     const Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range);
     float mask[kSteps];
     if constexpr (Shape::kMasked) io_.decode(kMaskStream, fetched.bits[kMaskStream], mask);
-    const Shift<float> shift = facts_.shift;
-    const float l1_weight = facts_.weights.l1;
-    const bool is_edge = row == 0 || row == problem_.extents.rows - 1;
+    const bool is_edge = image_row == 0 || image_row == problem_.extents.rows - 1;
     const float share = taps_.scale * (problem_.border == kReflect && is_edge ? 0.5F : 1);
     float gradients[Shape::kGradients][kSteps];
     HF_UNROLL
     for (int i = 0; i < kSteps; ++i) {
       float slopes[4];
-      unpack(row_.cells[stepped_slot(i)], slopes);
-      const float sum = shifted_sum(pixels.x[i], pixels.y[i], shift.sum);
-      const float difference = pixels.x[i] - pixels.y[i];
-      const float from_l1 = l1_gradient(difference, l1_weight);
+      unpack(row.cells[output_slot_ + Shape::slot(i * kLanes)], slopes);
+      const float sum = shifted_sum(pixels.x[i], pixels.y[i], facts_.shift.sum);
+      const float difference = (pixels.x[i] - pixels.y[i]) - facts_.shift.difference;
       HF_UNROLL
       for (int image = 0; image < Shape::kGradients; ++image) {
-        const float sign = image == 0 ? 1 : -1;
-        const float from_ssim =
-            ssim_gradient(slopes[image == 0 ? kConstantForX : kConstantForY], slopes[kBySum],
-                          slopes[kByDifference], sum, sign * (difference - shift.difference));
-        float& gradient = gradients[image][i];
-        gradient = share * from_ssim + sign * from_l1;
-        if constexpr (Shape::kMasked) gradient = mask[i] == 0 ? 0 : mask[i] * gradient;
+        gradients[image][i] =
+            share * ssim_gradient(slopes[image == 0 ? kConstantForX : kConstantForY],
+                                  slopes[kBySum], slopes[kByDifference], sum,
+                                  image == 0 ? difference : -difference);
       }
     }
-    io_.store(kGradXStream, row, fetched.live, gradients[0]);
-    if constexpr (Shape::kGradients == 2) io_.store(kGradYStream, row, fetched.live, gradients[1]);
+    if (problem_.l1_factor != 0) {
+      HF_UNROLL
+      for (int i = 0; i < kSteps; ++i) {
+        const float from_l1 = l1_gradient(pixels.x[i] - pixels.y[i], facts_.weights.l1);
+        gradients[0][i] += from_l1;
+        if constexpr (Shape::kGradients == 2) gradients[1][i] -= from_l1;
+      }
+    }
+    if constexpr (Shape::kMasked) {
+      HF_UNROLL
+      for (int i = 0; i < Shape::kGradients * kSteps; ++i) {
+        float& gradient = gradients[i / kSteps][i % kSteps];
+        gradient = mask[i % kSteps] == 0 ? 0 : mask[i % kSteps] * gradient;
+      }
+    }
+    io_.store(kGradXStream, image_row, gradients[0]);
+    if constexpr (Shape::kGradients == 2) io_.store(kGradYStream, image_row, gradients[1]);
     __syncwarp();
   }
 
  private:
-  __device__ float2* staged() const { return reinterpret_cast<float2*>(row_.cells); }
-
-  __device__ int stepped_slot(int step) const {
-    return Shape::slot(pixel_) + channel_ + Shape::slot(step * kLanes);
-  }
+  static __device__ float2* staged(Row& row) { return reinterpret_cast<float2*>(row.cells); }
 
   // Eight neighbouring lanes must read neighbouring banks. Runs that are 9 apart give that in their
   // natural order, and runs that are 7 apart in reverse.
@@ -170,47 +207,27 @@ class RowPhase {
     }
   }
 
-  template <int Fields>
-  static __device__ void unpack(const float4& cell, float (&fields)[Fields]) {
-    const float4 value = cell;
-    const float all[4] = {value.x, value.y, value.z, value.w};
-    HF_UNROLL
-    for (int f = 0; f < Fields; ++f) fields[f] = all[f];
-  }
-
   template <int Length, int Fields>
-  __device__ void replace_run(int first, const float (&values)[Length][Fields]) const {
+  static __device__ void replace_run(float4* cells, const float (&values)[Length][Fields]) {
     __syncwarp();
     HF_UNROLL
-    for (int i = 0; i < Length; ++i) {
-      row_.cells[first + Shape::slot(i)] = cell_of(values[i], Fields);
-    }
+    for (int i = 0; i < Length; ++i) cells[Shape::slot(i)] = cell_of(values[i], Fields);
   }
 
-  // Copies staged pixels to their mirror images beyond the left and right edges.
-  __device__ void mirror_columns() const {
-    const int width = problem_.extents.columns;
-    const int left = left_ - kHalo;
-    if (left >= 0 && left + Shape::kInputs <= width) return;
+  // Calls copy(to, from) with the slots of the padding that the strip reaches, and of its source.
+  template <class Copy>
+  __device__ void for_each_beyond_edge(const Copy& copy) const {
     HF_UNROLL
-    for (int first = 0; first < 2 * kHalo; first += kLanes) {
-      const int index = first + opaque(pixel_);
-      const int edge = index < kHalo ? 0 : width - 1;
-      const int outward = index < kHalo ? -1 - index : index + 1 - kHalo;
-      if (!active_ || index >= 2 * kHalo || !within(edge + outward - left, Shape::kInputs))
-        continue;
-      const int to = Shape::slot(edge + outward - left) + channel_;
-      const int from = Shape::slot(edge - outward - left) + channel_;
-      staged()[to] = staged()[from];
-      if constexpr (Shape::kMasked) row_.mask[to] = row_.mask[from];
+    for (int step = 0; step < kPaddingSteps; ++step) {
+      if (padding_[step] >= 0) copy(padding_[step], mirror_[step]);
     }
     __syncwarp();
   }
 
-  __device__ void halve_edge_columns() const {
-    const int pixel = (opaque(pixel_) == 0 ? 0 : problem_.extents.columns - 1) - left_;
-    if (pixel_ < 2 && within(pixel, Shape::kOwned)) {
-      float4& cell = row_.cells[Shape::slot(pixel) + channel_];
+  __device__ void halve_edge_columns(Row& row) const {
+    const int output = (pixel_ == 0 ? 0 : problem_.extents.columns - 1) - left_ - Shape::kInset;
+    if (pixel_ < 2 && within(output, Shape::kOutputs)) {
+      float4& cell = row.cells[Shape::slot(output) + channel_];
       cell = {cell.x / 2, cell.y / 2, cell.z / 2, cell.w / 2};
     }
     __syncwarp();
@@ -220,11 +237,14 @@ class RowPhase {
   const UnitTaps& taps_;
   const Io& io_;
   int left_;
-  typename Shape::Row& row_;
   bool active_;
   int pixel_;
   int channel_;
-  const typename Shape::ChannelFacts& facts_;
+  int input_slot_;
+  int output_slot_;
+  typename Shape::ChannelFacts facts_;
+  int padding_[kPaddingSteps];
+  int mirror_[kPaddingSteps];
 };
 
 }  // namespace halofuse::ssim

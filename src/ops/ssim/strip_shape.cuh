@@ -8,7 +8,13 @@ namespace halofuse::ssim {
 
 using cuda::kWarpSize;
 
-constexpr int kStripThreads = 256;
+constexpr int kStripColumns = 256;
+
+// A block has a thread for each column, and crews of row warps: two, unless the device lacks the
+// shared memory. A crew has a warp for each row of a batch, and two batches under way.
+constexpr int kBatchRows = 4;
+constexpr int kCrewThreads = kBatchRows * kWarpSize;
+constexpr int kMostCrews = 2;
 
 // The tensors that a strip streams through.
 enum Stream : int32_t { kXStream, kYStream, kMaskStream, kGradXStream, kGradYStream, kStreams };
@@ -26,6 +32,7 @@ struct ByteStrides {
 struct UnitTaps {
   float outer_to_centre[6];
   float scale;
+  float gain;  // 1 / scale
 
   template <int Radius>
   __device__ float add(int k, float value, float sum) const {
@@ -34,9 +41,8 @@ struct UnitTaps {
   }
 };
 
-// How a call is cut up. Its strips are laid end to end, each `strip_rows` long, and every block
-// takes the next `share` rows of that line: one piece of each strip that they fall in. A strip may
-// be padded to a whole number of shares, which spares each block the halos of a second piece.
+// How a call is cut up. Its strips are laid end to end, each padded to `strip_rows`, and every
+// block takes the next `share` rows of that line: one piece of each strip that they fall in.
 struct StripGrid {
   int strips;  // across an image
   int channel_groups;
@@ -44,24 +50,32 @@ struct StripGrid {
   int share;
   int total_rows;
   int pieces;  // the most that a strip is cut into
+  int crews;
   ByteStrides strides[kStreams];
   UnitTaps taps;
+};
+
+// A long sum of terms that are not negative. They go into `pending`, and now and then what fits
+// moves to the total, while what that addition rounds away stays behind (Kahan).
+struct RunningSum {
+  float total = 0;
+  float pending = 0;
+
+  __device__ void settle() {
+    const float next = total + pending;
+    pending -= next - total;
+    total = next;
+  }
+  __device__ float value() const { return rounded(Total<float>{total, pending}); }
 };
 
 // The piece that a block is working on.
 struct Strip {
   Plane plane;  // of its first channel
-  int left;
+  int left;     // the column of its first centre
+  Span owned;   // the columns that it answers for, counted from `left`
   int top;
   int height;
-};
-
-// What each lane needs to move a row, which is the same in every warp.
-struct Lanes {
-  uint8_t* first[kStreams][kWarpSize];      // its first input pixel in row 0
-  uint8_t* spread[kMaskStream][kWarpSize];  // for prefetching: between them, the whole row
-  uint32_t live_inputs[kWarpSize];
-  uint32_t live_owned[kWarpSize];
 };
 
 // `Channels` is 1 for planar images. For interleaved ones a strip holds all the channels of fewer
@@ -82,27 +96,29 @@ struct StripShape {
     return stream == kMaskStream ? Masked : stream < kGradXStream + Gradients;
   }
 
-  static constexpr int kThreads = kStripThreads;
-  static constexpr int kRows = kThreads / kWarpSize;
-  static constexpr int kBlocksPerMultiprocessor = 2;
-
-  // Widths in pixels, and how far the inputs and the centres reach beyond the owned pixels.
+  // A pixel's gradient needs the centres within the radius, and a centre the inputs within it.
   static constexpr int kCentreHalo = Gradients == 0 ? 0 : Radius;
   static constexpr int kInputHalo = kCentreHalo + Radius;
-  static constexpr int kCentres = kThreads / Channels;
-  static constexpr int kOwned = kCentres - 2 * kCentreHalo;
-  static constexpr int kInputs = kOwned + 2 * kInputHalo;
+  static constexpr int kCentres = kStripColumns / Channels;
+  static constexpr int kInputs = kCentres + 2 * Radius;
+  static constexpr int kStride = kCentres - 2 * kCentreHalo;
 
-  static constexpr int kMostInputRows = 2 * kThreads;
-  static constexpr int kMostOwnedRows = kMostInputRows - 2 * kInputHalo;
+  // At an edge of the image a strip needs no halo of centres, and can own pixels there instead: so
+  // one planar strip takes a 256-pixel crop. Narrower strips would pay for it with longer runs.
+  static constexpr int kInset = Channels == 1 ? 0 : kCentreHalo;
+  static constexpr int kOutputs = kCentres - 2 * kInset;
+
+  static constexpr __host__ __device__ int strips_across(int width) {
+    return 1 + ceil_div(greater(width - kOutputs, 0), kStride);
+  }
 
   // A warp has this many lanes for each channel. To move a row to or from device memory, they take
   // neighbouring pixels and step along it; to filter it, each takes one run of pixels.
   static constexpr int kLanes = kWarpSize / Channels;
   static constexpr int kInputSteps = ceil_div(kInputs, kLanes);
-  static constexpr int kOwnedSteps = ceil_div(kOwned, kLanes);
+  static constexpr int kOutputSteps = ceil_div(kOutputs, kLanes);
   static constexpr int kMomentRun = ceil_div(kCentres, kLanes);
-  static constexpr int kSlopeRun = kMomentRun == 9 ? ceil_div(kOwned, kLanes) | 1 : kMomentRun;
+  static constexpr int kSlopeRun = kMomentRun == 9 ? ceil_div(kOutputs, kLanes) | 1 : kMomentRun;
 
   // Runs must start an odd number of pixels apart, or their lanes would read the same banks. So
   // runs of 8 get a gap between them, and runs of 9 need none.
@@ -114,14 +130,21 @@ struct StripShape {
   static constexpr __host__ __device__ int slot(int pixel) {
     return (pixel + (kGapped ? pixel / 8 : 0)) * Channels;
   }
+
+  // A run's worth of cells comes before the first centre, to hold the padding of the slopes.
+  static constexpr __host__ __device__ int centre_slot(int centre) {
+    return slot(centre + kMomentRun);
+  }
+
   // Lanes left over when the channels do not divide 32 filter one more run, of nothing in
   // particular. A branch around them would make the compiler hold a whole run's inputs at once.
   static constexpr int kPitch =
-      slot(ceil_div(kWarpSize, Channels) * kMomentRun + 2 * Radius) + Channels;
-  static_assert(kSlopeRun != 7 || (kLanes <= 8 && slot(8 * 7 + 2 * Radius) <= kPitch));
-  static_assert(slot(kInputSteps * kLanes + 1) <= (kWarpSize % Channels == 0 ? 2 : 1) * kPitch);
+      centre_slot(ceil_div(kWarpSize, Channels) * kMomentRun + kInset + Radius);
+  static_assert(kSlopeRun != 7 || (kLanes <= 8 && centre_slot(8 * 7 + 2 * Radius) <= kPitch));
+  static_assert(centre_slot(kInputSteps * kLanes + 1 - Radius) <=
+                (kWarpSize % Channels == 0 ? 2 : 1) * kPitch);
 
-  // One row of the batch. Its cells hold in turn the shifted (s, d) of the inputs as float2, the
+  // One row of a batch. Its cells hold in turn the shifted (s, d) of the inputs as float2, the
   // moments filtered along the row, the slopes filtered down the columns, and the slopes filtered
   // along the row too.
   struct alignas(16) Row {
@@ -130,6 +153,8 @@ struct StripShape {
     float coverage[Masked ? kPitch : 1];
   };
 
+  using Batch = Row[kBatchRows];
+
   struct alignas(16) ChannelFacts {
     Shift<float> shift;
     Stabilisers<float> stabilisers;
@@ -137,33 +162,17 @@ struct StripShape {
     float range;
   };
 
-  // For a row of window centres: its weight in the value, and in the gradient.
-  struct alignas(8) RowWeights {
-    float value;
-    float gradient;
-  };
-
-  // How many of the vertical filters also wait in shared memory during the row phase. Otherwise the
-  // compiler would spill them to local memory, where the images push them out of L1. The plainest
-  // shape nearly fits without, and only so do two of its blocks share a GeForce's 100 KB.
-  static constexpr int kExcessState = greater((kMoments + kSlopes) * 2 * Radius - 60, 0);
-  static constexpr bool kIsPlainest = Channels == 1 && Gradients == 1 && !Masked;
-  static constexpr int kParked = kIsPlainest ? 0 : lesser(ceil_div(kExcessState, 2 * Radius), 2);
-
-  // The vertical filters take 70 registers and a row's runs 36, so whatever else lasts from one
-  // batch to the next waits here.
   struct Shared {
-    Row rows[kRows];
-    RowWeights row_weights[kMostInputRows];  // of the centres that each input row completes
-    Total<float> half_dissimilarities[kThreads];
-    Total<float> l1_sums[kThreads];
-    float column_weights[kThreads];
-    float earlier_masks[Masked ? Radius : 1][Masked ? kThreads : 1];  // the last batch's last rows
-    float2 parked[kParked > 0 ? kParked* Radius : 1][kParked > 0 ? kThreads : 1];
-    Lanes lanes;
     ChannelFacts channels[Channels];
     float samples[Channels][2 * kShiftSamples];
+    float dissimilarities[kStripColumns];
+    float l1_sums[kMostCrews * kCrewThreads];
+    Batch batches[2 * kMostCrews];
   };
+
+  static constexpr int shared_bytes(int crews) {
+    return sizeof(Shared) - 2 * sizeof(Batch) * (kMostCrews - crews);
+  }
 };
 
 }  // namespace halofuse::ssim

@@ -39,7 +39,7 @@ struct alignas(16) uint4 {
 extern thread_local dim3 blockIdx, blockDim, gridDim;
 #define threadIdx dim3(emulation::current_member(), 0, 0)
 
-// Starts as NaN in every block, and has exactly the size that the launch asked for.
+// Starts as NaN in every block, and has the size that the launch asked for: beyond it is a fault.
 void* emulated_shared_memory();
 std::uint32_t emulated_shuffle(std::uint32_t bits, int lane);
 
@@ -84,6 +84,10 @@ enum cudaDeviceAttr {
 };
 using cudaStream_t = void*;
 
+struct cudaFuncAttributes {
+  int ptxVersion;
+};
+
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
   std::size_t dynamicSmemBytes;
@@ -94,6 +98,8 @@ inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t) { return "only some threads reached a barrier"; }
 inline cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
+inline cudaError_t cudaDriverGetVersion(int* version) { return *version = 0, cudaSuccess; }
+inline cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, const void*) { return cudaSuccess; }
 inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   return *value = attribute, cudaSuccess;
