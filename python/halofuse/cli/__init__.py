@@ -1,0 +1,45 @@
+"""The `halofuse` command, a layer over the NumPy API. docs/command-line.md is its manual.
+
+A comparison flows through `pairing` (names), `readers` (files to pictures), `reconcile` (two
+pictures to two comparable arrays) and `scoring`, then out through `tables`, `heat` and `report`.
+"""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections.abc import Sequence
+
+from halofuse.cli import arguments
+from halofuse.cli.console import Console
+from halofuse.cli.errors import Status, UsageError
+
+
+def _run(argv: Sequence[str], console: Console) -> Status:
+    request = arguments.parse(argv)
+    # The imaging libraries are loaded only by the command that needs them.
+    if request.command == "info":
+        from halofuse.cli.info import info
+
+        return info(request.json, console)
+    from halofuse.cli.compare import compare
+
+    return compare(request, console)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit status."""
+    console = Console()
+    try:
+        status = _run(sys.argv[1:] if argv is None else argv, console)
+    except UsageError as error:
+        console.say("error", str(error))
+        return Status.USAGE
+    except KeyboardInterrupt:
+        console.say("error", "interrupted")
+        return Status.INTERRUPTED
+    except Exception:
+        # Python's own status for this is 1, which a script would take for a low score.
+        traceback.print_exc()
+        return Status.BUG
+    return max(status, console.status, key=Status.gravity)

@@ -1,0 +1,83 @@
+"""The scores of each pair, their means, and the thresholds that they must reach."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from halofuse.cli.conventions import METRICS, Convention, Metric
+from halofuse.cli.pairing import Pair
+
+Scores = Mapping[Metric, float]
+"""A metric is absent if the image is too small for it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    pair: Pair
+    scores: Scores = field(default_factory=dict)
+    shape: tuple[int, ...] | None = None  # (H, W, C), as scored
+    notes: tuple[str, ...] = ()
+    error: str | None = None
+    map_error: str | None = None
+
+
+class Threshold(NamedTuple):
+    metric: Metric
+    least: float
+    of_mean: bool
+
+    def shortfall(self, scores: Scores) -> str | None:
+        value, title = scores.get(self.metric), self.metric.title
+        if value is None:
+            return f"no {title} to hold to {self.least}"
+        if value >= self.least:
+            return None
+        # Rounding must not make it read as if it had passed.
+        shown = self.metric.format(value)
+        return f"{title} {shown if float(shown) < self.least else value} is under {self.least}"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: Path
+    b: Path
+    convention: Convention
+    results: Sequence[Result]
+    thresholds: Sequence[Threshold]
+
+    def scored(self) -> list[Result]:
+        return [result for result in self.results if result.error is None]
+
+    def values(self, metric: Metric) -> list[float]:
+        return [result.scores[metric] for result in self.results if metric in result.scores]
+
+    def means(self) -> Scores:
+        """Over the pairs that have each score. One identical pair makes PSNR's infinite."""
+        columns = {metric: self.values(metric) for metric in METRICS}
+        return {metric: statistics.fmean(values) for metric, values in columns.items() if values}
+
+    def shortfalls(self) -> Iterator[tuple[str, str]]:
+        """The name of each pair, or "mean", that misses a threshold, and by what."""
+        rows = [(result.pair.name, result.scores, False) for result in self.scored()]
+        for name, scores, is_mean in [*rows, ("mean", self.means(), True)] if rows else []:
+            for threshold in self.thresholds:
+                if threshold.of_mean == is_mean and (shortfall := threshold.shortfall(scores)):
+                    yield name, shortfall
+
+    def notes(self) -> dict[str, list[str]]:
+        """Each distinct note, and the pairs that it concerns."""
+        names: dict[str, list[str]] = {}
+        for result in self.results:
+            for note in result.notes:
+                names.setdefault(note, []).append(result.pair.name)
+        return names
+
+
+def worst_first(results: Sequence[Result]) -> list[Result]:
+    """By SSIM, and where that is equal or absent by the next metric."""
+    return sorted(results, key=lambda r: [r.scores.get(metric, math.inf) for metric in METRICS])

@@ -1,0 +1,268 @@
+"""Every format gives the pixels that were stored, or a message that says why not."""
+
+import io
+import os
+import pickle
+import struct
+from pathlib import Path
+
+import numpy as np
+import OpenEXR
+import pytest
+from PIL import Image, ImageOps
+
+from support.image_files import assert_scores, photograph, png_bytes, png_chunk, save, save_exr
+
+RGB = photograph()
+DEEP = RGB * np.uint16(256) + np.random.RandomState(1).randint(0, 256, RGB.shape).astype(np.uint16)
+UNIT = RGB / np.float32(255)
+
+
+def truth(pixels):
+    return save("truth.npy", np.asarray(pixels))
+
+
+@pytest.mark.parametrize("extension", ["png", "tiff", "webp", "bmp", "ppm", "gif"])
+@pytest.mark.parametrize("mode", ["RGB", "L", "1", "P"])
+def test_eight_bits_and_fewer(same, extension, mode):
+    image = Image.fromarray(RGB).convert(mode)
+    if (extension, mode) in (("gif", "RGB"), ("ppm", "P")):
+        image = image.quantize(16).convert("RGB")
+    assert same(save(f"a.{extension}", image), truth(image.convert("RGB")))
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 0}])
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_jpeg_is_decoded_as_pillow_decodes_it(same, mode, options):
+    path = save("a.jpg", Image.fromarray(RGB).convert(mode), **options)
+    with Image.open(path) as image:
+        assert same(path, truth(image))
+
+
+@pytest.mark.parametrize("extension", ["png", "tif", "npy"])
+@pytest.mark.parametrize("channels", [slice(None), 0], ids=["rgb", "grey"])
+def test_sixteen_bits_are_all_read(score, extension, channels):
+    x, y = DEEP[..., channels], DEEP[..., channels] & 0xFF00  # They differ only in the low byte.
+    assert_scores(score(save(f"x.{extension}", x), save(f"y.{extension}", y)), x, y, 65535)
+
+
+def test_png_gamma_is_not_applied(same):
+    pixels = np.dstack([DEEP, DEEP[..., 0]])
+    path = save("a.png", pixels, extra=png_chunk(b"gAMA", struct.pack(">I", 45455)))
+    assert same(path, truth(pixels), "--channels", "all")
+
+
+@pytest.mark.parametrize(
+    ("pixels", "options"),
+    [
+        (DEEP, {"byteorder": ">", "compression": "zlib", "predictor": True}),
+        (DEEP, {"tile": (16, 16), "bigtiff": True}),
+        (UNIT, {}),
+        (UNIT.astype(np.float16), {}),
+        (RGB / 255, {}),
+    ],
+)
+def test_tiff_layouts(same, pixels, options):
+    assert same(save("a.tif", pixels, **options), truth(pixels))
+
+
+def test_other_tiffs(same, refusal):
+    assert same(save("a.tif", DEEP.transpose(2, 0, 1), planarconfig="separate"), truth(DEEP))
+    assert same(save("a.tif", Image.fromarray(RGB), compression="tiff_lzw"), truth(RGB))
+    assert same(save("a.tif", RGB[..., 0], photometric="miniswhite"), truth(255 - RGB[..., 0]))
+    assert "white is zero" in refusal(
+        save("a.tif", DEEP[..., 0], photometric="miniswhite"), "a.tif"
+    )
+    assert "CIELAB" in refusal(save("a.tif", RGB, photometric="cielab"), "a.tif")
+
+
+def test_pfm_is_stored_from_the_bottom_up(same):
+    path = save("a.pfm", b"PF\n56 40\n-1.0\n" + UNIT[::-1].astype("<f4").tobytes())
+    assert same(path, truth(UNIT))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("channels", [slice(None), 0], ids=["rgb", "grey"])
+def test_exr(same, dtype, channels):
+    pixels = UNIT[..., channels].astype(dtype)
+    assert same(save("a.exr", pixels), truth(pixels))
+
+
+def test_exr_layers(same, refusal):
+    colours = dict(zip("RGB", UNIT.transpose(2, 0, 1), strict=True))
+    depth = UNIT[::-1, :, 0]
+    assert same(save_exr("a.exr", {**colours, "Z": 50 * depth}), truth(UNIT))
+
+    layers = {f"View.Combined.{name}": plane for name, plane in colours.items()}
+    assert same(save_exr("a.exr", layers), truth(UNIT))
+    path = save_exr("a.exr", {**layers, "View.Depth.Z": depth})
+    assert "--layer from View.Combined, View.Depth" in refusal(path, path)
+    assert "has no layer Mist" in refusal(path, path, "--layer", "Mist")
+    assert same(path, truth(UNIT), "--layer", "View.Combined")
+    assert same(path, truth(depth), "--layer", "View.Depth")
+    assert same(path, truth(UNIT[..., 1]), "--layer", "View.Combined.G")
+
+
+def test_exr_integers_are_not_rescaled(same):
+    labels = RGB[..., 0].astype(np.uint32)
+    assert same(save_exr("a.exr", {"id": labels}), truth(labels), "--data-range", 255)
+
+
+def test_exr_is_scored_over_its_display_window(same):
+    def box(left, top, right, bottom):
+        return np.array([left, top], np.int32), np.array([right, bottom], np.int32)
+
+    grey = UNIT[..., 0]
+    windows = {"dataWindow": box(-6, 4, 49, 43), "displayWindow": box(0, 0, 59, 29)}
+    path = save_exr("a.exr", {"Y": grey}, type=OpenEXR.scanlineimage, **windows)
+    assert same(path, truth(np.pad(grey[:26, 6:], [(4, 0), (0, 10)])))
+
+
+@pytest.mark.parametrize("extension", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("orientation", range(10))
+def test_exif_orientation(same, extension, orientation):
+    with Image.open(save(f"plain.{extension}", Image.fromarray(RGB))) as plain:
+        stored = Image.fromarray(np.asarray(plain))
+    exif = stored.getexif()
+    exif[0x0112] = orientation
+    path = save(f"a.{extension}", Image.fromarray(RGB), exif=exif)
+    assert same(path, truth(ImageOps.exif_transpose(stored)))
+    assert same(path, truth(stored), "--ignore-exif")
+
+
+def test_a_mismatch_that_exif_causes_names_the_flag(refusal):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    message = refusal(save("a.jpg", RGB, exif=exif), save("b.png", RGB))
+    assert "a.jpg is 40x56, b.png 56x40" in message
+    assert "--ignore-exif" in message
+
+
+@pytest.mark.parametrize("extension", ["gif", "png", "tif", "webp", "npy"])
+def test_several_frames(same, refusal, extension):
+    frames = [np.roll(RGB[..., 0], shift, 0) for shift in (0, 5, 9)]
+    first, *rest = map(Image.fromarray, frames)
+    if extension == "npy":
+        path = save("a.npy", np.stack(frames)[:, None])
+    else:
+        path = save(f"a.{extension}", first, save_all=True, append_images=rest)
+    assert "holds 3 frames; choose one with --frame 0 to 2" in refusal(path, truth(frames[0]))
+    assert "holds 3 frames" in refusal(path, "truth.npy", "--frame", 3)
+    for index, frame in enumerate(frames):
+        assert same(path, truth(frame), "--frame", index)
+
+
+def test_a_cameras_preview_is_no_frame(same):
+    image = Image.fromarray(RGB)
+    path = save("a.jpg", image, format="MPO", save_all=True, append_images=[image.reduce(2)])
+    assert same(path, save("b.jpg", image))
+
+
+@pytest.mark.parametrize("extension", ["jpg", "tif"])
+def test_cmyk(same, refusal, extension):
+    path = save(f"a.{extension}", Image.fromarray(RGB).convert("CMYK"))
+    with Image.open(path) as image:
+        other = truth(image.convert("RGB"))
+    assert "is CMYK" in refusal(path, other)
+    assert same(path, other, "--channels", "rgb")
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        RGB.transpose(2, 0, 1),
+        RGB.transpose(2, 0, 1)[None].copy(),
+        RGB[None],
+        np.asfortranarray(RGB),
+        UNIT.astype(">f4"),
+        RGB / 255,
+    ],
+    ids=["CHW", "NCHW", "NHWC", "Fortran", "big-endian", "float64"],
+)
+def test_npy_layouts(same, stored):
+    assert same(save("a.npy", stored), save("b.png", RGB))
+
+
+def test_npy_of_booleans(same):
+    mask = RGB[..., 0] > 128
+    assert same(save("a.npy", mask), save("b.png", Image.fromarray(mask)))
+
+
+def test_npy_whose_channel_axis_is_in_doubt(score, refusal):
+    x, y = np.random.RandomState(0).rand(2, 12, 20, 16)
+    paths = save("x.npy", x), save("y.npy", y)
+    assert "--channel-axis" in refusal(*paths)
+    assert_scores(score(*paths, "--channel-axis", "last"), x, y, 1)
+    first = score(*paths, "--channel-axis", "first")
+    assert_scores(first, x.transpose(1, 2, 0), y.transpose(1, 2, 0), 1)
+
+
+class _Trap:
+    def __reduce__(self):
+        return os.mkdir, ("unpickled",)
+
+
+def test_pickles_are_never_loaded(refusal):
+    for content in (np.array([[_Trap()]]), pickle.dumps(_Trap())):
+        assert "a.npy holds pickled objects" in refusal(save("a.npy", content), truth(RGB))
+    assert not Path("unpickled").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (b"<html>404</html>", "is corrupt, or in a format other than"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"PK\x03\x04", "numpy.savez"),
+        (np.zeros(5), "has the shape (5,)"),
+        (np.zeros((0, 5)), "has the shape (0, 5)"),
+        (np.zeros((20, 20), complex), "complex128"),
+    ],
+)
+def test_files_that_are_not_images(refusal, content, cause):
+    assert cause in refusal(save("a.npy", content), truth(RGB))
+
+
+@pytest.mark.parametrize("real", ["png", "jpg", "tif", "exr", "webp", "npy"])
+def test_the_content_decides_the_format(same, real):
+    path = save(f"a.{real}", UNIT if real == "exr" else RGB)
+    for name in ("misnamed.png", "misnamed.bmp", "no extension", "what?.png&x=1"):
+        assert same(save(name, path.read_bytes()), path)
+
+
+@pytest.mark.parametrize(
+    "extension", ["png", "jpg", "tif", "webp", "bmp", "gif", "exr", "ppm", "npy"]
+)
+def test_a_file_that_is_cut_short_is_never_scored(refusal, extension):
+    whole = save(f"whole.{extension}", UNIT if extension == "exr" else RGB)
+    content = whole.read_bytes()
+    for length in (9, 30, len(content) // 3, len(content) - 40):
+        path = save(f"cut.{extension}", content[:length])
+        assert refusal(path, whole).startswith(f"{path} is ")
+
+
+def test_a_flipped_bit_in_a_png(refusal):
+    content = bytearray(png_bytes(RGB))
+    content[len(content) // 2] ^= 4
+    assert "a.png is a corrupt" in refusal(save("a.png", bytes(content)), truth(RGB))
+
+
+@pytest.mark.parametrize("extension", ["png", "jpg", "tif", "webp", "bmp", "gif", "exr", "npy"])
+def test_the_pixel_limit(same, refusal, extension):
+    path = save(f"a.{extension}", UNIT if extension == "exr" else RGB)
+    assert same(path, path, "--max-pixels", 40 * 56)
+    assert "is 56x40, past the limit of 2,239 pixels" in refusal(path, path, "--max-pixels", 2239)
+    assert "--max-pixels" in refusal(path, path, "--max-pixels", 10)
+
+
+@pytest.mark.parametrize("side", [12_000, 100_000])
+def test_the_limit_is_checked_from_the_header(refusal, side):
+    """These files lack the pixels that they claim, so decoding would end in another error."""
+    header = io.BytesIO()
+    description = {"descr": "|u1", "fortran_order": False, "shape": (side, side)}
+    np.lib.format.write_array_header_1_0(header, description)
+    bmp = bytearray(save("small.bmp", RGB).read_bytes())
+    struct.pack_into("<ii", bmp, 18, side, side)
+    for content in (png_bytes(RGB, claimed_size=(side, side)), header.getvalue(), bytes(bmp)):
+        assert "past the limit of 128,000,000 pixels" in refusal(save("a", content), "a")

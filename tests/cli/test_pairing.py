@@ -1,0 +1,173 @@
+"""Two folders to pairs."""
+
+import os
+import sys
+import unicodedata
+from pathlib import Path
+
+import pytest
+
+from support.image_files import photograph, save
+
+RGB = photograph()
+
+
+def lay_out(*names):
+    for name in names:
+        save(name, RGB)
+
+
+def paired(outcome):
+    return [(r["a"], r["b"]) for r in outcome.json()["pairs"] if r["error"] is None]
+
+
+def test_names_pair_whatever_their_extensions(run):
+    lay_out("a/x.PNG", "b/x.bmp", "a/été 1.v2.png", "b/été 1.v2.TIF", "a/s/t/x.png", "b/s/t/x.npy")
+    outcome = run("compare", "a/", "b", "--json")
+    assert outcome.status == 0
+    assert paired(outcome) == [
+        ("a/s/t/x.png", "b/s/t/x.npy"),
+        ("a/x.PNG", "b/x.bmp"),
+        ("a/été 1.v2.png", "b/été 1.v2.TIF"),
+    ]
+
+
+def test_composed_and_decomposed_accents_pair(run):
+    lay_out("a/ü/café.png", unicodedata.normalize("NFD", "b/ü/café.png"))
+    outcome = run("compare", "a", "b", "--json")
+    assert (outcome.status, list(outcome.pairs())) == (0, ["ü/café.png"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+@pytest.mark.parametrize("extension", ["png", "tif", "exr", "jpg", "npy"])
+def test_names_that_are_not_utf8(run, extension):
+    content = save(f"x.{extension}", (RGB / 255).astype("f4") if extension == "exr" else RGB)
+    name = os.fsdecode(b"caf\xe9.") + extension
+    for side in "ab":
+        save(f"{side}/{name}", content.read_bytes())
+    flags = ["--csv", "out.csv", "--report", "out.html", "--map", "maps"]
+    outcome = run("compare", "a", "b", "--json", *flags)
+    shown = rf"caf\xe9.{extension}"
+    assert outcome.pairs()[shown]["ssim"] == 1
+    assert shown in run("compare", "a", "b").out
+    assert shown in Path("out.csv").read_text("utf-8")
+    assert shown in Path("out.html").read_text("utf-8")
+    assert os.listdir(b"maps") == [b"caf\xe9.png"]
+
+
+def test_stray_files(run):
+    lay_out(
+        "a/x.png", "b/x.png", "a/.ipynb_checkpoints/x.png", "a/__MACOSX/x.png", "a/e.png/.x.png"
+    )
+    for name in ("a/.DS_Store", "a/._x.png", "b/Thumbs.db", "b/transforms.json", "a/x.txt"):
+        save(name, b"stray")
+    outcome = run("compare", "a", "b", "--json")
+    assert (outcome.status, list(outcome.pairs())) == (0, ["x.png"])
+    assert "passed over 2 files of other kinds: a/x.txt, b/transforms.json" in outcome.err
+
+
+def test_faults_are_named_and_the_rest_are_scored(run, folders):
+    lay_out("a/only a.png", "b/only b.png", "a/size.png", "a/corrupt.png")
+    save("b/size.png", RGB[1:])
+    save("b/corrupt.png", Path("a/corrupt.png").read_bytes()[:500])
+    outcome = run("compare", "a", "b", "--json")
+    assert (outcome.status, outcome.json()["scored"], outcome.json()["not_scored"]) == (3, 3, 4)
+    assert "error: only a.png: no partner in b\n" in outcome.err
+    assert "error: only b.png: no partner in a\n" in outcome.err
+    assert "error: size.png: sizes differ: a/size.png is 56x40, b/size.png 56x39\n" in outcome.err
+    assert "error: corrupt.png: b/corrupt.png is a corrupt" in outcome.err
+
+
+def test_a_missing_partner_points_at_a_near_miss(run):
+    lay_out("a/Frame_007.png", "b/frame_7.png", "a/x.png")
+    save("b/x.heic", b"")
+    records = run("compare", "a", "b", "--json").pairs()
+    assert "it has frame_7.png, whose name differs" in records["Frame_007.png"]["error"]
+    assert "it has x.heic, which is no format read here" in records["x.png"]["error"]
+
+
+def test_a_name_with_two_extensions(run):
+    lay_out("a/x.png", "a/x.jpg", "b/x.png")
+    outcome = run("compare", "a", "b", "--json")
+    assert outcome.status == 3
+    assert "a/x.jpg and a/x.png have the same name; choose with --prefer jpg or png" in outcome.err
+    assert paired(run("compare", "a", "b", "--json", "--prefer", "exr,.JPG")) == [
+        ("a/x.jpg", "b/x.png")
+    ]
+
+    lay_out("b/x.JPG")
+    outcome = run("compare", "a", "b", "--json", "--map", "maps")
+    assert paired(outcome) == [("a/x.jpg", "b/x.JPG"), ("a/x.png", "b/x.png")]
+    assert sorted(os.listdir("maps")) == ["x.jpg.png", "x.png.png"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems hold these to be one file")
+@pytest.mark.parametrize("twin", ["é.PNG", unicodedata.normalize("NFD", "é.png")])
+def test_twins_that_no_flag_can_tell_apart(run, twin):
+    lay_out("a/é.png", f"a/{twin}", "b/é.png", f"b/{twin}")
+    outcome = run("compare", "a", "b")
+    assert outcome.status == 3
+    assert "rename one" in outcome.err
+
+
+def test_exclude(run):
+    lay_out("a/x.png", "b/x.png", "a/s/x_depth.png", "b/normals/x.png", "a/s/t/y.png")
+    flags = ["--exclude", "*_depth.*", "--exclude", "normals/", "--exclude", "s/t"]
+    outcome = run("compare", "a", "b", "--json", *flags)
+    assert (outcome.status, list(outcome.pairs())) == (0, ["x.png"])
+
+
+def test_links(run):
+    lay_out("store/x.png", "a/s/x.png", "a/y.png", "b/z.png")
+    links = {"b/s": "../store", "b/y.png": "../store/x.png", "a/z.png": "gone.png"}
+    for link, target in {**links, "a/s/loop": "..", "a/up": "..", "store/self": "."}.items():
+        os.symlink(target, link)
+    outcome = run("compare", "a", "b", "--json")
+    assert list(outcome.pairs()) == ["s/x.png", "y.png", "z.png"]
+    assert paired(outcome) == [("a/s/x.png", "b/s/x.png"), ("a/y.png", "b/y.png")]
+    assert "a/z.png is a broken link to gone.png" in outcome.err
+
+
+def test_one_folder_within_the_other(run):
+    lay_out("a/x.png", "a/truth/x.png")
+    outcome = run("compare", "a", "a/truth", "--json")
+    assert (outcome.status, paired(outcome)) == (0, [("a/x.png", "a/truth/x.png")])
+
+
+def test_a_pipe_is_not_waited_for(run):
+    lay_out("a/x.png", "a/y.png", "b/y.png")
+    os.mkfifo("b/x.png")
+    assert "b/x.png is not a regular file" in run("compare", "a", "b").err
+
+
+def test_a_folder_that_cannot_be_listed_is_reported(run, monkeypatch):
+    lay_out("a/x.png", "b/x.png", "a/locked/y.png")
+    iterdir = Path.iterdir
+
+    def guarded(path):  # Permissions would not stop root.
+        if path.name == "locked":
+            raise PermissionError(13, "Permission denied")
+        return iterdir(path)
+
+    monkeypatch.setattr(Path, "iterdir", guarded)
+    outcome = run("compare", "a", "b", "--json")
+    assert (outcome.status, outcome.json()["scored"]) == (3, 1)
+    assert "cannot list a/locked: Permission denied" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "message"),
+    [
+        ("a", "gone", "gone: No such file"),
+        ("a", "a/x.png", "give two files or two folders"),
+        ("a", "empty", "empty holds no images"),
+        ("empty", "empty", "empty holds no images"),
+        ("a", "", "expected a path"),
+    ],
+)
+def test_nothing_to_compare(run, a, b, message):
+    lay_out("a/x.png")
+    save("empty/.DS_Store", b"")
+    outcome = run("compare", a, b)
+    assert (outcome.status, outcome.out) == (2, "")
+    assert message in outcome.err

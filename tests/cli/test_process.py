@@ -1,0 +1,194 @@
+"""The command as a process: its imports, streams, signals, threads and flags."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import halofuse
+from halofuse.cli import main
+from halofuse.cli.workers import Budget, in_order
+from support.image_files import photograph, save
+
+COMMAND = [sys.executable, "-m", "halofuse"]
+
+
+def imported_by(*words):
+    command = [sys.executable, "-X", "importtime", *words]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    return {line.rpartition("|")[2].strip() for line in lines}
+
+
+def test_compare_does_not_import_torch(folders):
+    outputs = ["--json", "--csv", "out.csv", "--map", "maps", "--report", "out.html"]
+    modules = imported_by("-m", "halofuse", "compare", "a", "b", "--like", "torchmetrics", *outputs)
+    assert "halofuse.cli.report" in modules
+    assert "torch" not in modules
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="only torch can say whether Metal runs")
+def test_info_imports_neither_torch_nor_the_imaging_libraries():
+    assert not imported_by("-m", "halofuse", "info") & {"torch", "PIL", "OpenImageIO"}
+
+
+def test_the_library_does_not_import_the_command_line():
+    assert not imported_by("-c", "import halofuse") & {"halofuse.cli", "PIL", "OpenImageIO", "tqdm"}
+
+
+def test_the_console_script():
+    try:
+        scripts = metadata.distribution("halofuse").entry_points
+    except metadata.PackageNotFoundError:
+        pytest.skip("halofuse is not installed")
+    assert scripts["halofuse"].load() is main
+
+
+def test_info(run):
+    found = halofuse.backends()
+    text = run("info").out
+    for fact in (halofuse.__version__, np.__version__, found.cuda.detail, found.metal.detail):
+        assert fact in text
+    assert f"Instruction set  {found.instruction_set} " in text
+    document = run("info", "--json").json()
+    assert document["cuda"]["available"] == found.cuda.available
+    assert document["instruction_sets"] == list(found.instruction_sets)
+    assert document["versions"]["torch"] == metadata.version("torch")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("", "required"),
+        ("compare a", "required: B"),
+        ("compare a b --like matlab", "invalid choice"),
+        ("compare a b --fail-under 0,95", "written like 0.95"),
+        ("compare a b --fail-under nan", "written like 0.95"),
+        ("compare a b --fail-under 30", "write psnr=30"),
+        ("compare a b --fail-under lpips=0.1", "expected ssim, ms-ssim or psnr"),
+        ("compare a b --data-range 0:1", "the value of white"),
+        ("compare a b --jobs 0", "a whole number from 1"),
+        ("compare a b --frame 1.5", "a whole number from 0"),
+    ],
+)
+def test_bad_flags(run, words, message):
+    outcome = run(*words.split())
+    assert (outcome.status, outcome.out) == (2, "")
+    assert message in outcome.err
+
+
+def test_a_bug_is_not_taken_for_a_low_score(run, folders, monkeypatch):
+    monkeypatch.setattr(halofuse, "psnr", lambda *_, **__: 1 / 0)
+    outcome = run("compare", "a", "b")
+    assert outcome.status == 70
+    assert "ZeroDivisionError" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [([], 141), (["--json"], 141), (["--json", "out.json"], 141), (["--fail-under", "1"], 1)],
+)
+def test_a_closed_pipe(folders, flags, status):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*COMMAND, "compare", "a", "b", *flags]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True, check=False)
+    os.close(writer)
+    assert done.returncode == status
+    assert all(line.startswith("fail: ") for line in done.stderr.splitlines())
+    if "out.json" in flags:
+        assert json.loads(Path("out.json").read_text())["scored"] == 3
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_standard_output_on_a_full_disk(folders):
+    with open("/dev/full", "w") as full:
+        command = [*COMMAND, "compare", "a", "b", "--csv"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert done.returncode == 4
+    assert done.stderr == "error: cannot write to standard output: No space left on device\n"
+
+
+def test_a_terminal_that_lacks_the_names_letters():
+    path = save("日本é.png", photograph())
+    environment = os.environ | {"PYTHONIOENCODING": "latin-1"}
+    command = [*COMMAND, "compare", path, path]
+    assert b"\\u65e5\\u672c\xe9.png" in subprocess.check_output(command, env=environment)
+    assert "日本é.png".encode() in subprocess.check_output([*command, "--csv"], env=environment)
+
+
+def test_ctrl_c():
+    first = save("a/0.png", photograph(400, 360))
+    for index in range(1, 2000):
+        os.link(first, f"a/{index}.png")
+    save("out.json", b"yesterday's")
+    with subprocess.Popen(
+        [*COMMAND, "compare", "a", "a", "--json", "out.json", "--map", "maps", "--jobs", "2"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A background job inherits a SIGINT that is ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
+    ) as process:
+        next(line for line in process.stdout if "0.png" in line)
+        process.send_signal(signal.SIGINT)
+        _, errors = process.communicate()
+    assert (process.returncode, errors) == (130, "error: interrupted\n")
+    assert Path("out.json").read_bytes() == b"yesterday's"
+    maps = list(Path("maps").iterdir())
+    assert len(maps) < 2000
+    assert len({path.read_bytes() for path in maps}) == 1
+    assert {path.suffix for path in maps} == {".png"}
+
+
+def test_a_terminal_gets_a_progress_bar(folders):
+    termios = pytest.importorskip("termios")
+    screen, terminal = os.openpty()
+    if hasattr(termios, "tcsetwinsize"):
+        termios.tcsetwinsize(terminal, (24, 80))
+    output = subprocess.check_output([*COMMAND, "compare", "a", "b", "--json"], stderr=terminal)
+    assert b"0/3" in os.read(screen, 4096)
+    assert json.loads(output)["scored"] == 3
+    os.close(screen)
+    os.close(terminal)
+
+
+def test_the_results_do_not_depend_on_the_jobs(run, folders):
+    assert run("compare", "a", "b", "--csv", "-j", 1) == run("compare", "a", "b", "--csv", "-j", 5)
+
+
+def test_work_is_parallel_in_order_and_only_a_little_ahead():
+    together, taken = threading.Barrier(3, timeout=60), []
+
+    def work(item):
+        if item < 3:
+            together.wait()
+        return -item
+
+    items = (taken.append(item) or item for item in range(100))
+    for index, outcome in enumerate(in_order(work, items, 3)):
+        assert outcome == -index
+        assert len(taken) <= index + 12
+    assert index == 99
+
+
+def test_the_budget_bounds_what_is_held():
+    budget, held = Budget(10), []
+
+    def work(share):
+        with budget.share(share):
+            held.append(share)
+            time.sleep(0.002)
+            seen = list(held)
+            held.remove(share)
+        return seen
+
+    snapshots = list(in_order(work, [3, 4, 25, 3, 3, 6, 1] * 10, 8))
+    assert all(sum(seen) <= 10 or seen == [25] for seen in snapshots)
