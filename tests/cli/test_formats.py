@@ -242,6 +242,16 @@ def test_a_file_that_is_cut_short_is_never_scored(refusal, extension):
         assert refusal(path, whole).startswith(f"{path} is ")
 
 
+def test_a_jpeg_with_a_gap_is_refused_and_one_with_padding_is_not(same, refusal):
+    whole = save("whole.jpg", photograph(200, 200))
+    content = whole.read_bytes()
+    half, scan = len(content) // 2, content.index(b"\xff\xda")
+    for rest in (content[half + 1000 :], b"\xff\xd9"):
+        assert "a.jpg is a corrupt" in refusal(save("a.jpg", content[:half] + rest), whole)
+    for padded in (content[:scan] + bytes(3) + content[scan:], content + b"a motion photo's video"):
+        assert same(save("a.jpg", padded), whole)
+
+
 def test_a_flipped_bit_in_a_png(refusal):
     content = bytearray(png_bytes(RGB))
     content[len(content) // 2] ^= 4

@@ -68,6 +68,12 @@ def test_twelve_bits_in_a_sixteen_bit_file(score, refusal):
         assert_scores(score(twelve, eight, "--data-range", white), x, y, 4080)
 
 
+def test_integers_past_the_given_white_get_a_note(score):
+    paths = save("x.png", OTHER * np.uint16(257)), save("y.png", RGB * np.uint16(257))
+    assert score(*paths, "--data-range", 65.535)["notes"][0].endswith("exceed --data-range 65.535")
+    assert len(score(*paths, "--data-range", 65535)["notes"]) == 1  # of MS-SSIM
+
+
 def test_sixteen_bit_depth_maps_against_floats(score, refusal):
     x, y = OTHER[..., 0] * np.uint16(30), RGB[..., 0] * 30.0
     paths = save("x.png", x), save("y.npy", y)

@@ -161,3 +161,13 @@ def test_a_score_that_is_absent_does_not_pass(run):
     outcome = run("compare", path, path, "--fail-under", "ms-ssim=0.5")
     assert outcome.status == 1
     assert "no MS-SSIM" in outcome.err
+
+
+def test_an_identical_pair_does_not_lift_the_others_over_a_threshold(run, folders):
+    others = run("compare", "a", "b", "--json").json()["mean"]["psnr"]
+    for side in "ab":
+        save(f"{side}/same.png", photograph())
+    outcome = run("compare", "a", "b", "--json", "--fail-under", "mean-psnr=50")
+    assert (outcome.status, outcome.json()["mean"]["psnr"]) == (1, "Infinity")
+    assert "note: same.png: identical" in outcome.err
+    assert f"the others' is {others:.3f}" in outcome.err

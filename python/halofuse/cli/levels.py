@@ -90,11 +90,18 @@ def _given_white(image: Levels, other: Levels, white: float) -> float:
 
 def whites_of(a: Picture, b: Picture, given: Sequence[float]) -> tuple[list[float], list[str]]:
     """The white of each, and any notes."""
-    if len(given) == 2:
-        return list(given), []
     x, y = Levels(a), Levels(b)
-    if given:
-        return [_given_white(x, y, given[0]), _given_white(y, x, given[0])], []
-    doubt = f"16-bit values stay under {_TWELVE_BITS + 1}; if white is not 65535, give --data-range"
-    notes = [doubt] if x.is_underfilled and y.is_underfilled else []
-    return [_implied_white(x, y), _implied_white(y, x)], notes
+    if len(given) == 2:
+        whites = list(given)
+    elif given:
+        whites = [_given_white(x, y, given[0]), _given_white(y, x, given[0])]
+    else:
+        whites = [_implied_white(x, y), _implied_white(y, x)]
+
+    if not given and x.is_underfilled and y.is_underfilled:
+        return whites, ["16-bit values stay under 4096; if white is not 65535, give --data-range"]
+    # Floats may be HDR, but integers past white suggest a slip.
+    for image, white in zip((x, y), whites, strict=True):
+        if given and image.full_scale and image.peak > white:
+            return whites, [f"{image.dtype} values exceed --data-range {white:g}"]
+    return whites, []

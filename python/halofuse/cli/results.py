@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from halofuse.cli.conventions import METRICS, Convention, Metric
+from halofuse.cli.conventions import METRICS, PSNR, Convention, Metric
 from halofuse.cli.pairing import Pair
 
 Scores = Mapping[Metric, float]
@@ -61,10 +61,15 @@ class Comparison:
         columns = {metric: self.values(metric) for metric in METRICS}
         return {metric: statistics.fmean(values) for metric, values in columns.items() if values}
 
+    def finite_means(self) -> Scores:
+        """For thresholds, which an infinite mean would pass however bad the other pairs were."""
+        finite = [value for value in self.values(PSNR) if value < math.inf]
+        return {**self.means(), PSNR: statistics.fmean(finite)} if finite else self.means()
+
     def shortfalls(self) -> Iterator[tuple[str, str]]:
         """The name of each pair, or "mean", that misses a threshold, and by what."""
         rows = [(result.pair.name, result.scores, False) for result in self.scored()]
-        for name, scores, is_mean in [*rows, ("mean", self.means(), True)] if rows else []:
+        for name, scores, is_mean in [*rows, ("mean", self.finite_means(), True)] if rows else []:
             for threshold in self.thresholds:
                 if threshold.of_mean == is_mean and (shortfall := threshold.shortfall(scores)):
                     yield name, shortfall
@@ -75,6 +80,9 @@ class Comparison:
         for result in self.results:
             for note in result.notes:
                 names.setdefault(note, []).append(result.pair.name)
+        if (others := self.finite_means().get(PSNR)) != self.means().get(PSNR):
+            note = f"identical, so the mean PSNR is infinite; the others' is {PSNR.format(others)}"
+            names[note] = [r.pair.name for r in self.results if r.scores.get(PSNR) == math.inf]
         return names
 
 

@@ -26,7 +26,7 @@ _READERS: list[tuple[bytes, str, Reader]] = [
     (rb"II[*+]\0|MM\0[*+]", "TIFF", deep.open_tiff),
     (rb"v/1\x01", "EXR", deep.open_exr),
     (rb"P[1-6Ff]\s", "PNM", deep.open_pnm),
-    (rb"\xff\xd8\xff", "JPEG", shallow.open_image),
+    (rb"\xff\xd8\xff", "JPEG", deep.open_jpeg),
     (rb"RIFF....WEBP", "WebP", shallow.open_image),
     (rb"BM", "BMP", shallow.open_image),
     (rb"GIF8[79]a", "GIF", shallow.open_image),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, BinaryIO
@@ -18,6 +19,8 @@ from halofuse.cli.text import first_few
 # TIFF's photometric interpretations.
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
 _PNG_DEPTH_OFFSET = 24
+# libjpeg's warnings that mean lost pixels. Its others, of padding and so on, come from sound files.
+_JPEG_DAMAGE = re.compile(r"premature end of data segment|bad \w+ code|instead of RST")
 
 
 def configure() -> None:
@@ -92,6 +95,22 @@ def open_png(file: BinaryIO, options: ReadOptions, resources: ExitStack) -> Head
         return shallow.open_image(file, options, resources)
     source = _opened(file, "png", resources)
     return _header(source, 0, source.spec(), options)
+
+
+def open_jpeg(file: BinaryIO, options: ReadOptions, resources: ExitStack) -> Header:
+    """Pillow's pixels. It fills a gap in the data without a word, so OpenImageIO looks for one."""
+    header = shallow.open_image(file, options, resources)
+
+    def decode() -> Picture:
+        picture = header.decode()
+        try:
+            _read(_opened(file, "jpeg", resources), 0, range(picture.pixels.shape[2]))
+        except ValueError as error:
+            if damage := _JPEG_DAMAGE.search(str(error)):
+                raise ValueError(damage[0]) from None
+        return picture
+
+    return Header(header.pixels, decode)
 
 
 def open_pnm(file: BinaryIO, options: ReadOptions, resources: ExitStack) -> Header:
