@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from halofuse.compat.torchmetrics import structural_similarity_index_measure
 
 try:
     from torchmetrics import image
+    from torchmetrics.utilities.distributed import gather_all_tensors
 except ImportError as error:
     raise ImportError(
         "StructuralSimilarityIndexMeasure needs torchmetrics (pip install torchmetrics); "
@@ -46,3 +48,18 @@ class StructuralSimilarityIndexMeasure(image.StructuralSimilarityIndexMeasure):
         else:
             self.similarity += scores.sum()
             self.total += len(scores)
+
+    def _sync_dist(self, dist_sync_fn: Any = gather_all_tensors, process_group: Any = None) -> None:
+        """torchmetrics gathers unreduced scores a batch at a time, which hangs or aborts unless
+        every rank has as many batches; and its `compute` refuses the maps that it has gathered."""
+        has_maps = self.return_full_image or self.return_contrast_sensitivity
+        if isinstance(batches := self.similarity, list):
+            if has_maps and batches:  # Maps are gathered rank by rank, so their scores must be.
+                batches = [torch.cat(batches)]
+            count = torch.tensor(len(batches), device=self.device)
+            most = int(max(dist_sync_fn(count, group=process_group or self.process_group)))
+            like = batches[0] if batches else self.total
+            self.similarity = batches + [like.new_empty(0)] * (most - len(batches))
+        super()._sync_dist(dist_sync_fn, process_group)
+        if has_maps and isinstance(self.image_return, Tensor):
+            self.image_return = [self.image_return]
