@@ -23,7 +23,7 @@ from halofuse._ssim import l1_ssim_loss, ms_ssim, ssim, ssim3d
 
 def __getattr__(name: str) -> ModuleType:
     """`halofuse.nn` and its like import torch, so they are loaded on first use."""
-    if name in ("compat", "nn", "optim"):
+    if name in ("compat", "distributed", "nn", "optim"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

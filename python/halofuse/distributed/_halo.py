@@ -1,0 +1,234 @@
+"""One rank's part of a sharded SSIM.
+
+With a window of radius r, a pixel's gradient depends on the windows within r of it, and so on the
+pixels within 2r. Each rank therefore fetches 2r rows on either side of its own, and runs the fused
+kernel once on that block as if it were a whole image:
+
+    halo, outer r rows    their windows wrongly meet the block's edge, but reach no row of ours
+    halo, inner r rows    their windows are right, and complete the gradient of our rows
+    our rows              windows and gradient are both right
+
+The gradient of the halo is dropped, since its owner computes it too. The backward pass of a reduced
+result thus needs no other rank. The halo's windows are taken back out of the value.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import halofuse
+from halofuse.distributed._operands import Operands
+from halofuse.distributed._shards import (
+    BATCH,
+    CHANNEL,
+    HEIGHT,
+    WIDTH,
+    Shards,
+    chunks,
+    overlap,
+    rows_of,
+    widened,
+)
+
+
+class _Substitute(torch.autograd.Function):
+    """Stands `value` in for `source`, which gets `adjoint(upstream)` as its gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, source: Tensor, value: Tensor, adjoint: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        ctx.adjoint = adjoint
+        return value.detach()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError(
+                "halofuse.distributed: create_graph must be False, because second derivatives "
+                "would miss the rows of other ranks"
+            )
+        return ctx.adjoint(upstream), None, None
+
+
+def _substitute(source: Tensor, value: Tensor, adjoint: Callable[[Tensor], Tensor]) -> Tensor:
+    result: Tensor = _Substitute.apply(source, value.detach(), adjoint)
+    return result
+
+
+@dataclasses.dataclass
+class _Block:
+    """Consecutive rows of this rank's images."""
+
+    x: Tensor
+    y: Tensor
+    mask: Tensor | None
+    rows: range
+
+    def part(self, rows: range) -> _Block:
+        rows = overlap(rows, self.rows)
+        mask = None if self.mask is None else rows_of(self.mask, self.rows, rows)
+        return _Block(
+            rows_of(self.x, self.rows, rows), rows_of(self.y, self.rows, rows), mask, rows
+        )
+
+    def zeros(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """The result of an empty block, whose images must still get their empty gradients."""
+        zeros = self.x.new_zeros(shape, dtype=dtype)
+        return sum((image.sum() for image in (self.x, self.y) if image.requires_grad), zeros)
+
+
+def _inner(tensor: Tensor, margin: int) -> Tensor:
+    return tensor[..., margin : tensor.shape[WIDTH] - margin]
+
+
+class Part:
+    """One rank's part in a call on which all ranks have agreed."""
+
+    def __init__(self, operands: Operands, shards: Shards) -> None:
+        self.operands, self.shards = operands, shards
+        self.own = _Block(operands.x, operands.y, self._own_mask(), shards.own(HEIGHT))
+        # How far the outermost windows' centres lie from the edge.
+        self.margin = operands.radius if operands.options["padding"] == "valid" else 0
+        whole = range(shards.shape[HEIGHT])
+        self.blocks = [overlap(widened(rows, 2 * operands.radius), whole) for rows in shards.rows]
+        self.block = self._with_halo()
+
+    def _own_mask(self) -> Tensor | None:
+        mask, shards = self.operands.mask, self.shards
+        if mask is None:
+            return None
+        for axis in shards.split_by.keys() - self.operands.mask_split_by.keys():
+            if mask.shape[axis] > 1:
+                mask = mask.narrow(axis, shards.own(axis).start, len(shards.own(axis)))
+        return mask.expand(-1, -1, *self.operands.x.shape[HEIGHT:])
+
+    def _with_halo(self) -> _Block:
+        own, rows = self.own, self.shards.mine(self.blocks)
+        held = [tensor.detach() for tensor in (own.x, own.y, own.mask) if tensor is not None]
+        x, y, *mask = self.shards.move_rows(held, self.shards.rows, self.blocks)
+        own_rows = own.rows
+
+        def drop_halo(gradient: Tensor) -> Tensor:
+            return rows_of(gradient, rows, own_rows)
+
+        x, y = _substitute(own.x, x, drop_halo), _substitute(own.y, y, drop_halo)
+        return _Block(x, y, mask[0] if mask else None, rows)
+
+    def _weights(self, block: _Block, margin: int) -> Tensor:
+        """For each plane, the sum of the mask over the block's rows and all but the margins."""
+        planes, columns = block.x.shape[:HEIGHT], block.x.shape[WIDTH] - 2 * margin
+        if block.mask is None:
+            return block.x.new_full(planes, len(block.rows) * columns, dtype=torch.float64)
+        by_row = _inner(block.mask, margin).sum(WIDTH, dtype=self.operands.dtype)
+        return by_row.sum(HEIGHT, dtype=torch.float64).expand(planes)
+
+    @staticmethod
+    def _terms(block: _Block, options: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+        """The loss; and stacked, the loss, L1 and 1 − SSIM, which are all 0 where x equals y."""
+        loss, l1, similarity = halofuse.l1_ssim_loss(
+            block.x, block.y, return_terms=True, mask=block.mask, **options
+        )
+        return loss, torch.stack((loss.detach(), l1, 1 - similarity))
+
+    @torch.no_grad()
+    def _sums_from_map(
+        self, block: _Block, centres: range, margin: int, options: Mapping[str, Any]
+    ) -> Tensor:
+        """The weighted sums of the three terms over a few rows of the block, for each plane."""
+        if not centres:
+            return block.x.new_zeros(3, *block.x.shape[:HEIGHT], dtype=torch.float64)
+        strip = block.part(widened(centres, self.operands.radius))
+        padding = "zeros" if margin else options["padding"]
+        _, maps = self._terms(strip, {**options, "padding": padding, "reduction": "none"})
+        first = centres.start - strip.rows.start
+        maps = maps.narrow(1 + HEIGHT, first, len(centres)).double()
+        if (mask := strip.part(centres).mask) is not None:
+            maps = maps * mask
+        return maps[..., margin : maps.shape[-1] - margin].sum((-2, -1))
+
+    def _mean(
+        self, block: _Block, margin: int, options: Mapping[str, Any]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The three terms, averaged over all ranks' pixels that lie within the margin."""
+        shards, dtype = self.shards, self.operands.dtype
+        counted = widened(block.rows, -margin)
+        centres = overlap(self.own.rows, counted)
+        in_block = self._weights(block.part(counted), margin)
+        if block.x.numel() == 0:
+            loss = block.zeros(in_block.shape, dtype)
+            sums = in_block.new_zeros(3, *in_block.shape)
+        else:
+            loss, means = self._terms(block, {**options, "reduction": "channel"})
+            if 2 * len(centres) < len(counted):  # A difference would lose precision.
+                sums = self._sums_from_map(block, centres, margin, options)
+            else:
+                sums = means * in_block
+                for halo in range(counted.start, centres.start), range(centres.stop, counted.stop):
+                    sums -= self._sums_from_map(block, halo, margin, options)
+
+        # Every rank adds its planes to a table of the whole batch's, already reduced.
+        images, channels = shards.own(BATCH), shards.own(CHANNEL)
+        planes = (..., slice(images.start, images.stop), slice(channels.start, channels.stop))
+        grid = shards.shape[:HEIGHT]
+        kept = ("mean", "image", "channel").index(self.operands.reduction)
+        padded = (*grid[:kept], *[1] * (2 - kept))
+        table = sums.new_zeros(4, *grid)
+        table[planes] = torch.cat((sums, self._weights(block.part(centres), margin)[None]))
+        table = table.sum_to_size(4, *padded)
+        shards.sum(table)
+
+        weights = table[3]
+        if block.mask is not None and math.prod(grid) > 0:  # An empty mask gives a loss of 0.
+            weights = torch.where(weights == 0, 1, weights)
+        share = in_block / weights.expand(grid)[planes]
+        total, l1, dissimilarity = (table[:3] / weights).clamp(min=0).view(3, *grid[:kept])
+
+        def to_planes(upstream: Tensor) -> Tensor:
+            return (upstream.reshape(padded).expand(grid)[planes] * share).to(dtype)
+
+        return _substitute(loss, total, to_planes), l1, dissimilarity
+
+    def reduced(self, ssim_weight: float, with_l1: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, L1 and SSIM, in float64 and the same on every rank."""
+        options = self.operands.options
+        # Valid windows and L1 are averaged over different pixels, so each then takes its own pass.
+        fused = {**options, "ssim_weight": 1.0 if self.margin else ssim_weight}
+        loss, l1, dissimilarity = self._mean(self.block, self.margin, fused)
+        if self.margin and with_l1:
+            # The smallest window that the tuned kernel serves; its SSIM has no weight.
+            alone = {**options, "ssim_weight": 0.0, "padding": "zeros", "window": 7, "sigma": 1.5}
+            l1 = self._mean(self.own, 0, alone)[0]
+            loss = (1 - ssim_weight) * l1 + ssim_weight * loss
+        return loss, l1.detach(), 1 - dissimilarity
+
+    def maps(self, evaluate: Callable[..., Sequence[Tensor]], count: int) -> list[Tensor]:
+        """This rank's rows of `count` maps, of which the first is differentiable."""
+        block, shards, margin = self.block, self.shards, self.margin
+        height, width = (side - 2 * margin for side in shards.shape[HEIGHT:])
+
+        def on_map(spans: Sequence[range]) -> list[range]:
+            return [overlap(range(s.start - margin, s.stop - margin), range(height)) for s in spans]
+
+        computed, right = on_map([widened(s, -margin) for s in self.blocks]), on_map(shards.rows)
+        is_even = shards.rows == chunks(shards.shape[HEIGHT], len(shards.rows))
+        final = chunks(height, len(shards.rows)) if is_even else right
+        if block.x.numel() == 0:
+            shape = (*block.x.shape[:HEIGHT], len(shards.mine(computed)), width)
+            maps: Sequence[Tensor] = [block.zeros(shape, self.operands.dtype)] * count
+        else:
+            options = self.operands.options
+            maps = evaluate(block.x, block.y, mask=block.mask, reduction="none", **options)
+        ours = [rows_of(m.detach(), shards.mine(computed), shards.mine(right)) for m in maps]
+        first, *others = shards.move_rows(ours, right, final)
+
+        def to_block(upstream: Tensor) -> Tensor:
+            return shards.move_rows([upstream], final, computed)[0]
+
+        return [_substitute(maps[0], first, to_block), *others]

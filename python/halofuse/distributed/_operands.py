@@ -1,0 +1,211 @@
+"""Checks one rank's arguments to a sharded SSIM, and states them as local (N, C, H, W) views."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, SupportsFloat, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
+
+import halofuse
+from halofuse import _arguments
+from halofuse._ssim_options import with_defaults
+from halofuse.distributed._dtensor import DTensor, Replicate, Shard, shard_of
+from halofuse.distributed._shards import AXIS_NAMES, BATCH, CHANNEL, HEIGHT, WIDTH
+
+T = TypeVar("T")
+Axes = tuple[int, ...]
+"""For each dimension of a caller's tensor, which of BATCH, CHANNEL, HEIGHT and WIDTH it is."""
+
+_PLANAR = (BATCH, CHANNEL, HEIGHT, WIDTH)
+_INTERLEAVED = (BATCH, HEIGHT, WIDTH, CHANNEL)
+_DEFAULTS = halofuse.ssim.__kwdefaults__ or {}
+
+
+def planar_shape(shape: Sequence[int], axes: Axes) -> tuple[int, ...]:
+    return tuple(shape[axes.index(axis)] if axis in axes else 1 for axis in _PLANAR)
+
+
+def to_planar(tensor: Tensor, axes: Axes) -> Tensor:
+    ordered = tensor.permute([axes.index(axis) for axis in sorted(axes)])
+    return ordered.view(planar_shape(tensor.shape, axes))
+
+
+def from_planar(tensor: Tensor, axes: Axes) -> Tensor:
+    ordered = tensor.view(tensor.shape[-len(axes) :])
+    return ordered.permute([sorted(axes).index(axis) for axis in axes])
+
+
+@dataclasses.dataclass
+class Operands:
+    x: Tensor
+    y: Tensor
+    mask: Tensor | None  # whole along the axes that are not in `mask_split_by`
+    axes: Axes
+    shape: tuple[int, ...]  # of the whole batch
+    split_by: dict[int, int]
+    mask_split_by: dict[int, int]
+    options: dict[str, Any]  # all but the mask, the reduction and the channel axis
+    reduction: str
+    radius: int
+    dtype: torch.dtype  # of the result
+    facts: dict[str, object]  # what all ranks must agree on
+
+
+def _axes_of(op: str, shape: Sequence[int], channel_axis: object) -> Axes:
+    rank = len(shape)
+    is_last = _arguments.channels_last(op, channel_axis, rank, 2)
+    if rank not in (2, 3, 4) or (is_last and rank == 2):
+        forms = "(H, W, C) or (N, H, W, C)" if is_last else "(H, W), (C, H, W) or (N, C, H, W)"
+        raise ValueError(f"{op}: x must be {forms}; got {tuple(shape)}")
+    return (_INTERLEAVED if is_last else _PLANAR)[-rank:]
+
+
+def _split_of(op: str, name: str, tensor: object, axes: Axes, mesh: DeviceMesh) -> dict[int, int]:
+    """For each axis that is sharded, the dimension of the mesh that shards it."""
+    if not isinstance(tensor, DTensor):
+        return {}
+    if tensor.device_mesh != mesh:
+        raise ValueError(f"{op}: {name} must be on the mesh of x, {mesh}; got {tensor.device_mesh}")
+    split_by: dict[int, int] = {}
+    for dim, placement in enumerate(tensor.placements):
+        if isinstance(placement, Replicate):
+            continue
+        if type(placement) is not Shard or axes[placement.dim] in (WIDTH, *split_by):
+            raise ValueError(
+                f"{op}: {name} must be replicated, or sharded on its batch, channels or height, "
+                f"each by one dimension of the mesh; got {tensor.placements} for the axes "
+                f"({', '.join(AXIS_NAMES[axis] for axis in axes)})"
+            )
+        split_by[axes[placement.dim]] = dim
+    return split_by
+
+
+def _local(value: T) -> T | Tensor:
+    return value.to_local() if isinstance(value, DTensor) else value
+
+
+def _mask_of(op: str, mask: object, x: DTensor, axes: Axes) -> tuple[Tensor, dict[int, int]]:
+    if not isinstance(mask, Tensor):
+        raise TypeError(f"{op}: mask must be a tensor; got {_arguments.type_name(mask)}")
+    shape, own = planar_shape(x.shape, axes), planar_shape(x.to_local().shape, axes)
+    sides = shape[HEIGHT:]
+    broadcasts = mask.ndim == x.ndim and all(
+        size in (1, full) for size, full in zip(mask.shape, x.shape, strict=True)
+    )
+    if mask.shape != sides and not broadcasts:
+        raise ValueError(
+            f"{op}: mask must have the shape {sides}, or {x.ndim} axes that broadcast to "
+            f"{tuple(x.shape)}, and be a DTensor if it is sharded; got {tuple(mask.shape)}"
+        )
+    mask_axes = axes if mask.ndim > 2 else (HEIGHT, WIDTH)
+    split_by = _split_of(op, "mask", mask, mask_axes, x.device_mesh)
+    local, whole = to_planar(_local(mask).detach(), mask_axes), planar_shape(mask.shape, mask_axes)
+    expected = tuple(own[axis] if axis in split_by else whole[axis] for axis in _PLANAR)
+    if (
+        not split_by.items() <= _split_of(op, "x", x, axes, x.device_mesh).items()
+        or any(whole[axis] != shape[axis] for axis in split_by)
+        or local.shape != expected
+    ):
+        raise ValueError(
+            f"{op}: along each axis, mask must be replicated, or sharded as x is, {x.placements} "
+            f"with a shard of {tuple(x.to_local().shape)}; got {getattr(mask, 'placements', ())} "
+            f"with a shard of {tuple(_local(mask).shape)}"
+        )
+    return local, split_by
+
+
+def _check_pair(op: str, x: object, y: object) -> tuple[DTensor, DTensor]:
+    if not (isinstance(x, DTensor) and isinstance(y, DTensor)):
+        name, value = ("y", y) if isinstance(x, DTensor) else ("x", x)
+        raise TypeError(
+            f"{op}: {name} must be a DTensor; got {_arguments.type_name(value)}. "
+            f"halofuse.{op} takes tensors that are not sharded"
+        )
+    for what, ours, theirs in (
+        ("shape", tuple(x.shape), tuple(y.shape)),
+        ("mesh", x.device_mesh, y.device_mesh),
+        ("placements", x.placements, y.placements),
+        ("local shape", tuple(x.to_local().shape), tuple(y.to_local().shape)),
+    ):
+        if ours != theirs:
+            raise ValueError(f"{op}: y must have the {what} of x, {ours}; got {theirs}")
+    return x, y
+
+
+def _summary(value: object) -> object:
+    """Equal numbers read the same, whatever their types."""
+    if isinstance(value, Tensor):
+        return (*value.shape, value.dtype)
+    return float(value) if isinstance(value, SupportsFloat) else value
+
+
+def checked(
+    op: str, x: object, y: object, given: Mapping[str, object], ssim_weight: object
+) -> Operands:
+    x, y = _check_pair(op, x, y)
+    mesh = x.device_mesh
+    with_defaults(op, given)
+    options: dict[str, Any] = {**_DEFAULTS, **given}
+    mask, reduction = options.pop("mask"), options.pop("reduction")
+    axes = _axes_of(op, x.shape, options.pop("channel_axis"))
+    shape, split_by = planar_shape(x.shape, axes), _split_of(op, "x", x, axes, mesh)
+    local_x, local_y = (to_planar(shard_of(image), axes) for image in (x, y))
+    local_mask, mask_split_by = (None, {}) if mask is None else _mask_of(op, mask, x, axes)
+    if isinstance(span := options["data_range"], DTensor):
+        if not all(isinstance(placement, Replicate) for placement in span.placements):
+            raise ValueError(f"{op}: data_range must be replicated; got {span.placements}")
+        options["data_range"] = span.to_local()
+    if hasattr(window := options["window"], "__iter__"):
+        options["window"] = window = _arguments.numbers_of(op, "window", window)
+
+    # A batch of no images gets all the checks of the single-process function, at no cost.
+    nothing = (0, *shape[CHANNEL:])
+    result = getattr(halofuse, op)(
+        local_x.new_empty(nothing),
+        local_y.new_empty(nothing),
+        mask=None if local_mask is None else local_mask.new_empty(nothing),
+        reduction=reduction,
+        **options,
+        **({"ssim_weight": ssim_weight} if op == "l1_ssim_loss" else {}),
+    )
+    if local_x.is_cuda and HEIGHT in split_by:
+        group = mesh.get_group(split_by[HEIGHT])
+        if group.size() > 1 and "cuda:gloo" in dist.get_backend_config(group):
+            raise ValueError(f"{op}: rows on a GPU need NCCL to travel; got a gloo group")
+
+    if options["padding"] == "same":
+        options["padding"] = "zeros"
+    facts = {
+        "the function": op,
+        "the mesh": mesh.mesh.tolist(),
+        "the shape of x": tuple(x.shape),
+        "the placements of x": x.placements,
+        "channel_axis": [AXIS_NAMES[axis] for axis in axes],
+        "the dtypes of x and y": (x.dtype, y.dtype),
+        "the shape and dtype of mask": _summary(mask),
+        "reduction": reduction,
+        **{name: _summary(value) for name, value in options.items()},
+        "ssim_weight": _summary(ssim_weight),
+        # Only a map's backward pass needs the other ranks.
+        "requires_grad": reduction == "none" and (local_x.requires_grad or local_y.requires_grad),
+    }
+    radius = (len(window) if isinstance(window, tuple) else int(window)) // 2
+    return Operands(
+        x=local_x,
+        y=local_y,
+        mask=local_mask,
+        axes=axes,
+        shape=shape,
+        split_by=split_by,
+        mask_split_by=mask_split_by,
+        options=options,
+        reduction=reduction,
+        radius=radius,
+        dtype=result.dtype,
+        facts=facts,
+    )
