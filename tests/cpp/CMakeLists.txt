@@ -1,3 +1,9 @@
+include(CMakeDependentOption)
+find_program(HALOFUSE_CLANG NAMES $ENV{CLANG} clang)
+string(COMPARE NOTEQUAL "${HALOFUSE_CLANG}" HALOFUSE_CLANG-NOTFOUND has_clang)
+cmake_dependent_option(HALOFUSE_TEST_METAL "Run the C++ tests on the Metal executor" ${has_clang}
+  "CMAKE_SYSTEM_NAME STREQUAL Linux;CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64" OFF)
+
 include(FetchContent)
 set(INSTALL_GTEST OFF)
 FetchContent_Declare(GTest
@@ -7,13 +13,22 @@ FetchContent_Declare(GTest
   FIND_PACKAGE_ARGS)
 FetchContent_MakeAvailable(GTest)
 
-file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
 add_executable(halofuse_tests ${sources})
 halofuse_configure_target(halofuse_tests)
-# The tests of internal pieces include their headers.
-target_include_directories(halofuse_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+# The one test of an internal piece; the others see the public headers alone.
+set_property(SOURCE narrow_floats_test.cpp PROPERTY INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(halofuse_tests PRIVATE halofuse GTest::gtest_main)
-add_test(NAME halofuse_tests COMMAND halofuse_tests)
+include(GoogleTest)
+gtest_discover_tests(halofuse_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+if(HALOFUSE_TEST_METAL)
+  add_subdirectory(../emulation/metal metal)
+  add_dependencies(halofuse_tests halofuse_metal_executor)
+  target_link_libraries(halofuse_tests PRIVATE ${CMAKE_DL_LIBS})
+  set_property(SOURCE support/metal_queue.cpp PROPERTY COMPILE_DEFINITIONS
+               HALOFUSE_METAL_EXECUTOR="$<TARGET_FILE:halofuse_metal_executor>")
+endif()
 
 if(HALOFUSE_WITH_AVX AND CMAKE_NM AND NOT MSVC)
   foreach(instruction_set avx2 avx512)

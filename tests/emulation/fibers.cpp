@@ -14,6 +14,14 @@
 #include <stdexcept>
 #include <vector>
 
+// Both are null unless the program has AddressSanitizer.
+// NOLINTBEGIN: the names are the sanitizer's.
+extern "C" {
+[[gnu::weak]] void __sanitizer_start_switch_fiber(void** frames, const void* bottom, size_t size);
+[[gnu::weak]] void __sanitizer_finish_switch_fiber(void* frames, const void** bottom, size_t* size);
+}
+// NOLINTEND
+
 namespace emulation {
 namespace {
 
@@ -36,6 +44,7 @@ struct Fiber {
   std::unique_ptr<char[]> stack{new char[kStackBytes]};
   std::jmp_buf resume{};
   Stop stop;
+  void* frames = nullptr;
   bool started = false;
 };
 
@@ -44,20 +53,40 @@ struct Scheduler {
   std::jmp_buf resume{};
   const std::function<void()>* body = nullptr;
   int members = 0;
+  void* frames = nullptr;
+  const void* stack = nullptr;
+  std::size_t stack_bytes = 0;
   int current = 0;
   bool backwards = false;
 };
 
 thread_local Scheduler scheduler;
 
+// AddressSanitizer must be told of each change of stack, before and after it. Meanwhile `frames`
+// holds its record of the stack that was left.
+void leave_for(const void* stack, std::size_t bytes, void** frames) {
+  if (__sanitizer_start_switch_fiber != nullptr) {
+    __sanitizer_start_switch_fiber(frames, stack, bytes);
+  }
+}
+
+void arrive(void* frames, const void** from = nullptr, std::size_t* bytes = nullptr) {
+  if (__sanitizer_finish_switch_fiber != nullptr) {
+    __sanitizer_finish_switch_fiber(frames, from, bytes);
+  }
+}
+
 // NOLINTBEGIN(cert-err52-cpp): switching stacks is the point.
 __attribute__((noinline)) void pause_at(Stop stop) {
   Fiber& fiber = *scheduler.fibers[scheduler.current];
   fiber.stop = stop;
+  leave_for(scheduler.stack, scheduler.stack_bytes, &fiber.frames);
   if (_setjmp(fiber.resume) == 0) _longjmp(scheduler.resume, 1);
+  arrive(fiber.frames);
 }
 
 [[noreturn]] void fiber_main() {
+  arrive(nullptr, &scheduler.stack, &scheduler.stack_bytes);
   for (;;) {
     (*scheduler.body)();
     pause_at({State::done});
@@ -66,8 +95,9 @@ __attribute__((noinline)) void pause_at(Stop stop) {
 
 __attribute__((noinline)) void enter(int member) {
   scheduler.current = member;
-  if (_setjmp(scheduler.resume) != 0) return;
+  if (_setjmp(scheduler.resume) != 0) return arrive(scheduler.frames);
   Fiber& fiber = *scheduler.fibers[scheduler.current];
+  leave_for(fiber.stack.get(), kStackBytes, &scheduler.frames);
   if (fiber.started) _longjmp(fiber.resume, 1);
   fiber.started = true;
   static thread_local ucontext_t context;

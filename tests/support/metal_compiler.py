@@ -12,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 EMULATION = Path(__file__).parent.parent / "emulation"
+FLAGS = EMULATION / "metal" / "clang-flags.txt"
 CACHE = Path(__file__).parents[2] / "build" / "metal-executor"
 MISSING = (
     "The Metal executor needs Clang 14 or later, as `clang` or in $CLANG, and `c++`, on x86-64 "
@@ -54,17 +55,7 @@ def _run(command, source=None):
 def _front_end(source, *flags):
     if clang() is None:
         raise RuntimeError(MISSING)
-    features = "-__opencl_c_fp64,-cl_khr_fp64"
-    language = [
-        "-x",
-        "clcpp",
-        "-cl-std=clc++2021",
-        "-cl-no-stdinc",
-        "-Xclang",
-        f"-cl-ext={features}",
-    ]
-    metal = ["-D__METAL_VERSION__=310", f"-I{EMULATION / 'metal'}", "-Wno-unknown-attributes"]
-    return _run([clang(), *language, *metal, "-Werror=c++17-extensions", *flags, "-"], source)
+    return _run([clang(), f"@{FLAGS}", f"-I{FLAGS.parent}", *flags, "-"], source)
 
 
 def check_subset(source):
@@ -90,7 +81,7 @@ def signatures(source):
 def build(source):
     """Return a shared library of the source's kernels and the executor."""
     runtime = [EMULATION / "metal" / "executor.cpp", EMULATION / "fibers.cpp"]
-    inputs = [*runtime, EMULATION / "metal" / "metal_stdlib", Path(__file__)]
+    inputs = [*runtime, EMULATION / "metal" / "metal_stdlib", FLAGS, Path(__file__)]
     digest = hashlib.sha256(b"".join([source.encode(), *(path.read_bytes() for path in inputs)]))
     library = CACHE / f"{digest.hexdigest()[:16]}.so"
     CACHE.mkdir(parents=True, exist_ok=True)
@@ -98,19 +89,9 @@ def build(source):
         if not library.exists():
             check_subset(source)
             kernels, linked = Path(folder, "kernels.o"), Path(folder, "library.so")
-            _front_end(
-                source,
-                "-O1",
-                "-DHALOFUSE_KEEP_LOOPS",
-                "-fPIC",
-                "-mfma",
-                "-mf16c",
-                "-c",
-                "-o",
-                kernels,
-            )
+            _front_end(source, "-c", "-o", kernels)
             # Threadgroup variables are the only writable data, and the executor poisons them.
             _run(["objcopy", "--rename-section", ".bss=threadgroup_memory", kernels])
-            _run(["c++", "-std=c++17", "-O2", "-fPIC", "-shared", kernels, *runtime, "-o", linked])
+            _run(["c++", "-std=c++20", "-O2", "-fPIC", "-shared", kernels, *runtime, "-o", linked])
             linked.rename(library)
     return library
