@@ -1,9 +1,12 @@
 cmake_minimum_required(VERSION 3.24)
 project(halofuse VERSION 0.1.0 LANGUAGES CXX)
 
+option(HALOFUSE_INSTALL "Install the library, its headers and its CMake package"
+       ${PROJECT_IS_TOP_LEVEL})
 option(HALOFUSE_PYTHON "Build the Python extension" OFF)
 option(HALOFUSE_TESTS "Build the C++ tests" OFF)
 option(HALOFUSE_EMULATE_CUDA "For tests: compile the CUDA kernels as C++, to run on the CPU" OFF)
+option(HALOFUSE_SANITIZE "For tests: build with AddressSanitizer and UBSan" OFF)
 option(HALOFUSE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -15,9 +18,14 @@ if(HALOFUSE_EMULATE_CUDA)
   set(HALOFUSE_WITH_CUDA ON)
 else()
   include(cmake/Cuda.cmake)
+  # For a parent project, as find_package would say it.
+  set(halofuse_cuda_FOUND ${HALOFUSE_WITH_CUDA} CACHE INTERNAL "")
 endif()
 add_subdirectory(src)
 
+if(HALOFUSE_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 if(HALOFUSE_PYTHON)
   add_subdirectory(bindings)
 endif()

@@ -11,17 +11,19 @@ SOURCES := $(shell find include src bindings cmake python tests/cpp -type f -not
            CMakeLists.txt pyproject.toml
 NATIVE := $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' \
             -o -name '*.cu' -o -name '*.cuh' -o -name '*.metal')
+CORES := $(shell getconf _NPROCESSORS_ONLN)
+CTEST := ctest --output-on-failure --no-tests=error --parallel $(CORES) --test-dir
 PYTEST := $(PY) -m pytest -q -n auto --maxprocesses 8
 
-.PHONY: demo test test-gpu test-emulated bench lint format clean
+.PHONY: demo test test-gpu test-emulated test-sanitized test-package bench lint format clean
 
 demo: $(VENV)/has-demo build/installed
 	$(PY) examples/recover_photograph.py
 
 test: $(VENV)/has-test build/installed
-	cmake -S . -B build/package -DHALOFUSE_TESTS=ON
+	cmake -S . -B build/package -DHALOFUSE_TESTS=ON $(CMAKE_ARGS)
 	cmake --build build/package --parallel --target halofuse_tests
-	ctest --test-dir build/package --output-on-failure
+	$(CTEST) build/package
 	$(PYTEST)
 
 test-gpu: $(VENV)/has-test build/installed
@@ -34,10 +36,23 @@ test-emulated: $(VENV)/has-test build/emulated/build.ninja
 	cmake --install build/emulated --prefix build/emulated/site --component python
 	PYTHONPATH=$(abspath build/emulated/site) HALOFUSE_TEST_BACKENDS=cuda $(PYTEST) -k cuda-emulated
 
+test-sanitized: $(VENV)/has-build
+	cmake -S . -B build/sanitized -G Ninja -DHALOFUSE_CUDA=OFF -DHALOFUSE_TESTS=ON \
+	  -DHALOFUSE_SANITIZE=ON $(CMAKE_ARGS)
+	cmake --build build/sanitized --target halofuse_tests
+	$(CTEST) build/sanitized
+
+# The wheel's build folder holds the C++ library too, but the wheel must not.
+test-package: build/installed
+	scripts/test-package.sh build/package
+	$(PY) -m pip show --files halofuse > build/wheel-files
+	! grep -E '\.(a|h|cmake)$$' build/wheel-files
+
 bench: $(VENV)/has-bench build/installed
 	$(PY) -m bench
 
 # clang-tidy reads the CUDA sources through the emulated build, which also compiles each file once.
+# The example for CUDA needs the real runtime.
 lint: $(VENV)/has-lint $(VENV)/has-test build/emulated/build.ninja
 	ruff format --check
 	ruff check
@@ -45,7 +60,7 @@ lint: $(VENV)/has-lint $(VENV)/has-test build/emulated/build.ninja
 	$(PY) scripts/check_includes.py
 	clang-format --dry-run --Werror $(NATIVE)
 	cmake --build build/emulated --target halofuse_metal_text
-	printf '%s\n' $(filter %.cpp %.cu,$(NATIVE)) | xargs -n 1 -P $$(getconf _NPROCESSORS_ONLN) \
+	printf '%s\n' $(filter-out %_on_cuda.cpp,$(filter %.cpp %.cu,$(NATIVE))) | xargs -n 1 -P $(CORES) \
 	  clang-tidy --quiet -p build/emulated --extra-arg=-Wno-unknown-warning-option
 
 format: $(VENV)/has-lint

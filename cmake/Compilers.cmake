@@ -32,6 +32,20 @@ else()
   set(HALOFUSE_WARNINGS -Wall -Wextra)
 endif()
 
+if(NOT PROJECT_IS_TOP_LEVEL)
+  # A parent's settings reach this folder. Its headers must not stand in for ours, and its fast math
+  # would lose NaNs and undo the compensated sums.
+  set_property(DIRECTORY PROPERTY INCLUDE_DIRECTORIES "")
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:-fno-fast-math>)
+endif()
+
+if(HALOFUSE_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-Og;-g1;-fno-omit-frame-pointer>")
+  add_compile_definitions(_GLIBCXX_ASSERTIONS HALOFUSE_KEEP_LOOPS)
+  add_link_options(${sanitizers})
+endif()
+
 function(halofuse_configure_target target)
   set_target_properties(${target} PROPERTIES
     CXX_STANDARD 20
@@ -40,6 +54,7 @@ function(halofuse_configure_target target)
     CXX_SCAN_FOR_MODULES OFF
     CUDA_STANDARD 17
     CUDA_RUNTIME_LIBRARY Static
+    UNITY_BUILD OFF
     POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden
     CUDA_VISIBILITY_PRESET hidden

@@ -1,0 +1,48 @@
+# A project with awkward settings of its own, which builds the example through add_subdirectory.
+# Neither project may disturb the other. scripts/test-package.sh runs it.
+cmake_minimum_required(VERSION 3.24)
+project(parent VERSION 2.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_UNITY_BUILD ON)
+add_compile_options(-ffast-math)
+file(CONFIGURE OUTPUT headers/core/check.h CONTENT "#error the parent's header of the same name\n")
+include_directories(${CMAKE_CURRENT_BINARY_DIR}/headers)
+
+function(read_settings result)
+  get_directory_property(names CACHE_VARIABLES)
+  list(FILTER names INCLUDE REGEX "^(BUILD_|CMAKE_(BUILD_TYPE|CXX_|POSITION_|INSTALL_PREFIX))")
+  foreach(name IN LISTS names)
+    list(APPEND settings "${name}=$CACHE{${name}}")
+  endforeach()
+  set(${result} "${settings}" PARENT_SCOPE)
+endfunction()
+
+read_settings(before)
+add_subdirectory(${HALOFUSE_CHECKOUT}/examples/cpp example)
+read_settings(after)
+if(NOT before STREQUAL after)
+  message(FATAL_ERROR "The parent's settings were\n${before}\nand are now\n${after}")
+endif()
+
+function(check_target_names folder)
+  get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+  list(FILTER targets EXCLUDE REGEX "^halofuse")
+  if(targets)
+    message(FATAL_ERROR "These names could be the parent's: ${targets}")
+  endif()
+  get_directory_property(folders DIRECTORY ${folder} SUBDIRECTORIES)
+  foreach(inner IN LISTS folders)
+    check_target_names(${inner})
+  endforeach()
+endfunction()
+check_target_names(${HALOFUSE_CHECKOUT})
+
+add_executable(keeps_infinity keeps_infinity.cpp)
+target_link_libraries(keeps_infinity PRIVATE halofuse::halofuse)
+
+if(halofuse_cuda_FOUND)
+  enable_language(CUDA)
+  file(CONFIGURE OUTPUT kernel.cu CONTENT "__global__ void kernel() {}\n")
+  add_library(own_kernel OBJECT ${CMAKE_CURRENT_BINARY_DIR}/kernel.cu)
+endif()
