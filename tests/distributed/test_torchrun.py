@@ -26,6 +26,7 @@ def torchrun(ranks, backend, *files):
         "NCCL_SOCKET_IFNAME": loopback,
         "OMP_NUM_THREADS": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        **({"CUDA_VISIBLE_DEVICES": ""} if backend == "gloo" else {}),
     }
     command = [*launcher, *worker, *(RANKS / file for file in files)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
