@@ -38,11 +38,11 @@
 
 #endif
 
-// Loops that index registers must unroll. Where a kernel is only emulated, they compile sooner
-// rolled.
+// Loops that index registers must unroll. Where a kernel is only emulated or sanitized, they
+// compile sooner rolled.
 #if defined(__CUDA_ARCH__) || (defined(__clang__) && !defined(HALOFUSE_KEEP_LOOPS))
 #define HF_UNROLL _Pragma("unroll")
-#elif defined(__GNUC__) && defined(HALOFUSE_INSTRUCTION_SET)
+#elif defined(__GNUC__) && defined(HALOFUSE_INSTRUCTION_SET) && !defined(HALOFUSE_KEEP_LOOPS)
 #define HF_UNROLL _Pragma("GCC unroll 32")
 #else
 #define HF_UNROLL
