@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -22,12 +23,14 @@ struct Team {
   const Task& task;
   std::int64_t count;
   std::size_t lines_each;
-  std::vector<CacheLine> scratch;
+  std::unique_ptr<CacheLine[]> scratch;
   std::atomic<std::int64_t> next{0};
 
   static void work(std::int64_t member, std::int64_t /*last*/, void* state) {
     Team& team = *static_cast<Team*>(state);
-    void* scratch = team.scratch.data() + member * team.lines_each;
+    // Each member clears its own: for one thread to clear them all can take as long as the work.
+    CacheLine* scratch = team.scratch.get() + member * team.lines_each;
+    std::fill_n(scratch, team.lines_each, CacheLine{});
     for (std::int64_t index = team.next++; index < team.count; index = team.next++) {
       team.task(index, scratch);
     }
@@ -59,7 +62,7 @@ void run_tasks(const Context& context, std::int64_t count, double work, std::siz
       std::max<std::int64_t>(1, std::min({context.threads > 0 ? context.threads : cores, count,
                                           static_cast<std::int64_t>(work / kLeastWorkPerThread)}));
   const std::size_t lines = (scratch_bytes + sizeof(CacheLine) - 1) / sizeof(CacheLine);
-  Team team{task, count, lines, std::vector<CacheLine>(members * lines)};
+  Team team{task, count, lines, std::unique_ptr<CacheLine[]>(new CacheLine[members * lines])};
   if (members == 1 || context.parallel_for == nullptr) return work_on_new_threads(team, members);
   if (context.parallel_for(0, members, 1, Team::work, &team) != 0) {
     throw BackendError("halofuse: the caller's parallel_for reported a failure");

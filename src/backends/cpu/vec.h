@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <utility>
 
 #include "portable/scalar.h"
 
@@ -28,6 +29,9 @@ constexpr int kVectorBytes = 16;
   result.lanes = (expression);  \
   return result
 #define HF_LANE(vec) (vec).lanes
+#if defined(__clang__) || __GNUC__ >= 12
+#define HF_CAN_SHUFFLE
+#endif
 #else
 #define HF_LANES_MEMBER Real lanes[kVectorBytes / sizeof(Real)]
 #define HF_LANEWISE(expression)                                                \
@@ -54,6 +58,19 @@ struct Vec {
   }
   HF_FUNCTION void store(Real* to) const { std::memcpy(to, &lanes, sizeof(lanes)); }
 
+  // load(aligned + Offset), for a filter that wants many offsets. A register as wide as a cache
+  // line straddles two at every offset, so there the odd ones go to the shuffle unit instead.
+  template <int Offset>
+  static HF_FUNCTION Vec load_past(const Real* aligned) {
+#if defined(HF_CAN_SHUFFLE)
+    if constexpr (kVectorBytes == 64 && Offset % 2 == 1 && Offset < kLanes) {
+      return between<Offset>(load(aligned), load(aligned + kLanes),
+                             std::make_integer_sequence<int, kLanes>{});
+    }
+#endif
+    return load(aligned + Offset);
+  }
+
   friend HF_FUNCTION Vec operator+(Vec a, Vec b) { HF_LANEWISE(HF_LANE(a) + HF_LANE(b)); }
   friend HF_FUNCTION Vec operator-(Vec a, Vec b) { HF_LANEWISE(HF_LANE(a) - HF_LANE(b)); }
   friend HF_FUNCTION Vec operator*(Vec a, Vec b) { HF_LANEWISE(HF_LANE(a) * HF_LANE(b)); }
@@ -65,6 +82,13 @@ struct Vec {
   }
 
  private:
+#if defined(HF_CAN_SHUFFLE)
+  template <int Offset, int... Lane>
+  static HF_FUNCTION Vec between(Vec low, Vec high, std::integer_sequence<int, Lane...>) {
+    HF_LANEWISE(__builtin_shufflevector(low.lanes, high.lanes, (Offset + Lane)...));
+  }
+#endif
+
   static HF_FUNCTION Vec splat(Real value) {
     const Vec zero{};
     HF_LANEWISE(value - HF_LANE(zero));  // Unlike adding zero, this folds away even for -0.
@@ -74,5 +98,6 @@ struct Vec {
 #undef HF_LANES_MEMBER
 #undef HF_LANEWISE
 #undef HF_LANE
+#undef HF_CAN_SHUFFLE
 
 }  // namespace halofuse::HALOFUSE_INSTRUCTION_SET

@@ -178,11 +178,22 @@ class SsimFilters {
     HF_UNROLL
     for (int f = 0; f < Fields; ++f) sums[f] = taps.at[0] * V::load(rows[f].at + e);
     if constexpr (Radius > 0) {
+      if (kVectorBytes == 64 && step_ == 1) return add_planar_taps<1>(taps, rows, e, sums);
       HF_UNROLL
       for (int k = 1; k <= 2 * Radius; ++k) add_tap(k);
     } else {
       for (int k = 1; k < size(); ++k) add_tap(k);
     }
+  }
+
+  template <int First, int Fields>
+  static HF_FUNCTION void add_planar_taps(const Taps& taps, const Line<Real>* rows, int e,
+                                          V (&sums)[Fields]) {
+    HF_UNROLL
+    for (int f = 0; f < Fields; ++f) {
+      sums[f] += taps.at[First] * V::template load_past<First>(rows[f].at + e);
+    }
+    if constexpr (First < 2 * Radius) add_planar_taps<First + 1>(taps, rows, e, sums);
   }
 
   const ssim::Problem<Real>& problem_;
