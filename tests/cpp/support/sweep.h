@@ -25,6 +25,7 @@ using BackEnd = std::optional<InstructionSet>;
 std::vector<BackEnd> back_ends();
 std::string back_end_name(const testing::TestParamInfo<BackEnd>& info);
 
+// NOLINTNEXTLINE(cert-msc32-c,cert-msc51-cpp): the dice are seeded for each case.
 class Sweep : public testing::TestWithParam<BackEnd> {
  protected:
   // A view to hand to an operator, and the memory behind it.
@@ -71,7 +72,7 @@ class Sweep : public testing::TestWithParam<BackEnd> {
  private:
   void* handle_of(void* memory);
 
-  std::mt19937 dice_;  // NOLINT(cert-*): seeded for each case
+  std::mt19937 dice_;
   std::optional<Order> common_order_;
   Context context_;
   std::deque<Array> arrays_;
