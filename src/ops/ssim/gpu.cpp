@@ -13,7 +13,7 @@ namespace {
 template <class Real>
 void survey_mask(Call<Real>& call) {
   // About one wave of a large GPU: the survey is short, so its time is mostly latency.
-  constexpr int64_t kGroups = 512;
+  constexpr int64_t kGroups = 384;
   call.reserve_survey(static_cast<int>(
       std::clamp<int64_t>(kGroups / std::max<int64_t>(call.planes(), 1), 1,
                           SurveyMask<Real>::patches_in_plane(call.problem.extents))));

@@ -1,18 +1,20 @@
 // The tuned CUDA kernel: value and gradient in one pass, writing nothing but the gradient.
 //
-// A block walks down a strip of 256 window centres in batches of eight rows. Its warps have one of
-// two jobs, of about equal length, and swap two buffers at one barrier a batch.
+// A block walks down a strip of 256 window centres in batches of four rows. Its warps have one of
+// two jobs, of about equal length, and pass the batches between them through a ring of buffers.
 //
-//   Row warps, one to a row:  finish the gradient of batch n - 2, then put batch n in its place and
-//                             filter its moments along the rows.
-//   Column threads, one to a column:  filter the moments of batch n - 1 down the column, evaluate
-//                                     each window, and filter its slopes down the column.
+//   Row warps, one to a row:  finish the gradient of the batch in a buffer, then put a new batch in
+//                             its place and filter its moments along the rows.
+//   Column threads, one to a column:  filter the moments down the column, evaluate each window, and
+//                                     filter its slopes down the column.
 //
 // So the vertical filters have the registers of the column threads to themselves, the row warps
-// have room to load a whole batch ahead, and the multiply-adds of one fill the other's waits for
-// memory. A strip pays for its top and bottom halos once however tall it is, and with the
-// horizontal filters first and last, only the loads see the full 2 * radius of side halo. The
-// kernel is bound by instruction issue: 140 of its instructions an element are the filters'.
+// have room to load a batch ahead, and the multiply-adds of one fill the other's waits for memory.
+// Two crews of row warps take alternate batches, and drift apart so that they seldom wait at once.
+//
+// A strip pays for its top and bottom halos once however tall it is, and with the horizontal
+// filters first and last, only the loads see the full 2 * radius of side halo. The kernel is bound
+// by instruction issue: 140 of its 225 instructions an element are the filters'.
 //
 // Reflect padding costs nothing in the loops. With a symmetric window, the centres beyond an edge
 // are mirror images of those inside, and filtering their slopes too is the fold that the adjoint
@@ -207,6 +209,7 @@ template <class Shape>
 __global__ void __launch_bounds__(kStripColumns + kMostCrews * kCrewThreads, 1)
     strip_kernel(const __grid_constant__ Problem<float> problem,
                  const __grid_constant__ Buffers buffers, const __grid_constant__ StripGrid grid) {
+  cuda::await_earlier_work();
   StripBlock<Shape>(problem, buffers, grid).run();
 }
 

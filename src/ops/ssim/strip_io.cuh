@@ -107,9 +107,11 @@ class RowIo {
     Pixels<float, Steps> pixels;
     decode(kXStream, fetched.bits[kXStream], pixels.x);
     decode(kYStream, fetched.bits[kYStream], pixels.y);
-    if constexpr (!Shape::kDense) {
-      if (problem_.rescales_x != 0) to_range(problem_.x.type, range, pixels.x);
-      if (problem_.rescales_y != 0) to_range(problem_.y.type, range, pixels.y);
+    if (may_be_integer(kXStream) && problem_.rescales_x != 0) {
+      to_range(type_of(kXStream), range, pixels.x);
+    }
+    if (may_be_integer(kYStream) && problem_.rescales_y != 0) {
+      to_range(type_of(kYStream), range, pixels.y);
     }
     return pixels;
   }
@@ -138,10 +140,13 @@ class RowIo {
   }
 
  private:
-  static __device__ bool is_dense(Stream stream) { return Shape::kDense && stream != kMaskStream; }
+  static __device__ bool is_known(Stream stream) { return Shape::known_type(stream) != kAbsent; }
+  static __device__ bool may_be_integer(Stream stream) {
+    return !is_known(stream) || Shape::known_type(stream) == kUint8;
+  }
 
   __device__ Element type_of(Stream stream) const {
-    return is_dense(stream) ? kFloat32 : grid_.strides[stream].type;
+    return is_known(stream) ? Shape::known_type(stream) : grid_.strides[stream].type;
   }
 
   static __device__ uint32_t steps_within(int pixel, int first, int count) {
@@ -153,26 +158,25 @@ class RowIo {
     return settled(pixel < kLanes ? steps : 0);
   }
 
-  __device__ uint8_t* row_of(Stream stream, int row) const {
-    return advanced(first_[stream], row, grid_.strides[stream].row);
-  }
-
-  // In a dense row the distance is a constant, which goes into the instruction.
-  template <class Stored>
-  __device__ Stored* element(Stream stream, uint8_t* row, int pixels) const {
-    return reinterpret_cast<Stored*>(is_dense(stream)
-                                         ? row + pixels * Shape::kChannels * sizeof(float)
-                                         : advanced(row, pixels, grid_.strides[stream].column));
+  // Calls visit(step, address) for the lane's `live` pixels of a row, from input `Skip` on. In a
+  // row without gaps the distances are constants, which go into the instructions.
+  template <class Stored, int Skip, int Steps, class Visit>
+  __device__ void for_each_pixel(Stream stream, int row, uint32_t live, const Visit& visit) const {
+    const ByteStrides& strides = grid_.strides[stream];
+    uint8_t* first = advanced(first_[stream], row, strides.row);
+    HF_UNROLL
+    for (int i = 0; i < Steps; ++i) {
+      const int pixel = Skip + i * kLanes;
+      uint8_t* address = is_known(stream) ? first + pixel * Shape::kChannels * sizeof(Stored)
+                                          : advanced(first, pixel, strides.column);
+      if (has_bit(live, i)) visit(i, reinterpret_cast<Stored*>(address));
+    }
   }
 
   template <class Stored, int Skip, int Steps>
-  __device__ void fetch_as(Stream stream, uint8_t* row, uint32_t live,
-                           uint32_t (&bits)[Steps]) const {
-    HF_UNROLL
-    for (int i = 0; i < Steps; ++i) {
-      const Stored* address = element<Stored>(stream, row, Skip + i * kLanes);
-      if (has_bit(live, i)) bits[i] = __ldg(address);
-    }
+  __device__ void fetch_as(Stream stream, int row, uint32_t live, uint32_t (&bits)[Steps]) const {
+    for_each_pixel<Stored, Skip, Steps>(stream, row, live,
+                                        [&](int i, const Stored* from) { bits[i] = __ldg(from); });
   }
 
   template <int Skip, int Steps>
@@ -181,13 +185,12 @@ class RowIo {
     for (int index = 0; index < (Shape::kMasked ? 3 : 2); ++index) {
       const auto stream = static_cast<Stream>(index);
       const Element type = type_of(stream);
-      uint8_t* first = row_of(stream, row);
       if (type == kFloat32) {
-        fetch_as<uint32_t, Skip>(stream, first, live, fetched.bits[stream]);
+        fetch_as<uint32_t, Skip>(stream, row, live, fetched.bits[stream]);
       } else if (type == kUint8 || type == kBool) {
-        fetch_as<uint8_t, Skip>(stream, first, live, fetched.bits[stream]);
+        fetch_as<uint8_t, Skip>(stream, row, live, fetched.bits[stream]);
       } else {
-        fetch_as<uint16_t, Skip>(stream, first, live, fetched.bits[stream]);
+        fetch_as<uint16_t, Skip>(stream, row, live, fetched.bits[stream]);
       }
     }
   }
@@ -201,13 +204,10 @@ class RowIo {
   // Stores bypass L1, which is holding inputs that will be read again.
   template <class Format, int Steps>
   __device__ void store_as(Stream stream, int row, const float (&values)[Steps]) const {
-    uint8_t* first = row_of(stream, row);
-    const uint32_t owned = opaque(owned_outputs_);
-    HF_UNROLL
-    for (int i = 0; i < Steps; ++i) {
-      auto* address = element<typename Format::Stored>(stream, first, kOutputShift + i * kLanes);
-      if (has_bit(owned, i)) __stcg(address, Format::encode(values[i]));
-    }
+    using Stored = typename Format::Stored;
+    for_each_pixel<Stored, kOutputShift, Steps>(
+        stream, row, opaque(owned_outputs_),
+        [&](int i, Stored* to) { __stcg(to, Format::encode(values[i])); });
   }
 
   const Problem<float>& problem_;

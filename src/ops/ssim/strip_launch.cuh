@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "halofuse/tensor.h"
 #include "ops/ssim/strip.cuh"
 #include "ops/ssim/strip_variants.cuh"
 
@@ -60,28 +61,48 @@ bool launch_shape(Call<float>& call, StripGrid grid) {
   cuda::launch_kernel(
       call.context, strip_kernel<Shape>,
       {ceil_div(grid.total_rows, grid.share), kStripColumns + grid.crews * kCrewThreads,
-       static_cast<std::size_t>(shared_bytes)},
+       static_cast<std::size_t>(shared_bytes), true},
       problem, call.buffers, grid);
   return true;
 }
 
-inline bool is_dense(const StripGrid& grid, int channels) {
-  const auto streams = {kXStream, kYStream, kGradXStream};
-  return std::all_of(streams.begin(), streams.end(), [&](Stream stream) {
-    const ByteStrides& strides = grid.strides[stream];
-    return strides.type == kAbsent || (strides.type == kFloat32 && strides.column == 4 * channels);
-  });
+template <class Shape>
+bool has_types_of(const StripGrid& grid) {
+  for (int stream = 0; stream < kStreams; ++stream) {
+    const Element type = Shape::known_type(stream);
+    if (!Shape::uses(stream) || type == kAbsent) continue;
+    const auto packed = static_cast<int>(Shape::kChannels * size_of(static_cast<DType>(type)));
+    if (grid.strides[stream].type != type || grid.strides[stream].column != packed) return false;
+  }
+  return true;
 }
 
-// Only the default window, with at most one gradient, is hot enough to have dense kernels too.
+template <class... Shapes>
+bool launch_first_of(Call<float>& call, const StripGrid& grid) {
+  return ((has_types_of<Shapes>(grid) && launch_shape<Shapes>(call, grid)) || ...);
+}
+
+// Knowing the types saves a quarter of the time, but each kernel takes seconds to compile. So they
+// are known for float32 with the default window, and for what else trainers often pass.
 template <int Radius, int Channels, int Gradients, bool Masked>
 bool launch_with_gradients(Call<float>& call, const StripGrid& grid) {
-  if constexpr (Radius == 5 && Gradients < 2) {
-    if (is_dense(grid, Channels)) {
-      return launch_shape<StripShape<Radius, Channels, Gradients, Masked, true>>(call, grid);
-    }
+  using Any = StripShape<Radius, Channels, Gradients, Masked>;
+  using Floats = StripShape<Radius, Channels, Gradients, Masked, kFloat32, kFloat32>;
+  constexpr bool kIsDefault = Radius == 5 && Channels == 1 && Gradients == 1;
+  constexpr bool kIsPlain = Channels == 1 && !Masked;
+  if constexpr (kIsDefault && Masked) {
+    return launch_first_of<StripShape<5, 1, 1, true, kFloat32, kFloat32, kFloat32>,
+                           StripShape<5, 1, 1, true, kFloat32, kFloat32, kBool>, Floats, Any>(call,
+                                                                                              grid);
+  } else if constexpr (kIsDefault) {
+    return launch_first_of<Floats, StripShape<5, 1, 1, false, kFloat32, kUint8>,
+                           StripShape<5, 1, 1, false, kFloat16, kFloat16>,
+                           StripShape<5, 1, 1, false, kBFloat16, kBFloat16>, Any>(call, grid);
+  } else if constexpr (Radius == 5 ? Gradients < 2 || kIsPlain : Gradients == 1 && kIsPlain) {
+    return launch_first_of<Floats, Any>(call, grid);
+  } else {
+    return launch_shape<Any>(call, grid);
   }
-  return launch_shape<StripShape<Radius, Channels, Gradients, Masked, false>>(call, grid);
 }
 
 template <int Radius, int Channels, bool Masked>

@@ -55,13 +55,14 @@ class RowWarp {
   }
 
   // Puts the shifted s and d of the inputs in the row, and adds the |x - y| of the pixels that the
-  // strip owns to `l1`, if there is one. Idle lanes write to the row's unused half.
+  // strip owns to `l1`, if asked. Idle lanes write to the row's unused half.
   __device__ void stage(bool has_pixels, const typename Io::Inputs& fetched, Row& row, bool sums_l1,
                         RunningSum& l1) const {
     constexpr int kSteps = Shape::kInputSteps;
     Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range);
     float mask[kSteps];
     if constexpr (Shape::kMasked) io_.decode(kMaskStream, fetched.bits[kMaskStream], mask);
+    const uint32_t live = opaque(has_pixels ? io_.live_inputs() : 0);
     HF_UNROLL
     for (int i = 0; i < kSteps; ++i) {
       const int slot = input_slot_ + Shape::slot(i * kLanes);
@@ -69,8 +70,9 @@ class RowWarp {
       float& y = pixels.y[i];
       if constexpr (Shape::kMasked) {
         if (mask[i] == 0) x = y = 0;
-        if (!has_pixels || !has_bit(io_.live_inputs(), i)) mask[i] = 1;
-        if (active_ && pixel_ + i * kLanes < Shape::kInputs) row.mask[slot] = mask[i];
+        if (!has_bit(live, i)) mask[i] = 1;
+        const bool fits = i + 1 < kSteps || pixel_ + i * kLanes < Shape::kInputs;
+        if (active_ && fits) row.mask[slot] = mask[i];
       }
       staged(row)[slot + (active_ ? 0 : Shape::kPitch)] = {shifted_sum(x, y, facts_.shift.sum),
                                                            (x - y) - facts_.shift.difference};

@@ -80,20 +80,25 @@ struct Strip {
 
 // `Channels` is 1 for planar images. For interleaved ones a strip holds all the channels of fewer
 // pixels, in the order of memory, so that its loads and stores still coalesce.
-// `Dense` images and gradients are float32, with no gaps along a row.
-template <int Radius, int Channels, int Gradients, bool Masked, bool Dense>
+// `X` and `Y` are the types of the images and their gradients, and `M` is the mask's. A tensor
+// whose type is given has no gaps along a row; otherwise its type and strides are left to run time.
+template <int Radius, int Channels, int Gradients, bool Masked, Element X = kAbsent,
+          Element Y = kAbsent, Element M = kAbsent>
 struct StripShape {
   static constexpr int kRadius = Radius;
   static constexpr int kTaps = 2 * Radius + 1;
   static constexpr int kChannels = Channels;
   static constexpr int kGradients = Gradients;
   static constexpr bool kMasked = Masked;
-  static constexpr bool kDense = Dense;
   static constexpr int kMoments = Masked ? 5 : 4;
   static constexpr int kSlopes = Gradients == 0 ? 0 : 2 + Gradients;
 
   static constexpr __host__ __device__ bool uses(int stream) {
     return stream == kMaskStream ? Masked : stream < kGradXStream + Gradients;
+  }
+
+  static constexpr __host__ __device__ Element known_type(int stream) {
+    return stream == kMaskStream ? M : stream == kXStream || stream == kGradXStream ? X : Y;
   }
 
   // A pixel's gradient needs the centres within the radius, and a centre the inputs within it.
