@@ -13,12 +13,23 @@ struct alignas(16) Pack {
   Stored at[kSize];
 };
 
+// On CUDA a pack moves in one instruction, which nvcc would not work out from its elements.
+template <class To, class From>
+HF_FUNCTION void copy_pack(From from, To to) {
+#if defined(__CUDA_ARCH__)
+  *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(from);
+#else
+  for (int i = 0; i < int(sizeof(to->at) / sizeof(to->at[0])); ++i) to->at[i] = from->at[i];
+#endif
+}
+
 template <class Real>
 struct Kernel {
   using Parameters = Problem<Real>;
   struct Shared {
     int32_t unused;
   };
+  enum : int32_t { kPacksInFlight = 4 };
 
   // The values were written from first to last, so their end is the likelier to be in cache.
   template <class Format>
@@ -29,15 +40,24 @@ struct Kernel {
     const int64_t first = int64_t(place.group) * kGroupSize + place.member;
     const int64_t step = int64_t(problem.groups) * kGroupSize;
     const int64_t packs = problem.packed != 0 ? problem.count / size : 0;
-    for (int64_t index = packs - 1 - first; index >= 0; index -= step) {
-      HF_DEVICE Pack<Stored>& pack = buffer_of<Pack<Stored>>(buffers, kValues)[index];
-      Stored values[Pack<Stored>::kSize];
+    HF_DEVICE Pack<Stored>* all = buffer_of<Pack<Stored>>(buffers, kValues);
+    const int64_t mine = int64_t(place.group) * kGroupSize * kPacksInFlight + place.member;
+    for (int64_t last = packs - 1 - mine; last >= 0; last -= kPacksInFlight * step) {
+      Pack<Stored> held[kPacksInFlight];
       HF_UNROLL
-      for (int i = 0; i < size; ++i) values[i] = pack.at[i];
-      const Real factor =
-          problem.axis_count == 0 ? common_factor : factor_at(problem, buffers, index * size);
+      for (int p = 0; p < kPacksInFlight; ++p) {
+        if (last >= p * kGroupSize) copy_pack(all + last - p * kGroupSize, held + p);
+      }
       HF_UNROLL
-      for (int i = 0; i < size; ++i) pack.at[i] = scaled<Format>(values[i], factor);
+      for (int p = 0; p < kPacksInFlight; ++p) {
+        const int64_t index = last - p * kGroupSize;
+        if (index < 0) break;
+        const Real factor =
+            problem.axis_count == 0 ? common_factor : factor_at(problem, buffers, index * size);
+        HF_UNROLL
+        for (int i = 0; i < size; ++i) held[p].at[i] = scaled<Format>(held[p].at[i], factor);
+        copy_pack(held + p, all + index);
+      }
     }
     for (int64_t index = packs * size + first; index < problem.count; index += step) {
       HF_DEVICE Stored& value = buffer_of<Stored>(buffers, kValues)[index];
