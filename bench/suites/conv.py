@@ -53,12 +53,7 @@ GPU_INTEGRATED = [
     ((8, 128, 80, 400), (5, 5)),
     ((32, 256, 1, 1000), (1, 31)),
 ]
-CPU_INTEGRATED = [
-    GPU_INTEGRATED[0],
-    GPU_INTEGRATED[2],
-    ((4, 32, 64, 64), (5, 5)),
-    ((8, 64, 1, 1000), (1, 31)),
-]
+CPU_INTEGRATED = [*GPU_INTEGRATED, ((4, 32, 64, 64), (5, 5)), ((8, 64, 1, 1000), (1, 31))]
 
 
 def training(

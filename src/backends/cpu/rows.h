@@ -31,10 +31,8 @@ struct Upcoming {
   const uint8_t* first = nullptr;
   std::ptrdiff_t element_bytes = 0;
 
-  HF_FUNCTION void prefetch([[maybe_unused]] int element) const {
-#if defined(__GNUC__)
-    __builtin_prefetch(first + element * element_bytes, 0, 2);
-#endif
+  HF_FUNCTION void prefetch(int element) const {
+    HALOFUSE_INSTRUCTION_SET::prefetch(first + element * element_bytes);
   }
 };
 

@@ -20,6 +20,13 @@ constexpr int kVectorBytes = 32;
 constexpr int kVectorBytes = 16;
 #endif
 
+// Starts a cache line on its way into L2. Any address will do.
+HF_FUNCTION void prefetch([[maybe_unused]] const void* address) {
+#if defined(__GNUC__)
+  __builtin_prefetch(address, 0, 2);
+#endif
+}
+
 // With GCC's and Clang's vector extensions an expression applies to whole registers; without them
 // it applies to each lane of an array, in a loop for the compiler to vectorise.
 #if defined(__GNUC__) && !defined(HALOFUSE_PLAIN_VECTORS)

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "backends/cpu/vec.h"
+#include "halofuse/tensor.h"
 #include "ops/conv/stencil.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET::conv_io {
@@ -103,5 +104,58 @@ void store_block(const Block<Real>& block, const conv::Field& field, uint8_t* bu
     element = Format::encode(cell);
   });
 }
+
+// Asks for the cache lines of some blocks a few at a time, while the arithmetic goes on. Their rows
+// are too short, or their pixels too far apart, for the hardware's prefetcher.
+class Lookahead {
+ public:
+  template <class Real>
+  void add(const Block<Real>& block, const conv::Field& field, const uint8_t* buffer,
+           conv::Size image) {
+    const Inside inside(block, image);
+    if (inside.first_row >= inside.end_row) return;
+    const auto size = static_cast<int64_t>(size_of(static_cast<DType>(field.layout.type)));
+    const int64_t column_bytes = field.layout.column * size;
+    const bool is_packed = within(int(lesser<int64_t>(column_bytes, kLineBytes)), kLineBytes);
+    Box& box = boxes_[count_++];
+    box.row = buffer + size * offset_in(field, block.plane, block.row + inside.first_row,
+                                        block.column + inside.first_column);
+    box.row_bytes = field.layout.row * size;
+    box.line_bytes = is_packed ? kLineBytes : column_bytes;
+    box.lines = is_packed ? int(inside.columns * column_bytes / kLineBytes) + 1 : inside.columns;
+    box.rows = inside.end_row - inside.first_row;
+    total_ += box.rows * box.lines;
+  }
+
+  void spread_over(int steps) { each_step_ = ceil_div(total_, greater(steps, 1)); }
+
+  HF_FUNCTION void step() {
+    for (int i = 0; i < each_step_ && count_ > 0; ++i) {
+      Box& box = boxes_[count_ - 1];
+      prefetch(box.row + line_ * box.line_bytes);
+      if (++line_ < box.lines) continue;
+      line_ = 0;
+      box.row += box.row_bytes;
+      if (--box.rows == 0) --count_;
+    }
+  }
+
+ private:
+  static constexpr int kLineBytes = 64;
+
+  struct Box {
+    const uint8_t* row;
+    int64_t row_bytes;
+    int64_t line_bytes;
+    int lines;
+    int rows;
+  };
+
+  Box boxes_[4];
+  int count_ = 0;
+  int total_ = 0;
+  int each_step_ = 0;
+  int line_ = 0;
+};
 
 }  // namespace halofuse::HALOFUSE_INSTRUCTION_SET::conv_io

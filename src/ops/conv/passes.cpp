@@ -16,7 +16,7 @@ namespace halofuse::conv {
 namespace {
 
 // How finely a sum is shared out. Neither follows the number of threads, so nor do its bits.
-constexpr int64_t kCpuTasks = 64;
+constexpr int64_t kCpuTasks = 32;
 constexpr int64_t kGpuGroups = 2048;
 
 template <class Formula>

@@ -61,9 +61,11 @@ class Task {
       biases[lane] =
           conv::load_bias<Real>(stencil_, buffers_, channel_ + lesser(lane, channels_ - 1));
     }
-    for_each_tile([&](const Block& tile) {
-      for_each_band(tile,
-                    [&](int row, int cell) { filter_band(tile, row, cell, V::load(biases)); });
+    for_each_tile([&](const Block& tile, Lookahead& ahead) {
+      ahead.add(tile, stencil_.output, buffers_.at[conv::kSums], stencil_.size);
+      ahead.spread_over(stacks_in_tile());
+      for_each_band(
+          tile, [&](int row, int cell) { filter_band(tile, row, cell, V::load(biases), ahead); });
       conv_io::store_block(tile, stencil_.output, buffers_.at[conv::kSums], stencil_.size);
     });
   }
@@ -71,9 +73,11 @@ class Task {
   void correlate() const {
     std::memset(sums_, 0, sizeof(Real) * Formula::kSumCount * tiling_.tap_cells);
     V total = 0;
-    for_each_tile([&](const Block& tile) {
+    for_each_tile([&](const Block& tile, Lookahead& ahead) {
+      ahead.spread_over(stacks_in_tile() * stencil_.taps.columns);
       for_each_stack([&](auto height, int first) {
-        for (int j = 0; j < stencil_.taps.columns; ++j) correlate_stack<height>(tile, first, j);
+        for (int j = 0; j < stencil_.taps.columns; ++j)
+          correlate_stack<height>(tile, first, j, ahead);
       });
       total += centre_total();
     });
@@ -92,6 +96,7 @@ class Task {
  private:
   using V = Vec<Real>;
   using Block = conv_io::Block<Real>;
+  using Lookahead = conv_io::Lookahead;
   static constexpr int kLanes = V::kLanes;
   // As many taps as the registers hold. float64 is not worth the code of tall stacks.
   static constexpr int kTallestStack = sizeof(Real) == 8    ? 3
@@ -115,38 +120,53 @@ class Task {
     }
   }
 
-  // Loads each of the part's tiles, and calls body with the block of its output.
+  Block tile_at(int64_t index) const {
+    const int64_t line = index / tiling_.count.columns;
+    return {{line / tiling_.count.rows, channel_},
+            channels_,
+            int(line % tiling_.count.rows) * tiling_.size.rows,
+            int(index % tiling_.count.columns) * tiling_.size.columns,
+            tiling_.size,
+            sums_,
+            tiling_.centre_pitch,
+            tiling_.planes};
+  }
+
+  // Calls visit(block, field, buffer, image) for all that a tile reads.
+  template <class Visit>
+  HF_FUNCTION void for_each_input(Block block, const Visit& visit) const {
+    for (int f = 0; f < Formula::kCentres; ++f) {
+      block.cells = centres_ + f * tiling_.centre_cells;
+      visit(block, stencil_.centres[f], buffers_.at[conv::kCentre + f], stencil_.size);
+    }
+    block.row -= stencil_.top;
+    block.column -= stencil_.left;
+    block.size.rows += stencil_.taps.rows - 1;
+    block.size.columns += stencil_.taps.columns - 1;
+    block.pitch = tiling_.window_pitch;
+    for (int f = 0; f < Formula::kWindows; ++f) {
+      block.cells = windows_ + f * tiling_.window_cells;
+      visit(block, stencil_.windows[f], buffers_.at[conv::kWindow + f], stencil_.window_size);
+    }
+  }
+
+  // Loads each of the part's tiles, and calls body(the block of its output, the next one's inputs).
   template <class Body>
   HF_FUNCTION void for_each_tile(const Body& body) const {
     const int64_t end = (part_ + 1) * tiling_.tiles / tiling_.parts;
     for (int64_t index = part_ * tiling_.tiles / tiling_.parts; index < end; ++index) {
-      const int64_t line = index / tiling_.count.columns;
-      const Block tile = {{line / tiling_.count.rows, channel_},
-                          channels_,
-                          int(line % tiling_.count.rows) * tiling_.size.rows,
-                          int(index % tiling_.count.columns) * tiling_.size.columns,
-                          tiling_.size,
-                          sums_,
-                          tiling_.centre_pitch,
-                          tiling_.planes};
-      Block block = tile;
-      for (int f = 0; f < Formula::kCentres; ++f) {
-        block.cells = centres_ + f * tiling_.centre_cells;
-        conv_io::load_block(block, stencil_.centres[f], buffers_.at[conv::kCentre + f],
-                            stencil_.size);
+      const Block tile = tile_at(index);
+      for_each_input(tile, conv_io::load_block<Real>);
+      Lookahead ahead;
+      if (index + 1 < end) {
+        for_each_input(tile_at(index + 1), [&](const auto&... input) { ahead.add(input...); });
       }
-      block.row -= stencil_.top;
-      block.column -= stencil_.left;
-      block.size.rows += stencil_.taps.rows - 1;
-      block.size.columns += stencil_.taps.columns - 1;
-      block.pitch = tiling_.window_pitch;
-      for (int f = 0; f < Formula::kWindows; ++f) {
-        block.cells = windows_ + f * tiling_.window_cells;
-        conv_io::load_block(block, stencil_.windows[f], buffers_.at[conv::kWindow + f],
-                            stencil_.window_size);
-      }
-      body(tile);
+      body(tile, ahead);
     }
+  }
+
+  int stacks_in_tile() const {
+    return tiling_.centre_cells / (kCpuBand * kLanes) * ceil_div(stencil_.taps.rows, kTallestStack);
   }
 
   // Calls body(row, cell) with the top register of each band that starts inside the image.
@@ -214,17 +234,24 @@ class Task {
     }
   }
 
-  void filter_band(const Block& tile, int row, int cell, V bias) const {
+  // Where a register has only one column, the products with the padding can be left out.
+  static bool skips_padding(const Block& tile) { return Formula::kLinear && tile.planes > 1; }
+  int leftmost(const Block& tile, int cell) const {
+    return tile.column + cell / kLanes - stencil_.left;
+  }
+
+  void filter_band(const Block& tile, int row, int cell, V bias, Lookahead& ahead) const {
     Real* out = sums_ + row * tiling_.centre_pitch + cell;
     for (int r = 0; r < kCpuBand; ++r) bias.store(out + r * tiling_.centre_pitch);
-    // Where a register has only one column, the products with the padding can be left out.
-    const bool skips = Formula::kLinear && tile.planes > 1;
-    const int leftmost = tile.column + cell / kLanes - stencil_.left;
+    const bool skips = skips_padding(tile);
+    const int left = leftmost(tile, cell);
     const int width = stencil_.taps.columns;
-    const int j = skips ? greater(0, -leftmost) : 0;
-    const int end = skips ? lesser(width, stencil_.window_size.columns - leftmost) : width;
-    for_each_stack(
-        [&](auto height, int first) { filter_stack<height>(row, cell, first, j, end, out); });
+    const int j = skips ? greater(0, -left) : 0;
+    const int end = skips ? lesser(width, stencil_.window_size.columns - left) : width;
+    for_each_stack([&](auto height, int first) {
+      ahead.step();
+      filter_stack<height>(row, cell, first, j, end, out);
+    });
   }
 
   template <int Height>
@@ -243,9 +270,12 @@ class Task {
   }
 
   template <int Height>
-  void correlate_stack(const Block& tile, int first, int j) const {
+  void correlate_stack(const Block& tile, int first, int j, Lookahead& ahead) const {
     V sums[Height][Formula::kSumCount] = {};
     for_each_band(tile, [&](int row, int cell) {
+      ahead.step();
+      if (skips_padding(tile) && !within(leftmost(tile, cell) + j, stencil_.window_size.columns))
+        return;
       for_each_term<Height, false>(
           row, cell, first, j,
           [&](int, int i, const conv::Operands<V>& at) { Formula::add(sums[i], at); });
