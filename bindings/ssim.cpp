@@ -6,7 +6,7 @@
 namespace halofuse::python {
 namespace {
 
-// From the fields of Options in _ssim_options.py.
+// From the tuple that _core.pyi calls _SsimOptions.
 SsimOptions options_of(nb::handle options) {
   const auto fields = nb::cast<nb::tuple>(options);
   SsimOptions native;

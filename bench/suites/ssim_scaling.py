@@ -67,7 +67,10 @@ def thread_rows() -> Iterator[Row]:
             row: Row = {"threads": str(threads)}
             for name, work in works.items():
                 time = timing.alternating_times({name: work})[name] / 1000
-                row |= {f"{name}, ms": time, f"{name}, speed-up": alone.setdefault(name, time) / time}
+                row |= {
+                    f"{name}, ms": time,
+                    f"{name}, speed-up": alone.setdefault(name, time) / time,
+                }
             yield row
     finally:
         torch.set_num_threads(most)

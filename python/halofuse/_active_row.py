@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from halofuse import _core
+from halofuse import _torch
 from halofuse._arguments import is_tensor, type_name
 
 if TYPE_CHECKING:
@@ -16,9 +16,7 @@ if TYPE_CHECKING:
 def _call_for(op: str, name: str, first: object) -> TorchCall:
     if not is_tensor(first):
         raise TypeError(f"{op}: {name} must be a tensor; got {type_name(first)}")
-    from halofuse._torch.call import torch_call_for
-
-    return torch_call_for(op, name, first)
+    return _torch.call.torch_call_for(op, name, first)
 
 
 class ActiveRows:
@@ -43,8 +41,7 @@ class ActiveRows:
             raise ValueError(f"ActiveRows: mask must have one axis; got {tuple(mask.shape)}")
         with torch.inference_mode(False):  # It may outlive the mode, and serve in training.
             self._mask = call.accept("mask", mask).clone()
-            self._table = call.empty(_core.active_row_table(call.spec(self._mask)))
-            call.run(_core.list_active_rows, call.view(self._mask), call.view(self._table))
+            (self._table,) = _torch.active_row.TABLE.apply(call, (self._mask,), (not call.direct,))
             self._indices = self._mask.nonzero().view(-1)
 
     @property
@@ -91,9 +88,7 @@ def active_row_linear(
             is therefore biased. True computes it from all rows, at the dense cost.
     """
     call = _call_for("active_row_linear", "x", x)
-    from halofuse._torch.active_row import linear
-
-    return linear(call, x, weight, bias, active, exact_input_grad)
+    return _torch.active_row.linear(call, x, weight, bias, active, exact_input_grad)
 
 
 def active_row_grad_weight(
@@ -107,9 +102,7 @@ def active_row_grad_weight(
         active: As for `active_row_linear`.
     """
     call = _call_for("active_row_grad_weight", "x", x)
-    from halofuse._torch.active_row import grad_weight
-
-    return grad_weight(call, x, grad_y, active)
+    return _torch.active_row.grad_weight(call, x, grad_y, active)
 
 
 def active_row_grad_input(grad_y: Tensor, weight: Tensor, active: Tensor | ActiveRows) -> Tensor:
@@ -121,6 +114,4 @@ def active_row_grad_input(grad_y: Tensor, weight: Tensor, active: Tensor | Activ
         active: As for `active_row_linear`.
     """
     call = _call_for("active_row_grad_input", "grad_y", grad_y)
-    from halofuse._torch.active_row import grad_input
-
-    return grad_input(call, grad_y, weight, active)
+    return _torch.active_row.grad_input(call, grad_y, weight, active)

@@ -28,14 +28,20 @@ def type_name(value: object) -> str:
     return "None" if value is None else type(value).__name__
 
 
+def fixed(value: Any) -> Any:
+    """Under `torch.compile` a number may be a symbol. Hashing it ties the graph to its value."""
+    (value,) = {value}
+    return value
+
+
 def number(op: str, name: str, value: object) -> float:
     if type(value) is float:
-        return value
+        return float(fixed(value))
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{op}: {name} must be a number; got {type_name(value)}")
-    return float(value)
+    return float(fixed(value))
 
 
 def integer(op: str, name: str, value: object) -> int:
@@ -54,9 +60,10 @@ def numbers_of(op: str, name: str, values: Any) -> tuple[float, ...]:
             f"got a tensor on {values.device}"
         )
     listed = values.tolist() if hasattr(values, "tolist") else values
-    if isinstance(listed, str | bytes) or not isinstance(listed, Iterable):
+    if isinstance(listed, (str, bytes)) or not isinstance(listed, Iterable):
         raise TypeError(f"{op}: {name} must be a sequence of numbers; got {type_name(listed)}")
-    return tuple(number(op, f"each element of {name}", value) for value in listed)
+    each = f"each element of {name}"
+    return tuple([number(op, each, value) for value in listed])
 
 
 def choice(op: str, name: str, value: object, choices: Mapping[str, int]) -> int:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import functools
+import os
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from halofuse import _core
+from halofuse import _core, _torch
 from halofuse._arguments import is_tensor, type_name
 from halofuse._backends import forced
 
@@ -31,8 +32,20 @@ Launch: TypeAlias = tuple[str, int, list[int], list[int]]
 Array = TypeVar("Array")
 
 
+class Process:
+    is_forked = False
+    """A forked child inherits OpenMP's record of torch's thread pool, but none of its threads."""
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(Process, "is_forked", True))
+
+
 class Call(ABC, Generic[Array]):
     """What differs between NumPy and each of PyTorch's devices. Use an instance for one call."""
+
+    direct = True
+    """Whether the core may be called straight away, rather than through PyTorch's dispatcher."""
 
     def __init__(self, op: str) -> None:
         self.op = op
@@ -58,6 +71,9 @@ class Call(ABC, Generic[Array]):
     def split_scalar(self, name: str, value: object) -> tuple[Array | None, object]:
         """For an argument that may be a scalar on a GPU: that tensor, or else its plain value."""
         return None, value
+
+    def accept_all(self, names: Sequence[str], values: Sequence[object]) -> tuple[Array, ...]:
+        return tuple([self.accept(name, values[index]) for index, name in enumerate(names)])
 
     def views(self, *arrays: Array | None) -> list[View | None]:
         return [None if array is None else self.view(array) for array in arrays]
@@ -105,14 +121,9 @@ class NumpyCall(Call[NDArray[Any]]):
         return np.empty(shape, dtype) if like is None else np.empty_like(like, dtype, shape=shape)
 
     def run(self, function: Callable[..., list[Launch]], *arguments: object) -> None:
-        function((CPU, None, 0, 0, forced.instruction_set), *arguments)
-
-
-@functools.cache
-def _torch_calls() -> Callable[[str, str, Any], Call[Any]]:
-    from halofuse._torch.call import torch_call_for
-
-    return torch_call_for
+        # torch's limit holds for arrays too: a DataLoader's worker must not take every core.
+        threads = getattr(sys.modules.get("torch"), "get_num_threads", lambda: 0)()
+        function((CPU, None, threads, 0, forced.instruction_set), *arguments)
 
 
 def call_for(op: str, name: str, first: object) -> Call[Any]:
@@ -121,4 +132,4 @@ def call_for(op: str, name: str, first: object) -> Call[Any]:
         return NumpyCall(op)
     if not is_tensor(first):
         raise TypeError(f"{op}: {name} must be a tensor or a NumPy array; got {type_name(first)}")
-    return _torch_calls()(op, name, first)
+    return _torch.call.torch_call_for(op, name, first)

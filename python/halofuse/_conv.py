@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
-from types import ModuleType
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
+from halofuse import _torch
 from halofuse._arguments import is_tensor, type_name
 
 if TYPE_CHECKING:
@@ -14,13 +13,6 @@ if TYPE_CHECKING:
 
 ConvBackend: TypeAlias = Literal["auto", "native"]
 OneOrTwo: TypeAlias = int | Sequence[int]
-
-
-@functools.cache
-def _operators() -> ModuleType:
-    from halofuse._torch import conv
-
-    return conv
 
 
 def _check_input(op: str, input: object) -> None:
@@ -56,10 +48,7 @@ def conv2d(
         (N, Out, H', W'), channels-last if `input` or `weight` is.
     """
     _check_input("conv2d", input)
-    output: Tensor = _operators().conv2d(
-        input, weight, bias, stride, padding, dilation, groups, backend
-    )
-    return output
+    return _torch.conv.conv2d(input, weight, bias, stride, padding, dilation, groups, backend)
 
 
 def integrated_conv(input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:
@@ -80,5 +69,4 @@ def integrated_conv(input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:
         (N, C, H, W) or (N, C, W), in the input's dtype and layout.
     """
     _check_input("integrated_conv", input)
-    output: Tensor = _operators().integrated_conv(input, pos_add, pos_mul)
-    return output
+    return _torch.integrated_conv.integrated_conv(input, pos_add, pos_mul)

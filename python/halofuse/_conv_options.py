@@ -19,7 +19,7 @@ class ConvOptions(NamedTuple):
 
 
 def _pair(name: str, value: object) -> tuple[int, int]:
-    values = value if isinstance(value, tuple | list) else (value,)
+    values = value if isinstance(value, (tuple, list)) else (value,)
     if not 1 <= len(values) <= 2:
         raise ValueError(f"{_OP}: {name} must be an integer or a pair of them; got {value!r}")
     return _integer(name, values[0]), _integer(name, values[-1])

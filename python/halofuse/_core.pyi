@@ -1,9 +1,12 @@
 from typing import TypeAlias
 
 from halofuse._call import Context, Launch, Spec, View
-from halofuse._ssim_options import Options
 
 _Launches: TypeAlias = list[Launch]
+# The fields of the core's SsimOptions, with the window as its size or its taps, and then its sigma.
+_SsimOptions: TypeAlias = tuple[
+    float | None, int, int | tuple[float, ...], float | None, float, float, int, bool, bool
+]
 
 version: str
 max_rank: int
@@ -16,16 +19,18 @@ def rescale(context: Context, values: View, factors: View, gain: float, /) -> _L
 
 class SsimPlan:
     @staticmethod
-    def ssim(x: Spec, y: Spec, options: Options, /) -> SsimPlan: ...
+    def ssim(x: Spec, y: Spec, options: _SsimOptions, /) -> SsimPlan: ...
     @staticmethod
-    def l1_ssim_loss(x: Spec, y: Spec, ssim_weight: float, options: Options, /) -> SsimPlan: ...
+    def l1_ssim_loss(
+        x: Spec, y: Spec, ssim_weight: float, options: _SsimOptions, /
+    ) -> SsimPlan: ...
     @staticmethod
     def ms_ssim(
         x: Spec,
         y: Spec,
         weights: tuple[float, ...] | None,
         pads_odd_sides: bool,
-        options: Options,
+        options: _SsimOptions,
         /,
     ) -> SsimPlan: ...
     def result(self) -> Spec: ...

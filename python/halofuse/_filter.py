@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from halofuse import _arguments
+import numpy as np
+
+from halofuse import _arguments, _torch
 from halofuse._arguments import Padding
-from halofuse._call import Call, NumpyCall, call_for
+from halofuse._call import NumpyCall, call_for
 from halofuse._filter_plan import plan_for
 
 if TYPE_CHECKING:
@@ -18,44 +20,49 @@ if TYPE_CHECKING:
 
 
 def _evaluate(
-    call: Call[Any],
+    call: Any,
     x: object,
-    axes: tuple[object, object],
+    windows: tuple[object, ...],
     padding: object,
     channel_axis: object,
     taps: tuple[Any, Any] = (None, None),
 ) -> Any:
+    """`windows` is the fields of the plan's Options before the padding."""
     image = call.accept("x", x)
-    plan = plan_for(
-        call.op,
-        call.spec(image),
-        axes,
+    options = (
+        *windows,
         _arguments.choice(call.op, "padding", padding, _arguments.PADDINGS),
         _arguments.channels_last(call.op, channel_axis, image.ndim, 2),
     )
-    if isinstance(call, NumpyCall):
-        return plan.apply(call, image)
-    from halofuse._torch.filter import run
-
-    return run(call, plan, image, taps)
+    if type(call) is NumpyCall:
+        return plan_for(call.spec(image), options).apply(call, image)
+    return _torch.filter.FILTER.apply(call, (image, *taps), options)[0]
 
 
-def _pair(op: str, name: str, value: Any) -> tuple[object, object]:
-    value = value.tolist() if type(value).__module__ == "numpy" else value
-    if not isinstance(value, tuple | list):
+def _pair(op: str, name: str, value: Any) -> tuple[Any, Any]:
+    value = value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value
+    if not isinstance(value, (tuple, list)):
         return value, value
     if len(value) != 2:
         raise ValueError(f"{op}: {name} must be one value or a pair (y, x); got {value}")
     return value[0], value[1]
 
 
-def _taps(call: Call[Any], name: str, taps: object) -> tuple[tuple[float, ...], Tensor | None]:
-    """The taps to plan with; and, if the kernel must read them from a tensor instead, that one."""
-    if not _arguments.is_tensor(taps) or (taps.device.type == "cpu" and not taps.requires_grad):
+def _taps(call: Any, name: str, taps: Any) -> tuple[tuple[float, ...], Tensor | None]:
+    """The taps as numbers; or, if the kernel must read them from a tensor instead, that one."""
+    if not _arguments.is_tensor(taps):
         return _arguments.numbers_of(call.op, name, taps), None
+    if taps.device.type == "cpu" and not taps.requires_grad:
+        if call.direct and _torch.call.is_plain(taps):
+            return _arguments.numbers_of(call.op, name, taps), None
+        taps = (taps if taps.is_floating_point() else taps.float()).to(call.device)
     if taps.ndim != 1:
         raise ValueError(f"{call.op}: {name} must have one axis; got the shape {tuple(taps.shape)}")
-    return (0.0,) * len(taps), call.accept(name, taps)
+    return (), call.accept(name, taps)
+
+
+def _window(op: str, window: object) -> int | None:
+    return None if window is None else _arguments.integer(op, "window", window)
 
 
 def gaussian_blur(
@@ -82,11 +89,13 @@ def gaussian_blur(
         An image in the layout and dtype of `x`; for an integer `x`, float32 in the same units.
     """
     op = "gaussian_blur"
-    along_y, along_x = (
-        (_arguments.number(op, "sigma", s), w if w is None else _arguments.integer(op, "window", w))
-        for s, w in zip(_pair(op, "sigma", sigma), _pair(op, "window", window), strict=True)
+    (sigma_y, sigma_x), (size_y, size_x) = _pair(op, "sigma", sigma), _pair(op, "window", window)
+    sigma_y, sigma_x = (
+        _arguments.number(op, "sigma", sigma_y),
+        _arguments.number(op, "sigma", sigma_x),
     )
-    result: Image = _evaluate(call_for(op, "x", x), x, (along_y, along_x), padding, channel_axis)
+    windows = (sigma_y, sigma_x, _window(op, size_y), _window(op, size_x), (), ())
+    result: Image = _evaluate(call_for(op, "x", x), x, windows, padding, channel_axis)
     return result
 
 
@@ -111,6 +120,10 @@ def separable_filter(
         channel_axis: -1 for (H, W, C) and (N, H, W, C).
     """
     call = call_for("separable_filter", "x", x)
-    axes, tensors = zip(_taps(call, "taps_y", taps_y), _taps(call, "taps_x", taps_x), strict=True)
-    result: Image = _evaluate(call, x, axes, padding, channel_axis, tensors)
+    (down, tensor_y), (along, tensor_x) = (
+        _taps(call, "taps_y", taps_y),
+        _taps(call, "taps_x", taps_x),
+    )
+    windows = (None, None, None, None, down, along)
+    result: Image = _evaluate(call, x, windows, padding, channel_axis, (tensor_y, tensor_x))
     return result

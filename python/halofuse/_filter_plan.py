@@ -4,40 +4,44 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from halofuse import _core
 from halofuse._call import Array, Call, Spec
 
 
+class Options(NamedTuple):
+    """A Gaussian has sigmas, and sizes unless they are to follow from those. Others have taps."""
+
+    sigma_y: float | None
+    sigma_x: float | None
+    size_y: int | None
+    size_x: int | None
+    taps_y: tuple[float, ...]
+    taps_x: tuple[float, ...]
+    padding: int
+    channels_last: bool
+
+
 class Plan:
-    """`op` names the core's factory, which takes a description of each axis."""
-
-    def __init__(
-        self, op: str, x: Spec, axes: tuple[Any, Any], padding: int, channels_last: bool
-    ) -> None:
-        self.op, self.axes, self.padding, self.channels_last = op, axes, padding, channels_last
-        self.native: _core.FilterPlan = getattr(_core.FilterPlan, op)(
-            x, *axes, padding, channels_last
+    def __init__(self, x: Spec, fields: tuple[object, ...]) -> None:
+        sigma_y, sigma_x, size_y, size_x, taps_y, taps_x, padding, last = Options._make(fields)
+        self.native = (
+            _core.FilterPlan.separable_filter(x, taps_y, taps_x, padding, last)
+            if sigma_y is None or sigma_x is None
+            else _core.FilterPlan.gaussian_blur(
+                x, (sigma_y, size_y), (sigma_x, size_x), padding, last
+            )
         )
+        self.image_shape = x[1]
         self.result = self.native.result()
-
-    def write(
-        self,
-        call: Call[Array],
-        image: Array,
-        result: Array,
-        taps: Sequence[Array | None],
-        adjoint: bool,
-    ) -> None:
-        """The filter or its adjoint, with any `taps` in place of the plan's."""
-        call.run(self.native.run, call.views(image, result, *taps), adjoint)
 
     def apply(
         self, call: Call[Array], image: Array, taps: Sequence[Array | None] = (None, None)
     ) -> Array:
+        """With any `taps` in place of the plan's."""
         result = call.empty(self.result, image)
-        self.write(call, image, result, taps, adjoint=False)
+        call.run(self.native.run, call.views(image, result, *taps), False)
         return result
 
 

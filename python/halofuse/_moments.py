@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from halofuse import _arguments, _core
-from halofuse._call import DTYPE_NAMES, Array, Call, NumpyCall, call_for
+from halofuse import _arguments, _core, _torch
+from halofuse._call import DTYPE_NAMES, Call, NumpyCall, call_for
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,33 +21,32 @@ NAMES = ("mu1", "mu2", "xx", "xy", "mu2_sq", "sigma2_sq")
 _FLOAT32, _FLOAT64 = (DTYPE_NAMES.index(name) for name in ("float32", "float64"))
 
 
-def forward(call: Call[Array], moments: Sequence[Array], c1: float, c2: float) -> Array:
+def forward(call: Call[Any], moments: Sequence[Any], c1: float, c2: float) -> Any:
     """The map, from six moments of one shape."""
-    dtypes, shapes = zip(*map(call.spec, moments), strict=True)
-    result = call.empty((_FLOAT64 if _FLOAT64 in dtypes else _FLOAT32, shapes[0]), moments[0])
+    is_double = 8 in [moment.itemsize for moment in moments]
+    result = call.empty((_FLOAT64 if is_double else _FLOAT32, moments[0].shape), moments[0])
     call.run(_core.ssim_from_moments, call.views(*moments, result), c1, c2)
     return result
 
 
-def _common_shape(moments: Sequence[Any]) -> tuple[int, ...]:
+def _broadcast(name: str, shape: tuple[int, ...], other: tuple[int, ...]) -> tuple[int, ...]:
+    """NumPy's rule, for sizes that may be symbols."""
+    rank = max(len(shape), len(other))
+    pairs = list(zip(*((1,) * (rank - len(s)) + s for s in (shape, other)), strict=True))
+    if any(first != second and first != 1 and second != 1 for first, second in pairs):
+        raise ValueError(f"{OP}: {name} must broadcast with the shape {shape}; got {other}")
+    return tuple(second if first == 1 else first for first, second in pairs)
+
+
+def _run(call: Any, moments: Sequence[Any], constants: tuple[float, float]) -> Any:
     shape = tuple(moments[0].shape)
     for name, moment in zip(NAMES, moments, strict=True):
-        try:
-            shape = shape if moment.shape == shape else np.broadcast_shapes(shape, moment.shape)
-        except ValueError:
-            raise ValueError(
-                f"{OP}: {name} must broadcast with the shape {shape}; got {tuple(moment.shape)}"
-            ) from None
-    return shape
-
-
-def _run(call: Call[Any], moments: Sequence[Any], c1: float, c2: float) -> Any:
-    shape = _common_shape(moments)
-    if isinstance(call, NumpyCall):
-        return forward(call, [np.broadcast_to(m, shape) for m in moments], c1, c2)[()]
-    from halofuse._torch.moments import run
-
-    return run(call, [m if m.shape == shape else m.expand(shape) for m in moments], c1, c2)
+        if moment.shape != shape:
+            shape = _broadcast(name, shape, tuple(moment.shape))
+    if type(call) is NumpyCall:
+        return forward(call, [np.broadcast_to(m, shape) for m in moments], *constants)[()]
+    tensors = tuple([m if m.shape == shape else m.expand(shape) for m in moments])
+    return _torch.moments.MOMENTS.apply(call, tensors, constants)[0]
 
 
 def ssim_from_moments(
@@ -79,7 +78,7 @@ def ssim_from_moments(
         float64 if any moment is, and otherwise float32.
     """
     call = call_for(OP, "mu1", mu1)
-    moments = list(map(call.accept, NAMES, (mu1, mu2, xx, xy, mu2_sq, sigma2_sq)))
+    moments = call.accept_all(NAMES, (mu1, mu2, xx, xy, mu2_sq, sigma2_sq))
     constants = _arguments.number(OP, "c1", c1), _arguments.number(OP, "c2", c2)
-    result: Image = _run(call, moments, *constants)
+    result: Image = _run(call, moments, constants)
     return result

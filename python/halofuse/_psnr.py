@@ -6,8 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from halofuse import _arguments, _core
-from halofuse._call import Array, Call, NumpyCall, call_for
+from halofuse import _arguments, _core, _torch
+from halofuse._call import Array, Call, NumpyCall, Spec, call_for
 from halofuse._ssim_options import REDUCTIONS
 
 if TYPE_CHECKING:
@@ -16,24 +16,29 @@ if TYPE_CHECKING:
 
     Image = TypeVar("Image", Tensor, NDArray[Any])
 
-_plan_for = functools.lru_cache(maxsize=256)(_core.PsnrPlan.psnr)
+
+class Plan:
+    """The options are the data range, the reduction, and whether channels are last."""
+
+    def __init__(self, x: Spec, y: Spec, options: tuple[float | None, int, bool]) -> None:
+        self.native = _core.PsnrPlan.psnr(x, y, options)
+        self.result, self.errors = self.native.result(), self.native.errors()
+
+    def forward(self, call: Call[Array], inputs: Sequence[Array | None]) -> tuple[Array, Array]:
+        """From x, y, the mask and the data range: the result, and the sums of squared errors."""
+        result, errors = call.empty(self.result), call.empty(self.errors)
+        call.run(self.native.run, call.views(*inputs, result, errors))
+        return result, errors
 
 
-def forward(
-    call: Call[Array], plan: _core.PsnrPlan, inputs: Sequence[Array | None]
-) -> tuple[Array, Array]:
-    """From x, y, the mask and the data range: the result, and the sums of squared errors."""
-    result, errors = call.empty(plan.result()), call.empty(plan.errors())
-    call.run(plan.run, call.views(*inputs, result, errors))
-    return result, errors
+plan_for = functools.lru_cache(maxsize=256)(Plan)
 
 
-def _run(call: Call[Any], plan: _core.PsnrPlan, inputs: Sequence[Any]) -> Any:
-    if isinstance(call, NumpyCall):
-        return forward(call, plan, inputs)[0][()]
-    from halofuse._torch.psnr import run
-
-    return run(call, plan, inputs)
+def _run(call: Any, inputs: tuple[Any, ...], options: tuple[float | None, int, bool]) -> Any:
+    if type(call) is NumpyCall:
+        plan = plan_for(call.spec(inputs[0]), call.spec(inputs[1]), options)
+        return plan.forward(call, inputs)[0][()]
+    return _torch.psnr.PSNR.apply(call, inputs, options)[0]
 
 
 def psnr(
@@ -71,6 +76,5 @@ def psnr(
         _arguments.choice(op, "reduction", reduction, REDUCTIONS),
         _arguments.channels_last(op, channel_axis, x.ndim, 2),
     )
-    plan = _plan_for(call.spec(x), call.spec(y), options)
-    ratio: Image = _run(call, plan, inputs)
+    ratio: Image = _run(call, inputs, options)
     return ratio

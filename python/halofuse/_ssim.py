@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 from collections.abc import Sequence
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
+from halofuse import _torch
 from halofuse._arguments import Padding
 from halofuse._call import NumpyCall, call_for
-from halofuse._ssim_options import Reduction, SsimKeywords, with_defaults
-from halofuse._ssim_plan import Inputs, Operator, plan_for
+from halofuse._ssim_options import Member, Reduction, SsimKeywords, options_of, with_defaults
+from halofuse._ssim_plan import plan_for
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,40 +19,32 @@ if TYPE_CHECKING:
     Image = TypeVar("Image", Tensor, NDArray[Any])
 
 
-_SSIM = Operator("ssim")
-_SSIM3D = Operator("ssim3d", spatial_rank=3)
-_MS_SSIM = Operator("ms_ssim")
-_LOSS = Operator("l1_ssim_loss")
-
-
-@functools.cache
-def _autograd() -> ModuleType:
-    return importlib.import_module("halofuse._torch.ssim")
+_SSIM = Member("ssim")
+_SSIM3D = Member("ssim3d", spatial_rank=3)
+_MS_SSIM = Member("ms_ssim")
+_LOSS = Member("l1_ssim_loss")
 
 
 def evaluate(
-    operator: Operator,
-    x: object,
-    y: object,
-    options: tuple[object, ...],
-    parameter: object = None,
+    member: Member,
+    x: Any,
+    y: Any,
+    keywords: tuple[object, ...],
+    own: object = None,
     with_terms: bool = False,
 ) -> Any:
-    """`options` is what `with_defaults` returns. The result comes in a tuple, with any terms."""
-    call = call_for(operator.name, "x", x)
-    mask = options[0]
-    range_on_device, data_range = call.split_scalar("data_range", options[1])
-    inputs = Inputs(
-        call.accept("x", x),
-        call.accept("y", y),
-        None if mask is None else call.accept("mask", mask),
-        range_on_device,
-    )
-    keywords = (data_range, *options[2:])
-    plan = plan_for(operator, call.spec(inputs.x), call.spec(inputs.y), parameter, keywords)
+    """`keywords` is what `with_defaults` returns, and `own` the member's own argument, if it has
+    one. The result comes first in a tuple, before any terms."""
+    call: Any = call_for(member.name, "x", x)
+    mask = keywords[0]
+    range_on_device, data_range = call.split_scalar("data_range", keywords[1])
+    x, y = call.accept("x", x), call.accept("y", y)
+    inputs = (x, y, None if mask is None else call.accept("mask", mask), range_on_device)
+    options = options_of(member, x.ndim, with_terms, (own, data_range, *keywords[2:]), call.direct)
     if type(call) is NumpyCall:
-        return tuple(result[()] for result in plan.forward(call, inputs, with_terms))
-    return _autograd().run(call, plan, inputs, with_terms)
+        results = plan_for(call.spec(x), call.spec(y), options).forward(call, inputs)
+        return tuple(result[()] for result in results)
+    return _torch.ssim.SSIM.apply(call, inputs, options)
 
 
 def ssim(

@@ -4,45 +4,46 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Generic, NamedTuple
 
 from halofuse import _core
-from halofuse._arguments import number, numbers_of
 from halofuse._call import Array, Call, Spec
-from halofuse._ssim_options import CHANNEL, NONE, Keywords, Options, options_of
-
-_IMMUTABLE = frozenset({int, float, str, type(None)})
+from halofuse._ssim_options import CHANNEL, NONE, Options
 
 
-class Operator(NamedTuple):
-    """A member of the family."""
-
-    name: str
-    spatial_rank: int = 2
-    pads_odd_sides: bool = False
-
-
-class Inputs(Generic[Array]):
-    __slots__ = ("data_range", "mask", "x", "y")
-
-    def __init__(self, x: Array, y: Array, mask: Array | None, data_range: Array | None) -> None:
-        self.x, self.y, self.mask, self.data_range = x, y, mask, data_range
-
-    def arrays(self) -> tuple[Array, Array, Array | None, Array | None]:
-        return self.x, self.y, self.mask, self.data_range
+def _native_plan(x: Spec, y: Spec, options: Options) -> _core.SsimPlan:
+    shared = (
+        options.data_range,
+        options.padding,
+        options.taps if options.window is None else options.window,
+        options.sigma,
+        options.k1,
+        options.k2,
+        options.reduction,
+        options.channels_last,
+        options.spatial_rank == 3,
+    )
+    if options.ssim_weight is not None:
+        return _core.SsimPlan.l1_ssim_loss(x, y, options.ssim_weight, shared)
+    if options.weights is not None:
+        return _core.SsimPlan.ms_ssim(x, y, options.weights, options.pads_odd_sides, shared)
+    return _core.SsimPlan.ssim(x, y, shared)
 
 
 class Plan:
-    def __init__(self, op: str, native: _core.SsimPlan, rank: int, options: Options) -> None:
-        self.op = op
-        self.native = native
+    """Its inputs are x, y, and the mask and the data range if these are arrays."""
+
+    def __init__(self, x: Spec, y: Spec, fields: tuple[object, ...]) -> None:
+        options = Options._make(fields)
+        self.native = native = _native_plan(x, y, options)
+        self.image_shape = x[1]
         self.result = native.result()
         self.float16_gain = native.float16_gain()
         self.is_map = options.reduction == NONE
+        self.with_terms = options.with_terms
 
         # For each axis of the images, the axis of an (N,) or (N, C) result that it stands for.
+        rank, spatial_rank = len(x[1]), options.spatial_rank
         self.result_axes: list[int | None] = [None] * rank
-        spatial_rank = 3 if options.volumes else 2
         if rank == spatial_rank + 2:
             self.result_axes[0] = 0
         if rank > spatial_rank and options.reduction == CHANNEL:
@@ -51,57 +52,30 @@ class Plan:
     def forward(
         self,
         call: Call[Array],
-        inputs: Inputs[Array],
-        with_terms: bool,
-        gradients: Sequence[Array | None] | None = None,
+        inputs: Sequence[Array | None],
+        gradients: Sequence[Array | None] = (None, None),
         gain: float = 1.0,
     ) -> tuple[Array, ...]:
-        """Return the result, then its terms if asked; fill any gradients, times `gain`."""
-        like = inputs.x if self.is_map else None
+        """Return the result, then any terms; fill any gradients, times `gain`."""
+        like = inputs[0] if self.is_map else None
         result = call.empty(self.result, like)
-        terms = (call.empty(self.result, like), call.empty(self.result, like)) if with_terms else ()
-        outputs = (result, *(terms or (None, None)), *(gradients or (None, None)))
-        call.run(self.native.run, call.views(*inputs.arrays(), None, *outputs), gain)
+        terms = (
+            (call.empty(self.result, like), call.empty(self.result, like))
+            if self.with_terms
+            else ()
+        )
+        views = call.views(*inputs, None, result, *(terms or (None, None)), *gradients)
+        call.run(self.native.run, views, gain)
         return result, *terms
 
     def backward(
         self,
         call: Call[Array],
-        inputs: Inputs[Array],
+        inputs: Sequence[Array | None],
         upstream: Array,
         gradients: Sequence[Array | None],
     ) -> None:
-        views = call.views(*inputs.arrays(), upstream, None, None, None, *gradients)
-        call.run(self.native.run, views, 1.0)
+        call.run(self.native.run, call.views(*inputs, upstream, None, None, None, *gradients), 1.0)
 
 
-@functools.lru_cache(maxsize=256, typed=True)
-def _cached_plan(
-    operator: Operator, x: Spec, y: Spec, parameter: object, *keywords: object
-) -> Plan:
-    op = operator.name
-    options = options_of(op, len(x[1]), operator.spatial_rank, keywords)
-    if op == "l1_ssim_loss":
-        native = _core.SsimPlan.l1_ssim_loss(x, y, number(op, "ssim_weight", parameter), options)
-    elif op == "ms_ssim":
-        weights = None if parameter is None else numbers_of(op, "weights", parameter)
-        native = _core.SsimPlan.ms_ssim(x, y, weights, operator.pads_odd_sides, options)
-    else:
-        native = _core.SsimPlan.ssim(x, y, options)
-    return Plan(op, native, len(x[1]), options)
-
-
-def _is_immutable(value: object) -> bool:
-    return _IMMUTABLE.issuperset(map(type, value if type(value) is tuple else (value,)))
-
-
-def plan_for(operator: Operator, x: Spec, y: Spec, parameter: object, keywords: Keywords) -> Plan:
-    """`parameter` is the operator's own argument, if it has one.
-
-    Reading the arguments takes longer than a small kernel, so plans are cached under them as they
-    came, unless one of them could change.
-    """
-    arguments = (parameter, *keywords)
-    if _IMMUTABLE.issuperset(map(type, arguments)) or all(map(_is_immutable, arguments)):
-        return _cached_plan(operator, x, y, *arguments)
-    return _cached_plan.__wrapped__(operator, x, y, *arguments)
+plan_for = functools.lru_cache(maxsize=256)(Plan)

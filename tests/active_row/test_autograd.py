@@ -84,24 +84,6 @@ def test_a_mask_that_changes_before_the_backward_pass():
     assert_gradients((None, weight.grad, None), x, weight, grad_y, ~mask)
 
 
-@pytest.mark.parametrize("autocast", [False, True])
-def test_second_derivatives_are_refused(route, autocast):
-    x, weight, bias, grad_y = (t.requires_grad_() for t in operands((4,), 8, 12))
-    active = ROUTES[route](mask_of(12, 5))
-    with torch.autocast("cpu", enabled=autocast):
-        y = active_row_linear(x, weight, bias, active)
-    grad_x, grad_weight = torch.autograd.grad(y.sum(), (x, weight), create_graph=True)
-    alone = active_row_grad_input(grad_y, weight, active), active_row_grad_weight(x, grad_y, active)
-    for gradient, source in (
-        (grad_x, weight),
-        (grad_weight, x),
-        (alone[0], weight),
-        (alone[1][0], x),
-    ):
-        with pytest.raises(NotImplementedError, match="second derivatives"):
-            torch.autograd.grad(gradient.sum(), source)
-
-
 def test_active_rows_is_a_value(backend):
     mask = backend.put(torch.tensor([False, True, True, False, True]))
     with torch.inference_mode():

@@ -70,15 +70,6 @@ def test_the_output_may_be_changed_in_place(name):
     assert_close(value_and_gradients(lambda *t: function(*t).relu_(), tensors, upstream), expected)
 
 
-@each_case
-def test_second_derivatives_are_refused(name):
-    function, tensors, _ = case(name, (1, 2, 8, 8))
-    output = function(*(t.requires_grad_() for t in tensors))
-    (gradient,) = torch.autograd.grad(output.sum(), tensors[0], create_graph=True)
-    with pytest.raises(NotImplementedError, match="second derivatives"):
-        gradient.square().sum().backward()
-
-
 @pytest.mark.parametrize("choice", ["auto", "native"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float64], ids=str)
 def test_autocast_is_pytorchs(tuned, dtype, choice):

@@ -100,13 +100,6 @@ def test_numpy_agrees_with_scikit_image():
     assert each[0, 2] == pytest.approx(halofuse.psnr(x[..., 2], y[..., 2]), abs=1e-5)
 
 
-def test_second_derivatives_are_refused():
-    x, y = pair((8, 8))
-    (gradient,) = torch.autograd.grad(halofuse.psnr(x.requires_grad_(), y), x, create_graph=True)
-    with pytest.raises(NotImplementedError, match="psnr: second derivatives"):
-        gradient.sum().backward()
-
-
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [

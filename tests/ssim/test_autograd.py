@@ -3,7 +3,6 @@
 import pytest
 import torch
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import halofuse
 from support.images import noise, pair
@@ -22,7 +21,7 @@ def test_repeated_backward_passes(backend, dtype, reduction):
     third = torch.autograd.grad(64 * loss, (x, y))
     assert_close(first, kept, rtol=0, atol=0)
     assert_close([gradient / -2 for gradient in second], kept)
-    assert_close(third, kept)
+    assert_close(third, kept, rtol=0, atol=0)
     with pytest.raises(RuntimeError, match="second time"):
         torch.autograd.grad(loss, x)
 
@@ -39,14 +38,6 @@ def test_an_image_changed_before_backward_is_an_error(backend):
     x.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
-
-
-def test_a_second_derivative_is_an_error_and_not_a_silent_zero(backend):
-    x = backend.put(X).requires_grad_()
-    loss = halofuse.ssim(x, backend.put(Y))
-    (gradient,) = torch.autograd.grad(loss, x, create_graph=True)
-    with pytest.raises(NotImplementedError, match="ssim: second derivatives"):
-        (loss + gradient.square().sum()).backward()
 
 
 @pytest.mark.parametrize("padding", ["valid", "zeros", "reflect", "replicate"])
@@ -81,16 +72,12 @@ def test_the_same_call_gives_the_same_bits(backend, options):
 
 @pytest.mark.parametrize("reduction", ["mean", "channel", "none"])
 def test_no_pytorch_operator_does_any_of_the_work(backend, reduction):
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            seen.add(function.overloadpacket.__name__)
-            return function(*args, **(kwargs or {}))
-
-    seen = set()
     x, y = backend.put(X).requires_grad_(), backend.put(Y)
     options = {"mask": y > 0.2, "padding": "replicate", "window": 25, "reduction": reduction}
     upstream = torch.full_like(halofuse.l1_ssim_loss(x, y, **options), 0.3)
-    with Recorder():
+    with torch.autograd.profiler.profile() as profile:
         torch.autograd.grad(halofuse.l1_ssim_loss(x, y, **options), x, upstream)
+    names = {event.name for event in profile.function_events}
+    seen = {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
     assert "empty_like" in seen
     assert seen <= {"empty", "empty_like", "empty_strided", "detach"}

@@ -1,20 +1,20 @@
-"""Arguments, autocast and autograd for the active-row operators."""
+"""The active-row operators, with their arguments and autocast."""
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.amp.autocast_mode import is_autocast_available
 
 from halofuse import _core
 from halofuse._active_row import ActiveRows
 from halofuse._arguments import type_name
-from halofuse._torch.active_row_backward import Gradients, backward, plan_for
-from halofuse._torch.autograd import first_order_only
-from halofuse._torch.call import DTYPES, TorchCall, torch_call_for
+from halofuse._call import Spec
+from halofuse._torch.active_row_backward import BACKWARD, constant_unless, plan_for
+from halofuse._torch.call import TorchCall, autocast_dtype, dtype_under, order_of
+from halofuse._torch.operator import Operator, Options, Tensors
 
 
 def mask_of(active: Tensor | ActiveRows) -> Tensor:
@@ -23,7 +23,7 @@ def mask_of(active: Tensor | ActiveRows) -> Tensor:
 
 def checked_mask(op: str, active: object, rows: int | None, device: torch.device) -> Tensor:
     """The mask of a valid `active`. Without `rows`, its length is left for the core to check."""
-    if not isinstance(active, Tensor | ActiveRows):
+    if not isinstance(active, (Tensor, ActiveRows)):
         raise TypeError(
             f"{op}: active must be a bool tensor or ActiveRows; got {type_name(active)}"
         )
@@ -41,8 +41,12 @@ def checked_mask(op: str, active: object, rows: int | None, device: torch.device
     return mask
 
 
-def _accept_mask(call: TorchCall, active: object) -> Tensor:
-    return call.accept("active", checked_mask(call.op, active, None, call.device))
+def _accept_rows(call: TorchCall, active: object) -> tuple[Tensor, Tensor | None, int]:
+    """The mask; and for `ActiveRows`, its table and count."""
+    mask = call.accept("active", checked_mask(call.op, active, None, call.device))
+    return (
+        (mask, active._table, active.count) if isinstance(active, ActiveRows) else (mask, None, 0)
+    )
 
 
 def _accept(call: TorchCall, name: str, value: object) -> Tensor:
@@ -51,66 +55,83 @@ def _accept(call: TorchCall, name: str, value: object) -> Tensor:
     return call.accept(name, value)
 
 
-def _autocast_dtype(device: torch.device) -> torch.dtype | None:
-    if is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
-        return torch.get_autocast_dtype(device.type)
-    return None
+class Table(Operator):
+    """What `ActiveRows` prepares from a mask. The core never writes or reads a part of it, which
+    is `zeroed` for anyone who might compare two."""
+
+    name = "active_row_table"
+    tensor_schema = "Tensor mask"
+    option_schema = "bool zeroed"
+    sources = results = 0
+
+    def plan(self, call: TorchCall, tensors: Tensors, options: Options) -> Spec:
+        # Only the core knows the table's length, so `int` fixes a mask's that is a symbol.
+        return _core.active_row_table((call.spec(tensors[0])[0], tuple(map(int, tensors[0].shape))))
+
+    def run(self, call: TorchCall, plan: Spec, tensors: Tensors, options: Options) -> Tensors:
+        table = call.empty(plan).zero_() if options[0] else call.empty(plan)
+        call.run(_core.list_active_rows, call.view(tensors[0]), call.view(table))
+        return (table,)
+
+    def formula(self, tensors: Tensors, options: Options) -> Tensors:
+        return ()
 
 
-class LinearFunction(torch.autograd.Function):
-    """Casts the parameters to the dtype of x, so that under autocast the scatter can write their
-    gradients in their own dtype, with no further pass over the whole weight."""
+class Linear(Operator):
+    """Casts the parameters to the dtype of x itself, so that under autocast the scatter can write
+    their gradients in their own dtype, with no further pass over the whole weight. The second
+    output is the cast weight, if there is one."""
 
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        active: Tensor | ActiveRows,
-        plan: _core.ActiveRowPlan,
-        exact_input_grad: bool,
-    ) -> Tensor:
-        wants_x, wants_weight = ctx.needs_input_grad[:2]
-        cast_weight = weight.to(x.dtype)
-        y = F.linear(x, cast_weight, None if bias is None else bias.to(x.dtype))
-        ctx.rows = active if isinstance(active, ActiveRows) else None
-        ctx.save_for_backward(
-            x if wants_weight else None,
-            weight if wants_x else None,
-            cast_weight if wants_x and cast_weight is not weight else None,
-            active if ctx.rows is None else None,
-        )
-        ctx.layouts = [
-            _layout_of(tensor) if wanted and tensor is not None else None
-            for tensor, wanted in zip((x, weight, bias), ctx.needs_input_grad, strict=False)
-        ]
-        ctx.plan, ctx.exact_input_grad = plan, exact_input_grad
+    name = "active_row_linear"
+    tensor_schema = "Tensor x, Tensor weight, Tensor? bias, Tensor mask, Tensor? table"
+    option_schema = "SymInt count, bool exact_input_grad, ScalarType? autocast"
+    sources = 3
+    outputs = 2
+
+    def plan(self, call: TorchCall, tensors: Tensors, options: Options) -> None:
+        (x, weight, bias, mask, _), autocast = tensors, options[2]
+        specs = call.spec(x, autocast), call.spec(weight, autocast), call.spec(mask)
+        plan_for("linear", *specs, *(() if bias is None else (call.spec(bias, autocast),)))
+
+    def run(self, call: TorchCall, plan: None, tensors: Tensors, options: Options) -> Tensors:
+        x, weight, bias = tensors[:3]
+        cast = None if weight.dtype is x.dtype else weight.to(x.dtype)
+        bias = bias if bias is None or bias.dtype is x.dtype else bias.to(x.dtype)
+        y = F.linear(x, weight if cast is None else cast, bias)
         # With leading axes y is a view, which an in-place activation could not write to.
-        return y if x.ndim == 2 else y.detach()
+        y = y if x.ndim == 2 else y.detach()
+        return (y,) if cast is None else (y, cast)
 
-    @staticmethod
-    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
-        call = torch_call_for("active_row_linear", "the upstream gradient", grad_y)
-        grad_y = call.accept("the upstream gradient", grad_y)
-        x, weight, cast_weight, mask = ctx.saved_tensors
-        into = Gradients(*(layout and _empty(layout, call.device) for layout in ctx.layouts))
-        active = mask if ctx.rows is None else ctx.rows
-        operand = weight if cast_weight is None else cast_weight
-        backward(call, ctx.plan, grad_y, active, x, operand, into, ctx.exact_input_grad)
-        sources = [tensor for tensor in (grad_y, x, weight) if tensor is not None]
-        return *first_order_only(call.op, into, sources), None, None, None
+    def formula(self, tensors: Tensors, options: Options) -> Tensors:
+        """Its derivatives are those that the backward pass gives."""
+        x, weight, bias, mask, _ = tensors
+        weight = constant_unless(mask, weight).to(x.dtype)
+        bias = None if bias is None else constant_unless(mask, bias).to(x.dtype)
+        if options[1]:
+            return (F.linear(x, weight, bias),)
+        active = F.linear(x, torch.where(mask[:, None], weight, 0), bias)
+        return (torch.where(mask, active, F.linear(x, weight, bias).detach()),)
+
+    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> None:
+        (x, weight, bias, mask, table), (wants_x, wants_weight, wants_bias) = tensors, ctx.wanted
+        cast = outputs[1] if wants_x and len(outputs) > 1 else None
+        ctx.save_for_backward(
+            x if wants_weight else None, weight if wants_x else None, cast, mask, table
+        )
+        ctx.layouts = (
+            weight.dtype,
+            bias.dtype if wants_bias else None,
+            order_of(x),
+            order_of(weight),
+        )
+
+    def backward(self, ctx: Any, call: TorchCall, upstreams: Tensors) -> Tensors:
+        tensors = (upstreams[0], *ctx.saved_tensors)
+        return BACKWARD.apply(call, tensors, (*ctx.options[:2], *ctx.layouts))
 
 
-def _layout_of(tensor: Tensor) -> tuple[Any, ...]:
-    """What `empty_like` would need of a tensor, which need not be kept alive for it."""
-    dense = tensor if tensor.is_contiguous() else torch.empty_like(tensor, device="meta")
-    return tensor.shape, dense.stride(), tensor.dtype
-
-
-def _empty(layout: tuple[Any, ...], device: torch.device) -> Tensor:
-    shape, strides, dtype = layout
-    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+TABLE = Table()
+LINEAR = Linear()
 
 
 def linear(
@@ -127,31 +148,31 @@ def linear(
         raise TypeError(
             f"{call.op}: exact_input_grad must be a bool; got {type_name(exact_input_grad)}"
         )
-    operands = (x, weight) if bias is None else (x, weight, bias)
-    lower = _autocast_dtype(call.device)
-    dtypes = [t.dtype if lower is None or t.dtype is torch.float64 else lower for t in operands]
-    specs = [(DTYPES.index(dtype), t.shape) for t, dtype in zip(operands, dtypes, strict=True)]
-    plan = plan_for(call.op, *specs[:2], call.spec(_accept_mask(call, active)), *specs[2:])
-    if not (torch.is_grad_enabled() and any(t.requires_grad for t in operands)):
-        return F.linear(x, weight, bias)
-    y: Tensor = LinearFunction.apply(x.to(dtypes[0]), weight, bias, active, plan, exact_input_grad)
+    mask, table, count = _accept_rows(call, active)
+    autocast = autocast_dtype(call.device.type)
+    tensors, options = (x, weight, bias, mask, table), (count, exact_input_grad, autocast)
+    if call.direct and not LINEAR.needs_graph(tensors):
+        LINEAR.plan(call, tensors, options)
+        return F.linear(x, weight, bias)  # Autocast may have cast the weight already.
+    if autocast is not None:
+        tensors = (x.to(dtype_under(autocast, x)), *tensors[1:])
+    y: Tensor = LINEAR.apply(call, tensors, options)[0]
     return y
 
 
-def _finished(op: str, gradients: tuple[Tensor, ...], *sources: Tensor) -> tuple[Tensor, ...]:
-    if any(source.requires_grad for source in sources):
-        return cast("tuple[Tensor, ...]", first_order_only(op, gradients, sources))
-    return gradients
+def _gradients(
+    call: TorchCall, grad_y: Tensor, x: Tensor | None, weight: Tensor | None, active: object
+) -> Tensors:
+    mask, table, count = _accept_rows(call, active)
+    options = count, False, grad_y.dtype, None if x is None else grad_y.dtype, (), ()
+    return BACKWARD.apply(call, (grad_y, x, weight, None, mask, table), options)
 
 
 def grad_weight(
     call: TorchCall, x: Tensor, grad_y: Tensor, active: Tensor | ActiveRows
 ) -> tuple[Tensor, Tensor]:
     x, grad_y = _accept(call, "x", x), _accept(call, "grad_y", grad_y)
-    plan = plan_for(call.op, call.spec(x), call.spec(grad_y), call.spec(_accept_mask(call, active)))
-    weight, bias = x.new_empty(grad_y.shape[-1], x.shape[-1]), x.new_empty(grad_y.shape[-1])
-    backward(call, plan, grad_y, active, x, None, Gradients(None, weight, bias))
-    weight, bias = _finished(call.op, (weight, bias), x, grad_y)
+    _, weight, bias = _gradients(call, grad_y, x, None, active)
     return weight, bias
 
 
@@ -159,8 +180,5 @@ def grad_input(
     call: TorchCall, grad_y: Tensor, weight: Tensor, active: Tensor | ActiveRows
 ) -> Tensor:
     grad_y, weight = _accept(call, "grad_y", grad_y), _accept(call, "weight", weight)
-    mask = _accept_mask(call, active)
-    plan = plan_for(call.op, call.spec(grad_y), call.spec(weight), call.spec(mask))
-    grad_x = grad_y.new_empty(*grad_y.shape[:-1], weight.shape[1])
-    backward(call, plan, grad_y, active, None, weight, Gradients(grad_x))
-    return _finished(call.op, (grad_x,), grad_y, weight)[0]
+    grad_x: Tensor = _gradients(call, grad_y, None, weight, active)[0]
+    return grad_x

@@ -1,31 +1,29 @@
-"""conv2d and integrated_conv on tensors: their passes, their autograd, and the rule of "auto".
-
-Each saves its inputs for the backward pass, and nothing else.
-"""
+"""conv2d as an operator, and the rule of "auto". It saves its inputs, and nothing else."""
 
 from __future__ import annotations
 
 import functools
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.amp.autocast_mode import is_autocast_available
+from torch.compiler import is_dynamo_compiling
 
 from halofuse import _core
 from halofuse._call import Spec
 from halofuse._conv_options import ConvOptions, is_native, options_of
-from halofuse._torch.autograd import first_order_only
-from halofuse._torch.call import CALLS, DTYPES, TorchCall, torch_call_for
-
-_UPSTREAM = "the upstream gradient"
-
-
-def _needs_graph(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+from halofuse._torch import registration
+from halofuse._torch.call import (
+    CALLS,
+    DTYPES,
+    TorchCall,
+    TracedCall,
+    autocast_dtype,
+    dtype_under,
+    torch_call_for,
+)
+from halofuse._torch.operator import FusedOperator, Gradient, Options, Tensors, replaced, spread
 
 
 def _is_channels_last(tensor: Tensor) -> bool:
@@ -33,40 +31,7 @@ def _is_channels_last(tensor: Tensor) -> bool:
     return tensor.ndim == 4 and 0 < channel <= column and channel < row
 
 
-def _empty_output(spec: Spec, device: torch.device, channels_last: bool) -> Tensor:
-    layout = torch.channels_last if channels_last and len(spec[1]) == 4 else torch.contiguous_format
-    return torch.empty(spec[1], dtype=DTYPES[spec[0]], device=device, memory_format=layout)
-
-
-class Plan(ABC):
-    """The two passes of either operator, as plain functions of its three tensors."""
-
-    native: _core.Conv2dPlan | _core.IntegratedConvPlan
-    read_in_backward: int  # how many of the three
-    backward_options: tuple[int, ...] = ()
-
-    @abstractmethod
-    def forward(self, call: TorchCall, input: Tensor, second: Tensor, third: Any, /) -> Tensor: ...
-
-    def backward(
-        self,
-        call: TorchCall,
-        tensors: Sequence[Tensor | None],
-        upstream: Tensor,
-        wanted: Sequence[bool],
-    ) -> list[Tensor | None]:
-        gradients = [
-            torch.empty_like(tensor) if tensor is not None and is_wanted else None
-            for tensor, is_wanted in zip(tensors, wanted, strict=False)
-        ]
-        views = call.views(*tensors[: self.read_in_backward], upstream, *gradients)
-        call.run(self.native.backward, views, *self.backward_options)
-        return gradients
-
-
-class Conv2dPlan(Plan):
-    read_in_backward = 2
-
+class Conv2dPlan:
     def __init__(self, input: Spec, weight: Spec, bias: Spec | None, options: ConvOptions) -> None:
         self.native = native = _core.Conv2dPlan.of(input, weight, bias, *options)
         self.output = native.output()
@@ -89,69 +54,115 @@ class Conv2dPlan(Plan):
             device_type == "cpu" or (dtype is not torch.float64 and self.taps >= least_taps)
         )
 
-    def forward(
-        self, call: TorchCall, input: Tensor, weight: Tensor, bias: Tensor | None
-    ) -> Tensor:
-        channels_last = _is_channels_last(input) or _is_channels_last(weight)
-        output = _empty_output(self.output, call.device, channels_last)
-        call.run(self.native.forward, call.views(input, weight, bias, output))
-        return output
+
+_plan_for = functools.lru_cache(maxsize=1024)(Conv2dPlan)
 
 
-class IntegratedConvPlan(Plan):
-    read_in_backward = 3
-
-    def __init__(self, input: Spec, pos_add: Spec, pos_mul: Spec, slope_at_zero: int) -> None:
-        self.backward_options = (slope_at_zero,)
-        self.native = _core.IntegratedConvPlan.of(input, pos_add, pos_mul)
-        self.output = self.native.output()
-
-    def forward(self, call: TorchCall, input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:
-        if input.is_contiguous():
-            output = call.empty(self.output)
-        else:
-            output = torch.empty_like(input[:, : input.shape[1] // 2])
-        call.run(self.native.forward, call.views(input, pos_add, pos_mul, output))
-        return output
+def _vendor(tensors: Tensors, options: Options) -> Tensor:
+    (input, weight, bias), (stride, padding, dilation, groups) = tensors, options
+    return torch.conv2d(input, weight, bias, stride, padding or "same", dilation, groups)
 
 
-_conv2d_plan = functools.lru_cache(maxsize=1024)(Conv2dPlan)
-_integrated_conv_plan = functools.lru_cache(maxsize=256)(IntegratedConvPlan)
+class Conv2d(FusedOperator):
+    name = "conv2d"
+    tensor_schema = "Tensor input, Tensor weight, Tensor? bias"
+    option_schema = "int[] stride, int[]? padding, int[] dilation, int groups"
+    sources = 3
+
+    def plan(
+        self, call: TorchCall, tensors: Tensors, options: Options, autocast: Any = None
+    ) -> Conv2dPlan:
+        """With `autocast`, that for the tensors once they have been cast."""
+        input, weight, bias = tensors
+        bias_spec = None if bias is None else call.spec(bias, autocast)
+        return _plan_for(
+            call.spec(input, autocast), call.spec(weight, autocast), bias_spec, options
+        )
+
+    def generalise(self, plan: Conv2dPlan, tensors: Tensors, options: Options) -> Any:
+        (*images, _, height, width), (outputs, _, *kernel) = tensors[0].shape, tensors[1].shape
+        strides, paddings, dilations, _ = options
+        sides = [height, width]
+        for axis in range(0 if paddings is None else 2):
+            reach = dilations[axis] * (kernel[axis] - 1)
+            sides[axis] = (sides[axis] + 2 * paddings[axis] - reach - 1) // strides[axis] + 1
+        return replaced(plan, output=(plan.output[0], (*images, outputs, *sides)))
+
+    def run(self, call: TorchCall, plan: Conv2dPlan, tensors: Tensors, options: Options) -> Tensors:
+        input, shape = tensors[0], plan.output[1]
+        is_last = len(shape) == 4 and (_is_channels_last(input) or _is_channels_last(tensors[1]))
+        output = call.empty_in_order(shape, input.dtype, (0, 2, 3, 1) if is_last else ())
+        call.run(plan.native.forward, call.views(*tensors, output))
+        return (output,)
+
+    def run_backward(
+        self, call: TorchCall, plan: Any, saved: Tensors, upstream: Tensor, gradients: Tensors
+    ) -> None:
+        call.run(plan.native.backward, call.views(*saved[:2], upstream, *gradients))
+
+    def formula(self, tensors: Tensors, options: Options) -> Tensors:
+        return (_vendor(tensors, options),)
+
+    def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
+        """Samples are more images if they share their parameters, and otherwise more groups."""
+        input, *parameters = batch
+        if input.ndim not in (4, 5) or any(p is not None and p.ndim < 2 for p in parameters):
+            return None
+        if all(p is None or len(p) == 1 for p in parameters):
+            shared = (None if p is None else p[0] for p in parameters)
+            (output,) = self.dispatch((input.flatten(0, -4), *shared), options)
+            return (output.unflatten(0, input.shape[:-3]),)
+        grouped = (None if p is None else spread(size, p).flatten(0, 1) for p in parameters)
+        channels = spread(size, input).movedim(0, -4).flatten(-4, -3)
+        (output,) = self.dispatch((channels, *grouped), (*options[:3], size * options[3]))
+        return (output.unflatten(-3, (size, -1)).movedim(-4, 0),)
 
 
-class ConvFunction(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, input: Tensor, second: Tensor, third: Any, call: TorchCall, plan: Plan
-    ) -> Tensor:
-        ctx.save_for_backward(input, second, third)
-        ctx.op, ctx.plan = call.op, plan
-        return plan.forward(call, input, second, third)
+class Conv2dGradient(Gradient):
+    def backward(self, ctx: Any, call: TorchCall, upstreams: Tensors) -> Tensors:
+        """A convolution is linear in each tensor, so these are its own passes again."""
+        upstream, input, weight, _ = ctx.saved_tensors
+        (of_input, of_weight, of_bias), options = upstreams, ctx.options[:-1]
+        by_upstream, by_input, by_weight = [], None, None
+        if ctx.wanted[0] and of_bias is not None:
+            by_upstream.append(of_bias[:, None, None].expand_as(upstream))
+        if ctx.wanted[0] and of_input is not None:
+            by_upstream += CONV2D.apply(call, (of_input, weight, None), options)
+        if ctx.wanted[0] and of_weight is not None:
+            by_upstream += CONV2D.apply(call, (input, of_weight, None), options)
+        if ctx.wanted[1] and of_weight is not None:
+            tensors = upstream, input, of_weight, None
+            by_input = self.apply(call, tensors, (*options, (True, False, False)))[0]
+        if ctx.wanted[2] and of_input is not None:
+            tensors = upstream, of_input, weight, None
+            by_weight = self.apply(call, tensors, (*options, (False, True, False)))[1]
+        return sum(by_upstream) if by_upstream else None, by_input, by_weight, None
 
-    @staticmethod
-    def backward(ctx: Any, *upstreams: Tensor) -> tuple[Tensor | None, ...]:
-        call = torch_call_for(ctx.op, _UPSTREAM, upstreams[0])
-        upstream = call.accept(_UPSTREAM, upstreams[0])
-        tensors = ctx.saved_tensors
-        gradients = ctx.plan.backward(call, tensors, upstream, ctx.needs_input_grad)
-        sources = [tensor for tensor in (*tensors, upstream) if tensor is not None]
-        return *first_order_only(ctx.op, gradients, sources), None, None
+
+CONV2D = Conv2d(Conv2dGradient)
 
 
-def _run(call: TorchCall, plan: Plan, *tensors: Any) -> Tensor:
-    output: Tensor = (
-        ConvFunction.apply(*tensors, call, plan)
-        if _needs_graph(*tensors)
-        else plan.forward(call, *tensors)
-    )
+def _native(
+    call: TorchCall, tensors: Tensors, options: Options, autocast: torch.dtype | None
+) -> Tensor:
+    if autocast is not None:
+        tensors = tuple(t if t is None else t.to(dtype_under(autocast, t)) for t in tensors)
+    output: Tensor = CONV2D.apply(call, tensors, options)[0]
     return output
 
 
-def _dtype_under(autocast: torch.dtype | None, tensor: Tensor) -> torch.dtype:
-    """Autocast leaves float64 and integers as they are."""
-    is_cast = tensor.is_floating_point() and tensor.dtype is not torch.float64
-    return autocast if autocast is not None and is_cast else tensor.dtype
+def _choose_while_tracing(tensors: Tensors, options: Options) -> Tensor:
+    """By the sizes of the call being traced. Either choice is right for any other."""
+    call, kind = TracedCall("conv2d", tensors[0].device), tensors[0].device.type
+    autocast = autocast_dtype(kind)
+    plan = CONV2D.plan(call, tensors, options, autocast)
+    if plan.beats_vendor(kind, _is_channels_last(tensors[0])):
+        return _native(call, tensors, options, autocast)
+    return _vendor(tensors, options)
 
+
+# Dynamo cannot follow a call into the core, so it sees the choice as an operator that decomposes.
+_auto = registration.register_composite("conv2d_auto", CONV2D, _choose_while_tracing)
 
 # The calls that have passed the checks and always go to PyTorch. A convolution leaves the caches
 # cold, and checking the next one again would then take a tenth of a small layer's time.
@@ -169,18 +180,19 @@ def conv2d(
     groups: int,
     backend: object,
 ) -> Tensor:
-    key: tuple[object, ...] | None
-    try:
-        key = (
-            (input.shape, input.dtype, input.device, weight.shape, weight.dtype, weight.device),
-            bias is None or (bias.shape, bias.dtype, bias.device),
-            (stride, padding, dilation, groups, backend),
-        )
-        is_vendor_call = key in _vendor_calls
-    except (AttributeError, TypeError, RuntimeError):  # not a dense tensor, or a list of numbers
-        key, is_vendor_call = None, False
-    if is_vendor_call:
-        return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
+    key: tuple[object, ...] | None = None
+    if not is_dynamo_compiling():
+        try:
+            key = (
+                (input.shape, input.dtype, input.device, weight.shape, weight.dtype, weight.device),
+                bias is None or (bias.shape, bias.dtype, bias.device),
+                (stride, padding, dilation, groups, backend),
+            )
+            is_vendor_call = key in _vendor_calls
+        except (AttributeError, TypeError, RuntimeError):  # not dense, symbolic, or a list
+            key, is_vendor_call = None, False
+        if is_vendor_call:
+            return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
     native = is_native("conv2d", backend)
     options = options_of(stride, padding, dilation, groups)
@@ -189,34 +201,20 @@ def conv2d(
         return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
     call = torch_call_for("conv2d", "input", input)
-    tensors = [call.accept("input", input), call.accept("weight", weight)]
-    if bias is not None:
-        tensors.append(call.accept("bias", bias))
-    is_autocast = is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-    autocast = torch.get_autocast_dtype(kind) if is_autocast else None
-    dtypes = [_dtype_under(autocast, tensor) for tensor in tensors]
-    specs = [(DTYPES.index(dtype), t.shape) for t, dtype in zip(tensors, dtypes, strict=True)]
-    plan = _conv2d_plan(specs[0], specs[1], None if bias is None else specs[2], options)
-    if not native and not plan.beats_vendor(kind, _is_channels_last(input)):
-        if key and len(_vendor_calls) < _MOST_VENDOR_CALLS and not plan.can_beat_vendor(kind):
-            _vendor_calls.add(key)
-        return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
+    input, weight = call.accept("input", input), call.accept("weight", weight)
+    tensors = input, weight, None if bias is None else call.accept("bias", bias)
+    autocast = autocast_dtype(kind)
+    if native:
+        return _native(call, tensors, options, autocast)
+    if is_dynamo_compiling():
+        output: Tensor = _auto(*tensors, *options)
+        return output
+    if not call.direct:
+        return _choose_while_tracing(tensors, options)
 
-    if is_autocast:
-        tensors = [tensor.to(dtype) for tensor, dtype in zip(tensors, dtypes, strict=True)]
-    return _run(call, plan, tensors[0], tensors[1], None if bias is None else tensors[2])
-
-
-def plan_integrated_conv(
-    input: Tensor, pos_add: Tensor, pos_mul: Tensor, slope_at_zero: int = 0
-) -> tuple[TorchCall, IntegratedConvPlan, list[Tensor]]:
-    """The call, the plan, and the tensors as the core can read them."""
-    call = torch_call_for("integrated_conv", "input", input)
-    named = {"input": input, "pos_add": pos_add, "pos_mul": pos_mul}
-    tensors = [call.accept(name, tensor) for name, tensor in named.items()]
-    return call, _integrated_conv_plan(*map(call.spec, tensors), slope_at_zero), tensors
-
-
-def integrated_conv(input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:
-    call, plan, tensors = plan_integrated_conv(input, pos_add, pos_mul)
-    return _run(call, plan, *tensors)
+    plan = CONV2D.plan(call, tensors, options, autocast)
+    if plan.beats_vendor(kind, _is_channels_last(input)):
+        return _native(call, tensors, options, autocast)
+    if key and len(_vendor_calls) < _MOST_VENDOR_CALLS and not plan.can_beat_vendor(kind):
+        _vendor_calls.add(key)
+    return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)

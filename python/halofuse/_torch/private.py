@@ -1,7 +1,11 @@
-"""Every use of PyTorch's private or C interfaces, each with a public fallback."""
+"""Every use of PyTorch's private or C interfaces.
+
+Each has a public fallback, except for the two that the registered operators' autograd needs.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 from collections.abc import Callable
@@ -9,26 +13,72 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 
 def _public_current_stream(device_index: int) -> int:
     return int(torch.cuda.current_stream(device_index).cuda_stream)
 
 
+def _assume_so() -> bool:
+    return True
+
+
 current_stream: Callable[[int], int] = getattr(
     torch._C, "_cuda_getCurrentRawStream", _public_current_stream
 )
 
+# Should one of these go, every call takes the registered operator, which is slower but right.
+in_transform: Callable[[], bool] = getattr(torch._C, "_are_functorch_transforms_active", _assume_so)
+_dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", _assume_so)
+_in_function_mode = getattr(torch._C, "_is_torch_function_mode_enabled", _assume_so)
+_in_jit_trace = getattr(torch._C, "_is_tracing", _assume_so)
+has_storage: Callable[[torch.Tensor], bool] = getattr(torch._C, "_has_storage", lambda _: False)
 
-def eager_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`function.apply`, less several microseconds of preparation that only functorch needs."""
-    in_functorch = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
-    direct = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
-    def apply(*arguments: object) -> Any:
-        return function.apply(*arguments) if in_functorch() else direct(*arguments)
+def _in_pre_dispatch_trace() -> bool:
+    is_included = getattr(torch._C, "_dispatch_tls_is_dispatch_key_included", None)
+    return is_included is None or bool(is_included(torch._C.DispatchKey.PreDispatch))
 
-    return apply
+
+def in_forward_ad() -> bool:
+    return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def is_observed() -> bool:
+    """Whether a mode, a transform or a tracer expects to see each operator that runs.
+
+    A function mode alone does not count: `torch.set_default_device` is one.
+    """
+    return bool(
+        _dispatch_modes()
+        or in_transform()
+        or _in_jit_trace()
+        or in_forward_ad()
+        or (_in_function_mode() and _in_pre_dispatch_trace())
+    )
+
+
+def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply`, less several microseconds of preparation that only `torch.func` needs."""
+    return getattr(super(torch.autograd.Function, function), "apply", function.apply)
+
+
+def example_size(size: int | torch.SymInt) -> int:
+    """The value that a symbolic size has in the call being traced. Reading it adds no guard."""
+    if not isinstance(size, torch.SymInt):
+        return int(size)
+    hint = getattr(size.node, "hint", None)
+    return 1024 if hint is None else int(hint)  # A size that depends on data has no value yet.
+
+
+# The dispatch key that an operator meets first while a `torch.func` transform is active.
+TRANSFORM_KEY = "FuncTorchDynamicLayerFrontMode"
+
+
+def below_autograd() -> contextlib.AbstractContextManager[None]:
+    """Within this an operator skips its autograd kernel, as in `torch.library`'s own."""
+    return torch._C._AutoDispatchBelowAutograd()
 
 
 @functools.cache

@@ -1,52 +1,65 @@
-"""Autograd for PSNR."""
+"""PSNR as an operator."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from halofuse import _core
-from halofuse._call import Call
-from halofuse._psnr import forward
-from halofuse._torch.autograd import first_order_only
-from halofuse._torch.call import torch_call_for
+from halofuse._psnr import Plan, plan_for
+from halofuse._ssim_options import IMAGE, MEAN
+from halofuse._torch import images
+from halofuse._torch.call import TorchCall
+from halofuse._torch.operator import FusedOperator, Options, Tensors, replaced
 
 
-def backward(
-    plan: _core.PsnrPlan, saved: Sequence[Any], upstream: Tensor, wanted: Sequence[bool]
-) -> list[Tensor | None]:
-    """`saved` is x, y, the mask, the data range, and the sums of squared errors."""
-    call = torch_call_for("psnr", "the upstream gradient", upstream)
-    upstream = call.accept("the upstream gradient", upstream)
-    gradients = [torch.empty_like(saved[i]) if wanted[i] else None for i in range(2)]
-    call.run(plan.run_backward, call.views(*saved, upstream, *gradients))
-    return gradients
+def _units(reduction: int) -> int:
+    """The mean is that of each image's ratio."""
+    return IMAGE if reduction == MEAN else reduction
 
 
-class PsnrFunction(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, call: Call[Tensor], plan: _core.PsnrPlan, *inputs: Tensor | None
-    ) -> Tensor:
-        result, errors = forward(call, plan, inputs)
-        ctx.save_for_backward(*inputs, errors)
-        ctx.plan = plan
-        return result
+class Psnr(FusedOperator):
+    name = "psnr"
+    tensor_schema = "Tensor x, Tensor y, Tensor? mask, Tensor? range_tensor"
+    option_schema = "float? data_range, int reduction, bool channels_last"
+    kept_schema = "Tensor errors"
+    sources = 2
+    outputs = 2
 
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
-        gradients = backward(ctx.plan, saved, upstream, ctx.needs_input_grad[2:])
-        return None, None, *first_order_only("psnr", gradients, (*saved[:2], upstream)), None, None
+    def plan(self, call: TorchCall, tensors: Tensors, options: Any) -> Plan:
+        return plan_for(call.spec(tensors[0]), call.spec(tensors[1]), options)
+
+    def generalise(self, plan: Plan, tensors: Tensors, options: Options) -> Any:
+        _, reduction, last = options
+        units = images.reduced_shape(tensors[0].shape, 2, last, _units(reduction))
+        dtype, shape = plan.result[0], () if reduction == MEAN else units
+        return replaced(plan, result=(dtype, shape), errors=(dtype, (math.prod(units),)))
+
+    def run(self, call: TorchCall, plan: Plan, tensors: Tensors, options: Options) -> Tensors:
+        return plan.forward(call, tensors)
+
+    def run_backward(
+        self, call: TorchCall, plan: Plan, saved: Tensors, upstream: Tensor, gradients: Tensors
+    ) -> None:
+        call.run(plan.native.run_backward, call.views(*saved, upstream, *gradients))
+
+    def formula(self, tensors: Tensors, options: Options) -> Tensors:
+        data_range, reduction, last = options
+        x, y, weights = images.read_pair(tensors, data_range, 2, last)
+        errors = images.weighted_mean((x - y) ** 2, weights, _units(reduction))
+        finite = -10 * torch.where(errors == 0, 1, errors).log10()
+        ratios = torch.where(errors == 0, math.inf, finite)
+        return (ratios.mean() if reduction == MEAN else ratios,)
+
+    def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
+        data_range, reduction, last = options
+        if (tensors := images.as_more_images(size, batch, 2, last)) is None:
+            return None
+        outputs = self.dispatch(tensors, (data_range, _units(reduction), last))
+        ratios, errors = (output.unflatten(0, (size, -1)) for output in outputs)
+        return ratios.mean(1) if reduction == MEAN else ratios, errors
 
 
-def run(call: Call[Tensor], plan: _core.PsnrPlan, inputs: Sequence[Any]) -> Any:
-    x, y, *constants = inputs
-    if not ((x.requires_grad or y.requires_grad) and torch.is_grad_enabled()):
-        return forward(call, plan, inputs)[0]
-    return PsnrFunction.apply(
-        call, plan, x, y, *(t if t is None else t.detach() for t in constants)
-    )
+PSNR = Psnr()

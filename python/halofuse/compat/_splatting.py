@@ -11,19 +11,20 @@ from torch import Tensor
 
 from halofuse import _arguments
 from halofuse._call import call_for
+from halofuse._moments import NAMES, OP
 from halofuse._ssim import evaluate
-from halofuse._ssim_options import with_defaults
-from halofuse._ssim_plan import Inputs, Operator, plan_for
-from halofuse._torch import moments as formula
-from halofuse._torch.call import DTYPES
+from halofuse._ssim_options import Member, options_of, with_defaults
+from halofuse._torch.moments import MOMENTS
+from halofuse._torch.ssim import SSIM
 
 
 def _options(op: str, constants: tuple[float, float], padding: str) -> tuple[object, ...]:
     options: dict[str, Any] = {"data_range": 1.0, "padding": padding, "reduction": "none"}
-    for index, constant in enumerate(constants, start=1):
-        if not _arguments.number(op, f"C{index}", constant) > 0:
+    for index, constant in enumerate(constants, 1):
+        value = _arguments.number(op, f"C{index}", constant)
+        if not value > 0:
             raise ValueError(f"{op}: C{index} must be positive; got {constant}")
-        options[f"k{index}"] = float(constant) ** 0.5
+        options[f"k{index}"] = value**0.5
     return with_defaults(op, options)
 
 
@@ -34,7 +35,7 @@ def ssim_map(
     rank: int,
     padding: str = "same",
 ) -> Tensor:
-    result: Tensor = evaluate(Operator(op, rank), *images, _options(op, constants, padding))[0]
+    result: Tensor = evaluate(Member(op, rank), *images, _options(op, constants, padding))[0]
     return result
 
 
@@ -46,18 +47,19 @@ def map_backward(
     rank: int,
 ) -> Tensor:
     """The first image's gradient, in one pass."""
-    call = call_for(op, "img1", images[0])
-    x, y, upstream = map(call.accept, ("img1", "img2", "dL_dmap"), (*images, upstream))
+    call: Any = call_for(op, "img1", images[0])
+    x, y, upstream = call.accept_all(("img1", "img2", "dL_dmap"), (*images, upstream))
     if upstream.shape != x.shape:
         raise ValueError(
             f"{op}: dL_dmap must have the shape of img1, {tuple(x.shape)}; "
             f"got {tuple(upstream.shape)}"
         )
-    _mask, *keywords = _options(op, constants, "same")
-    plan = plan_for(Operator(op, rank), call.spec(x), call.spec(y), None, tuple(keywords))
-    gradient = torch.empty_like(x)
-    upstream = upstream.to(DTYPES[plan.result[0]])
-    plan.backward(call, Inputs(x, y, None, None), upstream, (gradient, None))
+    arguments = (None, *_options(op, constants, "same")[1:])
+    options = options_of(Member(op, rank), x.ndim, False, arguments, call.direct)
+    upstream = upstream.to(torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.float32)
+    with torch.no_grad():
+        tensors = (upstream, x, y, None, None)
+        gradient: Tensor = SSIM.gradient.apply(call, tensors, (*options, (True, False)))[0]
     return gradient
 
 
@@ -68,6 +70,9 @@ def partials(
     if upstream is None:
         upstream = moments[0].new_ones(()).expand_as(moments[0])
     upstream = upstream.to(torch.promote_types(moments[0].dtype, torch.float32))
-    wanted = (True, False, True, True, False, False)
-    gradients: Any = formula.backward(moments, *constants, upstream, wanted)
+    call: Any = call_for(OP, "mu1", moments[0])
+    tensors = call.accept_all(("the upstream gradient", *NAMES), (upstream, *moments))
+    with torch.no_grad():
+        wanted = (True, False, True, True, False, False)
+        gradients = MOMENTS.gradient.apply(call, tensors, (*constants, wanted))
     return gradients[0], gradients[2], gradients[3]

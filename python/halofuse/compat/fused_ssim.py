@@ -10,7 +10,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from halofuse import _arguments
+from halofuse import _arguments, _windows
 from halofuse.compat import _composed, _splatting
 
 __all__ = [
@@ -90,7 +90,7 @@ def _map_and_partials(
             else image / torch.iinfo(image.dtype).max
             for image in images
         )
-        moments = _composed.moments_of(x, y, [_composed.taps_of(11, 1.5)] * rank, "zeros")
+        moments = _composed.moments_of(x, y, [_windows.taps_of(11, 1.5)] * rank, "zeros")
         return result, *_splatting.partials(constants, moments)
 
 

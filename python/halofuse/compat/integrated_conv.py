@@ -7,7 +7,7 @@ from torch import Tensor
 
 import halofuse
 from halofuse._arguments import type_name
-from halofuse._torch.conv import plan_integrated_conv
+from halofuse._torch.integrated_conv import INTEGRATED_CONV, accepted
 
 __all__ = ["integrated_conv_backward_cuda", "integrated_conv_cuda"]
 
@@ -27,7 +27,7 @@ def integrated_conv_backward_cuda(
     """
     if not isinstance(input, Tensor):
         raise TypeError(f"integrated_conv: input must be a tensor; got {type_name(input)}")
-    call, plan, tensors = plan_integrated_conv(input, pos_add, pos_mul, slope_at_zero=1)
-    upstream = call.accept("grad_output", grad_output)
-    gradients = plan.backward(call, tensors, upstream, (True, True, True))
-    return [gradient for gradient in gradients if gradient is not None]
+    call, tensors = accepted(input, pos_add, pos_mul)
+    tensors = (call.accept("grad_output", grad_output), *tensors)
+    with torch.no_grad():
+        return list(INTEGRATED_CONV.gradient.apply(call, tensors, (1, (True, True, True))))

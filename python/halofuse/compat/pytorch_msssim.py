@@ -10,8 +10,7 @@ from torch import Tensor
 
 from halofuse._arguments import type_name
 from halofuse._ssim import evaluate
-from halofuse._ssim_options import with_defaults
-from halofuse._ssim_plan import Operator
+from halofuse._ssim_options import Member, with_defaults
 
 # ruff: noqa: N801, N803 (the names are the original's)
 __all__ = ["MS_SSIM", "SSIM", "ms_ssim", "ssim"]
@@ -51,8 +50,8 @@ def _evaluate(
         options["window"] = _taps_of(op, win)
     if isinstance(weights, Tensor):
         weights = weights.tolist()
-    operator = Operator(op, x.ndim - 2, pads_odd_sides=True)
-    result: Tensor = evaluate(operator, x, y, with_defaults(op, options), weights)[0]
+    member = Member(op, x.ndim - 2, pads_odd_sides=True)
+    result: Tensor = evaluate(member, x, y, with_defaults(op, options), weights)[0]
     return result
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from halofuse import _arguments
+from halofuse import _arguments, _windows
 from halofuse.compat import _composed
 
 __all__ = ["structural_similarity"]
@@ -55,7 +55,7 @@ class _Formula(NamedTuple):
         return np.pad(x, [(0, 0)] + [(radius, radius)] * self.rank, mode="symmetric")
 
     def filtered(self, x: NDArray[Any]) -> Any:
-        return _composed.filtered(self.padded(x), [self.taps] * self.rank, "valid")
+        return _windows.filtered(self.padded(x), [self.taps] * self.rank, "valid")
 
     def map_and_gradient(self, x: NDArray[Any], y: NDArray[Any], gradient: bool) -> tuple[Any, Any]:
         if self.is_fused and not gradient:
@@ -134,7 +134,7 @@ def structural_similarity(
     x, y = _channels_first(im1, im2, channel_axis)
     sides, sigma = x.shape[1:], _not_negative("sigma", sigma)
     if win_size is None:
-        win_size = _composed.natural_window(sigma) if gaussian_weights else 7
+        win_size = _windows.natural_window(sigma) if gaussian_weights else 7
     size = _arguments.integer(_OP, "win_size", win_size)
     if (
         size % 2 == 0
@@ -148,9 +148,9 @@ def structural_similarity(
     samples = size ** len(sides)
     formula = _Formula(
         len(sides),
-        _composed.taps_of(_composed.natural_window(sigma), sigma)
+        _windows.taps_of(_windows.natural_window(sigma), sigma)
         if gaussian_weights
-        else _composed.taps_of(size, None),
+        else _windows.taps_of(size, None),
         _range_of_dtypes(x, y)
         if data_range is None
         else _arguments.number(_OP, "data_range", data_range),

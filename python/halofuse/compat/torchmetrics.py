@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 import halofuse
+from halofuse import _arguments, _windows
+from halofuse._torch import private
 from halofuse.compat import _composed
 
 if TYPE_CHECKING:
@@ -38,10 +40,10 @@ def _for_each_axis(name: str, value: Any, rank: int) -> list[Any]:
         raise ValueError(
             f"{_OP}: {name} must be one positive value, or {rank} of them; got {value}"
         )
-    return values
+    return [_arguments.fixed(v) for v in values]
 
 
-def _windows(
+def _windows_of(
     rank: int, gaussian_kernel: bool, sigma: object, kernel_size: object
 ) -> tuple[list[tuple[float, ...]], list[int]]:
     """The taps of each axis, and how far it is padded."""
@@ -50,13 +52,18 @@ def _windows(
     if any(size % 2 != 1 for size in sizes):
         raise ValueError(f"{_OP}: kernel_size must be odd; got {kernel_size}")
     if gaussian_kernel:
-        windows = [_composed.taps_of(_composed.natural_window(s), s) for s in sigmas]
+        windows = [_windows.taps_of(_windows.natural_window(s), s) for s in sigmas]
     else:
-        windows = [_composed.taps_of(size, None) for size in sizes]
+        windows = [_windows.taps_of(size, None) for size in sizes]
     pads = [len(taps) // 2 for taps in windows]
     if rank == 3:  # torchmetrics pads a volume's last axis by kernel_size, even for a Gaussian.
         pads[2] = sizes[2] // 2
     return windows, pads
+
+
+def _may_be_differentiated(tensor: Tensor) -> bool:
+    """`requires_grad` does not tell under `vmap`, in forward mode, or for a graph's later calls."""
+    return tensor.requires_grad or torch.compiler.is_dynamo_compiling() or private.is_observed()
 
 
 def _in_range(x: Tensor, y: Tensor, data_range: Any) -> tuple[Tensor, Tensor, Any]:
@@ -66,7 +73,7 @@ def _in_range(x: Tensor, y: Tensor, data_range: Any) -> tuple[Tensor, Tensor, An
     if data_range is None:
         of_x, of_y = (_wide(t.max()) - _wide(t.min()) for t in (x, y))
         data_range = torch.where(of_y > of_x, of_y, of_x)
-    if isinstance(data_range, Tensor) and data_range.requires_grad:
+    if isinstance(data_range, Tensor) and _may_be_differentiated(data_range):
         # The operators take a range as a constant. Dividing by it is the same, and has a gradient.
         return _wide(x) / data_range, _wide(y) / data_range, 1.0
     return x, y, data_range
@@ -108,7 +115,7 @@ def structural_similarity_index_measure(
             f"{_OP}: at most one of return_full_image and return_contrast_sensitivity may be set"
         )
     rank = preds.ndim - 2
-    windows, pads = _windows(rank, gaussian_kernel, sigma, kernel_size)
+    windows, pads = _windows_of(rank, gaussian_kernel, sigma, kernel_size)
     # An integer image keeps its values here, where the operators would rescale it.
     x, y = (t if t.is_floating_point() else t.float() for t in (preds, target))
     x, y, span = _in_range(x, y, data_range)

@@ -15,6 +15,7 @@ result thus needs no other rank. The halo's windows are taken back out of the va
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -184,7 +185,7 @@ class Part:
         shards.sum(table)
 
         weights = table[3]
-        if block.mask is not None:  # An empty mask gives a loss of 0.
+        if block.mask is not None and math.prod(grid) > 0:  # An empty mask gives a loss of 0.
             weights = torch.where(weights == 0, 1, weights)
         share = in_block / weights.expand(grid)[planes]
         total, l1, dissimilarity = (table[:3] / weights).clamp(min=0).view(3, *grid[:kept])

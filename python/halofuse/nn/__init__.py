@@ -1,5 +1,9 @@
-"""The operators as PyTorch modules."""
+"""The operators as PyTorch modules.
 
+Importing this also registers `torch.ops.halofuse`, which a saved program needs in order to load.
+"""
+
+from halofuse import _torch
 from halofuse.nn.active_row import ActiveRowLinear
 from halofuse.nn.blur import GaussianBlur
 from halofuse.nn.conv import Conv2d, IntegratedConv, convert
@@ -17,3 +21,5 @@ __all__ = [
     "TopRows",
     "convert",
 ]
+
+_torch.register_all()

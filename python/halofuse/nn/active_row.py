@@ -13,6 +13,7 @@ from torch import Tensor
 
 from halofuse._active_row import ActiveRows, active_row_linear
 from halofuse._arguments import type_name
+from halofuse._torch import private
 from halofuse._torch.active_row import checked_mask, mask_of
 from halofuse.nn.row_policy import TopRows, TopRowsState
 
@@ -72,7 +73,7 @@ class ActiveRowLinear(torch.nn.Linear):
         self.exact_input_grad = exact_input_grad
         # None of this is in buffers, which `half()` would round and DistributedDataParallel would
         # overwrite behind a prepared table's back.
-        self._active: Active | None = None
+        self._set_active(None)
         self._policy_state: TopRowsState | None = None
         self._trained: list[Active | None] = []  # the accumulated gradient's rows, if there is one
         self._unstepped_gradients = 0
@@ -83,7 +84,33 @@ class ActiveRowLinear(torch.nn.Linear):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        self._set_active(self._active)
         layers[self] = None
+
+    def _set_active(self, active: Active | None) -> None:
+        """A compiled graph cannot hang a hook on its output, so it is given a receipt: an empty
+        leaf, whose gradient arrives in each backward pass over these rows."""
+        layer = weakref.ref(self)
+
+        def on_backward(receipt: Tensor) -> None:
+            receipt.grad = None
+            if (alive := layer()) is not None:
+                alive._note_backward(active)
+
+        self._active = active
+        with torch.inference_mode(False):
+            self._receipt = torch.empty(0, device=self.weight.device, requires_grad=True)
+            self._receipt.register_post_accumulate_grad_hook(on_backward)
+
+    def _apply(self, *arguments: Any, **keywords: Any) -> Any:
+        """The rows follow the weight to its device at once, which a compiled call could not do."""
+        super()._apply(*arguments, **keywords)
+        self._set_active(self.active)
+        return self
+
+    def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
+        super()._load_from_state_dict(*arguments, **keywords)
+        self._set_active(self.active)
 
     @property
     def active(self) -> Active | None:
@@ -103,7 +130,7 @@ class ActiveRowLinear(torch.nn.Linear):
             raise ValueError(f"{_OP}: active is chosen by {self.policy}; set policy to None first")
         if active is not None:
             checked_mask(_OP, active, self.out_features, self.weight.device)
-        self._active = active
+        self._set_active(active)
 
     @property
     def policy(self) -> TopRows | None:
@@ -123,7 +150,7 @@ class ActiveRowLinear(torch.nn.Linear):
     def _hold(self, mask: Tensor, prepared: bool) -> None:
         with torch.inference_mode(False):
             mask = mask.to("cpu" if self.weight.is_meta else self.weight.device, copy=True)
-        self._active = ActiveRows(mask) if prepared else mask
+        self._set_active(ActiveRows(mask) if prepared else mask)
 
     def forward(self, input: Tensor) -> Tensor:
         active, weight = self.active, self.weight
@@ -133,13 +160,16 @@ class ActiveRowLinear(torch.nn.Linear):
             y = active_row_linear(
                 input, weight, self.bias, active, exact_input_grad=self.exact_input_grad
             )
-        if y.grad_fn is not None:
+        if torch.compiler.is_dynamo_compiling():
+            is_training = y.requires_grad and any(p.requires_grad for p in self.parameters())
+            return y + self._receipt.sum() if is_training else y
+        if y.grad_fn is not None and not private.in_transform():
             if self._trained and all(p.grad is None for p in self.parameters()):
                 self._forget_gradient()
             y.grad_fn.register_prehook(functools.partial(self._note_backward, active))
         return y
 
-    def _note_backward(self, active: Active | None, _: object) -> None:
+    def _note_backward(self, active: Active | None, *_: object) -> None:
         rows = active.clone() if isinstance(active, Tensor) else active
         self._trained = [functools.reduce(union, self._trained, rows)]
 
@@ -211,7 +241,7 @@ class ActiveRowLinear(torch.nn.Linear):
         """Restore what `rows_state_dict` gave, the policy's settings included."""
         self._policy_state, self._trained = self._parse_rows(state), []
         if state["mask"] is None:
-            self._active = None
+            self._set_active(None)
         elif isinstance(self.active, Tensor) and not state["prepared"]:
             self.active.copy_(state["mask"])  # Its owner, or a CUDA graph, may still refer to it.
         else:

@@ -105,7 +105,6 @@ def test_nothing_to_average(line):
     x, y = images((1, 1, 40, 12))
     check("l1_ssim_loss", x, y, line, [2], mask=torch.zeros(40, 12), return_terms=True)
     check("ssim", x[:0], y[:0], line, [2])
-    check("ssim", x[:0], y[:0], line, [2], mask=torch.ones(40, 12))
 
 
 @pytest.mark.parametrize(

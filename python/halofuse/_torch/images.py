@@ -1,0 +1,111 @@
+"""What the image operators' shapes and formulas share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from halofuse._arguments import PADDINGS
+from halofuse._ssim_options import CHANNEL, IMAGE, MEAN
+
+
+def reduced_shape(
+    shape: Sequence[int], spatial_rank: int, channels_last: bool, reduction: int
+) -> tuple[int, ...]:
+    others = len(shape) - spatial_rank
+    images = shape[0] if others == 2 else 1
+    channels = shape[-1 if channels_last else others - 1] if others else 1
+    return {MEAN: (), IMAGE: (images,), CHANNEL: (images, channels)}[reduction]
+
+
+def has_image_rank(rank: int, spatial_rank: int, channels_last: bool) -> bool:
+    return int(channels_last) <= rank - spatial_rank <= 2
+
+
+def as_more_images(
+    size: int, batch: Sequence[Any], spatial_rank: int, channels_last: bool
+) -> tuple[Any, ...] | None:
+    """From `vmap`'s x, y, mask and data range, those of one call on every sample's images."""
+    x, y, mask, range_tensor = batch
+    if (
+        not has_image_rank(x.ndim - 1, spatial_rank, channels_last)
+        or x.shape[1:] != y.shape[1:]
+        or x.numel() == 0
+        or (mask is not None and mask.ndim not in (1 + spatial_rank, x.ndim))
+        or (range_tensor is not None and len(range_tensor) > 1)
+    ):
+        return None
+    count = x.shape[1] if x.ndim == spatial_rank + 3 else 1
+
+    def merged(tensor: Tensor) -> Tensor:
+        tensor = tensor[(slice(None), *(None,) * (spatial_rank + 3 - tensor.ndim))]
+        return tensor.expand(size, count, *tensor.shape[2:]).flatten(0, 1)
+
+    if mask is not None:
+        mask = merged(mask[..., None] if channels_last and mask.ndim < x.ndim else mask)
+    return merged(x), merged(y), mask, None if range_tensor is None else range_tensor[0]
+
+
+def padded(image: Tensor, axis: int, radius: int, padding: int, fill: float = 0.0) -> Tensor:
+    """From slices, because the backward pass of `F.pad` is not repeatable on CUDA."""
+    if padding == PADDINGS["valid"] or radius == 0:
+        return image
+    side, border = image.shape[axis], list(image.shape)
+    border[axis] = radius
+    if padding == PADDINGS["reflect"]:
+        before, after = (image.narrow(axis, at, radius).flip(axis) for at in (1, side - radius - 1))
+    elif padding == PADDINGS["replicate"]:
+        before, after = (image.narrow(axis, at, 1).expand(border) for at in (0, side - 1))
+    else:
+        before = after = image.new_full(border, fill)
+    return torch.cat([before, image, after], axis)
+
+
+def as_batch(image: Tensor, spatial_rank: int, channels_last: bool) -> Tensor:
+    """As (N, C, ...)."""
+    image = image.movedim(-1, -1 - spatial_rank) if channels_last else image
+    return image[(None,) * (spatial_rank + 2 - image.ndim)]
+
+
+def ratio_or_zero(numerator: Tensor, denominator: Tensor) -> Tensor:
+    """For a numerator that is 0 wherever the denominator is."""
+    return numerator / torch.where(denominator == 0, 1, denominator)
+
+
+def read_pair(
+    tensors: Sequence[Tensor | None],
+    data_range: float | None,
+    spatial_rank: int,
+    channels_last: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """From x, y, the mask and the data range: (N, C, ...) images in units of that range, which are
+    0 where hidden, and the weight of each pixel."""
+    x, y, mask, range_tensor = tensors
+    assert x is not None
+    assert y is not None
+    dtype = torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.float32
+    is_integer_pair = x.dtype == y.dtype and not x.is_floating_point()
+    span: Tensor | float = data_range or (torch.iinfo(x.dtype).max if is_integer_pair else 1.0)
+    if range_tensor is not None:
+        span = range_tensor.to(dtype).reshape(())
+
+    def read(image: Tensor) -> Tensor:
+        is_in_range = image.is_floating_point() or is_integer_pair
+        scaled = image.to(dtype) / (span if is_in_range else torch.iinfo(image.dtype).max)
+        return as_batch(scaled, spatial_rank, channels_last)
+
+    x, y = read(x), read(y)
+    if mask is None:
+        return x, y, x.new_ones(()).expand_as(x)
+    is_last = channels_last and mask.ndim > spatial_rank
+    weights = as_batch(mask.to(dtype), spatial_rank, is_last).expand_as(x)
+    return torch.where(weights == 0, 0, x), torch.where(weights == 0, 0, y), weights
+
+
+def weighted_mean(values: Tensor, weights: Tensor, reduction: int) -> Tensor:
+    """Of (N, C, ...); 0 where nothing has any weight."""
+    axes = tuple(range({MEAN: 0, IMAGE: 1, CHANNEL: 2}[reduction], values.ndim))
+    return ratio_or_zero((weights * values).sum(axes), weights.sum(axes))

@@ -1,0 +1,129 @@
+"""Python threads, forked workers, and the number of threads that a kernel may use."""
+
+import multiprocessing
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import halofuse
+from halofuse._torch.call import CpuCall
+from support.images import pair
+from support.operators import CASES, OPERATORS, each, step
+
+OURS = {name: case for name, case in OPERATORS.items() if name != "conv2d-vendor"}
+LARGE = 20  # Enough work for several threads.
+
+needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="forking is safe on Linux alone")
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def test_threads_that_share_their_inputs(device):
+    jobs = [(case, case.tensors(n, device=device)) for case in CASES.values() for n in (0, 6)]
+    with ThreadPoolExecutor(4) as pool:
+        actual = list(pool.map(lambda job: step(*job), [job for job in jobs for _ in range(4)]))
+    expected = [result for job in jobs for result in [step(*job)] * 4]
+    assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_threads_that_run_one_backward_node():
+    x, y = pair((2, 3, 60, 70))
+    loss = 3 * halofuse.ssim(x.requires_grad_(), y)
+    with ThreadPoolExecutor(4) as pool:
+        gradients = list(
+            pool.map(lambda _: torch.autograd.grad(loss, x, retain_graph=True), range(8))
+        )
+    assert_close(gradients, [torch.autograd.grad(loss, x)] * 8, rtol=0, atol=0)
+
+
+@each(OURS)
+def test_the_gil_is_released_around_the_kernels(case, set_threads):
+    """With no switching by the clock, the other thread only runs if this one lets go."""
+    ticks, done, run = [0], threading.Event(), CpuCall.run
+
+    def tick():
+        while not done.wait(1e-5):
+            ticks[0] += 1
+
+    def run_until_it_ticks(call, function, *arguments):
+        def repeated(*arguments):
+            before, deadline = ticks[0], time.monotonic() + 20
+            while ticks[0] == before:
+                assert time.monotonic() < deadline
+                function(*arguments)
+
+        run(call, repeated, *arguments)
+
+    set_threads(1)
+    interval, ticker = sys.getswitchinterval(), threading.Thread(target=tick)
+    sys.setswitchinterval(1000)
+    ticker.start()
+    try:
+        with mock.patch.object(CpuCall, "run", run_until_it_ticks):
+            step(case, case.tensors(LARGE))
+    finally:
+        done.set()
+        sys.setswitchinterval(interval)
+        ticker.join()
+    assert ticks[0] > 0
+
+
+def share_of_other_threads(function):
+    """Of the processor time that a function takes."""
+    process, thread = time.process_time(), time.thread_time()
+    while time.thread_time() - thread < 0.2:
+        function()
+    return 1 - (time.thread_time() - thread) / (time.process_time() - process)
+
+
+@pytest.mark.parametrize("convert", [torch.Tensor.detach, torch.Tensor.numpy])
+def test_set_num_threads(set_threads, convert):
+    x, y = map(convert, pair((1, 3, 1000, 1000)))
+    shares = []
+    for count in (1, 2):
+        set_threads(count)
+        shares.append(share_of_other_threads(lambda: halofuse.ssim(x, y)))
+    assert shares[0] < 0.1 < shares[1]
+
+
+class Steps(torch.utils.data.Dataset):
+    def __len__(self):
+        return len(OURS)
+
+    def __getitem__(self, index):
+        case = list(OURS.values())[index]
+        return step(case, case.tensors(LARGE))
+
+
+@needs_fork
+def test_forked_data_loader_workers(set_threads):
+    set_threads(2)
+    expected = [Steps()[index] for index in range(len(OURS))]  # The parent's pool is running now.
+    options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
+    assert_close(list(torch.utils.data.DataLoader(Steps(), batch_size=None, **options)), expected)
+
+
+@needs_fork
+def test_a_forked_child_that_uses_several_threads(set_threads):
+    """PyTorch's own operators hang there."""
+    set_threads(2)
+    x, y = pair((1, 3, 500, 500))
+    expected = halofuse.ssim(x, y).item()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(halofuse.ssim(x, y).item() != expected)
+    )
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
