@@ -7,9 +7,6 @@ static_assert(static_cast<int>(DType::boolean) == kBool &&
               static_cast<int>(DType::uint8) == kUint8);
 static_assert(static_cast<int>(Padding::replicate) == kReplicate);
 
-// Leaves room for kernels to add halos to a coordinate, and to mirror it, in 32 bits.
-constexpr std::int64_t kLongestSide = 1'000'000'000;
-
 ImageAxes spatial_axes(int first, int spatial_rank) {
   ImageAxes axes;
   if (spatial_rank == 3) axes.slice = first++;

@@ -127,4 +127,11 @@ HF_FUNCTION Real fraction_of(Real count, Element type) {
 #endif
 }
 
+// Reads integer pixels as fractions of the range.
+template <class Real, int N>
+HF_FUNCTION void to_range(Element type, Real range, HF_THREAD Real (&values)[N]) {
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = fraction_of(values[i], type) * range;
+}
+
 }  // namespace halofuse

@@ -47,40 +47,9 @@ HF_FUNCTION void group_barrier() {
 void group_barrier();
 #endif
 
-// Two sums, which travel together because they can share the barriers.
-template <class Real>
-struct Pair {
-  Real first;
-  Real second;
+// For a kernel that shares nothing.
+struct NothingShared {
+  int32_t unused;
 };
-
-template <class Real>
-HF_FUNCTION Pair<Real> sum_sixteen(HF_SHARED const Real* terms, int stride) {
-  Total<Real> first = {0, 0};
-  Total<Real> second = {0, 0};
-  HF_UNROLL
-  for (int i = 0; i < 16; ++i) {
-    accumulate(first, terms[i * stride]);
-    accumulate(second, terms[i * stride + kGroupSize]);
-  }
-  return {rounded(first), rounded(second)};
-}
-
-// Sums over the group in a fixed order; member 0 receives the result. `scratch` holds
-// 2 * kGroupSize numbers, which no thread may still be reading.
-template <class Real>
-HF_FUNCTION Pair<Real> group_sum(HF_SHARED Real* scratch, int member, Pair<Real> sums) {
-  scratch[member] = sums.first;
-  scratch[member + kGroupSize] = sums.second;
-  group_barrier();
-  if (member < 16) {
-    const Pair<Real> column = sum_sixteen(scratch + member, 16);
-    scratch[member] = column.first;
-    scratch[member + kGroupSize] = column.second;
-  }
-  group_barrier();
-  if (member == 0) sums = sum_sixteen(scratch, 1);
-  return sums;
-}
 
 }  // namespace halofuse

@@ -5,6 +5,9 @@
 
 namespace halofuse {
 
+// Leaves room for kernels to add two coordinates, or to mirror one, in 32 bits.
+HF_CONSTEXPR int64_t kLongestSide = 1000000000;
+
 // Strides in elements: zero along an axis that the tensor lacks or is broadcast along.
 struct Layout {
   int64_t image;

@@ -24,9 +24,8 @@ Size last_two(const Dims& shape) {
 }
 
 void check_pair(const Checker& check, std::string_view name, const Both& pair, int64_t least) {
-  check.that(
-      std::min(pair[0], pair[1]) >= least && std::max(pair[0], pair[1]) <= conv::kLongestSide, name,
-      " must be from ", least, " to ", conv::kLongestSide, "; got ", Dims{pair[0], pair[1]});
+  check.that(std::min(pair[0], pair[1]) >= least && std::max(pair[0], pair[1]) <= kLongestSide,
+             name, " must be from ", least, " to ", kLongestSide, "; got ", Dims{pair[0], pair[1]});
 }
 
 void check_tensors(const Checker& check, const TensorSpec& input, const TensorSpec& weight,

@@ -62,8 +62,8 @@ IntegratedConvPlan::IntegratedConvPlan(const TensorSpec& input, const TensorSpec
     check.that(side % 2 == 1 && side <= conv::kLongestKernel,
                "the kernel of pos_add must have odd sides of at most ", conv::kLongestKernel,
                "; got the shape ", pos_add.shape);
-    check.that(input.shape[axis] <= conv::kLongestSide, "the sides of input must be at most ",
-               conv::kLongestSide, "; got the shape ", input.shape);
+    check.that(input.shape[axis] <= kLongestSide, "the sides of input must be at most ",
+               kLongestSide, "; got the shape ", input.shape);
   }
   check.that<TypeError>(is_floating(input.dtype), "input must be floating point; got ",
                         input.dtype);

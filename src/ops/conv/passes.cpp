@@ -81,7 +81,7 @@ CpuTiling cpu_tiling(const Stencil& stencil, int64_t tasks,
   // Lanes along the channels spare an interleaved image its transposition. A large kernel repays
   // that, and would not fit the cache with so many planes.
   constexpr int kMostInterleavedTaps = 15 * 15;
-  const bool interleaved = is_interleaved(stencil.windows[0].layout) &&
+  const bool interleaved = has_packed_channels(stencil.windows[0].layout) &&
                            2 * stencil.channels > lanes &&
                            tap_count(stencil) <= kMostInterleavedTaps;
   constexpr int kPlanarCells = 64 * 96;

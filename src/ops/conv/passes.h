@@ -10,9 +10,6 @@
 
 namespace halofuse::conv {
 
-// Leaves room for kernels to add two coordinates in 32 bits.
-constexpr int64_t kLongestSide = 1'000'000'000;
-
 // The length of the pieces when `total` is cut evenly into the fewest of at most `most`.
 inline int even_share(int total, int most) { return ceil_div(total, ceil_div(total, most)); }
 

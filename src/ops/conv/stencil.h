@@ -52,8 +52,8 @@ HF_FUNCTION int64_t offset_in(HF_CONSTANT Field& field, Plane plane, int row, in
   return field.first + offset_of(field.layout, plane, 0, row, column);
 }
 
-// Whether neighbouring channels are closer in memory than neighbouring columns.
-HF_FUNCTION bool is_interleaved(HF_CONSTANT Layout& layout) {
+// Whether the channels of a pixel follow one another in memory.
+HF_FUNCTION bool has_packed_channels(HF_CONSTANT Layout& layout) {
   return layout.channel == 1 && layout.column > 1;
 }
 

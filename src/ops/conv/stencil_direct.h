@@ -4,6 +4,7 @@
 
 #include "ops/conv/math.h"
 #include "ops/conv/stencil.h"
+#include "portable/sums.h"
 
 namespace halofuse {
 namespace conv {
@@ -56,9 +57,7 @@ HF_FUNCTION void load_windows(HF_CONSTANT Stencil& stencil, HF_THREAD const Buff
 template <class Formula, class Real>
 struct DirectFilter {
   using Parameters = Stencil;
-  struct Shared {
-    int32_t unused;
-  };
+  using Shared = NothingShared;
 
   static HF_FUNCTION void run(HF_CONSTANT Stencil& stencil, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& /*shared*/, Place place) {
@@ -90,9 +89,7 @@ struct StencilInParts {
 template <class Formula, class Real>
 struct DirectCorrelation {
   using Parameters = StencilInParts;
-  struct Shared {
-    Real scratch[2 * kGroupSize];
-  };
+  using Shared = SumScratch<Real>;
 
   static HF_FUNCTION void run(HF_CONSTANT Parameters& parameters, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& shared, Place place) {
@@ -116,7 +113,7 @@ struct DirectCorrelation {
       upstream += operands.centre[1];
     }
     Formula::finish(sums, operands.tap, upstream);
-    const Pair<Real> total = group_sum(shared.scratch, place.member, Pair<Real>{sums[0], sums[1]});
+    const Pair<Real> total = group_sum(shared.terms, place.member, Pair<Real>{sums[0], sums[1]});
     if (place.member != 0) return;
     HF_DEVICE Real* out = buffer_of<Real>(buffers, kSums) + part * part_size(stencil, 2);
     out[index_of_sum(stencil, 0, channel, tap)] = total.first;

@@ -81,9 +81,9 @@ struct Candidate {
 
     // Memory serves short pieces slowly: fewer than 8 channels of an interleaved image, or fewer
     // than 32 columns of a row that goes on in another tile.
-    const double shortness = is_interleaved(stencil.windows[0].layout) ? 8.0 / planes
-                             : size.columns < stencil.size.columns     ? 32.0 / size.columns
-                                                                       : 1;
+    const double shortness = has_packed_channels(stencil.windows[0].layout) ? 8.0 / planes
+                             : size.columns < stencil.size.columns          ? 32.0 / size.columns
+                                                                            : 1;
     const double waste = std::max(1.0, shortness);
     const int centres = demand.centres + (demand.tap_block ? 0 : 1);
     const int cells =
@@ -143,7 +143,7 @@ bool is_in_quads(const Field& field, const uint8_t* buffer, int columns) {
 Route route_of(const Layout& layout, const Region& region, const Candidate& tile, bool in_quads) {
   const int columns = in_quads ? region.columns / 4 : region.columns;
   Route route{};
-  route.interleaved = is_interleaved(layout);
+  route.interleaved = has_packed_channels(layout);
   route.in_quads = in_quads;
   route.quick = Divisor(route.interleaved ? tile.planes : columns);
   route.slow = Divisor(route.interleaved ? columns : tile.planes);

@@ -11,9 +11,7 @@ HF_CONSTEXPR int kEach = 4;  // elements a thread
 template <class Real>
 struct Kernel {
   using Parameters = Problem<Real>;
-  struct Shared {
-    int32_t unused;
-  };
+  using Shared = NothingShared;
 
   static HF_FUNCTION void run(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& /*shared*/, Place place) {

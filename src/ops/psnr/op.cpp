@@ -148,11 +148,9 @@ void forward(const Checked& plan, const Tensors& tensors, const Context& context
   }
   run_chunks<Real>(HF_CHOOSE(context, psnr_sum_chunk<Real>), problem, buffers, context);
   for (int64_t unit = 0; unit < problem.units; ++unit) {
-    write_ratio(problem, buffers, unit, sum_chunks(problem, buffers, unit, 0, 1));
+    sum_alone<peak_ratio::UnitTerms<Real>>(problem, buffers, unit);
   }
-  if (problem.averages == 0) return;
-  *buffer_of<Real>(buffers, peak_ratio::kResult) =
-      sum_ratios(problem, buffers, 0, 1) / Real(problem.units);
+  if (problem.averages != 0) sum_alone<peak_ratio::RatioTerms<Real>>(problem, buffers, 0);
 }
 
 template <class Real>

@@ -4,6 +4,7 @@
 //     psnr = 10 log10(range^2 * (the sum of m) / E)        d psnr / dx = -(20 / ln 10) m d / E
 #pragma once
 
+#include "portable/sums.h"
 #include "portable/walk.h"
 
 namespace halofuse {
@@ -85,45 +86,60 @@ HF_FUNCTION Real logarithm(Real value) {
 #endif
 }
 
-// Every `step`th of a unit's pairs of partial sums, from `first` on.
+// A unit's sums of m d^2 and of m, which give its ratio.
 template <class Real>
-HF_FUNCTION Pair<Real> sum_chunks(HF_CONSTANT Problem<Real>& problem,
-                                  HF_THREAD const Buffers& buffers, int64_t unit, int first,
-                                  int step) {
-  HF_DEVICE const Real* partials = buffer_of<Real>(buffers, kPartials) + 2 * unit * problem.chunks;
-  Total<Real> errors = {0, 0};
-  Total<Real> weights = {0, 0};
-  for (int64_t chunk = first; chunk < problem.chunks; chunk += step) {
-    accumulate(errors, partials[2 * chunk]);
-    accumulate(weights, partials[2 * chunk + 1]);
-  }
-  return {rounded(errors), rounded(weights)};
-}
+struct UnitTerms {
+  using Parameters = Problem<Real>;
 
-// From the unit's sums of m d^2 and of m.
-template <class Real>
-HF_FUNCTION void write_ratio(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
-                             int64_t unit, Pair<Real> sums) {
-  const Real range = range_of(problem, buffers);
-  const Real mean = sums.second == 0 ? Real(0) : sums.first / sums.second;
-  const Real ratio = -problem.decibels * logarithm(mean / range / range);
-  buffer_of<Real>(buffers, kErrors)[unit * problem.errors_stride] = sums.first;
-  if (problem.averages != 0) {
-    buffer_of<Real>(buffers, kRatios)[unit] = ratio;
-  } else {
-    buffer_of<Real>(buffers, kResult)[result_offset(problem, unit)] = ratio;
+  static HF_FUNCTION Pair<Real> sum(HF_CONSTANT Problem<Real>& problem,
+                                    HF_THREAD const Buffers& buffers, int64_t unit, int first,
+                                    int step) {
+    HF_DEVICE const Real* partials =
+        buffer_of<Real>(buffers, kPartials) + 2 * unit * problem.chunks;
+    Total<Real> errors = {0, 0};
+    Total<Real> weights = {0, 0};
+    for (int64_t chunk = first; chunk < problem.chunks; chunk += step) {
+      accumulate(errors, partials[2 * chunk]);
+      accumulate(weights, partials[2 * chunk + 1]);
+    }
+    return {rounded(errors), rounded(weights)};
   }
-}
 
-template <class Real>
-HF_FUNCTION Real sum_ratios(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
-                            int first, int step) {
-  Total<Real> total = {0, 0};
-  for (int64_t unit = first; unit < problem.units; unit += step) {
-    accumulate(total, buffer_of<Real>(buffers, kRatios)[unit]);
+  static HF_FUNCTION void write(HF_CONSTANT Problem<Real>& problem,
+                                HF_THREAD const Buffers& buffers, int64_t unit, Pair<Real> sums) {
+    const Real range = range_of(problem, buffers);
+    const Real mean = sums.second == 0 ? Real(0) : sums.first / sums.second;
+    const Real ratio = -problem.decibels * logarithm(mean / range / range);
+    buffer_of<Real>(buffers, kErrors)[unit * problem.errors_stride] = sums.first;
+    if (problem.averages != 0) {
+      buffer_of<Real>(buffers, kRatios)[unit] = ratio;
+    } else {
+      buffer_of<Real>(buffers, kResult)[result_offset(problem, unit)] = ratio;
+    }
   }
-  return rounded(total);
-}
+};
+
+// The ratios of all the units, which give the mean.
+template <class Real>
+struct RatioTerms {
+  using Parameters = Problem<Real>;
+
+  static HF_FUNCTION Pair<Real> sum(HF_CONSTANT Problem<Real>& problem,
+                                    HF_THREAD const Buffers& buffers, int64_t /*group*/, int first,
+                                    int step) {
+    Total<Real> total = {0, 0};
+    for (int64_t unit = first; unit < problem.units; unit += step) {
+      accumulate(total, buffer_of<Real>(buffers, kRatios)[unit]);
+    }
+    return {rounded(total), 0};
+  }
+
+  static HF_FUNCTION void write(HF_CONSTANT Problem<Real>& problem,
+                                HF_THREAD const Buffers& buffers, int64_t /*group*/,
+                                Pair<Real> sums) {
+    *buffer_of<Real>(buffers, kResult) = sums.first / Real(problem.units);
+  }
+};
 
 // The gradient of x is this times m d.
 template <class Real>

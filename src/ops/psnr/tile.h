@@ -8,17 +8,6 @@ namespace peak_ratio {
 
 HF_CONSTEXPR int kEach = 8;  // elements of a piece for each thread
 
-template <class Real>
-struct SumScratch {
-  Real terms[2 * kGroupSize];
-};
-
-template <class Real>
-HF_FUNCTION void to_range(HF_THREAD Real (&values)[kEach], Element type, Real range) {
-  HF_UNROLL
-  for (int i = 0; i < kEach; ++i) values[i] = fraction_of(values[i], type) * range;
-}
-
 // Elements beyond the piece's end are hidden.
 template <class Real>
 HF_FUNCTION void read_pixels(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
@@ -31,8 +20,8 @@ HF_FUNCTION void read_pixels(HF_CONSTANT Problem<Real>& problem, HF_THREAD const
   read_share(problem.walk, problem.operands[kY], buffers.at[kY], share, y);
   const bool masked = problem.operands[kMask].type != kAbsent;
   if (masked) read_share(problem.walk, problem.operands[kMask], buffers.at[kMask], share, weights);
-  if (problem.rescales_x != 0) to_range(x, problem.operands[kX].type, range);
-  if (problem.rescales_y != 0) to_range(y, problem.operands[kY].type, range);
+  if (problem.rescales_x != 0) to_range(problem.operands[kX].type, range, x);
+  if (problem.rescales_y != 0) to_range(problem.operands[kY].type, range, y);
   HF_UNROLL
   for (int i = 0; i < kEach; ++i) {
     weights[i] = i < share.count ? (masked ? weights[i] : Real(1)) : Real(0);
@@ -70,41 +59,17 @@ struct SumChunk {
   }
 };
 
-// One group a unit.
+// One group a unit, and then one for them all.
 template <class Real>
-struct SumUnit {
-  using Parameters = Problem<Real>;
-  using Shared = SumScratch<Real>;
-
-  static HF_FUNCTION void run(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
-                              HF_SHARED Shared& shared, Place place) {
-    const Pair<Real> share = sum_chunks(problem, buffers, place.group, place.member, kGroupSize);
-    const Pair<Real> sums = group_sum(shared.terms, place.member, share);
-    if (place.member == 0) write_ratio(problem, buffers, place.group, sums);
-  }
-};
-
-// One group.
+using SumUnit = GroupSums<Real, UnitTerms<Real>>;
 template <class Real>
-struct Average {
-  using Parameters = Problem<Real>;
-  using Shared = SumScratch<Real>;
-
-  static HF_FUNCTION void run(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
-                              HF_SHARED Shared& shared, Place place) {
-    const Pair<Real> share = {sum_ratios(problem, buffers, place.member, kGroupSize), 0};
-    const Pair<Real> sums = group_sum(shared.terms, place.member, share);
-    if (place.member == 0) *buffer_of<Real>(buffers, kResult) = sums.first / Real(problem.units);
-  }
-};
+using Average = GroupSums<Real, RatioTerms<Real>>;
 
 // One group a chunk.
 template <class Real>
 struct Gradient {
   using Parameters = Problem<Real>;
-  struct Shared {
-    int32_t unused;
-  };
+  using Shared = NothingShared;
 
   static HF_FUNCTION void run(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& /*shared*/, Place place) {

@@ -26,9 +26,7 @@ HF_FUNCTION void copy_pack(From from, To to) {
 template <class Real>
 struct Kernel {
   using Parameters = Problem<Real>;
-  struct Shared {
-    int32_t unused;
-  };
+  using Shared = NothingShared;
   enum : int32_t { kPacksInFlight = 4 };
 
   // The values were written from first to last, so their end is the likelier to be in cache.

@@ -42,7 +42,7 @@ void survey_mask(Call<Real>& call, const CpuKernels<Real>& kernels, double eleme
                          static_cast<int>(task % chunks));
   });
   for (int64_t result = 0; call.problem.writes_map == 0 && result < call.results; ++result) {
-    write_mask_totals(call.buffers, result, sum_survey(call.problem, call.buffers, result, 0, 1));
+    sum_alone<MaskTerms<Real>>(call.problem, call.buffers, result);
   }
 }
 
@@ -89,7 +89,7 @@ void run_on_cpu(Call<Real>& call) {
   on_every_tile(kernels.run_tile);
   if (keeps_slopes) on_every_tile(kernels.finish_volume_tile);
   for (int64_t result = 0; call.reduces() && result < call.results; ++result) {
-    write_mean(problem, call.buffers, result, sum_partials(problem, call.buffers, result, 0, 1));
+    sum_alone<ResultTerms<Real>>(problem, call.buffers, result);
   }
 }
 

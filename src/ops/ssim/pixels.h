@@ -23,12 +23,6 @@ HF_FUNCTION void gather_rows(HF_THREAD const Buffers& buffers, Slot slot,
 }
 
 template <class Real, int N>
-HF_FUNCTION void to_range(Element type, Real range, HF_THREAD Real (&values)[N]) {
-  HF_UNROLL
-  for (int i = 0; i < N; ++i) values[i] = fraction_of(values[i], type) * range;
-}
-
-template <class Real, int N>
 HF_FUNCTION Pixels<Real, N> read_pixels(HF_CONSTANT Problem<Real>& problem,
                                         HF_THREAD const Buffers& buffers, Real range, Plane plane,
                                         int slice, HF_THREAD const int (&rows)[N], int column) {

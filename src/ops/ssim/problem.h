@@ -3,8 +3,8 @@
 
 #include "ops/ssim/math.h"
 #include "portable/border.h"
-#include "portable/group.h"
 #include "portable/layout.h"
+#include "portable/sums.h"
 
 namespace halofuse {
 namespace ssim {

@@ -182,9 +182,7 @@ struct Unpool {
 template <class Operation>
 struct Sweep {
   using Parameters = typename Operation::Parameters;
-  struct Shared {
-    int32_t unused;
-  };
+  using Shared = NothingShared;
 
   static HF_FUNCTION int groups_across(HF_CONSTANT Extents& size) {
     return ceil_div(size.columns, 64);
@@ -229,9 +227,7 @@ HF_FUNCTION Real power(Real base, Real exponent) {
 template <class Real>
 struct Multiply {
   using Parameters = Product<Real>;
-  struct Shared {
-    Real terms[2 * kGroupSize];
-  };
+  using Shared = SumScratch<Real>;
 
   // A share of the sum. A value at or below 0 makes the product 0, with no gradient; a NaN stays.
   static HF_FUNCTION Real sum_planes(HF_CONSTANT Parameters& product,

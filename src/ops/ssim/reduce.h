@@ -7,11 +7,6 @@
 namespace halofuse {
 namespace ssim {
 
-template <class Real>
-struct ReductionScratch {
-  Real terms[2 * kGroupSize];
-};
-
 // Every `step`th of `count` terms from `first` on.
 template <class Real>
 HF_FUNCTION Real strided_sum(HF_DEVICE const Real* terms, int64_t count, int first, int step) {
@@ -28,52 +23,59 @@ HF_FUNCTION Real strided_sum(HF_DEVICE const Real* terms, int64_t count, int fir
   return rounded(total);
 }
 
-// A share of the mask's sums over the centres and the pixels of one result.
+// The mask's sums over the centres and over the pixels of a result.
 template <class Real>
-HF_FUNCTION Pair<Real> sum_survey(HF_CONSTANT Problem<Real>& problem,
-                                  HF_THREAD const Buffers& buffers, int64_t result, int first,
-                                  int step) {
-  const int64_t plane = result * problem.planes_per_result;
-  const int64_t count = problem.planes_per_result * problem.survey_chunks;
-  return {strided_sum(survey_of(problem, buffers, kCentreWeight, plane), count, first, step),
-          strided_sum(survey_of(problem, buffers, kPixelWeight, plane), count, first, step)};
-}
+struct MaskTerms {
+  using Parameters = Problem<Real>;
 
-template <class Real>
-HF_FUNCTION void write_mask_totals(HF_THREAD const Buffers& buffers, int64_t result,
-                                   Pair<Real> totals) {
-  buffer_of<Real>(buffers, kMaskTotals)[2 * result] = totals.first;
-  buffer_of<Real>(buffers, kMaskTotals)[2 * result + 1] = totals.second;
-}
-
-// A share of one result's sums of 1 - ssim and of |x - y|.
-template <class Real>
-HF_FUNCTION Pair<Real> sum_partials(HF_CONSTANT Problem<Real>& problem,
+  static HF_FUNCTION Pair<Real> sum(HF_CONSTANT Problem<Real>& problem,
                                     HF_THREAD const Buffers& buffers, int64_t result, int first,
                                     int step) {
-  HF_DEVICE const Real* partials = buffer_of<Real>(buffers, kPartials);
-  const int64_t windows = problem.planes_per_result * problem.dissimilarity_sums.per_plane;
-  const int64_t pixels = problem.planes_per_result * problem.l1_sums.per_plane;
-  return {strided_sum(partials + problem.dissimilarity_sums.first + result * windows, windows,
-                      first, step),
-          strided_sum(partials + problem.l1_sums.first + result * pixels, pixels, first, step)};
-}
-
-template <class Real>
-HF_FUNCTION void write_mean(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
-                            int64_t result, Pair<Real> sums) {
-  const Pair<Real> normalisers = normalisers_of(problem, buffers, result);
-  const Plane plane = plane_at(problem.extents, result * problem.planes_per_result);
-  const Real dissimilarity = sums.first * normalisers.first;
-  const Real l1 = sums.second * normalisers.second / range_of(problem, buffers);
-  HF_UNROLL
-  for (int slot = kResult; slot <= kSsimTerm; ++slot) {
-    HF_CONSTANT Layout& layout = result_layout(problem, slot);
-    if (!present(layout)) continue;
-    result_buffer<Real>(buffers, slot)[problem.first_result + offset_of(layout, plane, 0, 0, 0)] =
-        apply(formula_of(problem, slot), dissimilarity, l1);
+    const int64_t plane = result * problem.planes_per_result;
+    const int64_t count = problem.planes_per_result * problem.survey_chunks;
+    return {strided_sum(survey_of(problem, buffers, kCentreWeight, plane), count, first, step),
+            strided_sum(survey_of(problem, buffers, kPixelWeight, plane), count, first, step)};
   }
-}
+
+  static HF_FUNCTION void write(HF_CONSTANT Problem<Real>& /*problem*/,
+                                HF_THREAD const Buffers& buffers, int64_t result,
+                                Pair<Real> totals) {
+    buffer_of<Real>(buffers, kMaskTotals)[2 * result] = totals.first;
+    buffer_of<Real>(buffers, kMaskTotals)[2 * result + 1] = totals.second;
+  }
+};
+
+// A result's sums of 1 - ssim and of |x - y|.
+template <class Real>
+struct ResultTerms {
+  using Parameters = Problem<Real>;
+
+  static HF_FUNCTION Pair<Real> sum(HF_CONSTANT Problem<Real>& problem,
+                                    HF_THREAD const Buffers& buffers, int64_t result, int first,
+                                    int step) {
+    HF_DEVICE const Real* partials = buffer_of<Real>(buffers, kPartials);
+    const int64_t windows = problem.planes_per_result * problem.dissimilarity_sums.per_plane;
+    const int64_t pixels = problem.planes_per_result * problem.l1_sums.per_plane;
+    return {strided_sum(partials + problem.dissimilarity_sums.first + result * windows, windows,
+                        first, step),
+            strided_sum(partials + problem.l1_sums.first + result * pixels, pixels, first, step)};
+  }
+
+  static HF_FUNCTION void write(HF_CONSTANT Problem<Real>& problem,
+                                HF_THREAD const Buffers& buffers, int64_t result, Pair<Real> sums) {
+    const Pair<Real> normalisers = normalisers_of(problem, buffers, result);
+    const Plane plane = plane_at(problem.extents, result * problem.planes_per_result);
+    const Real dissimilarity = sums.first * normalisers.first;
+    const Real l1 = sums.second * normalisers.second / range_of(problem, buffers);
+    HF_UNROLL
+    for (int slot = kResult; slot <= kSsimTerm; ++slot) {
+      HF_CONSTANT Layout& layout = result_layout(problem, slot);
+      if (!present(layout)) continue;
+      result_buffer<Real>(buffers, slot)[problem.first_result + offset_of(layout, plane, 0, 0, 0)] =
+          apply(formula_of(problem, slot), dissimilarity, l1);
+    }
+  }
+};
 
 template <class Real>
 HF_FUNCTION void write_survey(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
@@ -179,33 +181,11 @@ struct SurveyMask {
   }
 };
 
-// One group a result.
+// These have one group a result.
 template <class Real>
-struct TotalMask {
-  using Parameters = Problem<Real>;
-  using Shared = ReductionScratch<Real>;
-
-  static HF_FUNCTION void run(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
-                              HF_SHARED Shared& shared, Place place) {
-    const Pair<Real> share = sum_survey(problem, buffers, place.group, place.member, kGroupSize);
-    const Pair<Real> totals = group_sum(shared.terms, place.member, share);
-    if (place.member == 0) write_mask_totals(buffers, place.group, totals);
-  }
-};
-
-// One group a result.
+using TotalMask = GroupSums<Real, MaskTerms<Real>>;
 template <class Real>
-struct Finish {
-  using Parameters = Problem<Real>;
-  using Shared = ReductionScratch<Real>;
-
-  static HF_FUNCTION void run(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
-                              HF_SHARED Shared& shared, Place place) {
-    const Pair<Real> share = sum_partials(problem, buffers, place.group, place.member, kGroupSize);
-    const Pair<Real> sums = group_sum(shared.terms, place.member, share);
-    if (place.member == 0) write_mean(problem, buffers, place.group, sums);
-  }
-};
+using Finish = GroupSums<Real, ResultTerms<Real>>;
 
 }  // namespace ssim
 }  // namespace halofuse

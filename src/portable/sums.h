@@ -1,0 +1,74 @@
+// Sums over a group of threads, in a fixed order.
+#pragma once
+
+#include "portable/group.h"
+
+namespace halofuse {
+
+// Two sums, which travel together because they can share the barriers.
+template <class Real>
+struct Pair {
+  Real first;
+  Real second;
+};
+
+template <class Real>
+HF_FUNCTION Pair<Real> sum_sixteen(HF_SHARED const Real* terms, int stride) {
+  Total<Real> first = {0, 0};
+  Total<Real> second = {0, 0};
+  HF_UNROLL
+  for (int i = 0; i < 16; ++i) {
+    accumulate(first, terms[i * stride]);
+    accumulate(second, terms[i * stride + kGroupSize]);
+  }
+  return {rounded(first), rounded(second)};
+}
+
+// Sums over the group in a fixed order; member 0 receives the result. `scratch` holds
+// 2 * kGroupSize numbers, which no thread may still be reading.
+template <class Real>
+HF_FUNCTION Pair<Real> group_sum(HF_SHARED Real* scratch, int member, Pair<Real> sums) {
+  scratch[member] = sums.first;
+  scratch[member + kGroupSize] = sums.second;
+  group_barrier();
+  if (member < 16) {
+    const Pair<Real> column = sum_sixteen(scratch + member, 16);
+    scratch[member] = column.first;
+    scratch[member + kGroupSize] = column.second;
+  }
+  group_barrier();
+  if (member == 0) sums = sum_sixteen(scratch, 1);
+  return sums;
+}
+
+template <class Real>
+struct SumScratch {
+  Real terms[2 * kGroupSize];
+};
+
+// The kernel that makes a pair of sums in each group. `Terms` has the Parameters, and two
+// functions:
+//
+//   Pair<Real> sum(parameters, buffers, group, first, step);  // of every step'th term from first
+//   on void write(parameters, buffers, group, sums);
+template <class Real, class Terms>
+struct GroupSums {
+  using Parameters = typename Terms::Parameters;
+  using Shared = SumScratch<Real>;
+
+  static HF_FUNCTION void run(HF_CONSTANT Parameters& parameters, HF_THREAD const Buffers& buffers,
+                              HF_SHARED Shared& shared, Place place) {
+    const Pair<Real> share = Terms::sum(parameters, buffers, place.group, place.member, kGroupSize);
+    const Pair<Real> sums = group_sum(shared.terms, place.member, share);
+    if (place.member == 0) Terms::write(parameters, buffers, place.group, sums);
+  }
+};
+
+// The same, by one thread.
+template <class Terms>
+HF_FUNCTION void sum_alone(HF_CONSTANT typename Terms::Parameters& parameters,
+                           HF_THREAD const Buffers& buffers, int64_t group) {
+  Terms::write(parameters, buffers, group, Terms::sum(parameters, buffers, group, 0, 1));
+}
+
+}  // namespace halofuse
