@@ -1,0 +1,205 @@
+"""Fit a photograph with 2-D Gaussian splats twice: with the usual L1 + SSIM loss, and with ours.
+
+The usual loss takes its SSIM from fused-ssim where that is installed, and otherwise from plain
+PyTorch. Both fits start from the same splats, and should follow the same curve.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import skimage.data
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+import halofuse
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+class Splats(torch.nn.Module):
+    """Upright Gaussians that add up. Each is a column times a row, so rendering is one product."""
+
+    def __init__(self, count: int, target: Tensor) -> None:
+        super().__init__()
+        self.size = target.shape[2:]
+        centres = torch.rand(count, 2, generator=torch.Generator().manual_seed(0))
+        pixels = (centres * torch.tensor(self.size)).long()
+        colours = target[0, :, pixels[:, 0], pixels[:, 1]].cpu()
+        self.centres = torch.nn.Parameter(centres)  # (count, 2), as fractions of the sides
+        self.log_widths = torch.nn.Parameter(torch.full((count, 2), count**-0.5).log())
+        self.colours = torch.nn.Parameter(colours / (2 * torch.pi))  # (3, count)
+
+    def profiles(self, axis: int) -> Tensor:
+        """(pixels along the axis, count)"""
+        places = torch.linspace(0, 1, self.size[axis], device=self.centres.device)[:, None]
+        distances = (places - self.centres[:, axis]) * (-self.log_widths[:, axis]).exp()
+        return (-0.5 * distances.square().clamp(max=25)).exp()  # Tails stay clear of subnormals.
+
+    def forward(self) -> Tensor:
+        return ((self.colours[:, None] * self.profiles(0)) @ self.profiles(1).T)[None]
+
+
+def plain_ssim(x: Tensor, y: Tensor) -> Tensor:
+    taps = torch.exp(-torch.arange(-5.0, 6.0, device=x.device).square() / (2 * 1.5**2))
+    row = (taps / taps.sum()).expand(3, 1, 1, 11)
+
+    def blur(image: Tensor) -> Tensor:
+        across = F.conv2d(image, row, padding=(0, 5), groups=3)
+        return F.conv2d(across, row.mT, padding=(5, 0), groups=3)
+
+    mean_x, mean_y = blur(x), blur(y)
+    product, squares = mean_x * mean_y, mean_x.square() + mean_y.square()
+    luminance = (2 * product + 0.01**2) / (squares + 0.01**2)
+    contrast = (2 * (blur(x * y) - product) + 0.03**2) / (blur(x * x + y * y) - squares + 0.03**2)
+    return (luminance * contrast).mean()
+
+
+def usual_loss(device: str) -> tuple[str, Loss]:
+    name, ssim = "plain PyTorch", plain_ssim
+    if device == "cuda":
+        try:
+            from fused_ssim import fused_ssim
+
+            name, ssim = "fused-ssim", fused_ssim
+        except ImportError:
+            pass
+    return name, lambda x, y: 0.8 * F.l1_loss(x, y) + 0.2 * (1 - ssim(x, y))
+
+
+def milliseconds(work: Callable[[], object], device: str) -> float:
+    """The wall time of a call, in short loops of them."""
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        for _ in range(5):
+            work()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        times.append(200 * (time.perf_counter() - start))
+    return statistics.median(times)
+
+
+def peak_mib(work: Callable[[], object], device: str) -> float:
+    """The most that the work holds at once. On the CPU only the profiler knows."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return (torch.cuda.max_memory_allocated() - before) / 2**20
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
+        work()
+    with tempfile.TemporaryDirectory() as folder:
+        profile.export_chrome_trace(f"{folder}/trace.json")
+        events = json.loads(Path(folder, "trace.json").read_text())["traceEvents"]
+    changes = [event for event in events if event.get("name") == "[memory]"]
+    changes.sort(key=lambda event: event["ts"])
+    return np.cumsum([event["args"]["Bytes"] for event in changes]).max() / 2**20
+
+
+class Fit(NamedTuple):
+    curve: dict[int, float]  # PSNR by step
+    image: Tensor
+    costs: dict[str, float]
+
+
+def fit(loss: Loss, target: Tensor, count: int, steps: int) -> Fit:
+    device = target.device.type
+    splats = Splats(count, target).to(device)
+    rates = {splats.centres: 0.05 * count**-0.5, splats.log_widths: 0.03, splats.colours: 0.01}
+    optimiser = torch.optim.Adam([{"params": [p], "lr": rate} for p, rate in rates.items()])
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+
+    def step() -> None:
+        loss(splats(), target).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    curve = {}
+    for done in range(steps + 1):
+        if done % max(steps // 20, 1) == 0 or done == steps:
+            image = splats().detach()
+            curve[done] = halofuse.psnr(image, target).item()
+        if done < steps:
+            step()
+            schedule.step()
+
+    def loss_alone() -> None:
+        render = image.detach().requires_grad_()
+        loss(render, target).backward()
+
+    costs = {
+        f"{name}, {unit}": measure(work, device)
+        for name, work in (("loss", loss_alone), ("step", step))
+        for unit, measure in (("ms", milliseconds), ("MiB", peak_mib))
+    }
+    return Fit(curve, image, costs)
+
+
+def draw(fits: dict[str, Fit], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 3.4), layout="constrained")
+    curves, *panels = figure.subplots(1, 3)
+    for (name, result), panel, style in zip(fits.items(), panels, ("o", "-"), strict=True):
+        curves.plot(list(result.curve), list(result.curve.values()), style, label=name)
+        panel.imshow(result.image[0].clamp(0, 1).permute(1, 2, 0).cpu())
+        panel.set(title=name, xticks=[], yticks=[])
+    curves.set(xlabel="step", ylabel="PSNR, dB")
+    curves.legend()
+    figure.savefig(path)
+
+
+def main() -> None:
+    device = "cuda" if torch.cuda.is_available() and halofuse.backends().cuda.available else "cpu"
+    is_gpu = device == "cuda"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--image", type=Path, help="by default, NASA's portrait of Eileen Collins")
+    parser.add_argument("--width", type=int, default=2048 if is_gpu else 256)
+    parser.add_argument("--splats", type=int, default=2000 if is_gpu else 500)
+    parser.add_argument("--steps", type=int, default=600 if is_gpu else 200)
+    parser.add_argument("--plot", type=Path, help="draw the curves and the fits, with matplotlib")
+    arguments = parser.parse_args()
+
+    photograph = (
+        Image.open(arguments.image).convert("RGB")
+        if arguments.image
+        else Image.fromarray(skimage.data.astronaut())
+    )
+    size = arguments.width, round(arguments.width * photograph.height / photograph.width)
+    pixels = torch.from_numpy(np.array(photograph.resize(size, Image.Resampling.LANCZOS)))
+    target = (pixels.permute(2, 0, 1)[None] / 255).contiguous().to(device)
+
+    torch.backends.cuda.matmul.allow_tf32 = True  # for the renderer
+    torch.backends.cudnn.allow_tf32 = False  # Variances need all of float32.
+    losses = dict([usual_loss(device)], halofuse=partial(halofuse.l1_ssim_loss, padding="zeros"))
+    fits = {
+        name: fit(loss, target, arguments.splats, arguments.steps) for name, loss in losses.items()
+    }
+
+    usual, ours = fits.values()
+    hardware = torch.cuda.get_device_name() if is_gpu else "the CPU"
+    print(f"{arguments.splats} splats on {size[0]}×{size[1]} pixels, on {hardware}")
+    print(f"{'':<24}" + "".join(f"{name:>16}" for name in fits))
+    for done in usual.curve:
+        print(f"{f'PSNR at step {done}':<24}{usual.curve[done]:>16.2f}{ours.curve[done]:>16.2f}")
+    for name in usual.costs:
+        print(f"{name:<24}{usual.costs[name]:>16.2f}{ours.costs[name]:>16.2f}")
+    if arguments.plot:
+        draw(fits, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()

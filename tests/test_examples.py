@@ -1,0 +1,39 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import skimage.data
+from PIL import Image
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def run(example, *arguments):
+    command = [sys.executable, EXAMPLES / example, *map(str, arguments)]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+@pytest.mark.large
+def test_the_demo_recovers_the_photograph(tmp_path):
+    picture = tmp_path / "demo.png"
+    printed = run("recover_photograph.py", "--steps", 100, "--output", picture)
+    before, after = map(float, re.search(r"SSIM (\S+) -> (\S+)", printed).groups())
+    assert before < 0.05
+    assert after > 0.99
+    middle = np.asarray(Image.open(picture))[36:548, 528:1040].astype(int)
+    assert np.abs(middle - skimage.data.astronaut()).mean() < 1
+
+
+@pytest.mark.large
+def test_splats_follow_the_same_curve_in_less_memory(tmp_path):
+    plot = tmp_path / "splats.png"
+    printed = run("fit_splats.py", "--width", 128, "--splats", 200, "--steps", 60, "--plot", plot)
+    usual, ours = np.array(re.findall(r"PSNR at step \d+ +(\S+) +(\S+)", printed), float).T
+    assert ours[-1] > ours[0] + 5
+    assert np.abs(usual - ours).max() < 0.1
+    usual_memory, our_memory = map(float, re.search(r"loss, MiB +(\S+) +(\S+)", printed).groups())
+    assert 0 < our_memory < usual_memory / 3
+    assert Image.open(plot).size == (1000, 340)
