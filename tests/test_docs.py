@@ -1,0 +1,90 @@
+"""The manual's snippets run, its signatures are the real ones, and its links lead somewhere."""
+
+import ast
+import functools
+import importlib
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import halofuse
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+# What a reader is assumed to have.
+PRELUDE = """
+import torch
+render, target = torch.rand(1, 3, 64, 64, requires_grad=True), torch.rand(1, 3, 64, 64)
+"""
+
+
+def is_program(block):
+    """A block that is not lists signatures, whose bare `*` cannot be passed."""
+    try:
+        ast.parse(block)
+    except SyntaxError:
+        return False
+    return True
+
+
+def blocks(page, programs):
+    found = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [block for block in found if is_program(block) == programs]
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, True)], ids=lambda page: page.name)
+def test_snippets_run(page, tmp_path):
+    script = tmp_path / "snippets.py"
+    script.write_text("\n".join([PRELUDE, *blocks(page, True)]))
+    done = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+
+
+SIGNATURES = [
+    text
+    for page in PAGES
+    for block in blocks(page, False)
+    for text in re.split(r"\n(?=\S)", re.sub(r"#.*", "", block).strip())
+]
+
+
+@pytest.mark.parametrize("text", SIGNATURES, ids=lambda text: text.split("(")[0])
+def test_signatures_are_the_real_ones(text):
+    name, parameters = text.split("(", 1)
+    actual = inspect.signature(functools.reduce(getattr, name.split(".")[1:], halofuse)).parameters
+    namespace = {}
+    exec(f"def stated({parameters.strip()}: pass", namespace)
+    stated = list(inspect.signature(namespace["stated"]).parameters.values())
+    real = [parameter.replace(annotation=parameter.empty) for parameter in actual.values()]
+    if stated[-1].kind is inspect.Parameter.VAR_KEYWORD:  # It stands for the rest.
+        assert set(stated[:-1]) <= set(real)
+    else:
+        assert stated == real
+
+
+@pytest.mark.parametrize("module", ["", ".nn", ".optim", ".distributed", ".compat"])
+def test_the_index_has_every_public_name(module):
+    index = (ROOT / "docs" / "api.md").read_text()
+    names = importlib.import_module(f"halofuse{module}").__all__
+    assert [name for name in names if not re.search(rf"`(\w+\.)?{name}\b", index)] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / path if path else page
+        assert linked.exists(), path
+        assert not anchor or anchor in anchors(linked), f"{path}#{anchor}"
