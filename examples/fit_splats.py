@@ -34,12 +34,12 @@ class Splats(torch.nn.Module):
     def __init__(self, count: int, target: Tensor) -> None:
         super().__init__()
         self.size = target.shape[2:]
-        centres = torch.rand(count, 2, generator=torch.Generator().manual_seed(0))
+        centres = torch.quasirandom.SobolEngine(2).draw(count)
         pixels = (centres * torch.tensor(self.size)).long()
         colours = target[0, :, pixels[:, 0], pixels[:, 1]].cpu()
         self.centres = torch.nn.Parameter(centres)  # (count, 2), as fractions of the sides
-        self.log_widths = torch.nn.Parameter(torch.full((count, 2), count**-0.5).log())
-        self.colours = torch.nn.Parameter(colours / (2 * torch.pi))  # (3, count)
+        self.log_widths = torch.nn.Parameter(torch.full((count, 2), 0.6 * count**-0.5).log())
+        self.colours = torch.nn.Parameter(colours / (2 * torch.pi * 0.6**2))  # (3, count)
 
     def profiles(self, axis: int) -> Tensor:
         """(pixels along the axis, count)"""
@@ -118,7 +118,7 @@ class Fit(NamedTuple):
 def fit(loss: Loss, target: Tensor, count: int, steps: int) -> Fit:
     device = target.device.type
     splats = Splats(count, target).to(device)
-    rates = {splats.centres: 0.05 * count**-0.5, splats.log_widths: 0.03, splats.colours: 0.01}
+    rates = {splats.centres: 0.1 * count**-0.5, splats.log_widths: 0.1, splats.colours: 0.02}
     optimiser = torch.optim.Adam([{"params": [p], "lr": rate} for p, rate in rates.items()])
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
 

@@ -1,6 +1,5 @@
 """The manual's snippets run, its signatures are the real ones, and its links lead somewhere."""
 
-import ast
 import functools
 import importlib
 import inspect
@@ -24,12 +23,8 @@ render, target = torch.rand(1, 3, 64, 64, requires_grad=True), torch.rand(1, 3, 
 
 
 def is_program(block):
-    """A block that is not lists signatures, whose bare `*` cannot be passed."""
-    try:
-        ast.parse(block)
-    except SyntaxError:
-        return False
-    return True
+    """The other blocks list signatures."""
+    return not all(line.startswith(("halofuse.", " ")) for line in block.splitlines())
 
 
 def blocks(page, programs):
