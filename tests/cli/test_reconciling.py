@@ -146,6 +146,19 @@ def test_premultiplied_alpha_is_not_multiplied_again(score, name, options):
     assert_scores(record, UNIT * cover + 1 - cover, OTHER / 255, 1)
 
 
+def test_tiff_alpha_of_each_kind(score):
+    cover, partner = ALPHA / 255, save("b.png", OTHER)
+    multiplied = np.dstack([np.rint(RGB * cover).astype(np.uint8), ALPHA])
+    path = save("a.tif", multiplied, extrasamples=["assocalpha"])
+    assert_scores(score(path, partner, "--alpha", "black"), multiplied[..., :3], OTHER, 255)
+
+    unspecified = save("unspecified.tif", RGBA, extrasamples=["unspecified"])
+    # The tag ExtraSamples, 338, becomes one with no meaning.
+    undeclared = save("a.tif", unspecified.read_bytes().replace(b"R\1\3\0", b"\xf0\xfd\3\0", 1))
+    for path in (unspecified, undeclared):
+        assert_scores(score(path, partner, "--alpha", "black"), RGB * cover, OTHER, 255)
+
+
 @pytest.mark.parametrize("extension", ["png", "gif"])
 def test_a_transparent_palette_entry(same, refusal, extension):
     image = Image.fromarray(RGB).quantize(8)

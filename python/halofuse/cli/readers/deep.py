@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -71,13 +72,12 @@ def _read(source: Any, frame: int, channels: range, dtype: str = "unknown") -> P
     return np.atleast_3d(pixels)
 
 
-def _header(source: Any, frame: int, spec: Any, options: ReadOptions, **traits: Any) -> Header:
+def _header(source: Any, frame: int, spec: Any, options: ReadOptions) -> Header:
     def decode() -> Picture:
         return Picture(
             _read(source, frame, range(spec.nchannels)),
-            has_alpha=spec.alpha_channel == spec.nchannels - 1 > 0,
+            has_alpha=spec.nchannels == 4 or spec.alpha_channel == spec.nchannels - 1 > 0,
             orientation=spec.get_int_attribute("Orientation", 1),
-            **traits,
         )
 
     return Header(options.checked_size(spec.width, spec.height, spec.nchannels), decode)
@@ -130,14 +130,21 @@ def open_tiff(file: BinaryIO, options: ReadOptions, resources: ExitStack) -> Hea
     if photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _CMYK, _YCBCR):
         space = spec.get_string_attribute("tiff:ColorSpace", f"number {photometric}")
         raise PairError(f"is in the colour space {space}; convert it to RGB")
-    return _header(
-        source,
-        frame,
-        spec,
-        options,
-        is_premultiplied=not spec.get_int_attribute("oiio:UnassociatedAlpha"),
-        was_cmyk=photometric == _CMYK,
-    )
+    header = _header(source, frame, spec, options)
+    is_associated = spec.alpha_channel > 0 and not spec.get_int_attribute("oiio:UnassociatedAlpha")
+
+    def decode() -> Picture:
+        picture = header.decode()
+        # Alpha of no declared kind, as OpenCV writes it, is reported as associated too. But
+        # integers that were multiplied by it cannot exceed it.
+        is_premultiplied = is_associated and (
+            picture.pixels.dtype.kind == "f" or (picture.colour <= picture.pixels[..., -1:]).all()
+        )
+        return replace(
+            picture, is_premultiplied=bool(is_premultiplied), was_cmyk=photometric == _CMYK
+        )
+
+    return Header(header.pixels, decode)
 
 
 def _exr_channels(names: Sequence[str], wanted: str | None) -> tuple[list[int], bool]:
