@@ -33,6 +33,24 @@ def test_one_pass(backend, window, channels, layout, width, masked, target):
         )
 
 
+@pytest.mark.parametrize(
+    ("dtype", "mask_dtype"),
+    [
+        (torch.float16, None),
+        (torch.bfloat16, None),
+        (torch.float32, torch.float32),
+        (torch.float32, torch.float16),
+    ],
+    ids=str,
+)
+def test_strips_compiled_for_their_types(backend, dtype, mask_dtype):
+    x, y = (image.to(dtype) for image in pair((1, 1, 27, 261)))
+    mask = noise(x.shape, 5).to(mask_dtype) if mask_dtype else None
+    assert_matches(
+        backend, halofuse.ssim, reference.ssim, x, y, wrt="x", padding="zeros", mask=mask
+    )
+
+
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize(
