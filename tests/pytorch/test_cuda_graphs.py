@@ -51,7 +51,7 @@ def stepper(model, forward=None, **options):
 
     def step(images):
         optimiser.zero_grad()
-        loss = (forward or model)(*images)
+        loss = (model if forward is None else forward)(*images)
         loss.backward()
         optimiser.step()
         return loss.detach().clone()

@@ -98,12 +98,16 @@ def test_set_num_threads(set_threads, convert):
 
 
 class Steps(torch.utils.data.Dataset):
+    # With a GPU, autograd has threads of its own, and refuses any backward pass in a forked child.
+    has_backward = not torch.cuda.is_available()
+
     def __len__(self):
         return len(OURS)
 
     def __getitem__(self, index):
         case = list(OURS.values())[index]
-        return step(case, case.tensors(LARGE))
+        with torch.set_grad_enabled(self.has_backward):
+            return step(case, case.tensors(LARGE))
 
 
 @needs_fork
