@@ -61,7 +61,9 @@ def is_observed() -> bool:
 
 def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """`function.apply`, less several microseconds of preparation that only `torch.func` needs."""
-    return getattr(super(torch.autograd.Function, function), "apply", function.apply)
+    base = super(torch.autograd.Function, function)
+    apply: Callable[..., Any] = getattr(base, "apply", function.apply)
+    return apply
 
 
 def example_size(size: int | torch.SymInt) -> int:
