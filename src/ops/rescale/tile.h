@@ -14,12 +14,12 @@ struct alignas(16) Pack {
 };
 
 // On CUDA a pack moves in one instruction, which nvcc would not work out from its elements.
-template <class To, class From>
+template <int Size, class To, class From>
 HF_FUNCTION void copy_pack(From from, To to) {
 #if defined(__CUDA_ARCH__)
   *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(from);
 #else
-  for (int i = 0; i < int(sizeof(to->at) / sizeof(to->at[0])); ++i) to->at[i] = from->at[i];
+  for (int i = 0; i < Size; ++i) to->at[i] = from->at[i];
 #endif
 }
 
@@ -44,7 +44,7 @@ struct Kernel {
       Pack<Stored> held[kPacksInFlight];
       HF_UNROLL
       for (int p = 0; p < kPacksInFlight; ++p) {
-        if (last >= p * kGroupSize) copy_pack(all + last - p * kGroupSize, held + p);
+        if (last >= p * kGroupSize) copy_pack<size>(all + last - p * kGroupSize, held + p);
       }
       HF_UNROLL
       for (int p = 0; p < kPacksInFlight; ++p) {
@@ -54,7 +54,7 @@ struct Kernel {
             problem.axis_count == 0 ? common_factor : factor_at(problem, buffers, index * size);
         HF_UNROLL
         for (int i = 0; i < size; ++i) held[p].at[i] = scaled<Format>(held[p].at[i], factor);
-        copy_pack(held + p, all + index);
+        copy_pack<size>(held + p, all + index);
       }
     }
     for (int64_t index = packs * size + first; index < problem.count; index += step) {

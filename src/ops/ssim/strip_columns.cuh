@@ -27,7 +27,8 @@ struct ColumnFilter {
 __device__ __forceinline__ float centre_weight(const Problem<float>& problem, int index, int size) {
   const bool reflects = problem.border == kReflect;
   const bool is_edge = (index == 0) | (index == size - 1);
-  return reflects & is_edge ? 2.F : reflects | is_centre(index, size, problem.margin) ? 1.F : 0.F;
+  const bool counts = is_centre(index, size, problem.margin);
+  return (reflects & is_edge) ? 2.F : (reflects | counts) ? 1.F : 0.F;
 }
 
 template <class Shape>
@@ -65,8 +66,8 @@ class ColumnThread {
       const int height = problem_.extents.rows;
       HF_UNROLL
       for (int i = 0; i < kBatchRows; ++i) {
-        const bool counts = within(row + i - strip_.top, strip_.height) &
-                            is_centre(row + i, height, problem_.margin);
+        const bool is_owned = within(row + i - strip_.top, strip_.height);
+        const bool counts = is_centre(row + i, height, problem_.margin) & is_owned;
         evaluate(filter_moments(batch[i]), counts ? 1 : 0, centre_weight(problem_, row + i, height),
                  batch[i]);
       }

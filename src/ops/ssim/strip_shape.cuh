@@ -98,7 +98,9 @@ struct StripShape {
   }
 
   static constexpr __host__ __device__ Element known_type(int stream) {
-    return stream == kMaskStream ? M : stream == kXStream || stream == kGradXStream ? X : Y;
+    if (stream == kMaskStream) return M;
+    if (stream == kXStream || stream == kGradXStream) return X;
+    return Y;
   }
 
   // A pixel's gradient needs the centres within the radius, and a centre the inputs within it.
