@@ -29,7 +29,7 @@ constexpr int kWarpSize = 32;
 constexpr int kBarriers = 16;
 constexpr std::size_t kStackBytes = std::size_t{256} * 1024;
 
-enum class State { running, at_warp_barrier, arriving, waiting, done };
+enum class State { running, at_warp_barrier, waiting, done };
 
 // Where a fiber has paused. The last two fields are for the block's barriers.
 struct Stop {
@@ -162,6 +162,5 @@ int current_member() { return scheduler.current; }
 void warp_barrier() { pause_at({State::at_warp_barrier}); }
 void block_barrier() { wait_at(0, scheduler.members); }
 void wait_at(int barrier, int threads) { pause_at({State::waiting, barrier, threads}); }
-void arrive_at(int barrier, int threads) { pause_at({State::arriving, barrier, threads}); }
 
 }  // namespace emulation

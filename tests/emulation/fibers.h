@@ -19,6 +19,5 @@ void warp_barrier();
 
 // CUDA's numbered barriers, each of which opens once `threads` have come.
 void wait_at(int barrier, int threads);
-void arrive_at(int barrier, int threads);
 
 }  // namespace emulation

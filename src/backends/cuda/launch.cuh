@@ -47,17 +47,12 @@ __device__ __forceinline__ Shared& dynamic_shared() {
 }
 
 // One of the block's 16 barriers, which opens once `threads` have come. Unlike __syncthreads, it
-// may be reached by different code in different warps, and a warp may arrive without waiting.
+// may be reached by different code in different warps.
 #if defined(__CUDACC__)
 __device__ __forceinline__ void wait_at(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
-
-__device__ __forceinline__ void arrive_at(int barrier, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
-}
 #else
-using emulation::arrive_at;
 using emulation::wait_at;
 #endif
 

@@ -10,7 +10,7 @@
 //
 // So the vertical filters have the registers of the column threads to themselves, the row warps
 // have room to load a batch ahead, and the multiply-adds of one fill the other's waits for memory.
-// Two crews of row warps take alternate batches, and drift apart so that they seldom wait at once.
+// Two crews of row warps take alternate batches, half a round apart, so they seldom wait at once.
 //
 // A strip pays for its top and bottom halos once however tall it is, and with the horizontal
 // filters first and last, only the loads see the full 2 * radius of side halo. The kernel is bound
@@ -79,12 +79,13 @@ class StripBlock {
     return ceil_div(strip.height + 2 * kHalo, kBatchRows);
   }
 
-  // Each buffer passes between its crew and the column threads through two barriers, at which one
-  // side only arrives and the other waits.
-  static constexpr int kAtHandOver = kCrewThreads + kStripColumns;
-  static __device__ int moments_ready(int buffer) { return buffer; }
-  static __device__ int slopes_ready(int buffer) { return 2 * kMostCrews + buffer; }
-  static __device__ void meet() { cuda::wait_at(4 * kMostCrews, blockDim.x); }
+  // The column threads meet each crew in turn: they take the batch that it has just filled, and it
+  // takes back the one before, which they have finished. One barrier for both is quicker than a
+  // pair that lets either side run ahead, and racecheck can follow it.
+  static __device__ void swap_batches(int crew) {
+    cuda::wait_at(crew, kCrewThreads + kStripColumns);
+  }
+  static __device__ void meet() { cuda::wait_at(kMostCrews, blockDim.x); }
 
   __device__ void walk_rows(const Strip& strip, int warp) const {
     const int lane = thread_ % kWarpSize;
@@ -99,7 +100,7 @@ class StripBlock {
     const bool wants_l1 = problem_.l1_factor != 0 || present(problem_.l1_term);
     const int top = settled(strip.top);
     const int height = settled(strip.height);
-    const int first_reuse = settled(first + 2 * advance);
+    const int first_swap = settled(first + advance);
     const int end = settled(first + batch_count(strip) * kBatchRows);
     const int in_batch = settled(warp % kBatchRows);
     RunningSum l1;
@@ -107,7 +108,7 @@ class StripBlock {
     for (int row = first + warp, buffer = warp / kBatchRows; row < end + 2 * advance;
          row += advance, buffer ^= grid_.crews) {
       typename Shape::Row& cells = shared_.batches[buffer][in_batch];
-      if (row >= first_reuse) cuda::wait_at(slopes_ready(buffer), kAtHandOver);
+      if (row >= first_swap) swap_batches(warp / kBatchRows);
       if constexpr (kHasGradient) {
         const int finished = row - 2 * advance - kHalo;
         if (within(finished - top, height)) {
@@ -121,7 +122,6 @@ class StripBlock {
       worker.stage(has_pixels, inputs, cells, wants_l1 && within(row - top, height), l1);
       has_pixels = io.fetch_inputs(row + advance, inputs);
       worker.filter_moments(cells);
-      cuda::arrive_at(moments_ready(buffer), kAtHandOver);
     }
     shared_.l1_sums[warp * kWarpSize + lane] = l1.value();
     meet();
@@ -134,13 +134,15 @@ class StripBlock {
     ColumnThread<Shape> worker(problem_, grid_.taps, strip, shared_, thread_);
     const int first = strip.top - kHalo - Shape::kRadius;
     const int end = first + batch_count(strip) * kBatchRows;
+    int buffer = 0;
     HF_NO_UNROLL
-    for (int row = first, buffer = 0; row < end; row += kBatchRows) {
-      cuda::wait_at(moments_ready(buffer), kAtHandOver);
+    for (int row = first; row < end; row += kBatchRows) {
+      swap_batches(buffer & (grid_.crews - 1));
       worker.run(shared_.batches[buffer], row);
-      cuda::arrive_at(slopes_ready(buffer), kAtHandOver);
       buffer = (buffer + 1) & (2 * grid_.crews - 1);
     }
+    // Each crew still has to take back its last batch.
+    for (int i = 0; i < grid_.crews; ++i) swap_batches((buffer + i) & (grid_.crews - 1));
     shared_.dissimilarities[thread_] = worker.dissimilarity();
     meet();
   }
