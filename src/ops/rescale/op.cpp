@@ -73,7 +73,7 @@ void run_as(const Checker& check, const OutputView& values, const InputView& fac
   problem.packed = context.device == Device::cuda &&
                    reinterpret_cast<std::uintptr_t>(values.data) % 16 == 0 &&
                    (problem.axis_count == 0 || problem.stretch % pack == 0);
-  constexpr int64_t kMostGroups = 512;
+  constexpr int64_t kMostGroups = 1024;
   problem.groups =
       static_cast<int>(std::min(ceil_div(problem.count, pack * kGroupSize), kMostGroups));
   launch<rescaling::Kernel<Real>>(context, "rescale", problem.groups, problem, buffers);
