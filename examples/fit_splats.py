@@ -167,7 +167,7 @@ def main() -> None:
     is_gpu = device == "cuda"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--image", type=Path, help="by default, NASA's portrait of Eileen Collins")
-    parser.add_argument("--width", type=int, default=2048 if is_gpu else 256)
+    parser.add_argument("--width", type=int, default=3840 if is_gpu else 256)
     parser.add_argument("--splats", type=int, default=2000 if is_gpu else 500)
     parser.add_argument("--steps", type=int, default=600 if is_gpu else 200)
     parser.add_argument("--plot", type=Path, help="draw the curves and the fits, with matplotlib")
