@@ -76,13 +76,14 @@ void arrive(void* frames, const void** from = nullptr, std::size_t* bytes = null
   }
 }
 
+Fiber& current_fiber() { return *scheduler.fibers[scheduler.current]; }
+
 // NOLINTBEGIN(cert-err52-cpp): switching stacks is the point.
 __attribute__((noinline)) void pause_at(Stop stop) {
-  Fiber& fiber = *scheduler.fibers[scheduler.current];
-  fiber.stop = stop;
-  leave_for(scheduler.stack, scheduler.stack_bytes, &fiber.frames);
-  if (_setjmp(fiber.resume) == 0) _longjmp(scheduler.resume, 1);
-  arrive(fiber.frames);
+  current_fiber().stop = stop;
+  leave_for(scheduler.stack, scheduler.stack_bytes, &current_fiber().frames);
+  if (_setjmp(current_fiber().resume) == 0) _longjmp(scheduler.resume, 1);
+  arrive(current_fiber().frames);
 }
 
 [[noreturn]] void fiber_main() {
@@ -96,7 +97,7 @@ __attribute__((noinline)) void pause_at(Stop stop) {
 __attribute__((noinline)) void enter(int member) {
   scheduler.current = member;
   if (_setjmp(scheduler.resume) != 0) return arrive(scheduler.frames);
-  Fiber& fiber = *scheduler.fibers[scheduler.current];
+  Fiber& fiber = current_fiber();
   leave_for(fiber.stack.get(), kStackBytes, &scheduler.frames);
   if (fiber.started) _longjmp(fiber.resume, 1);
   fiber.started = true;
