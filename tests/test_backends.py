@@ -1,4 +1,5 @@
 import importlib.metadata
+import re
 import subprocess
 import sys
 
@@ -55,7 +56,8 @@ def test_the_package_does_not_pin_or_link_torch():
         requirements = importlib.metadata.requires("halofuse")
     except importlib.metadata.PackageNotFoundError:
         pytest.skip("running from the source tree")
-    assert [r for r in requirements if "extra ==" not in r] == ["numpy>=1.23"]
+    required = {re.match(r"\w+", r)[0] for r in requirements if "extra ==" not in r}
+    assert required == {"numpy", "pillow", "tqdm", "OpenImageIO"}
     with open(halofuse._core.__file__, "rb") as extension:
         binary = extension.read()
     assert b"libtorch" not in binary

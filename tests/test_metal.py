@@ -22,6 +22,7 @@ def in_file(path, old, new):
 
     def edit(source):
         start = source.index(old, source.index(f'#line 1 "{path}"'))
+        assert re.findall(r'#line \d+ "(.*)"', source[:start])[-1] == path
         return source[:start] + new + source[start + len(old) :]
 
     return edit
@@ -38,7 +39,7 @@ def test_a_missing_barrier_gives_a_wrong_answer():
 
 
 def test_a_barrier_that_only_some_threads_reach_is_an_error():
-    edit = in_file("portable/group.h", "  group_barrier();", "  if (member < 16) group_barrier();")
+    edit = in_file("portable/sums.h", "  group_barrier();", "  if (member < 16) group_barrier();")
     with metal_executor.installed(edit), pytest.raises(RuntimeError, match="reached a barrier"):
         check_ssim()
 
@@ -46,8 +47,8 @@ def test_a_barrier_that_only_some_threads_reach_is_an_error():
 @pytest.mark.parametrize(
     ("path", "old", "new", "complaint"),
     [
-        ("portable/group.h", "sum_sixteen(HF_SHARED", "sum_sixteen(", "address space"),
-        ("portable/group.h", "sum_sixteen(HF_SHARED", "sum_sixteen(HF_DEVICE", "no matching"),
+        ("portable/sums.h", "sum_sixteen(HF_SHARED", "sum_sixteen(", "address space"),
+        ("portable/sums.h", "sum_sixteen(HF_SHARED", "sum_sixteen(HF_DEVICE", "no matching"),
         ("portable/scalar.h", "accumulate(HF_THREAD", "accumulate(", "no address space"),
         (
             "portable/tile_filter.h",

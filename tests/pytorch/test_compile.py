@@ -189,6 +189,7 @@ def test_an_exported_model_is_saved_with_dynamic_sizes(tmp_path):
 
 
 @each(CASES)
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit")
 def test_jit_trace(case):
     stored = io.BytesIO()
