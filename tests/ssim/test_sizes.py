@@ -42,7 +42,7 @@ def around(*edges):
 @pytest.mark.parametrize(
     ("layout", "channels", "edges"),
     [
-        ("planar", 1, (246, 256, 492, 502, 512)),
+        ("planar", 1, (246, 256, 492, 502, 1004, 1014)),
         ("interleaved", 3, (75, 85, 150, 321, 331)),
         ("interleaved", 4, (54, 64, 236, 246)),
         ("interleaved", 5, (41, 51, 184, 194)),
@@ -69,7 +69,7 @@ def test_around_the_general_kernels_tiles(backend, padding):
 @pytest.mark.parametrize("padding", ["valid", "reflect"])
 @pytest.mark.parametrize("window", [7, 9, 11])
 def test_masks_across_tile_edges(tuned, layout, padding, window):
-    shape = (2, 3, 220, 530)
+    shape = (2, 3, 220, 1030)
     mask = noise(shape, 5) * (noise(shape[2:], 6) > 0.3)
     check(tuned, shape, layout, padding=padding, window=window, mask=mask, reduction="channel")
 

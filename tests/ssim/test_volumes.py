@@ -20,7 +20,7 @@ def test_depths_that_take_several_slabs(backend, depth, padding):
 
 @pytest.mark.parametrize("padding", ["valid", "reflect"])
 def test_slices_that_take_several_tiles(backend, padding):
-    x, y = pair((1, 1, 11, 50, 60) if backend.is_emulated else (1, 1, 11, 220, 520))
+    x, y = pair((1, 1, 11, 50, 60) if backend.is_emulated else (1, 1, 11, 220, 1030))
     assert_matches(backend, halofuse.ssim3d, reference.ssim, x, y, wrt="x", padding=padding)
 
 

@@ -20,10 +20,10 @@ constexpr int kVectorBytes = 32;
 constexpr int kVectorBytes = 16;
 #endif
 
-// Starts a cache line on its way into L2. Any address will do.
+// Starts a cache line on its way into the caches. Any address will do.
 HF_FUNCTION void prefetch([[maybe_unused]] const void* address) {
 #if defined(__GNUC__)
-  __builtin_prefetch(address, 0, 2);
+  __builtin_prefetch(address);
 #endif
 }
 

@@ -83,13 +83,11 @@ void filter_down(const Real* const* rows, const Real* taps, int size, Real* line
 // is the time to fetch `ahead`, a row that the next batch will need.
 template <class Real>
 void filter_along(const Real* line, int step, const Real* taps, int size, Real* out, int length,
-                  [[maybe_unused]] const Real* ahead) {
+                  const Real* ahead) {
   sweep<Real, 8>(length, [&]<class T, int N>(int e) {
     constexpr int kStep = Vec<Real>::kLanes;
-#if defined(__GNUC__)
     HF_UNROLL
-    for (int i = 0; i < N * kStep; i += 64 / sizeof(Real)) __builtin_prefetch(ahead + e + i, 0, 2);
-#endif
+    for (int i = 0; i < N * kStep; i += 64 / sizeof(Real)) prefetch(ahead + e + i);
     T sums[N];
     HF_UNROLL
     for (int i = 0; i < N; ++i) sums[i] = Real(0);

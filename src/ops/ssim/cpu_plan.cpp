@@ -57,12 +57,10 @@ void run_on_cpu(Call<Real>& call) {
       static_cast<double>(call.planes()) * extents.slices * extents.rows * extents.columns;
   if (present(problem.mask)) survey_mask(call, kernels, elements);
 
-  // A planar tile's rows are short enough for the horizontal filters to work within L1. Tiles are
-  // tall enough to make their halos cheap, and still many enough to share out evenly.
+  // Tiles are tall enough to make their halos cheap, and still many enough to share out evenly.
   const int halo = present(problem.grad_x) ? 2 * problem.radius : problem.radius;
   const int channels = channels_in_tile(problem, halo);
-  const int row_length = channels == 1 ? kCpuRowLength / 2 : kCpuRowLength;
-  const Cut columns(extents.columns, row_length / channels - 2 * halo);
+  const Cut columns(extents.columns, kCpuRowLength / channels - 2 * halo);
   const Cut rows(extents.rows, greater(28 * problem.radius, 216));
   const int64_t in_slice = int64_t{rows.count} * columns.count;
   const int64_t tiles = in_slice * extents.slices;

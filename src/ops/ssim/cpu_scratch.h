@@ -8,7 +8,7 @@ namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 
 // Rows are filtered down the columns this many at a time, so that a row that is loaded once feeds
 // several of them.
-constexpr int kBatch = 4;
+constexpr int kBatch = 6;
 
 // Vector loops may run past the end of the data, into the slack. The odd number of cache lines
 // keeps one column of many rows from falling into one cache set.
