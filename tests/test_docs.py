@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import halofuse
 
@@ -36,10 +37,12 @@ def blocks(page, programs):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, True)], ids=lambda page: page.name)
 def test_snippets_run(page, tmp_path):
     script = tmp_path / "snippets.py"
-    script.write_text("\n".join([PRELUDE, *blocks(page, True)]))
-    done = subprocess.run(
-        [sys.executable, script], cwd=tmp_path, capture_output=True, text=True, check=False
-    )
+    program = "\n".join([PRELUDE, *blocks(page, True)])
+    if torch.__version__ < "2.5":  # as the page tells its reader to
+        program = program.replace("distributed.tensor", "distributed._tensor")
+    script.write_text(program)
+    options = {"cwd": tmp_path, "capture_output": True, "text": True, "timeout": 600}
+    done = subprocess.run([sys.executable, script], check=False, **options)
     assert done.returncode == 0, done.stderr
 
 

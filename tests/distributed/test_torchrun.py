@@ -29,9 +29,14 @@ def torchrun(ranks, backend, *files):
         **({"CUDA_VISIBLE_DEVICES": ""} if backend == "gloo" else {}),
     }
     command = [*launcher, *worker, *(RANKS / file for file in files)]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count(" passed") == ranks, done.stdout
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, env=environment, **pipes) as process:
+        try:
+            output = process.communicate(timeout=600)[0]
+        finally:
+            process.terminate()  # Unlike a kill, this lets torchrun end its ranks.
+    assert process.returncode == 0, output
+    assert output.count(" passed") == ranks, output
 
 
 def test_sharded_images_on_four_ranks():

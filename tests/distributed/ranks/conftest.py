@@ -12,6 +12,9 @@ def rank():
     backend = os.environ["HALOFUSE_TEST_PROCESS_GROUP"]
     dist.init_process_group(backend, timeout=datetime.timedelta(minutes=3))
     yield dist.get_rank()
+    # gloo's threads need the GIL to let go of their last tensors, and torch 2.4 holds it while it
+    # joins them. The barrier gives them their turn first.
+    dist.barrier()
     dist.destroy_process_group()
 
 
