@@ -1,10 +1,10 @@
-# An operator needs no entry here. In its folder, cpu.cpp and *_cpu.cpp are compiled once for each
-# instruction set, other .cpp files once, .cu files by nvcc, and kernel.metal into the Metal text.
+# An operator needs no entry here. In its folder, .simd.cpp files are compiled once for each
+# instruction set, other .cpp files once, .cu files by nvcc, and kernels.metal into the Metal text.
 file(GLOB host_sources CONFIGURE_DEPENDS
-     core/*.cpp backends/*.cpp backends/cpu/*.cpp backends/metal/*.cpp ops/*/*.cpp)
-file(GLOB simd_sources CONFIGURE_DEPENDS ops/*/cpu.cpp ops/*/*_cpu.cpp)
-file(GLOB cuda_sources CONFIGURE_DEPENDS ops/*/*.cu)
-file(GLOB metal_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ops/*/kernel.metal)
+     core/*.cpp backends/*.cpp backends/cpu/*.cpp backends/metal/*.cpp ops/*/*.cpp ops/*/*/*.cpp)
+file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS ops/*.simd.cpp)
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ops/*.cu)
+file(GLOB_RECURSE metal_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ops/*.metal)
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.h)
 list(REMOVE_ITEM host_sources ${simd_sources})
 

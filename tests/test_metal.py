@@ -33,7 +33,7 @@ def check_ssim():
 
 
 def test_a_missing_barrier_gives_a_wrong_answer():
-    edit = in_file("ops/ssim/tile.h", "group_barrier();\n    store_run(", "store_run(")
+    edit = in_file("ops/ssim/gpu/tile.h", "group_barrier();\n    store_run(", "store_run(")
     with metal_executor.installed(edit), pytest.raises(AssertionError):
         check_ssim()
 

@@ -1,4 +1,4 @@
-// Each operator's cpu.cpp is compiled once for every instruction set, into a namespace of that
+// Each .simd.cpp file is compiled once for every instruction set, into a namespace of that
 // name, and the context chooses among them at run time.
 #pragma once
 

@@ -3,7 +3,7 @@
 namespace halofuse {
 
 std::string_view metal_source() {
-  // Every kernel.metal with its includes joined in, as bytes: see cmake/JoinMetal.cmake.
+  // Every kernels.metal with its includes joined in, as bytes: see cmake/JoinMetal.cmake.
   static constexpr char kText[] = {
 #include "metal_source.inc"
   };

@@ -7,7 +7,7 @@
 #include "core/workspace.h"
 #include "halofuse/active_row.h"
 #include "ops/active_row/call.h"
-#include "ops/active_row/shares.h"
+#include "ops/active_row/split_k.h"
 
 namespace halofuse {
 namespace {

@@ -6,11 +6,11 @@
 
 #include "backends/cpu/team.h"
 #include "backends/gpu.h"
-#include "ops/conv/cpu.h"
-#include "ops/conv/parts.h"
-#include "ops/conv/product_tile.h"
-#include "ops/conv/stencil_direct.h"
-#include "ops/conv/tiled.h"
+#include "ops/conv/cpu/kernels.h"
+#include "ops/conv/cuda/tiled.h"
+#include "ops/conv/gpu/product_tile.h"
+#include "ops/conv/gpu/stencil_direct.h"
+#include "ops/conv/partial_sums.h"
 
 namespace halofuse::conv {
 namespace {

@@ -9,7 +9,7 @@
 #include "core/walk.h"
 #include "halofuse/moments.h"
 #include "ops/moments/cpu.h"
-#include "ops/moments/tile.h"
+#include "ops/moments/gpu.h"
 
 namespace halofuse {
 namespace {

@@ -10,7 +10,7 @@
 #include "core/workspace.h"
 #include "halofuse/psnr.h"
 #include "ops/psnr/cpu.h"
-#include "ops/psnr/tile.h"
+#include "ops/psnr/gpu.h"
 
 namespace halofuse {
 

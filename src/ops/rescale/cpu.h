@@ -1,4 +1,4 @@
-// The CPU kernel, which cpu.cpp provides for each instruction set.
+// The CPU kernel, which cpu.simd.cpp provides for each instruction set.
 #pragma once
 
 #include "backends/cpu/instruction_sets.h"

@@ -8,7 +8,7 @@
 #include "core/image_axes.h"
 #include "halofuse/rescale.h"
 #include "ops/rescale/cpu.h"
-#include "ops/rescale/tile.h"
+#include "ops/rescale/gpu.h"
 
 namespace halofuse {
 namespace {

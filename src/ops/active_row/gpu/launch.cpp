@@ -1,0 +1,69 @@
+// The launches on CUDA and Metal.
+#include "backends/gpu.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "ops/active_row/call.h"
+#include "ops/active_row/gpu/packing.h"
+#include "ops/active_row/gpu/tile.h"
+
+namespace halofuse::active_row {
+namespace {
+
+void list(Call& call) {
+  launch<List>(call.context, "active_row_list", 1, call.problem, call.buffers);
+}
+
+// With a bare mask most of the jobs that there is room for do not exist, so the grid is capped.
+template <class Real>
+void gather(Call& call) {
+  constexpr int64_t kMostGroups = 4096;
+  Problem& problem = call.problem;
+  problem.groups =
+      static_cast<int>(std::min(Gather<Real>::jobs(problem, problem.capacity), kMostGroups));
+  launch<Gather<Real>>(call.context, "active_row_gather", problem.groups, problem, call.buffers);
+}
+
+// Both budgets are about two waves of a large GPU.
+Tiling tiling(const Call& call, bool for_weight) {
+  const Problem& problem = call.problem;
+  const Matrix& right = for_weight ? problem.x : problem.packed_weight;
+  const bool tuned = right.aligned != 0 && right.inner_axes == 0 && right.type != kFloat64 &&
+                     problem.samples <= std::numeric_limits<int32_t>::max() / 2 &&
+                     !call.context.general_kernels;
+  return tuned ? Tiling{kTunedTile, 512} : Tiling{kGeneralTile, 1024};
+}
+
+template <class Real, bool ForWeight>
+void launch_product(Call& call, int64_t shares) {
+  if constexpr (kWithCuda) {
+    if (call.problem.tile == kTunedTile) return launch_tuned_product<ForWeight>(call, shares);
+  }
+  launch<Product<Real, ForWeight>>(
+      call.context, ForWeight ? "active_row_weight_product" : "active_row_input_product", shares,
+      call.problem, call.buffers);
+}
+
+template <class Real>
+void product(Call& call, bool for_weight, int64_t shares) {
+  (for_weight ? launch_product<Real, true> : launch_product<Real, false>)(call, shares);
+}
+
+template <class Real>
+void scatter(Call& call) {
+  launch<Scatter<Real>>(call.context, "active_row_scatter", Scatter<Real>::jobs(call.problem),
+                        call.problem, call.buffers);
+}
+
+}  // namespace
+
+template <class Real>
+Stages gpu_stages() {
+  return {list, gather<Real>, tiling, product<Real>, scatter<Real>};
+}
+
+template Stages gpu_stages<float>();
+template Stages gpu_stages<double>();
+
+}  // namespace halofuse::active_row

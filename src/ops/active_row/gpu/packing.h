@@ -1,0 +1,242 @@
+// The GPU kernels around the products. Each does several small jobs in one launch, because for a
+// small layer the launches are most of the time. A group is 8 bands of 32 lanes.
+#pragma once
+
+#include "ops/active_row/gpu/vector_io.h"
+#include "ops/active_row/split_k.h"
+
+namespace halofuse {
+namespace active_row {
+
+HF_CONSTEXPR int kLanes = 32;
+HF_CONSTEXPR int kBands = kGroupSize / kLanes;
+HF_CONSTEXPR int kInFlight = 8;
+
+// A piece of a matrix is a row for each band, and kPieceValues of its columns for each lane.
+HF_CONSTEXPR int kPieceValues = 16;
+HF_CONSTEXPR int kPieceStep = kLanes * kRun;
+HF_CONSTEXPR int kPieceColumns = kLanes * kPieceValues;
+
+struct Spot {
+  int row;
+  int column;
+};
+
+HF_FUNCTION int64_t pieces_of(HF_CONSTANT Problem& problem, int rows) {
+  return int64_t(ceil_div<int>(rows, kBands)) * ceil_div<int>(problem.inputs, kPieceColumns);
+}
+
+HF_FUNCTION Spot spot_in(HF_CONSTANT Problem& problem, int64_t piece, int member) {
+  const int across = ceil_div<int>(problem.inputs, kPieceColumns);
+  const int down = int(piece / across);
+  return {down * kBands + member / kLanes,
+          int(piece - int64_t(down) * across) * kPieceColumns + member % kLanes * kRun};
+}
+
+template <class Real>
+struct BandSums {
+  Real at[kBands][kLanes];
+};
+
+// The first band receives each lane's sum over the bands.
+template <class Real>
+HF_FUNCTION Real sum_bands(HF_SHARED BandSums<Real>& shared, int member, Real sum) {
+  shared.at[member / kLanes][member % kLanes] = sum;
+  group_barrier();
+  if (member < kLanes) {
+    for (int band = 1; band < kBands; ++band) sum += shared.at[band][member];
+  }
+  group_barrier();
+  return sum;
+}
+
+// One group: each member counts a stretch of the mask, and enters it after those before.
+struct List {
+  using Parameters = Problem;
+  struct Shared {
+    int32_t counts[kGroupSize];
+  };
+
+  static HF_FUNCTION void run(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
+                              HF_SHARED Shared& shared, Place place) {
+    const int stretch = ceil_div<int>(problem.outputs, kGroupSize);
+    const int first = place.member * stretch;
+    const int end = lesser<int>(first + stretch, problem.outputs);
+    shared.counts[place.member] = count_rows(problem, buffers, first, end);
+    group_barrier();
+    int before = 0;
+    for (int member = 0; member < place.member; ++member) before += shared.counts[member];
+    const int count = enter_rows(problem, buffers, first, end, before);
+    if (place.member == kGroupSize - 1) buffer_of<int32_t>(buffers, kTable)[0] = count;
+  }
+};
+
+template <class Real>
+struct Gather {
+  using Parameters = Problem;
+  using Shared = BandSums<Real>;
+
+  static HF_FUNCTION int64_t column_jobs(HF_CONSTANT Problem& problem, int width) {
+    return int64_t(problem.parts) * ceil_div<int>(width, kLanes);
+  }
+
+  static HF_FUNCTION int64_t jobs(HF_CONSTANT Problem& problem, int width) {
+    return column_jobs(problem, width) + (present(problem.weight) ? pieces_of(problem, width) : 0);
+  }
+
+  // Copies one column over every kBands-th sample of [sample, end), and returns their sum.
+  template <class Format>
+  static HF_FUNCTION Real pack_column(HF_CONSTANT Problem& problem,
+                                      HF_THREAD const Buffers& buffers, int count, int position,
+                                      int64_t sample, int64_t end) {
+    using Stored = typename Format::Stored;
+    const int64_t width = width_of(problem, count);
+    const bool active = position < count;
+    const int column = active ? table_of(problem, buffers).rows[position] : 0;
+    HF_DEVICE const Stored* from =
+        buffer_of<Stored>(buffers, kGradY) + column * problem.grad_y.column_stride;
+    HF_DEVICE Stored* to = buffer_of<Stored>(buffers, kPackedGradY) + position;
+    Real sum = 0;
+    const int64_t whole_end = problem.grad_y.inner_axes == 0 ? end - (kInFlight - 1) * kBands : 0;
+    for (; sample < whole_end; sample += kInFlight * kBands) {
+      Stored values[kInFlight];
+      HF_UNROLL
+      for (int i = 0; i < kInFlight; ++i) {
+        values[i] = active ? from[(sample + i * kBands) * problem.grad_y.row_stride] : Stored(0);
+      }
+      HF_UNROLL
+      for (int i = 0; i < kInFlight; ++i) {
+        to[(sample + i * kBands) * width] = values[i];
+        sum += Format::template decode<Real>(values[i]);
+      }
+    }
+    for (; sample < end; sample += kBands) {
+      const Stored value = active ? from[row_offset(problem.grad_y, sample)] : Stored(0);
+      to[sample * width] = value;
+      sum += Format::template decode<Real>(value);
+    }
+    return sum;
+  }
+
+  static HF_FUNCTION void pack_columns(HF_CONSTANT Problem& problem,
+                                       HF_THREAD const Buffers& buffers, HF_SHARED Shared& shared,
+                                       int count, int64_t job, int member) {
+    const int width = width_of(problem, count);
+    const int across = ceil_div<int>(width, kLanes);
+    const int64_t part = job / across;
+    const int position = int(job - part * across) * kLanes + member % kLanes;
+    const int64_t first = part * problem.part_rows + member / kLanes;
+    const int64_t end =
+        position < width ? lesser<int64_t>((part + 1) * problem.part_rows, problem.samples) : 0;
+    Real sum = 0;
+    if (sizeof(Real) == 8 || problem.grad_y.type == kFloat32) {
+      sum = pack_column<Plain<Real>>(problem, buffers, count, position, first, end);
+    } else if (problem.grad_y.type == kFloat16) {
+      sum = pack_column<Float16>(problem, buffers, count, position, first, end);
+    } else {
+      sum = pack_column<BFloat16>(problem, buffers, count, position, first, end);
+    }
+    if (problem.sums_bias == 0) return;
+    sum = sum_bands(shared, member, sum);
+    if (member < kLanes && position < width) {
+      buffer_of<Real>(buffers, kBiasSums)[part * width + position] = sum;
+    }
+  }
+
+  static HF_FUNCTION void pack_rows(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
+                                    int count, Spot spot) {
+    if (spot.row >= width_of(problem, count)) return;
+    Real values[kPieceValues] = {};
+    if (spot.row < count) {
+      const int row = table_of(problem, buffers).rows[spot.row];
+      load_runs(line_of(problem.weight, buffers.at[kWeight], row), spot.column, kPieceStep,
+                problem.inputs, values);
+    }
+    store_runs(right_line<false>(problem, buffers, spot.row), spot.column, kPieceStep,
+               problem.inputs, values);
+  }
+
+  static HF_FUNCTION void run(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
+                              HF_SHARED Shared& shared, Place place) {
+    const int count = count_of(problem, buffers);
+    const int64_t columns = column_jobs(problem, width_of(problem, count));
+    const int64_t all = jobs(problem, width_of(problem, count));
+    int64_t job = place.group;
+    for (; job < columns; job += problem.groups) {
+      pack_columns(problem, buffers, shared, count, job, place.member);
+    }
+    for (; job < all; job += problem.groups) {
+      pack_rows(problem, buffers, count, spot_in(problem, job - columns, place.member));
+    }
+  }
+};
+
+template <class Real>
+struct Scatter {
+  using Parameters = Problem;
+  using Shared = BandSums<Real>;
+
+  static HF_FUNCTION int bias_jobs(HF_CONSTANT Problem& problem) {
+    return present(problem.grad_bias) ? ceil_div<int>(problem.outputs, kLanes) : 0;
+  }
+
+  static HF_FUNCTION int64_t jobs(HF_CONSTANT Problem& problem) {
+    return bias_jobs(problem) +
+           (present(problem.grad_weight) ? pieces_of(problem, problem.outputs) : 0);
+  }
+
+  static HF_FUNCTION void finish_bias(HF_CONSTANT Problem& problem,
+                                      HF_THREAD const Buffers& buffers, HF_SHARED Shared& shared,
+                                      int count, int job, int member) {
+    const int row = job * kLanes + member % kLanes;
+    const int position = row < problem.outputs ? table_of(problem, buffers).positions[row] : -1;
+    const int parts = within(position, count) ? problem.parts : 0;
+    const int64_t width = width_of(problem, count);
+    HF_DEVICE const Real* sums = buffer_of<Real>(buffers, kBiasSums);
+    Real sum = 0;
+    for (int first = member / kLanes; first < parts; first += kInFlight * kBands) {
+      HF_UNROLL
+      for (int i = 0; i < kInFlight; ++i) {
+        const int part = first + i * kBands;
+        sum += part < parts ? sums[part * width + position] : Real(0);
+      }
+    }
+    sum = sum_bands(shared, member, sum);
+    if (member < kLanes && row < problem.outputs) {
+      store(buffers.at[kGradBias], problem.grad_bias.type, row * problem.grad_bias.column_stride,
+            sum);
+    }
+  }
+
+  static HF_FUNCTION void unpack_rows(HF_CONSTANT Problem& problem,
+                                      HF_THREAD const Buffers& buffers, int count, Spot spot) {
+    if (spot.row >= problem.outputs) return;
+    const int position = table_of(problem, buffers).positions[spot.row];
+    Real values[kPieceValues] = {};
+    if (within(position, count)) {
+      const int width = width_of(problem, count);
+      const int splits = splits_of(problem, width);
+      if (skips_scatter(problem, splits)) return;
+      for (int split = 0; split < splits; ++split) {
+        Real terms[kPieceValues];
+        load_runs(split_line(problem, buffers, width, split, position), spot.column, kPieceStep,
+                  problem.inputs, terms);
+        HF_UNROLL
+        for (int i = 0; i < kPieceValues; ++i) values[i] += terms[i];
+      }
+    }
+    store_runs(line_of(problem.grad_weight, buffers.at[kGradWeight], spot.row), spot.column,
+               kPieceStep, problem.inputs, values);
+  }
+
+  static HF_FUNCTION void run(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
+                              HF_SHARED Shared& shared, Place place) {
+    const int count = count_of(problem, buffers);
+    const int64_t piece = int64_t(place.group) - bias_jobs(problem);
+    if (piece < 0) return finish_bias(problem, buffers, shared, count, place.group, place.member);
+    unpack_rows(problem, buffers, count, spot_in(problem, piece, place.member));
+  }
+};
+
+}  // namespace active_row
+}  // namespace halofuse

@@ -1,9 +1,0 @@
-#include "backends/cuda/launch.cuh"
-#include "ops/filter/tile.h"
-
-namespace halofuse {
-
-HF_CUDA_KERNEL(filter::TileKernel<float>);
-HF_CUDA_KERNEL(filter::TileKernel<double>);
-
-}  // namespace halofuse

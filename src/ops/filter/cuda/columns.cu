@@ -1,0 +1,75 @@
+// Which calls the tuned kernel takes, and its launch.
+#include <algorithm>
+#include <cstdlib>
+
+#include "halofuse/tensor.h"
+#include "ops/filter/call.h"
+#include "ops/filter/cuda/columns.cuh"
+
+namespace halofuse::filter {
+namespace {
+
+constexpr int kLargestRadius = 7;
+
+template <int Radius, int Step>
+void launch_shape(const Call<float>& call, const Context& context) {
+  using Tile = ColumnsTile<Radius, Step>;
+  const Problem& problem = call.problem;
+  const Layout& output = problem.output;
+  const int length = problem.along.outputs * Step;
+  const int64_t outer_strides = output.image | output.row | (Step == 1 ? output.channel : 0);
+  const bool packed = output.type == kFloat32 && output.column == Step &&
+                      (outer_strides | length) % 4 == 0 &&
+                      reinterpret_cast<std::uintptr_t>(call.buffers.at[kOutput]) % 16 == 0;
+  const auto element_bytes = static_cast<uint32_t>(size_of(static_cast<DType>(problem.input.type)));
+  ColumnsLaunch<Radius> launch = {
+      problem,
+      call.buffers.at[kInput],
+      call.buffers.at[kOutput],
+      element_bytes,
+      element_bytes * static_cast<uint32_t>(problem.input.row),
+      static_cast<uint32_t>(ceil_div(length, Tile::kOwned)),
+      static_cast<uint32_t>(ceil_div(problem.down.outputs, Tile::kRows)),
+      static_cast<uint32_t>(problem.channels / Step),
+      packed,
+      {},
+      {}};
+  std::copy_n(call.down.values.begin(), Tile::kTaps, launch.down_taps);
+  std::copy_n(call.along.values.begin(), Tile::kTaps, launch.along_taps);
+  const int64_t blocks = problem.images * (problem.channels / Step) * launch.bands * launch.strips;
+  cuda::launch_kernel(context, columns_kernel<Radius, Step>,
+                      {blocks, Tile::kThreads, sizeof(typename Tile::Shared)}, launch);
+}
+
+template <int Step, int Radius = 1>
+void launch_radius(const Call<float>& call, const Context& context) {
+  if (call.problem.down.radius == Radius) return launch_shape<Radius, Step>(call, context);
+  if constexpr (Radius < kLargestRadius) launch_radius<Step, Radius + 1>(call, context);
+}
+
+// The kernel keeps offsets within a plane in 32 bits.
+bool fits_32_bits(int64_t stride, int64_t count) {
+  return stride >= 0 && stride < (int64_t{1} << 30) / count;
+}
+
+}  // namespace
+
+bool launch_columns(const Call<float>& call, const Context& context) {
+  const Problem& problem = call.problem;
+  const Layout& output = problem.output;
+  const bool interleaved = problem.channels == 3 && output.column == 3 * output.channel;
+  const int64_t length = int64_t{problem.along.outputs} * (interleaved ? 3 : 1);
+  // Narrower images would leave most of a block idle, and other interleavings most of a sector.
+  const bool suits = length >= 48 && (interleaved || output.column == 1);
+  const int radius = problem.down.radius;
+  if (!suits || radius != problem.along.radius || radius < 1 || radius > kLargestRadius ||
+      call.down.type != kAbsent || call.along.type != kAbsent ||
+      !fits_32_bits(problem.input.row, problem.down.inputs) ||
+      !fits_32_bits(output.column, length)) {
+    return false;
+  }
+  interleaved ? launch_radius<3>(call, context) : launch_radius<1>(call, context);
+  return true;
+}
+
+}  // namespace halofuse::filter

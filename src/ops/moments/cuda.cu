@@ -1,9 +1,0 @@
-#include "backends/cuda/launch.cuh"
-#include "ops/moments/tile.h"
-
-namespace halofuse {
-
-HF_CUDA_KERNEL(from_moments::Kernel<float>);
-HF_CUDA_KERNEL(from_moments::Kernel<double>);
-
-}  // namespace halofuse

@@ -1,0 +1,270 @@
+// The CPU kernel: value and gradient in one pass, for every option.
+//
+// A tile streams down its rows a batch at a time, through two rings that stay in cache:
+//
+//     inputs -> ring -> filter down -> filter along, evaluate -> adjoint along
+//            -> ring -> adjoint down -> gradient
+//
+// Filtering down first means that the input ring holds s and d but not their squares, and its
+// oldest rows are just the ones that the gradient needs again.
+#include "ops/ssim/cpu/kernels.h"
+
+#include "ops/ssim/cpu/filters.h"
+#include "ops/ssim/cpu/volume.h"
+#include "ops/ssim/reduce.h"
+
+namespace halofuse::HALOFUSE_INSTRUCTION_SET {
+namespace {
+
+template <class Real, int Radius, bool Masked>
+class SsimTile {
+  using Scratch = SsimScratch<Real>;
+  using Input = typename Scratch::Input;
+  using Slopes = typename Scratch::Slopes;
+  static constexpr int kMostRingRows = ssim::kMaxWindow - 1 + kBatch;
+
+ public:
+  SsimTile(const ssim::Problem<Real>& problem, const Buffers& buffers, const ssim::CpuTile& tile,
+           Scratch& scratch)
+      : problem_(problem),
+        tile_(tile),
+        scratch_(scratch),
+        io_(problem, buffers, tile, scratch),
+        filters_(problem, scratch, tile.channels),
+        volume_(problem, buffers, tile, scratch, io_),
+        radius_(problem.radius),
+        ring_rows_(Scratch::ring_rows(radius_)) {
+    for (int i = 0; i < ring_rows_; ++i) {
+      inputs_[i] = scratch.input_ring() + i;
+      slopes_[i] = present(problem.grad_x) ? scratch.slope_ring(problem) + i : nullptr;
+      moments_[i] = is_volume() ? scratch.moment_ring(problem) + i : nullptr;
+    }
+  }
+
+  // In the batch that starts at centre row c, inputs_[k] is row c - radius + k, and slopes_[k] is
+  // row c - 2 * radius + k.
+  template <int SlopeCount>
+  void run() {
+    const int halo = SlopeCount > 0 ? radius_ : 0;
+    const int first = tile_.rows.first - halo;
+    const int end = tile_.rows.first + tile_.rows.count + halo;
+    for (int k = 0; k < 2 * radius_; ++k) load(first - radius_ + k, k);
+    for (int row = first; row < end; row += kBatch) {
+      for (int j = 0; j < kBatch; ++j) load(row + radius_ + j, 2 * radius_ + j);
+      is_volume() ? filters_.filter_moments_down(moments_, io_.input_length())
+                  : filters_.filter_moments_down(inputs_, io_.input_length());
+      for (int j = 0; j < kBatch; ++j) evaluate_row<SlopeCount>(row + j, j);
+      if constexpr (SlopeCount > 0) {
+        if (row - radius_ + kBatch > tile_.rows.first) finish_rows<SlopeCount>(row - radius_);
+        rotate(slopes_);
+      }
+      rotate(inputs_);
+      if (is_volume()) rotate(moments_);
+    }
+    io_.write_sums();
+  }
+
+ private:
+  bool is_volume() const { return problem_.slice_radius > 0; }
+  bool owns(int row) const { return within(row - tile_.rows.first, tile_.rows.count); }
+
+  template <class Row>
+  void rotate(Row* (&ring)[kMostRingRows]) const {
+    Row* oldest[kBatch];
+    for (int j = 0; j < kBatch; ++j) oldest[j] = ring[j];
+    for (int k = 0; k < ring_rows_; ++k)
+      ring[k] = k < 2 * radius_ ? ring[k + kBatch] : oldest[k - 2 * radius_];
+  }
+
+  void load(int row, int k) {
+    io_.template load<Masked>(tile_.slice, row, *inputs_[k]);
+    if (is_volume()) volume_.load_moments(row, *moments_[k]);
+    if (owns(row)) io_.template record_l1<Masked>(*inputs_[k]);
+  }
+
+  template <int SlopeCount>
+  void evaluate_row(int row, int j) {
+    const Input& centre = *inputs_[radius_ + j];
+    if (!ssim::is_centre(row, problem_.extents.rows, problem_.margin) ||
+        !ssim::is_centre(tile_.slice, problem_.extents.slices, problem_.slice_margin)) {
+      for (int f = 0; f < SlopeCount; ++f) {
+        std::memset(slopes_[2 * radius_ + j]->field[f].at, 0, io_.owned_length() * sizeof(Real));
+      }
+      return;
+    }
+    const int next = row + radius_ + kBatch;  // is loaded in the next batch
+    filters_.template evaluate<SlopeCount>(
+        j, SlopeCount > 0 ? io_.template slope_weights<Masked>(row, centre) : nullptr,
+        stabilisers_of(problem_, io_.range()), io_.centre_length(),
+        io_.upcoming(ssim::kX, problem_.x, next), io_.upcoming(ssim::kY, problem_.y, next));
+    if (owns(row)) io_.template record_windows<Masked>(row, centre, scratch_.dissimilarity[j]);
+    if constexpr (SlopeCount > 0) {
+      Slopes& out = *slopes_[2 * radius_ + j];
+      filters_.template filter_slopes_along<SlopeCount>(
+          out, io_.owned_length(), io_.upcoming(ssim::kGradX, problem_.grad_x, row - radius_));
+      if (repeats_pixels(problem_.border)) fold_columns(out, SlopeCount);
+    }
+  }
+
+  template <int SlopeCount>
+  void finish_rows(int first) {
+    filters_.template filter_slopes_down<SlopeCount>(slopes_, io_.owned_length());
+    for (int j = 0; j < kBatch; ++j) {
+      if (!owns(first + j)) continue;
+      fold_row(first + j, j, SlopeCount);
+      if (is_volume()) {
+        volume_.keep_slopes(first + j, scratch_.filtered[j]);
+      } else {
+        io_.template store_gradients<Masked>(first + j, *inputs_[j], scratch_.filtered[j]);
+      }
+    }
+  }
+
+  // Calls add(k, weight) for each centre, pixel - radius + k, that sees copies of the pixel.
+  template <class Add>
+  void for_each_folded_tap(int pixel, int size, const Add& add) const {
+    if (!may_be_repeated(pixel, size, radius_, problem_.border)) return;
+    for (int k = 0; k <= 2 * radius_; ++k) {
+      const Real weight =
+          folded_tap(problem_.taps, radius_, size, problem_.border, pixel, pixel - radius_ + k);
+      if (weight != 0) add(k, weight);
+    }
+  }
+
+  void fold_columns(Slopes& out, int fields) const {
+    const int width = problem_.extents.columns;
+    const int step = tile_.channels;
+    for (int i = 0; i < tile_.columns.count; ++i) {
+      const int column = tile_.columns.first + i;
+      if (column > radius_ && column < width - 1 - radius_) {
+        i += width - 2 - radius_ - column;  // on to the right-hand border
+        continue;
+      }
+      for_each_folded_tap(column, width, [&](int k, Real weight) {
+        for (int f = 0; f < fields; ++f) {
+          for (int e = i * step; e < (i + 1) * step; ++e) {
+            out.field[f].at[e] += weight * scratch_.slopes.field[f].at[e + k * step];
+          }
+        }
+      });
+    }
+  }
+
+  void fold_row(int row, int j, int fields) const {
+    const int length = io_.owned_length();
+    for_each_folded_tap(row, problem_.extents.rows, [&](int k, Real weight) {
+      for (int f = 0; f < fields; ++f) {
+        Real* __restrict out = scratch_.filtered[j].field[f].at;
+        const Real* in = slopes_[j + k]->field[f].at;
+        for (int e = 0; e < length; ++e) out[e] += weight * in[e];
+      }
+    });
+  }
+
+  const ssim::Problem<Real>& problem_;
+  const ssim::CpuTile& tile_;
+  Scratch& scratch_;
+  SsimIo<Real> io_;
+  SsimFilters<Real, Radius, Masked> filters_;
+  SsimVolume<Real, Masked> volume_;
+  int radius_;
+  int ring_rows_;
+  Input* inputs_[kMostRingRows];
+  typename Scratch::Moments* moments_[kMostRingRows];
+  Slopes* slopes_[kMostRingRows];
+};
+
+template <class Real, int Radius>
+void run_with_radius(const ssim::Problem<Real>& problem, const Buffers& buffers,
+                     const ssim::CpuTile& tile, SsimScratch<Real>& scratch) {
+  const auto run = [&](auto&& kernel) {
+    if (!present(problem.grad_x)) return kernel.template run<0>();
+    present(problem.grad_y) ? kernel.template run<4>() : kernel.template run<3>();
+  };
+  if (present(problem.mask))
+    return run(SsimTile<Real, Radius, true>(problem, buffers, tile, scratch));
+  run(SsimTile<Real, Radius, false>(problem, buffers, tile, scratch));
+}
+
+template <class Real>
+void run_tile(const ssim::Problem<Real>& problem, const Buffers& buffers, const ssim::CpuTile& tile,
+              void* memory) {
+  auto& scratch = *static_cast<SsimScratch<Real>*>(memory);
+  if constexpr (std::is_same_v<Real, float>) {
+    if (problem.radius == 3) return run_with_radius<Real, 3>(problem, buffers, tile, scratch);
+    if (problem.radius == 4) return run_with_radius<Real, 4>(problem, buffers, tile, scratch);
+    if (problem.radius == 5) return run_with_radius<Real, 5>(problem, buffers, tile, scratch);
+  }
+  run_with_radius<Real, 0>(problem, buffers, tile, scratch);
+}
+
+template <class Real>
+void finish_volume_tile(const ssim::Problem<Real>& problem, const Buffers& buffers,
+                        const ssim::CpuTile& tile, void* memory) {
+  auto& scratch = *static_cast<SsimScratch<Real>*>(memory);
+  const SsimIo<Real> io(problem, buffers, tile, scratch);
+  if (present(problem.mask))
+    return SsimVolume<Real, true>(problem, buffers, tile, scratch, io).finish();
+  SsimVolume<Real, false>(problem, buffers, tile, scratch, io).finish();
+}
+
+template <class Real>
+double sum_of(const Real* values, int count) {
+  constexpr int kChains = 16;
+  double sums[kChains] = {};
+  int i = 0;
+  for (; i + kChains <= count; i += kChains) {
+    for (int chain = 0; chain < kChains; ++chain) sums[chain] += values[i + chain];
+  }
+  double sum = 0;
+  for (; i < count; ++i) sum += values[i];
+  for (const double part : sums) sum += part;
+  return sum;
+}
+
+// The CPU's form of SurveyMask.
+template <class Real>
+void survey_chunk(const ssim::Problem<Real>& problem, const Buffers& buffers, int64_t plane_index,
+                  int chunk) {
+  const Extents& extents = problem.extents;
+  const Plane plane = plane_at(extents, plane_index);
+  const Real range = range_of(problem, buffers);
+  Pair<double> sums = {0, 0};
+  ssim::Shift<Real> sample = ssim::no_sample<Real>();
+  Line<Real> spare;
+  for (int slice = 0; slice < extents.slices; ++slice) {
+    for (int row = chunk; row < extents.rows; row += problem.survey_chunks) {
+      const bool has_centres = ssim::is_centre(row, extents.rows, problem.margin) &&
+                               ssim::is_centre(slice, extents.slices, problem.slice_margin);
+      for (int left = 0; left < extents.columns; left += ssim::kCpuRowLength) {
+        const int count = lesser(ssim::kCpuRowLength, extents.columns - left);
+        const Real* mask =
+            Rows<Real>(buffers.at[ssim::kMask], problem.mask, plane, slice, left, count, 1)
+                .read(row, spare.at);
+        const int first = lesser(greater(problem.margin - left, 0), count);
+        const int end = greater(lesser(extents.columns - problem.margin - left, count), first);
+        const double centres = sum_of(mask + first, end - first);
+        const double pixels = centres + sum_of(mask, first) + sum_of(mask + end, count - end);
+        sums = {sums.first + (has_centres ? centres : 0), sums.second + pixels};
+        for (int i = 0; pixels != 0 && i < count && !is_sample(sample); ++i) {
+          if (mask[i] != 0)
+            sample = sample_at(problem, buffers, range, plane, slice, row, left + i);
+        }
+      }
+    }
+  }
+  write_survey(problem, buffers, plane_index, chunk,
+               {static_cast<Real>(sums.first), static_cast<Real>(sums.second)}, sample);
+}
+
+}  // namespace
+
+template <class Real>
+ssim::CpuKernels<Real> ssim_kernels() {
+  return {SsimScratch<Real>::bytes, run_tile<Real>, finish_volume_tile<Real>, survey_chunk<Real>};
+}
+
+template ssim::CpuKernels<float> ssim_kernels();
+template ssim::CpuKernels<double> ssim_kernels();
+
+}  // namespace halofuse::HALOFUSE_INSTRUCTION_SET

@@ -1,0 +1,97 @@
+// Cuts a call into tiles for the CPU's threads. The tiles depend on the shape alone, so that the
+// result has the same bits on any number of threads.
+#include "backends/cpu/team.h"
+#include "ops/ssim/call.h"
+#include "ops/ssim/cpu/kernels.h"
+#include "ops/ssim/reduce.h"
+
+namespace halofuse::ssim {
+namespace {
+
+// Near-equal pieces of an axis.
+struct Cut {
+  int size;
+  int count;
+  int length;
+
+  Cut(int size, int longest)
+      : size(size), count(ceil_div(size, longest)), length(ceil_div(size, count)) {
+    count = ceil_div(size, length);
+  }
+
+  Span operator[](int64_t index) const {
+    const auto first = static_cast<int>(index * length);
+    return {first, lesser(length, size - first)};
+  }
+};
+
+template <class Real>
+int channels_in_tile(const Problem<Real>& problem, int halo) {
+  const int64_t channels = problem.extents.channels;
+  const bool fits = channels <= kCpuMostChannels && channels * 8 * halo <= kCpuRowLength;
+  return is_interleaved(problem) && problem.slice_radius == 0 && fits ? static_cast<int>(channels)
+                                                                      : 1;
+}
+
+template <class Real>
+void survey_mask(Call<Real>& call, const CpuKernels<Real>& kernels, double elements) {
+  const int chunks = lesser(ceil_div(call.problem.extents.rows, 64), 16);
+  call.reserve_survey(chunks);
+  cpu::run_tasks(call.context, call.planes() * chunks, 8 * elements, 0, [&](int64_t task, void*) {
+    kernels.survey_chunk(call.problem, call.buffers, task / chunks,
+                         static_cast<int>(task % chunks));
+  });
+  for (int64_t result = 0; call.problem.writes_map == 0 && result < call.results; ++result) {
+    sum_alone<MaskTerms<Real>>(call.problem, call.buffers, result);
+  }
+}
+
+}  // namespace
+
+template <class Real>
+void run_on_cpu(Call<Real>& call) {
+  const Problem<Real>& problem = call.problem;
+  const Extents& extents = problem.extents;
+  const CpuKernels<Real> kernels = HF_CHOOSE(call.context, ssim_kernels<Real>)();
+  const double elements =
+      static_cast<double>(call.planes()) * extents.slices * extents.rows * extents.columns;
+  if (present(problem.mask)) survey_mask(call, kernels, elements);
+
+  // Tiles are tall enough to make their halos cheap, and still many enough to share out evenly.
+  const int halo = present(problem.grad_x) ? 2 * problem.radius : problem.radius;
+  const int channels = channels_in_tile(problem, halo);
+  const Cut columns(extents.columns, kCpuRowLength / channels - 2 * halo);
+  const Cut rows(extents.rows, greater(28 * problem.radius, 216));
+  const int64_t in_slice = int64_t{rows.count} * columns.count;
+  const int64_t tiles = in_slice * extents.slices;
+  const int64_t groups = extents.channels / channels;
+  call.reserve_partials(tiles, tiles);
+
+  const auto on_every_tile = [&](const auto& kernel) {
+    cpu::run_tasks(
+        call.context, extents.images * tiles * groups, elements * 16 * halo,
+        kernels.scratch_bytes(problem), [&](int64_t task, void* scratch) {
+          const int64_t index = task / groups % tiles;
+          const CpuTile tile = {
+              {task / groups / tiles, task % groups}, channels,
+              static_cast<int>(index / in_slice),     rows[index % in_slice / columns.count],
+              columns[index % columns.count],         index};
+          kernel(problem, call.buffers, tile, scratch);
+        });
+  };
+  const bool keeps_slopes = problem.slice_radius > 0 && present(problem.grad_x);
+  if (keeps_slopes) {
+    call.buffers.at[kFieldsOut] =
+        call.workspace.template take<Real>(slope_count(problem) * static_cast<int64_t>(elements));
+  }
+  on_every_tile(kernels.run_tile);
+  if (keeps_slopes) on_every_tile(kernels.finish_volume_tile);
+  for (int64_t result = 0; call.reduces() && result < call.results; ++result) {
+    sum_alone<ResultTerms<Real>>(problem, call.buffers, result);
+  }
+}
+
+template void run_on_cpu(Call<float>&);
+template void run_on_cpu(Call<double>&);
+
+}  // namespace halofuse::ssim

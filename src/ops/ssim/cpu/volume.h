@@ -1,0 +1,91 @@
+// What a volume adds to the CPU kernel. Each slice goes through the tile kernel as an image would,
+// with its moments summed over the neighbouring slices as they are loaded. The slopes, filtered
+// within the slice, wait in workspace until every slice has them; a second pass filters them across
+// the slices and writes the gradient.
+#pragma once
+
+#include "ops/ssim/cpu/io.h"
+
+namespace halofuse::HALOFUSE_INSTRUCTION_SET {
+
+template <class Real, bool Masked>
+class SsimVolume {
+  using Scratch = SsimScratch<Real>;
+
+ public:
+  SsimVolume(const ssim::Problem<Real>& problem, const Buffers& buffers, const ssim::CpuTile& tile,
+             Scratch& scratch, const SsimIo<Real>& io)
+      : problem_(problem), buffers_(buffers), tile_(tile), scratch_(scratch), io_(io) {}
+
+  void load_moments(int row, typename Scratch::Moments& moments) const {
+    const int length = io_.input_length();
+    for (Line<Real>& field : moments.field) std::memset(field.at, 0, length * sizeof(Real));
+    for (int k = 0; k <= 2 * problem_.radius; ++k) {
+      io_.template load<Masked>(tile_.slice - problem_.radius + k, row, scratch_.neighbour);
+      const Vec<Real> tap = problem_.taps[k];
+      const Vec<Real> shift = scratch_.difference_shift.at[0];
+      for (int e = 0; e < length; e += Vec<Real>::kLanes) {
+        const auto read = [e](const Line<Real>& line) { return Vec<Real>::load(line.at + e); };
+        const auto add = [&](int f, Vec<Real> term) {
+          (read(moments.field[f]) + term).store(moments.field[f].at + e);
+        };
+        const Vec<Real> weight = Masked ? tap * read(scratch_.neighbour.mask) : tap;
+        const Vec<Real> sum = read(scratch_.neighbour.sum);
+        const Vec<Real> difference = read(scratch_.neighbour.difference) - shift;
+        add(ssim::kSum, weight * sum);
+        add(ssim::kDifference, weight * difference);
+        add(ssim::kSumSquared, weight * sum * sum);
+        add(ssim::kDifferenceSquared, weight * difference * difference);
+        if constexpr (Masked) add(ssim::kCoverage, weight);
+      }
+    }
+  }
+
+  void keep_slopes(int row, const typename Scratch::Slopes& slopes) const {
+    for (int f = 0; f < slope_count(problem_); ++f) {
+      std::memcpy(kept(f, tile_.slice, row), slopes.field[f].at,
+                  tile_.columns.count * sizeof(Real));
+    }
+  }
+
+  void finish() const {
+    const int radius = problem_.radius;
+    const int slices = problem_.extents.slices;
+    typename Scratch::Slopes& slopes = scratch_.slopes;
+    for (int row = tile_.rows.first; row < tile_.rows.first + tile_.rows.count; ++row) {
+      for (int f = 0; f < slope_count(problem_); ++f) {
+        Real* __restrict sums = slopes.field[f].at;
+        const int length = tile_.columns.count;
+        std::memset(sums, 0, length * sizeof(Real));
+        for (int k = 0; k <= 2 * radius; ++k) {
+          const int centre = tile_.slice - radius + k;
+          if (!within(centre, slices)) continue;
+          Real tap = problem_.flipped_taps[k];
+          if (repeats_pixels(problem_.border))
+            tap += folded_tap(problem_.taps, radius, slices, problem_.border, tile_.slice, centre);
+          const Real* terms = kept(f, centre, row);
+          for (int e = 0; e < length; ++e) sums[e] += tap * terms[e];
+        }
+      }
+      io_.template load<Masked>(tile_.slice, row, scratch_.neighbour);
+      io_.template store_gradients<Masked>(row, scratch_.neighbour, slopes);
+    }
+  }
+
+ private:
+  // (plane, slice, row, field, column)
+  Real* kept(int field, int slice, int row) const {
+    const Extents& size = problem_.extents;
+    const int64_t line = (index_of(size, tile_.plane) * size.slices + slice) * size.rows + row;
+    return buffer_of<Real>(buffers_, ssim::kFieldsOut) +
+           (line * slope_count(problem_) + field) * size.columns + tile_.columns.first;
+  }
+
+  const ssim::Problem<Real>& problem_;
+  const Buffers& buffers_;
+  const ssim::CpuTile& tile_;
+  Scratch& scratch_;
+  const SsimIo<Real>& io_;
+};
+
+}  // namespace halofuse::HALOFUSE_INSTRUCTION_SET

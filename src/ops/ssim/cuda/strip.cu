@@ -1,0 +1,99 @@
+// Decides whether a tuned kernel serves a call, and which.
+#include <algorithm>
+#include <cmath>
+
+#include "halofuse/tensor.h"
+#include "ops/ssim/cuda/strip_variants.cuh"
+
+namespace halofuse::ssim {
+namespace {
+
+bool has_tuned_window(const Problem<float>& problem) {
+  const int size = 2 * problem.radius + 1;
+  const bool mirrors_once = std::min(problem.extents.rows, problem.extents.columns) >= size;
+  // UnitTaps magnify the squares of the pixels, and the slopes, by the outer tap's inverse square.
+  const bool cannot_overflow = std::max(problem.range, 1 / problem.range) < 1e12F * problem.taps[0];
+  return cannot_overflow && size >= 7 && size <= 11 && problem.slice_radius == 0 &&
+         (!repeats_pixels(problem.border) || (problem.border == kReflect && mirrors_once)) &&
+         std::equal(problem.taps, problem.taps + size, problem.flipped_taps);
+}
+
+// The filter's gain must be 1 to well within float32's last place, or it biases every variance. So
+// the centre tap moves by a few places of its own, to where the scale that goes with it rounds
+// best.
+UnitTaps unit_taps_of(const Problem<float>& problem) {
+  UnitTaps taps = {};
+  double sides = 0;
+  for (int k = 0; k < problem.radius; ++k) {
+    taps.outer_to_centre[k] = problem.taps[k] / problem.taps[0];
+    sides += 2.0 * taps.outer_to_centre[k];
+  }
+  double least_error = 1;
+  for (int places = -4; places <= 4; ++places) {
+    const auto centre =
+        static_cast<float>(problem.taps[problem.radius] / problem.taps[0] * (1 + places * 0x1p-23));
+    const double gain = (sides + centre) * (sides + centre);
+    const auto scale = static_cast<float>(1 / gain);
+    if (std::abs(gain * scale - 1) >= least_error) continue;
+    least_error = std::abs(gain * scale - 1);
+    taps.outer_to_centre[problem.radius] = centre;
+    taps.scale = scale;
+    taps.gain = static_cast<float>(gain);
+  }
+  return taps;
+}
+
+// Fails if the kernel cannot address the tensor: it multiplies by 32-bit strides within a plane.
+bool to_bytes(const Layout& layout, ByteStrides& strides) {
+  const auto size =
+      static_cast<int64_t>(present(layout) ? size_of(static_cast<DType>(layout.type)) : 0);
+  strides = {layout.image * size, layout.channel * size, static_cast<int32_t>(layout.row * size),
+             static_cast<int32_t>(layout.column * size), layout.type};
+  return size <= 4 && strides.row == layout.row * size && strides.column == layout.column * size;
+}
+
+// A strip of all the channels is narrower. That suits interleaved images, and also planar ones that
+// would leave much of a wide strip empty; it costs about a quarter more for each element.
+bool prefers_all_channels(const Problem<float>& problem, int channels) {
+  const int halos = present(problem.grad_x) ? 2 * problem.radius : 0;
+  const auto strips = [&](int shared_by) {
+    const int without_halos = shared_by == 1 ? halos : 0;  // see StripShape::kInset
+    return ceil_div(std::max(problem.extents.columns - without_halos, 1),
+                    kStripColumns / shared_by - halos);
+  };
+  return problem.extents.channels == channels &&
+         (is_interleaved(problem) || 1.25 * strips(channels) < channels * strips(1));
+}
+
+// Those strips exist for the default window only. Strips of one channel read any layout, at the
+// price of partly used cache sectors.
+template <bool Masked>
+bool launch_for_layout(Call<float>& call, const StripGrid& grid) {
+  const Problem<float>& problem = call.problem;
+  if (problem.radius == 3) return launch_variant<3, 1, Masked>(call, grid);
+  if (problem.radius == 4) return launch_variant<4, 1, Masked>(call, grid);
+  if (prefers_all_channels(problem, 3) && launch_variant<5, 3, Masked>(call, grid)) return true;
+  if constexpr (!Masked) {
+    if (prefers_all_channels(problem, 4) && launch_variant<5, 4, Masked>(call, grid)) return true;
+    if (prefers_all_channels(problem, 5) && launch_variant<5, 5, Masked>(call, grid)) return true;
+  }
+  return launch_variant<5, 1, Masked>(call, grid);
+}
+
+}  // namespace
+
+bool launch_strips(Call<float>& call) {
+  const Problem<float>& problem = call.problem;
+  if (!has_tuned_window(problem) || problem.writes_map != 0 || call.planes() == 0) return false;
+  StripGrid grid = {};
+  grid.taps = unit_taps_of(problem);
+  const Layout* layouts[kStreams] = {&problem.x, &problem.y, &problem.mask, &problem.grad_x,
+                                     &problem.grad_y};
+  for (int stream = 0; stream < kStreams; ++stream) {
+    if (!to_bytes(*layouts[stream], grid.strides[stream])) return false;
+  }
+  return present(problem.mask) ? launch_for_layout<true>(call, grid)
+                               : launch_for_layout<false>(call, grid);
+}
+
+}  // namespace halofuse::ssim

@@ -1,0 +1,154 @@
+// What a column thread of the tuned kernel does: it takes its column of each batch through the
+// vertical filters, whose state stays in its registers.
+#pragma once
+
+#include "ops/ssim/cuda/strip_rows.cuh"
+
+namespace halofuse::ssim {
+
+// A filter in transposed form: each multiply-add also moves its sum along, so the state needs no
+// ring index and no copies.
+template <class Shape>
+struct ColumnFilter {
+  float sums[Shape::kTaps - 1] = {};
+
+  // Returns the output that is centred `radius` rows above this input.
+  __device__ float push(const UnitTaps& taps, float value) {
+    const float output = value + sums[0];
+    HF_UNROLL
+    for (int k = 1; k < Shape::kTaps - 1; ++k)
+      sums[k - 1] = taps.add<Shape::kRadius>(k, value, sums[k]);
+    sums[Shape::kTaps - 2] = value;
+    return output;
+  }
+};
+
+// How many times the slopes of the window at `index` of an axis enter the gradient.
+__device__ __forceinline__ float centre_weight(const Problem<float>& problem, int index, int size) {
+  const bool reflects = problem.border == kReflect;
+  const bool is_edge = (index == 0) | (index == size - 1);
+  const bool counts = is_centre(index, size, problem.margin);
+  return (reflects & is_edge) ? 2.F : (reflects | counts) ? 1.F : 0.F;
+}
+
+template <class Shape>
+class ColumnThread {
+  static constexpr int kRadius = Shape::kRadius;
+  using Row = typename Shape::Row;
+
+ public:
+  // A thread left over when the channels do not divide the strip works on a spare cell.
+  __device__ ColumnThread(const Problem<float>& problem, const UnitTaps& taps, const Strip& strip,
+                          const typename Shape::Shared& shared, int thread)
+      : problem_(problem),
+        taps_(taps),
+        strip_(strip),
+        pixel_(thread / Shape::kChannels),
+        slot_(settled(Shape::centre_slot(pixel_) + thread % Shape::kChannels)),
+        facts_(shared.channels[thread % Shape::kChannels]),
+        weight_(facts_.weights.ssim *
+                centre_weight(problem, strip.left + pixel_, problem.extents.columns)) {
+    const int margin = greater(problem.margin, 1);
+    const int end = lesser(strip.top + strip.height, problem.extents.rows - margin);
+    plain_rows_.first = settled(greater(strip.top, margin));
+    plain_rows_.count = settled(greater(end - plain_rows_.first - (kBatchRows - 1), 0));
+  }
+
+  // The batch completes the centres from this row of the image down.
+  __device__ void run(typename Shape::Batch& batch, int row) {
+    if (within(row - plain_rows_.first, plain_rows_.count)) {
+      HF_UNROLL
+      for (int i = 0; i < kBatchRows; ++i) evaluate(filter_moments(batch[i]), 1, 1, batch[i]);
+    } else if (row + kBatchRows <= strip_.top - Shape::kCentreHalo) {
+      HF_UNROLL
+      for (int i = 0; i < kBatchRows; ++i) filter_moments(batch[i]);
+    } else {
+      const int height = problem_.extents.rows;
+      HF_UNROLL
+      for (int i = 0; i < kBatchRows; ++i) {
+        const bool is_owned = within(row + i - strip_.top, strip_.height);
+        const bool counts = is_centre(row + i, height, problem_.margin) & is_owned;
+        evaluate(filter_moments(batch[i]), counts ? 1 : 0, centre_weight(problem_, row + i, height),
+                 batch[i]);
+      }
+    }
+    half_dissimilarity_.settle();
+  }
+
+  // The column's sum of 1 - ssim, if it is the strip's to count.
+  __device__ float dissimilarity() const {
+    const bool counts = within(pixel_ - strip_.owned.first, strip_.owned.count) &&
+                        is_centre(strip_.left + pixel_, problem_.extents.columns, problem_.margin);
+    return counts ? 2 * half_dissimilarity_.value() : 0;
+  }
+
+ private:
+  // The sums over one window, and the mask at its centre.
+  struct Window {
+    float moments[Shape::kMoments];
+    float mask;
+  };
+
+  __device__ Window filter_moments(const Row& row) {
+    float moments[4];
+    unpack(row.cells[slot_], moments);
+    Window window = {{}, 1};
+    HF_UNROLL
+    for (int f = 0; f < 4; ++f) window.moments[f] = filters_[f].push(taps_, moments[f]);
+    if constexpr (Shape::kMasked) {
+      window.moments[kCoverage] = filters_[kCoverage].push(taps_, row.coverage[slot_]);
+      window.mask = masks_[0];
+      HF_UNROLL
+      for (int i = 1; i < kRadius; ++i) masks_[i - 1] = masks_[i];
+      masks_[kRadius - 1] = row.mask[slot_];
+    }
+    return window;
+  }
+
+  __device__ void evaluate(const Window& window, float value_weight, float gradient_weight,
+                           Row& row) {
+    const float(&sums)[Shape::kMoments] = window.moments;
+    float scale = taps_.scale;
+    float weight = weight_ * gradient_weight;
+    if constexpr (Shape::kMasked) {
+      scale = inverse_coverage(sums[kCoverage]);
+      weight *= window.mask * scale;
+    }
+    const float sum = sums[kSum] * scale;
+    const float difference = sums[kDifference] * scale;
+    // Without a mask, the variances can be left magnified by the filters' gain.
+    const float gain = Shape::kMasked ? 1 : taps_.gain;
+    const Similarity<float> at =
+        Shape::kMasked
+            ? similarity(sum, difference, sums[kSumSquared] * scale,
+                         sums[kDifferenceSquared] * scale, facts_.shift, facts_.stabilisers)
+            : similarity_of_variances(
+                  sum, difference, sums[kSumSquared] - sum * sums[kSum],
+                  sums[kDifferenceSquared] - difference * sums[kDifference], facts_.shift,
+                  {facts_.stabilisers.luminance, facts_.stabilisers.contrast * gain});
+    half_dissimilarity_.pending += value_weight * window.mask * at.half_dissimilarity;
+    if constexpr (Shape::kGradients > 0) {
+      float slopes[4];
+      slopes_of(at, weight, weight * gain, slopes);
+      HF_UNROLL
+      for (int f = 0; f < Shape::kSlopes; ++f) {
+        slopes[f] = filters_[Shape::kMoments + f].push(taps_, slopes[f]);
+      }
+      row.cells[slot_] = cell_of(slopes, Shape::kSlopes);
+    }
+  }
+
+  const Problem<float>& problem_;
+  const UnitTaps& taps_;
+  const Strip& strip_;
+  int pixel_;
+  int slot_;
+  Span plain_rows_;  // where a batch may start for all of its weights to be 1
+  typename Shape::ChannelFacts facts_;
+  float weight_;
+  RunningSum half_dissimilarity_;
+  float masks_[kRadius] = {};  // of the centres that the next rows will complete
+  ColumnFilter<Shape> filters_[Shape::kMoments + Shape::kSlopes];
+};
+
+}  // namespace halofuse::ssim

@@ -1,0 +1,221 @@
+// How a warp of the tuned kernel moves one row between device memory and registers.
+//
+// Loading is split from decoding, so that a row can be in flight while other work goes on.
+#pragma once
+
+#include "ops/ssim/cuda/strip_shape.cuh"
+
+namespace halofuse::ssim {
+
+__device__ __forceinline__ uint8_t* advanced(uint8_t* address, int count, int bytes_each) {
+#if defined(__CUDA_ARCH__)
+  // Left to itself, the compiler hoists every product out of the main loop and then spills them.
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(address) : "r"(count), "r"(bytes_each));
+  return address;
+#else
+  return address + int64_t{count} * bytes_each;
+#endif
+}
+
+// Whatever is in a register, which costs no instruction.
+__device__ __forceinline__ float anything() {
+  float value = 0;
+#if defined(__CUDA_ARCH__)
+  asm volatile("" : "=f"(value));
+#endif
+  return value;
+}
+
+// The value, by a route that the assembler cannot retrace. It would otherwise save the register by
+// working the value out again in every round of the main loop.
+template <class T>
+__device__ __forceinline__ T settled(T value) {
+  return __shfl_xor_sync(~0U, value, 0);
+}
+
+template <class Shape>
+class RowIo {
+  static constexpr int kLanes = Shape::kLanes;
+  // How far the first output is from the first input.
+  static constexpr int kOutputShift = Shape::kRadius + Shape::kInset;
+
+ public:
+  // A lane's pixels of one row, as loaded.
+  template <int Steps>
+  struct Fetched {
+    uint32_t bits[kGradXStream][Steps];
+  };
+  using Inputs = Fetched<Shape::kInputSteps>;
+  using Outputs = Fetched<Shape::kOutputSteps>;
+
+  __device__ RowIo(const Problem<float>& problem, const Buffers& buffers, const StripGrid& grid,
+                   const Strip& strip, int lane)
+      : problem_(problem), grid_(grid) {
+    constexpr Slot kSlots[kStreams] = {kX, kY, kMask, kGradX, kGradY};
+    const int pixel = lane / Shape::kChannels;
+    const int left = strip.left - Shape::kRadius;
+    HF_UNROLL
+    for (int stream = 0; stream < kStreams; ++stream) {
+      if (!Shape::uses(stream)) continue;
+      const ByteStrides& strides = grid.strides[stream];
+      uint8_t* row = buffers.at[kSlots[stream]] + strip.plane.image * strides.image +
+                     (strip.plane.channel + lane % Shape::kChannels) * strides.channel;
+      first_[stream] = advanced(row, left + pixel, strides.column);
+    }
+    const int first = greater(-left, 0);
+    const int end = lesser(problem.extents.columns - left, +Shape::kInputs);
+    live_inputs_ = steps_within(pixel, first, end - first);
+    owned_inputs_ = steps_within(pixel, strip.owned.first + Shape::kRadius, strip.owned.count);
+    owned_outputs_ = steps_within(pixel, strip.owned.first - Shape::kInset, strip.owned.count);
+  }
+
+  // A bit for each step at which this lane's input is in the image, or is the strip's own.
+  __device__ uint32_t live_inputs() const { return live_inputs_; }
+  __device__ uint32_t owned_inputs() const { return owned_inputs_; }
+
+  // Replaces one row of the padded image with another, if that has pixels; if not, it is for the
+  // caller to clear. The columns outside the image are left as they are, which must be zero.
+  __device__ bool fetch_inputs(int row, Inputs& inputs) const {
+    const int height = problem_.extents.rows;
+    if (problem_.border == kReflect) row = lesser(greater(row, -row), 2 * (height - 1) - row);
+    fetch<0>(row, within(row, height) ? live_inputs_ : 0, inputs);
+    return within(row, height);
+  }
+
+  // Opaque zeros keep this behind its branch, rather than in a select for each register.
+  static __device__ void clear(Inputs& inputs) {
+    HF_UNROLL
+    for (int i = 0; i < (Shape::kMasked ? 3 : 2) * Shape::kInputSteps; ++i) {
+      inputs.bits[i / Shape::kInputSteps][i % Shape::kInputSteps] = opaque(0);
+    }
+  }
+
+  // Only the pixels that the strip owns are loaded.
+  __device__ Outputs fetch_outputs(int row) const {
+    Outputs outputs;
+    HF_UNROLL
+    for (int i = 0; i < kGradXStream * Shape::kOutputSteps; ++i) {
+      outputs.bits[i / Shape::kOutputSteps][i % Shape::kOutputSteps] =
+          bits_as<uint32_t>(anything());
+    }
+    fetch<kOutputShift>(row, opaque(owned_outputs_), outputs);
+    return outputs;
+  }
+
+  template <int Steps>
+  __device__ Pixels<float, Steps> pixels_of(const Fetched<Steps>& fetched, float range) const {
+    Pixels<float, Steps> pixels;
+    decode(kXStream, fetched.bits[kXStream], pixels.x);
+    decode(kYStream, fetched.bits[kYStream], pixels.y);
+    if (may_be_integer(kXStream) && problem_.rescales_x != 0) {
+      to_range(type_of(kXStream), range, pixels.x);
+    }
+    if (may_be_integer(kYStream) && problem_.rescales_y != 0) {
+      to_range(type_of(kYStream), range, pixels.y);
+    }
+    return pixels;
+  }
+
+  template <int Steps>
+  __device__ void decode(Stream stream, const uint32_t (&bits)[Steps],
+                         float (&values)[Steps]) const {
+    const Element type = type_of(stream);
+    if (type == kFloat32) {
+      HF_UNROLL
+      for (int i = 0; i < Steps; ++i) values[i] = bits_as<float>(bits[i]);
+    } else if (type == kFloat16) {
+      decode_as<Float16>(bits, values);
+    } else if (type == kBFloat16) {
+      decode_as<BFloat16>(bits, values);
+    } else {
+      decode_as<Plain<uint32_t>>(bits, values);
+    }
+  }
+
+  __device__ void store(Stream stream, int row, const float (&values)[Shape::kOutputSteps]) const {
+    const Element type = type_of(stream);
+    if (type == kFloat32) return store_as<Plain<float>>(stream, row, values);
+    if (type == kFloat16) return store_as<Float16>(stream, row, values);
+    store_as<BFloat16>(stream, row, values);
+  }
+
+ private:
+  static __device__ bool is_known(Stream stream) { return Shape::known_type(stream) != kAbsent; }
+  static __device__ bool may_be_integer(Stream stream) {
+    return !is_known(stream) || Shape::known_type(stream) == kUint8;
+  }
+
+  __device__ Element type_of(Stream stream) const {
+    return is_known(stream) ? Shape::known_type(stream) : grid_.strides[stream].type;
+  }
+
+  static __device__ uint32_t steps_within(int pixel, int first, int count) {
+    uint32_t steps = 0;
+    HF_UNROLL
+    for (int i = 0; i < Shape::kInputSteps; ++i) {
+      if (within(pixel + i * kLanes - first, count)) steps |= 1U << i;
+    }
+    return settled(pixel < kLanes ? steps : 0);
+  }
+
+  // Calls visit(step, address) for the lane's `live` pixels of a row, from input `Skip` on. In a
+  // row without gaps the distances are constants, which go into the instructions.
+  template <class Stored, int Skip, int Steps, class Visit>
+  __device__ void for_each_pixel(Stream stream, int row, uint32_t live, const Visit& visit) const {
+    const ByteStrides& strides = grid_.strides[stream];
+    uint8_t* first = advanced(first_[stream], row, strides.row);
+    HF_UNROLL
+    for (int i = 0; i < Steps; ++i) {
+      const int pixel = Skip + i * kLanes;
+      uint8_t* address = is_known(stream) ? first + pixel * Shape::kChannels * sizeof(Stored)
+                                          : advanced(first, pixel, strides.column);
+      if (has_bit(live, i)) visit(i, reinterpret_cast<Stored*>(address));
+    }
+  }
+
+  template <class Stored, int Skip, int Steps>
+  __device__ void fetch_as(Stream stream, int row, uint32_t live, uint32_t (&bits)[Steps]) const {
+    for_each_pixel<Stored, Skip, Steps>(stream, row, live,
+                                        [&](int i, const Stored* from) { bits[i] = __ldg(from); });
+  }
+
+  template <int Skip, int Steps>
+  __device__ void fetch(int row, uint32_t live, Fetched<Steps>& fetched) const {
+    HF_UNROLL
+    for (int index = 0; index < (Shape::kMasked ? 3 : 2); ++index) {
+      const auto stream = static_cast<Stream>(index);
+      const Element type = type_of(stream);
+      if (type == kFloat32) {
+        fetch_as<uint32_t, Skip>(stream, row, live, fetched.bits[stream]);
+      } else if (type == kUint8 || type == kBool) {
+        fetch_as<uint8_t, Skip>(stream, row, live, fetched.bits[stream]);
+      } else {
+        fetch_as<uint16_t, Skip>(stream, row, live, fetched.bits[stream]);
+      }
+    }
+  }
+
+  template <class Format, int Steps>
+  static __device__ void decode_as(const uint32_t (&bits)[Steps], float (&values)[Steps]) {
+    HF_UNROLL
+    for (int i = 0; i < Steps; ++i) values[i] = Format::template decode<float>(bits[i]);
+  }
+
+  // Stores bypass L1, which is holding inputs that will be read again.
+  template <class Format, int Steps>
+  __device__ void store_as(Stream stream, int row, const float (&values)[Steps]) const {
+    using Stored = typename Format::Stored;
+    for_each_pixel<Stored, kOutputShift, Steps>(
+        stream, row, opaque(owned_outputs_),
+        [&](int i, Stored* to) { __stcg(to, Format::encode(values[i])); });
+  }
+
+  const Problem<float>& problem_;
+  const StripGrid& grid_;
+  uint8_t* first_[kStreams];  // the lane's first input in row 0
+  uint32_t live_inputs_;
+  uint32_t owned_inputs_;
+  uint32_t owned_outputs_;
+};
+
+}  // namespace halofuse::ssim

@@ -1,0 +1,117 @@
+// Cuts a call into blocks of the tuned kernel, and launches it.
+#pragma once
+
+#include <algorithm>
+#include <limits>
+
+#include "halofuse/tensor.h"
+#include "ops/ssim/cuda/strip.cuh"
+#include "ops/ssim/cuda/strip_variants.cuh"
+
+namespace halofuse::ssim {
+
+// Chooses the share (see StripGrid). A multiprocessor holds one block, and each piece costs it the
+// rows of its halos and a few more to start.
+template <class Shape>
+void choose_share(int64_t strips, int rows, int multiprocessors, bool may_straddle,
+                  StripGrid& grid) {
+  constexpr int kRowsForPiece = 2 * Shape::kInputHalo + 4;
+  int64_t least_time = std::numeric_limits<int64_t>::max();
+  const auto consider = [&](int64_t share, int64_t strip_rows) {
+    const int64_t blocks = ceil_div(strips * strip_rows, share);
+    const int64_t time = ceil_div<int64_t>(blocks, multiprocessors) * (share + kRowsForPiece);
+    if (time >= least_time) return;
+    least_time = time;
+    grid.share = static_cast<int>(share);
+    grid.strip_rows = static_cast<int>(strip_rows);
+    grid.total_rows = static_cast<int>(strips * strip_rows);
+    grid.pieces = static_cast<int>(ceil_div(strip_rows, share) + (strip_rows % share != 0));
+  };
+
+  // Either each block has one piece,
+  for (int pieces = 1; pieces <= std::min(multiprocessors, ceil_div(rows, kBatchRows)); ++pieces) {
+    const int share = ceil_div(rows, pieces);
+    consider(share, int64_t{ceil_div(rows, share)} * share);
+  }
+  // or there is one wave, and the padding makes up to a block for each further piece.
+  const int64_t padded = rows + kRowsForPiece;
+  const auto share = ceil_div<int64_t>(strips * padded, multiprocessors);
+  if (may_straddle && share >= kBatchRows) consider(share, padded);
+}
+
+template <class Shape>
+bool launch_shape(Call<float>& call, StripGrid grid) {
+  const Problem<float>& problem = call.problem;
+  const auto attribute = [&](cudaDeviceAttr which) {
+    return cuda::device_attribute(call.context.device_index, which);
+  };
+  grid.strips = Shape::strips_across(problem.extents.columns);
+  const int64_t strips = call.planes() / Shape::kChannels * grid.strips;
+  const int most_shared = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  grid.crews = Shape::shared_bytes(kMostCrews) <= most_shared ? kMostCrews : 1;
+  const int shared_bytes = Shape::shared_bytes(grid.crews);
+  const int64_t most_total_rows = strips * (2 * int64_t{problem.extents.rows} + 32);
+  if (most_total_rows > std::numeric_limits<int>::max() || shared_bytes > most_shared) return false;
+  grid.channel_groups = static_cast<int>(problem.extents.channels / Shape::kChannels);
+  // Blocks that read different channels of the same cache lines must stay abreast.
+  const bool may_straddle = grid.channel_groups == 1 || !is_interleaved(problem);
+  choose_share<Shape>(strips, problem.extents.rows, attribute(cudaDevAttrMultiProcessorCount),
+                      may_straddle, grid);
+  call.reserve_partials(int64_t{grid.strips} * grid.pieces, int64_t{grid.strips} * grid.pieces);
+  cuda::launch_kernel(
+      call.context, strip_kernel<Shape>,
+      {ceil_div(grid.total_rows, grid.share), kStripColumns + grid.crews * kCrewThreads,
+       static_cast<std::size_t>(shared_bytes), true},
+      problem, call.buffers, grid);
+  return true;
+}
+
+template <class Shape>
+bool has_types_of(const StripGrid& grid) {
+  for (int stream = 0; stream < kStreams; ++stream) {
+    const Element type = Shape::known_type(stream);
+    if (!Shape::uses(stream) || type == kAbsent) continue;
+    const auto packed = static_cast<int>(Shape::kChannels * size_of(static_cast<DType>(type)));
+    if (grid.strides[stream].type != type || grid.strides[stream].column != packed) return false;
+  }
+  return true;
+}
+
+template <class... Shapes>
+bool launch_first_of(Call<float>& call, const StripGrid& grid) {
+  return ((has_types_of<Shapes>(grid) && launch_shape<Shapes>(call, grid)) || ...);
+}
+
+// Knowing the types saves a quarter of the time, but each kernel takes seconds to compile. So they
+// are known for float32 with the default window, and for what else trainers often pass.
+template <int Radius, int Channels, int Gradients, bool Masked>
+bool launch_with_gradients(Call<float>& call, const StripGrid& grid) {
+  using Any = StripShape<Radius, Channels, Gradients, Masked>;
+  using Floats = StripShape<Radius, Channels, Gradients, Masked, kFloat32, kFloat32>;
+  constexpr bool kIsDefault = Radius == 5 && Channels == 1 && Gradients == 1;
+  constexpr bool kIsPlain = Channels == 1 && !Masked;
+  if constexpr (kIsDefault && Masked) {
+    return launch_first_of<StripShape<5, 1, 1, true, kFloat32, kFloat32, kFloat32>,
+                           StripShape<5, 1, 1, true, kFloat32, kFloat32, kBool>, Floats, Any>(call,
+                                                                                              grid);
+  } else if constexpr (kIsDefault) {
+    return launch_first_of<Floats, StripShape<5, 1, 1, false, kFloat32, kUint8>,
+                           StripShape<5, 1, 1, false, kFloat16, kFloat16>,
+                           StripShape<5, 1, 1, false, kBFloat16, kBFloat16>, Any>(call, grid);
+  } else if constexpr (Radius == 5 ? Gradients < 2 || kIsPlain : Gradients == 1 && kIsPlain) {
+    return launch_first_of<Floats, Any>(call, grid);
+  } else {
+    return launch_shape<Any>(call, grid);
+  }
+}
+
+template <int Radius, int Channels, bool Masked>
+bool launch_variant(Call<float>& call, const StripGrid& grid) {
+  if (present(call.problem.grad_y))
+    return launch_with_gradients<Radius, Channels, 2, Masked>(call, grid);
+  if (present(call.problem.grad_x))
+    return launch_with_gradients<Radius, Channels, 1, Masked>(call, grid);
+  return launch_with_gradients<Radius, Channels, 0, Masked>(call, grid);
+}
+
+}  // namespace halofuse::ssim

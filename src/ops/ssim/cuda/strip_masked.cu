@@ -1,0 +1,10 @@
+#include "ops/ssim/cuda/strip_launch.cuh"
+
+namespace halofuse::ssim {
+
+template bool launch_variant<3, 1, true>(Call<float>&, const StripGrid&);
+template bool launch_variant<4, 1, true>(Call<float>&, const StripGrid&);
+template bool launch_variant<5, 1, true>(Call<float>&, const StripGrid&);
+template bool launch_variant<5, 3, true>(Call<float>&, const StripGrid&);
+
+}  // namespace halofuse::ssim

@@ -1,0 +1,14 @@
+// The families of tuned kernels. Each is compiled in one of the strip_*.cu files, which build in
+// parallel; strip.cu chooses among them.
+#pragma once
+
+#include "ops/ssim/call.h"
+#include "ops/ssim/cuda/strip_shape.cuh"
+
+namespace halofuse::ssim {
+
+// Returns false, having launched nothing, if the device or the size rules the kernel out.
+template <int Radius, int Channels, bool Masked>
+bool launch_variant(Call<float>& call, const StripGrid& grid);
+
+}  // namespace halofuse::ssim

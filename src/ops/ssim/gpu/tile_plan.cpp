@@ -1,0 +1,267 @@
+// Cuts the chain of pass.h into passes, and chooses each one's tile.
+#include <algorithm>
+#include <limits>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "backends/gpu.h"
+#include "ops/ssim/call.h"
+#include "ops/ssim/gpu/tile.h"
+
+namespace halofuse::ssim {
+namespace {
+
+struct Halo {
+  int forward = 0;
+  int adjoint = 0;
+
+  int total() const { return 2 * (forward + adjoint); }
+};
+
+struct Stretch {
+  Stage from;
+  Stage to;
+  Halo rows;
+  Halo columns;
+  bool along_slices = false;
+};
+
+// A square tile is worth having while it owns this much of its width.
+bool leaves_room(int cells, int halo) {
+  constexpr int kLeastOwned = 12;
+  return (halo + kLeastOwned) * (halo + kLeastOwned + 1) <= cells;
+}
+
+std::vector<Stretch> stretches_of(int cells, int radius, bool is_volume, bool has_gradient) {
+  const Halo none;
+  const Halo forward = {radius, 0};
+  const Halo adjoint = {0, radius};
+  const Halo both = {radius, has_gradient ? radius : 0};
+  if (!is_volume && leaves_room(cells, both.total())) return {{kImages, kOutputs, both, both}};
+
+  const Stretch middle = {kMoments, has_gradient ? kSlopes : kOutputs, both, none, is_volume};
+  std::vector<Stretch> stretches;
+  if (!is_volume) {
+    stretches = {{kImages, kMoments, none, forward}, middle, {kSlopes, kOutputs, none, adjoint}};
+  } else if (leaves_room(cells, forward.total())) {
+    stretches = {
+        {kImages, kMoments, forward, forward}, middle, {kSlopes, kOutputs, adjoint, adjoint}};
+  } else {
+    stretches = {{kImages, kMoments, none, forward},
+                 {kMoments, kMoments, forward, none},
+                 middle,
+                 {kSlopes, kSlopes, adjoint, none},
+                 {kSlopes, kOutputs, none, adjoint}};
+  }
+  if (!has_gradient) stretches.resize(stretches.size() / 2 + 1);
+  return stretches;
+}
+
+int whole_runs(int length) { return ceil_div(length, kRun) * kRun; }
+
+// The tallest tile of this width for which every run has a thread and reads only within the cells.
+int tallest_tile(const Stretch& stretch, int cells, int width) {
+  const int centre_columns = width + 2 * stretch.columns.adjoint;
+  const int pitch = (width + stretch.columns.total()) | 1;
+  int input_rows = (cells - (kRun - 1)) / pitch;
+  if (stretch.columns.total() > 0) {
+    input_rows = std::min(input_rows, kGroupSize / ceil_div(centre_columns, kRun));
+  }
+  const int centre_rows =
+      std::min((input_rows - 2 * stretch.rows.forward) / kRun, kGroupSize / centre_columns) * kRun;
+  const int height = centre_rows - 2 * stretch.rows.adjoint;
+  const bool overruns = whole_runs(height) + 2 * stretch.rows.adjoint > input_rows;
+  return overruns ? height / kRun * kRun : height;
+}
+
+// The tile that covers a slice in the fewest groups. A tile with no halo beside it is charged for a
+// small one, which keeps it wide enough for its loads to coalesce.
+TileShape best_shape(const Stretch& stretch, int cells, int rows, int columns) {
+  TileShape best = {};
+  double least_cost = std::numeric_limits<double>::infinity();
+  for (int width = 1; width <= std::min(columns, kGroupSize); ++width) {
+    const int height = std::min(tallest_tile(stretch, cells, width), rows);
+    if (height < 1) continue;
+    const double narrowness = stretch.columns.total() > 0 ? 1 : 1 + 8.0 / width;
+    const double cost = narrowness * ceil_div(rows, height) * ceil_div(columns, width);
+    if (cost >= least_cost) continue;
+    least_cost = cost;
+    best = {{height, stretch.rows.forward, stretch.rows.adjoint},
+            {width, stretch.columns.forward, stretch.columns.adjoint},
+            stretch.from,
+            stretch.to};
+  }
+  return best;
+}
+
+template <class Real>
+void swap_slices_and_rows(Pass<Real>& pass) {
+  Problem<Real>& problem = pass.problem;
+  std::swap(problem.extents.slices, problem.extents.rows);
+  for (Layout* layout :
+       {&problem.x, &problem.y, &problem.mask, &problem.upstream, &problem.result, &problem.l1_term,
+        &problem.ssim_term, &problem.grad_x, &problem.grad_y, &pass.fields}) {
+    std::swap(layout->slice, layout->row);
+  }
+}
+
+template <class Real>
+int64_t groups_in_plane(const Pass<Real>& pass) {
+  return int64_t{pass.stacks_down} * pass.stacks_across * pass.slices.count;
+}
+
+// Stacks tiles as long as that leaves a large GPU several waves of groups.
+template <class Real>
+void lay_tiles(Pass<Real>& pass, int64_t planes) {
+  constexpr int64_t kEnoughGroups = 1200;
+  constexpr int64_t kTallestStack = 8;
+  pass.stacks_down = ceil_div(pass.rows.count, pass.shape.rows.owned);
+  pass.stacks_across = ceil_div(pass.problem.extents.columns, pass.shape.columns.owned);
+  pass.stack = static_cast<int>(
+      std::clamp<int64_t>(planes * groups_in_plane(pass) / kEnoughGroups, 1, kTallestStack));
+  pass.stacks_down = ceil_div(pass.stacks_down, pass.stack);
+}
+
+template <class Real>
+Pass<Real> pass_over_everything(const Problem<Real>& problem) {
+  Pass<Real> pass = {};
+  pass.problem = problem;
+  pass.slices = pass.counted_slices = {0, problem.extents.slices};
+  pass.rows = pass.held_rows = {0, problem.extents.rows};
+  return pass;
+}
+
+template <bool Masked, bool HasGradient>
+void launch_default(Call<float>& call, std::string_view name) {
+  Pass<float> pass = pass_over_everything(call.problem);
+  pass.shape = DefaultShape<Masked, HasGradient>::of({});
+  lay_tiles(pass, call.planes());
+  call.reserve_partials(groups_in_plane(pass), groups_in_plane(pass));
+  pass.problem = call.problem;
+  launch<DefaultTileKernel<Masked, HasGradient>>(
+      call.context, name, call.planes() * groups_in_plane(pass), pass, call.buffers);
+}
+
+void launch_default(Call<float>& call) {
+  const bool has_gradient = present(call.problem.grad_x);
+  if (present(call.problem.mask)) {
+    return has_gradient ? launch_default<true, true>(call, "ssim_default_masked_gradient")
+                        : launch_default<true, false>(call, "ssim_default_masked_value");
+  }
+  has_gradient ? launch_default<false, true>(call, "ssim_default_gradient")
+               : launch_default<false, false>(call, "ssim_default_value");
+}
+
+template <class Real>
+bool is_default_volume(const Problem<Real>& problem) {
+  return std::is_same_v<Real, float> && problem.slice_radius == 5 && present(problem.grad_x) &&
+         !present(problem.mask);
+}
+
+// Calls use(shape, name of its kernel) for the pass that starts from this stage.
+template <class Use>
+void with_default_volume_pass(Stage from, const Use& use) {
+  if (from == kImages) return use(DefaultVolumeShape<kImages>{}, "ssim_volume_images");
+  if (from == kMoments) return use(DefaultVolumeShape<kMoments>{}, "ssim_volume_moments");
+  use(DefaultVolumeShape<kSlopes>{}, "ssim_volume_slopes");
+}
+
+// About half of a deep volume at a time: the workspace then takes five volumes, not seven, for a
+// tenth more work in the first pass.
+template <class Real>
+std::vector<Pass<Real>> plan_passes(const Problem<Real>& problem, int cells, int64_t planes) {
+  const int depth = problem.extents.slices;
+  const int tile = DefaultVolumeShape<kMoments>::of({}).rows.owned;
+  const int slab = ceil_div(std::max(ceil_div(depth, 2), 7 * problem.radius), tile) * tile;
+  const int halo = problem.slice_radius * (present(problem.grad_x) ? 2 : 1);
+  const int64_t slice = int64_t{problem.extents.rows} * problem.extents.columns;
+  const int64_t plane = slice * std::min(slab + 2 * halo, depth);
+
+  std::vector<Pass<Real>> passes;
+  for (int first = 0; first < depth; first += slab) {
+    const Span owned = clipped_span(first, slab, depth);
+    const Span held = clipped_span(first - halo, slab + 2 * halo, depth);
+    for (const Stretch& stretch :
+         stretches_of(cells, problem.radius, problem.slice_radius > 0, present(problem.grad_x))) {
+      Pass<Real>& pass = passes.emplace_back(pass_over_everything(problem));
+      pass.fields = {plane * problem.extents.channels, plane, slice,
+                     problem.extents.columns,          1,     kAbsent};
+      pass.first_field = -held.first * slice;
+      pass.field_stride = plane * planes;
+      if (stretch.along_slices) {
+        swap_slices_and_rows(pass);
+        pass.slices = pass.rows;
+        pass.rows = owned;
+        pass.held_rows = held;
+      } else {
+        pass.slices = stretch.to == kMoments ? held : owned;
+        pass.counted_slices = owned;
+      }
+      if (is_default_volume(problem)) {
+        with_default_volume_pass(stretch.from,
+                                 [&](auto shape, std::string_view) { pass.shape = shape.of({}); });
+      } else {
+        pass.shape = best_shape(stretch, cells, pass.rows.count, problem.extents.columns);
+      }
+      lay_tiles(pass, planes);
+    }
+  }
+  return passes;
+}
+
+template <class Real, bool Masked>
+void launch_passes(Call<Real>& call) {
+  using Kernel = TileKernel<Real, Masked>;
+  std::vector<Pass<Real>> passes = plan_passes(call.problem, Kernel::kCells, call.planes());
+  int64_t window_sums = 0;
+  int64_t pixel_sums = 0;
+  for (Pass<Real>& pass : passes) {
+    pass.first_partial = evaluates(pass.shape) ? window_sums : pixel_sums;
+    if (evaluates(pass.shape)) window_sums += groups_in_plane(pass);
+    if (pass.shape.from == kImages) pixel_sums += groups_in_plane(pass);
+  }
+  call.reserve_partials(window_sums, pixel_sums);
+
+  // Within a slab two workspaces take turns, and the first fields that each holds are its most.
+  std::uint8_t* workspaces[2] = {};
+  int turn = 0;
+  for (Pass<Real>& pass : passes) {
+    pass.problem.dissimilarity_sums = call.problem.dissimilarity_sums;
+    pass.problem.l1_sums = call.problem.l1_sums;
+    turn = pass.shape.from == kImages ? 0 : 1 - turn;
+    if (pass.shape.to != kOutputs && workspaces[turn] == nullptr) {
+      workspaces[turn] = call.workspace.template take<Real>(
+          field_count<Real, Kernel::kFields>(pass, pass.shape.to) * pass.field_stride);
+    }
+    call.buffers.at[kFieldsIn] = workspaces[1 - turn];
+    call.buffers.at[kFieldsOut] = workspaces[turn];
+    const auto launch_with = [&]<class Shape>(Shape, std::string_view name) {
+      launch<TileKernel<Real, Masked, Shape>>(
+          call.context, name, call.planes() * groups_in_plane(pass), pass, call.buffers);
+    };
+    if constexpr (std::is_same_v<Real, float> && !Masked) {
+      if (is_default_volume(call.problem)) {
+        with_default_volume_pass(pass.shape.from, launch_with);
+        continue;
+      }
+    }
+    launch_with(PlannedShape{}, Masked ? "ssim_masked_tile" : "ssim_tile");
+  }
+}
+
+}  // namespace
+
+template <class Real>
+void launch_tiles(Call<Real>& call) {
+  if constexpr (std::is_same_v<Real, float>) {
+    if (call.problem.radius == 5 && call.problem.slice_radius == 0) return launch_default(call);
+  }
+  present(call.problem.mask) ? launch_passes<Real, true>(call) : launch_passes<Real, false>(call);
+}
+
+template void launch_tiles(Call<float>&);
+template void launch_tiles(Call<double>&);
+
+}  // namespace halofuse::ssim
