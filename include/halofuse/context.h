@@ -36,6 +36,8 @@ struct MetalLaunch {
   std::array<const void*, kBuffers> buffers{};
 };
 
+struct Explanation;
+
 struct Context {
   Device device = Device::cpu;
 
@@ -58,6 +60,9 @@ struct Context {
 
   /// Metal: receives the launches, to be encoded in order.
   std::vector<MetalLaunch>* launches = nullptr;
+
+  /// Receives an account of the kernels that run; see explain.h.
+  Explanation* explanation = nullptr;
 };
 
 }  // namespace halofuse

@@ -6,6 +6,7 @@
 #include "halofuse/context.h"
 #include "halofuse/conv.h"
 #include "halofuse/error.h"
+#include "halofuse/explain.h"
 #include "halofuse/filter.h"
 #include "halofuse/moments.h"
 #include "halofuse/psnr.h"

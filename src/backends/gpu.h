@@ -5,6 +5,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "backends/explain.h"
 #include "halofuse/context.h"
 #include "portable/group.h"
 
@@ -16,14 +17,14 @@ namespace cuda {
 
 // Defined in cuda/launch.cuh; each operator's cuda.cu instantiates it for its kernels.
 template <class Kernel>
-void launch_general(const Context& context, int64_t groups,
+void launch_general(const Context& context, std::string_view name, int64_t groups,
                     const typename Kernel::Parameters& parameters, const Buffers& buffers);
 
 }  // namespace cuda
 
-// `metal_name` is the kernel's entry point in the operator's kernel.metal.
+// `name` is the kernel's entry point in the operator's kernel.metal.
 template <class Kernel>
-void launch(const Context& context, std::string_view metal_name, int64_t groups,
+void launch(const Context& context, std::string_view name, int64_t groups,
             const typename Kernel::Parameters& parameters, const Buffers& buffers) {
   static_assert(sizeof(typename Kernel::Shared) <= kSharedBytes);
   static_assert(sizeof(parameters) % 4 == 0 && sizeof(parameters) <= 3072,
@@ -31,14 +32,15 @@ void launch(const Context& context, std::string_view metal_name, int64_t groups,
   static_assert(kGroupSize == MetalLaunch::kGroupSize && kMaxBuffers == MetalLaunch::kBuffers);
   if (groups == 0) return;
   if (context.device == Device::metal) {
+    note_launch(context, name, "Metal", groups, "threadgroup");
     MetalLaunch& planned = context.launches->emplace_back();
-    planned.kernel = metal_name;
+    planned.kernel = name;
     planned.groups = groups;
     planned.parameters.resize(sizeof(parameters) / 4);
     std::memcpy(planned.parameters.data(), &parameters, sizeof(parameters));
     for (int slot = 0; slot < kMaxBuffers; ++slot) planned.buffers[slot] = buffers.at[slot];
   } else if constexpr (kWithCuda) {
-    cuda::launch_general<Kernel>(context, groups, parameters, buffers);
+    cuda::launch_general<Kernel>(context, name, groups, parameters, buffers);
   }
 }
 

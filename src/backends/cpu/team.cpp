@@ -7,6 +7,9 @@
 #include <thread>
 #include <vector>
 
+#include "backends/cpu/instruction_sets.h"
+#include "backends/explain.h"
+#include "halofuse/backends.h"
 #include "halofuse/error.h"
 
 namespace halofuse::cpu {
@@ -54,13 +57,14 @@ void work_on_new_threads(Team& team, std::int64_t members) {
 
 }  // namespace
 
-void run_tasks(const Context& context, std::int64_t count, double work, std::size_t scratch_bytes,
-               const Task& task) {
+void run_tasks(const Context& context, std::string_view kernel, std::int64_t count, double work,
+               std::size_t scratch_bytes, const Task& task) {
   if (count == 0) return;
   static const std::int64_t cores = std::thread::hardware_concurrency();
   const std::int64_t members =
       std::max<std::int64_t>(1, std::min({context.threads > 0 ? context.threads : cores, count,
                                           static_cast<std::int64_t>(work / kLeastWorkPerThread)}));
+  note_launch(context, kernel, name_of(instruction_set(context)), members, "thread");
   const std::size_t lines = (scratch_bytes + sizeof(CacheLine) - 1) / sizeof(CacheLine);
   Team team{task, count, lines, std::unique_ptr<CacheLine[]>(new CacheLine[members * lines])};
   if (members == 1 || context.parallel_for == nullptr) return work_on_new_threads(team, members);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <string_view>
 
 #include "halofuse/context.h"
 
@@ -16,7 +17,7 @@ using Task = std::function<void(std::int64_t index, void* scratch)>;
 // of the arithmetic in all of them: a small job is not worth waking threads for. Threads take tasks
 // as they come free, so a task's result must not depend on which thread runs it, nor on what an
 // earlier task left in the scratch memory. A task must not throw.
-void run_tasks(const Context& context, std::int64_t count, double work, std::size_t scratch_bytes,
-               const Task& task);
+void run_tasks(const Context& context, std::string_view kernel, std::int64_t count, double work,
+               std::size_t scratch_bytes, const Task& task);
 
 }  // namespace halofuse::cpu

@@ -57,12 +57,13 @@ using emulation::wait_at;
 #endif
 
 template <class... Arguments>
-void launch_kernel(const Context& context, void (*kernel)(Arguments...), Grid grid,
-                   const Arguments&... arguments) {
+void launch_kernel(const Context& context, std::string_view name, void (*kernel)(Arguments...),
+                   Grid grid, const Arguments&... arguments) {
   constexpr std::size_t kSharedWithoutAsking = std::size_t{48} * 1024;
   if (grid.blocks > std::numeric_limits<int32_t>::max()) {
     throw BackendError("halofuse: the tensor needs more blocks than a CUDA grid can hold");
   }
+  note_launch(context, name, "CUDA", grid.blocks, "block");
   const DeviceScope scope(context.device_index);
   if (grid.shared_bytes > kSharedWithoutAsking) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
@@ -78,7 +79,8 @@ void launch_kernel(const Context& context, void (*kernel)(Arguments...), Grid gr
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
   config.attrs = &early;
-  config.numAttrs = grid.awaits_earlier_work && can_start_early(reinterpret_cast<void*>(kernel));
+  config.numAttrs = grid.awaits_earlier_work &&
+                    can_start_early(context.device_index, reinterpret_cast<void*>(kernel));
 #endif
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
@@ -94,15 +96,15 @@ __global__ void __launch_bounds__(kGroupSize, 3)
 }
 
 template <class Kernel>
-void launch_general(const Context& context, int64_t groups,
+void launch_general(const Context& context, std::string_view name, int64_t groups,
                     const typename Kernel::Parameters& parameters, const Buffers& buffers) {
-  launch_kernel(context, general_entry<Kernel>,
+  launch_kernel(context, name, general_entry<Kernel>,
                 {groups, kGroupSize, sizeof(typename Kernel::Shared), true}, parameters, buffers);
 }
 
 }  // namespace halofuse::cuda
 
 // The counterpart of HF_METAL_KERNEL: compiles a general kernel for CUDA.
-#define HF_CUDA_KERNEL(...)                                                \
-  template void cuda::launch_general<__VA_ARGS__>(const Context&, int64_t, \
+#define HF_CUDA_KERNEL(...)                                                                  \
+  template void cuda::launch_general<__VA_ARGS__>(const Context&, std::string_view, int64_t, \
                                                   const __VA_ARGS__::Parameters&, const Buffers&)

@@ -1,6 +1,9 @@
 #include "backends/cuda/runtime.h"
 
+#include <map>
+#include <mutex>
 #include <string>
+#include <utility>
 
 #include "halofuse/backends.h"
 #include "halofuse/error.h"
@@ -8,7 +11,7 @@
 namespace halofuse {
 namespace {
 
-std::string explain(cudaError_t status) {
+std::string describe(cudaError_t status) {
   cudaGetLastError();  // The error is ours to report; it must not surface in the next call too.
   std::string text = std::string("CUDA reports: ") + cudaGetErrorString(status);
   if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion) {
@@ -22,33 +25,47 @@ std::string explain(cudaError_t status) {
   return text;
 }
 
+// Calls `ask` once for each key. Each lambda has a type, and so a memory, of its own.
+template <class Key, class Ask>
+auto remembered(const Key& key, const Ask& ask) {
+  static std::mutex mutex;
+  static std::map<Key, decltype(ask())> answers;
+  const std::lock_guard lock(mutex);
+  const auto known = answers.find(key);
+  return known != answers.end() ? known->second : answers.emplace(key, ask()).first->second;
+}
+
 }  // namespace
 
 CudaStatus cuda_status() {
   int devices = 0;
   const cudaError_t status = cudaGetDeviceCount(&devices);
-  return {true, HALOFUSE_CUDA_ARCHITECTURES, status == cudaSuccess ? "" : explain(status)};
+  return {true, HALOFUSE_CUDA_ARCHITECTURES, status == cudaSuccess ? "" : describe(status)};
 }
 
 namespace cuda {
 
 void check(cudaError_t status) {
-  if (status != cudaSuccess) throw BackendError("halofuse: " + explain(status));
+  if (status != cudaSuccess) throw BackendError("halofuse: " + describe(status));
 }
 
 int device_attribute(int device, cudaDeviceAttr attribute) {
-  int value = 0;
-  check(cudaDeviceGetAttribute(&value, attribute, device));
-  return value;
+  return remembered(std::pair(device, attribute), [&] {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, attribute, device));
+    return value;
+  });
 }
 
-bool can_start_early(const void* kernel) {
-  constexpr int kFirstDriverToCaptureIt = 12030;
-  int driver = 0;
-  check(cudaDriverGetVersion(&driver));
-  cudaFuncAttributes attributes = {};
-  check(cudaFuncGetAttributes(&attributes, kernel));
-  return driver >= kFirstDriverToCaptureIt && attributes.ptxVersion >= 90;
+bool can_start_early(int device, const void* kernel) {
+  return remembered(std::pair(device, kernel), [&] {
+    constexpr int kFirstDriverToCaptureIt = 12030;
+    int driver = 0;
+    check(cudaDriverGetVersion(&driver));
+    cudaFuncAttributes attributes = {};
+    check(cudaFuncGetAttributes(&attributes, kernel));
+    return driver >= kFirstDriverToCaptureIt && attributes.ptxVersion >= 90;
+  });
 }
 
 DeviceScope::DeviceScope(int device) : device_(device) {

@@ -8,10 +8,10 @@ namespace halofuse::cuda {
 // Throws BackendError, with advice where there is some, unless the call succeeded.
 void check(cudaError_t status);
 
+// These two ask the driver once, and remember its answer.
 int device_attribute(int device, cudaDeviceAttr attribute);
-
-// Whether the code that the current device runs for this kernel can await earlier work itself.
-bool can_start_early(const void* kernel);
+// Whether the code that the device, which is current, runs for a kernel can await earlier work.
+bool can_start_early(int device, const void* kernel);
 
 // Makes a device current, and restores the one that was.
 class DeviceScope {

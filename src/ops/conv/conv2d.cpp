@@ -1,6 +1,7 @@
 // conv2d: its checks, and its passes as stencils or as products.
 #include <array>
 
+#include "backends/explain.h"
 #include "core/check.h"
 #include "halofuse/conv.h"
 #include "ops/conv/math.h"
@@ -62,7 +63,9 @@ class Passes {
   Passes(const Dims& input, const Dims& weight, const Dims& output, const Conv2dOptions& options,
          bool is_depthwise, const Context& context)
       : context_(context),
-        is_depthwise_(is_depthwise),
+        is_depthwise_(Candidate{context, "conv_stencil"}.needs(
+            is_depthwise,
+            "one kernel of at most 63 x 63 for each channel, and a stride and dilation of 1")),
         axes_{.image = input.rank() - 4,
               .channel = input.rank() - 3,
               .row = input.rank() - 2,

@@ -44,7 +44,7 @@ void multiply(const Product& product, const Buffers& buffers, const Context& con
   const auto kernel = HF_CHOOSE(context, multiply_conv_tile<Real>);
   const double work = static_cast<double>(product.groups * (product.height + 32)) *
                       static_cast<double>(product.across.count * product.depth.count);
-  cpu::run_tasks(context, tile_count(product), work, sizeof(ProductScratch<Real>),
+  cpu::run_tasks(context, "conv_product", tile_count(product), work, sizeof(ProductScratch<Real>),
                  [&](int64_t task, void* scratch) {
                    kernel(product, buffers, task, *static_cast<ProductScratch<Real>*>(scratch));
                  });
@@ -70,8 +70,9 @@ bool is_double(const Stencil& stencil) { return stencil.windows[0].layout.type =
 
 bool is_empty(const Stencil& stencil) { return stencil.channels * position_count(stencil) == 0; }
 
-bool is_tuned(const Stencil& stencil, const Context& context) {
-  return context.device == Device::cuda && !context.general_kernels && !is_double(stencil);
+bool is_tuned(const Stencil& stencil, const Candidate& tuned) {
+  return tuned.may_run_on_cuda() &&
+         tuned.needs(!is_double(stencil), "a dtype narrower than float64");
 }
 
 template <class Real>
@@ -112,9 +113,10 @@ void run_on_cpu(CpuStencilKernel kernel, const Stencil& stencil, const CpuTiling
                 const Buffers& buffers, const Context& context) {
   const double work =
       static_cast<double>(stencil.channels * position_count(stencil)) * (tap_count(stencil) + 32);
-  cpu::run_tasks(
-      context, tiling.groups * tiling.parts, work, sizeof(Real) * scratch_cells<Formula>(tiling),
-      [&](int64_t task, void* scratch) { kernel(stencil, tiling, buffers, task, scratch); });
+  cpu::run_tasks(context, "conv_stencil", tiling.groups * tiling.parts, work,
+                 sizeof(Real) * scratch_cells<Formula>(tiling), [&](int64_t task, void* scratch) {
+                   kernel(stencil, tiling, buffers, task, scratch);
+                 });
 }
 
 PartsTarget target_for(const std::optional<OutputView>& gradient, int64_t first) {
@@ -147,11 +149,12 @@ void add_parts(const PartialSums& sums, const std::optional<OutputView>& first,
     }
     constexpr int64_t kChunk = 1024;
     const auto work = static_cast<double>(32 * elements * (parts.count + 4));
-    cpu::run_tasks(context, ceil_div(elements, kChunk), work, 0, [&](int64_t task, void*) {
-      for (int64_t i = task * kChunk; i < std::min((task + 1) * kChunk, elements); ++i) {
-        store_gradient(parts, buffers, i, sum_of_parts<Real>(parts, buffers, i, 0, 1));
-      }
-    });
+    cpu::run_tasks(
+        context, "conv_parts", ceil_div(elements, kChunk), work, 0, [&](int64_t task, void*) {
+          for (int64_t i = task * kChunk; i < std::min((task + 1) * kChunk, elements); ++i) {
+            store_gradient(parts, buffers, i, sum_of_parts<Real>(parts, buffers, i, 0, 1));
+          }
+        });
   });
 }
 
@@ -215,7 +218,8 @@ bool run_filter(const StencilPass& pass, const Context& context) {
   if (is_empty(pass.stencil)) return true;
   const Stencil stencil = with_images_as_rows(pass.stencil);
   if constexpr (kWithCuda) {
-    if (is_tuned(stencil, context) && filter_in_tiles<Formula>(stencil, pass.buffers, context)) {
+    if (is_tuned(stencil, {context, kTiledFilter}) &&
+        filter_in_tiles<Formula>(stencil, pass.buffers, context)) {
       return true;
     }
   }
@@ -244,7 +248,7 @@ std::optional<PartialSums> run_correlation(const StencilPass& pass, Workspace& w
   const Stencil stencil = with_images_as_rows(pass.stencil);
   Buffers buffers = pass.buffers;
   if constexpr (kWithCuda) {
-    if (is_tuned(stencil, context)) {
+    if (is_tuned(stencil, {context, kTiledCorrelation})) {
       if (auto sums = correlate_in_tiles<Formula>(stencil, buffers, workspace, context))
         return sums;
     }

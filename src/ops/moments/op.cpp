@@ -61,8 +61,8 @@ void run_as(const Views& views, double c1, double c2, bool backward, const Conte
   problem.walk = plan_walk(shape, 0, problem.operands, from_moments::kCpuPiece);
   const int64_t pieces = problem.walk.pieces;
   const auto kernel = HF_CHOOSE(context, moments_pieces<Real>);
-  cpu::run_tasks(context, ceil_div(pieces, kTask), 40 * static_cast<double>(shape.product()), 0,
-                 [&](int64_t task, void*) {
+  cpu::run_tasks(context, "moments", ceil_div(pieces, kTask),
+                 40 * static_cast<double>(shape.product()), 0, [&](int64_t task, void*) {
                    kernel(problem, buffers, task * kTask, std::min((task + 1) * kTask, pieces));
                  });
 }

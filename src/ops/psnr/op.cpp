@@ -128,7 +128,7 @@ void run_chunks(void (*kernel)(const peak_ratio::Problem<Real>&, const Buffers&,
                 const peak_ratio::Problem<Real>& problem, const Buffers& buffers,
                 const Context& context) {
   const double work = 8.0 * peak_ratio::kCpuPiece * static_cast<double>(problem.walk.pieces);
-  cpu::run_tasks(context, problem.units * problem.chunks, work, 0,
+  cpu::run_tasks(context, "psnr", problem.units * problem.chunks, work, 0,
                  [&](int64_t chunk, void*) { kernel(problem, buffers, chunk); });
 }
 

@@ -53,8 +53,8 @@ void run_on_cpu(const rescaling::Problem<Real>& problem, const Buffers& buffers,
   if (problem.axis_count == 0 && factor_at(problem, buffers, 0) == 1) return;
   constexpr int64_t kChunk = 1 << 16;
   const auto kernel = HF_CHOOSE(context, rescale_range<Real>);
-  cpu::run_tasks(context, ceil_div(problem.count, kChunk), 8 * static_cast<double>(problem.count),
-                 0, [&](int64_t task, void*) {
+  cpu::run_tasks(context, "rescale", ceil_div(problem.count, kChunk),
+                 8 * static_cast<double>(problem.count), 0, [&](int64_t task, void*) {
                    kernel(problem, buffers, task * kChunk,
                           std::min((task + 1) * kChunk, problem.count));
                  });

@@ -30,7 +30,7 @@ void sweep(const Context& context, std::string_view name,
   }
   const int bands = ceil_div<int>(size.rows, Operation::kRows);
   const double work = 100.0 * static_cast<double>(slices) * size.rows * size.columns;
-  cpu::run_tasks(context, slices * bands, work, 0, [&](int64_t task, void*) {
+  cpu::run_tasks(context, "ssim_pyramid", slices * bands, work, 0, [&](int64_t task, void*) {
     const Plane plane = plane_at(size, task / bands / size.slices);
     const auto slice = static_cast<int>(task / bands % size.slices);
     const auto top = static_cast<int>(task % bands * Operation::kRows);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstdlib>
+#include <string_view>
 
 #include "core/workspace.h"
 #include "halofuse/context.h"
@@ -55,5 +56,6 @@ void launch_tiles(Call<Real>& call);
 
 // Launches the tuned CUDA kernel if there is one for this call, and says whether there was.
 bool launch_strips(Call<float>& call);
+constexpr std::string_view kStripKernel = "ssim_strip";
 
 }  // namespace halofuse::ssim

@@ -34,8 +34,8 @@ void gather(Call& call) {
   const int rows = present(problem.weight) ? problem.capacity : 0;
   const double elements = static_cast<double>(problem.samples) * problem.capacity +
                           static_cast<double>(rows) * problem.inputs;
-  cpu::run_tasks(call.context, problem.parts + ceil_div(rows, each), kWorkToMove * elements, 0,
-                 [&](int64_t task, void*) {
+  cpu::run_tasks(call.context, "active_row_gather", problem.parts + ceil_div(rows, each),
+                 kWorkToMove * elements, 0, [&](int64_t task, void*) {
                    const int index = static_cast<int>(task);
                    if (index < problem.parts)
                      return kernels.pack_columns(problem, call.buffers, index);
@@ -54,7 +54,7 @@ void product(Call& call, bool for_weight, int64_t shares) {
   const auto kernel = for_weight ? kernels.weight_product : kernels.input_product;
   const double work =
       static_cast<double>(problem.samples) * problem.inputs * (problem.capacity + kWorkToMove);
-  cpu::run_tasks(call.context, shares, work, sizeof(CpuPanels<Real>),
+  cpu::run_tasks(call.context, "active_row_product", shares, work, sizeof(CpuPanels<Real>),
                  [&](int64_t share, void* scratch) {
                    kernel(problem, call.buffers, share, *static_cast<CpuPanels<Real>*>(scratch));
                  });
@@ -66,7 +66,7 @@ void scatter(Call& call) {
   const auto kernels = kernels_for<Real>(call);
   const int each = rows_in_task(problem);
   const double columns = present(problem.grad_weight) ? problem.inputs : 1;
-  cpu::run_tasks(call.context, ceil_div(problem.outputs, each),
+  cpu::run_tasks(call.context, "active_row_scatter", ceil_div(problem.outputs, each),
                  kWorkToMove * problem.outputs * columns, 0, [&](int64_t task, void*) {
                    const int first = static_cast<int>(task) * each;
                    kernels.unpack_rows(problem, call.buffers, first,

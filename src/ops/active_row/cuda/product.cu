@@ -97,7 +97,7 @@ void launch_tuned_product(const Call& call, int64_t groups) {
     using Format = decltype(format);
     constexpr std::size_t kBytes = sizeof(Ring<typename Format::Stored, ForWeight>);
     static_assert(kBytes <= std::size_t{64} * 1024);
-    cuda::launch_kernel(call.context, tuned_product<Format, ForWeight>,
+    cuda::launch_kernel(call.context, "active_row_tuned_product", tuned_product<Format, ForWeight>,
                         {groups, kGroupSize, kBytes}, call.problem, call.buffers);
   };
   switch (call.problem.grad_y.type) {

@@ -29,10 +29,14 @@ void gather(Call& call) {
 Tiling tiling(const Call& call, bool for_weight) {
   const Problem& problem = call.problem;
   const Matrix& right = for_weight ? problem.x : problem.packed_weight;
-  const bool tuned = right.aligned != 0 && right.inner_axes == 0 && right.type != kFloat64 &&
-                     problem.samples <= std::numeric_limits<int32_t>::max() / 2 &&
-                     !call.context.general_kernels;
-  return tuned ? Tiling{kTunedTile, 512} : Tiling{kGeneralTile, 1024};
+  const Candidate tuned = {call.context, "active_row_tuned_product"};
+  const bool serves = tuned.may_run_on_cuda() &&
+                      tuned.needs(right.type != kFloat64, "a dtype narrower than float64") &&
+                      tuned.needs(right.aligned != 0 && right.inner_axes == 0,
+                                  "evenly spaced rows, each contiguous and aligned to 16 bytes") &&
+                      tuned.needs(problem.samples <= std::numeric_limits<int32_t>::max() / 2,
+                                  "fewer than 2^30 samples");
+  return serves ? Tiling{kTunedTile, 512} : Tiling{kGeneralTile, 1024};
 }
 
 template <class Real, bool ForWeight>

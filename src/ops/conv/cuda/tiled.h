@@ -3,11 +3,15 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 
 #include "core/workspace.h"
 #include "ops/conv/passes.h"
 
 namespace halofuse::conv {
+
+constexpr std::string_view kTiledFilter = "conv_tiled_filter";
+constexpr std::string_view kTiledCorrelation = "conv_tiled_correlation";
 
 // Returns whether it ran.
 template <class Formula>

@@ -171,11 +171,12 @@ std::optional<PartialSums> correlate_in_tiles(const Stencil& stencil, Buffers bu
   const Variant chosen = variant_for<Formula>(stencil.taps);
   const std::optional<Tiling> tiling =
       plan_tiling(stencil, buffers, chosen.demand, multiprocessors(context));
-  if (!tiling) return std::nullopt;
+  if (!Candidate{context, kTiledCorrelation}.needs(tiling.has_value(), "a tile that fits a block"))
+    return std::nullopt;
   const PartialSums sums =
       PartialSums::take<float>(workspace, tiling->parts, part_size(stencil, Formula::kSumCount));
   buffers.at[kSums] = sums.memory;
-  cuda::launch_kernel(context, chosen.kernel,
+  cuda::launch_kernel(context, kTiledCorrelation, chosen.kernel,
                       {tiling->blocks(), tiling->threads, tiling->shared_bytes}, stencil, *tiling,
                       buffers);
   return sums;

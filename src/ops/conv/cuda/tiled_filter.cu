@@ -118,8 +118,9 @@ template <class Formula>
 bool filter_in_tiles(const Stencil& stencil, const Buffers& buffers, const Context& context) {
   const std::optional<Tiling> tiling =
       plan_tiling(stencil, buffers, demand_of<Formula>(kPatchRows), multiprocessors(context));
-  if (!tiling) return false;
-  cuda::launch_kernel(context, filter_tile<Formula>,
+  if (!Candidate{context, kTiledFilter}.needs(tiling.has_value(), "a tile that fits a block"))
+    return false;
+  cuda::launch_kernel(context, kTiledFilter, filter_tile<Formula>,
                       {tiling->blocks(), tiling->threads, tiling->shared_bytes}, stencil, *tiling,
                       buffers);
   return true;

@@ -58,7 +58,7 @@ void run_on_cpu(Call<Real>& call, const Context& context) {
   const double work = static_cast<double>(problem.images * problem.channels) *
                       problem.down.outputs * problem.along.outputs *
                       (4 + problem.down.radius + problem.along.radius);
-  cpu::run_tasks(context, problem.images * groups * bands * strips, work,
+  cpu::run_tasks(context, "filter_rows", problem.images * groups * bands * strips, work,
                  scratch_lines(problem) * job.pitch * sizeof(Real),
                  [&](int64_t task, void* scratch) {
                    const int column = static_cast<int>(task % strips) * columns;

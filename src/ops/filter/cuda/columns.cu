@@ -10,6 +10,7 @@ namespace halofuse::filter {
 namespace {
 
 constexpr int kLargestRadius = 7;
+constexpr std::string_view kName = "filter_columns";
 
 template <int Radius, int Step>
 void launch_shape(const Call<float>& call, const Context& context) {
@@ -37,7 +38,7 @@ void launch_shape(const Call<float>& call, const Context& context) {
   std::copy_n(call.down.values.begin(), Tile::kTaps, launch.down_taps);
   std::copy_n(call.along.values.begin(), Tile::kTaps, launch.along_taps);
   const int64_t blocks = problem.images * (problem.channels / Step) * launch.bands * launch.strips;
-  cuda::launch_kernel(context, columns_kernel<Radius, Step>,
+  cuda::launch_kernel(context, kName, columns_kernel<Radius, Step>,
                       {blocks, Tile::kThreads, sizeof(typename Tile::Shared)}, launch);
 }
 
@@ -59,15 +60,20 @@ bool launch_columns(const Call<float>& call, const Context& context) {
   const Layout& output = problem.output;
   const bool interleaved = problem.channels == 3 && output.column == 3 * output.channel;
   const int64_t length = int64_t{problem.along.outputs} * (interleaved ? 3 : 1);
-  // Narrower images would leave most of a block idle, and other interleavings most of a sector.
-  const bool suits = length >= 48 && (interleaved || output.column == 1);
   const int radius = problem.down.radius;
-  if (!suits || radius != problem.along.radius || radius < 1 || radius > kLargestRadius ||
-      call.down.type != kAbsent || call.along.type != kAbsent ||
-      !fits_32_bits(problem.input.row, problem.down.inputs) ||
-      !fits_32_bits(output.column, length)) {
-    return false;
-  }
+  const Candidate tuned = {context, kName};
+  // Narrower images would leave most of a block idle, and other interleavings most of a sector.
+  const bool serves =
+      tuned.may_run_on_cuda() && tuned.needs(length >= 48, "rows of at least 48 elements") &&
+      tuned.needs(interleaved || output.column == 1,
+                  "planar channels, or three interleaved ones") &&
+      tuned.needs(radius == problem.along.radius && radius >= 1 && radius <= kLargestRadius,
+                  "a square window of 3 to 15 taps") &&
+      tuned.needs(call.down.type == kAbsent && call.along.type == kAbsent, "taps on the host") &&
+      tuned.needs(fits_32_bits(problem.input.row, problem.down.inputs) &&
+                      fits_32_bits(output.column, length),
+                  "planes of under 2^30 elements");
+  if (!serves) return false;
   interleaved ? launch_radius<3>(call, context) : launch_radius<1>(call, context);
   return true;
 }

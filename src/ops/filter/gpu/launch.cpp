@@ -78,10 +78,7 @@ void transpose(Call<Real>& call) {
 template <class Real>
 void run_on_gpu(const Call<Real>& call, const Context& context) {
   if constexpr (kWithCuda && std::is_same_v<Real, float>) {
-    if (context.device == Device::cuda && !context.general_kernels &&
-        launch_columns(call, context)) {
-      return;
-    }
+    if (launch_columns(call, context)) return;
   }
   const Problem& problem = call.problem;
   const Axis same_columns = unfiltered(problem.along.inputs);

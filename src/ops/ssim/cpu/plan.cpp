@@ -37,10 +37,11 @@ template <class Real>
 void survey_mask(Call<Real>& call, const CpuKernels<Real>& kernels, double elements) {
   const int chunks = lesser(ceil_div(call.problem.extents.rows, 64), 16);
   call.reserve_survey(chunks);
-  cpu::run_tasks(call.context, call.planes() * chunks, 8 * elements, 0, [&](int64_t task, void*) {
-    kernels.survey_chunk(call.problem, call.buffers, task / chunks,
-                         static_cast<int>(task % chunks));
-  });
+  cpu::run_tasks(call.context, "ssim_survey_mask", call.planes() * chunks, 8 * elements, 0,
+                 [&](int64_t task, void*) {
+                   kernels.survey_chunk(call.problem, call.buffers, task / chunks,
+                                        static_cast<int>(task % chunks));
+                 });
   for (int64_t result = 0; call.problem.writes_map == 0 && result < call.results; ++result) {
     sum_alone<MaskTerms<Real>>(call.problem, call.buffers, result);
   }
@@ -67,9 +68,9 @@ void run_on_cpu(Call<Real>& call) {
   const int64_t groups = extents.channels / channels;
   call.reserve_partials(tiles, tiles);
 
-  const auto on_every_tile = [&](const auto& kernel) {
+  const auto on_every_tile = [&](std::string_view name, const auto& kernel) {
     cpu::run_tasks(
-        call.context, extents.images * tiles * groups, elements * 16 * halo,
+        call.context, name, extents.images * tiles * groups, elements * 16 * halo,
         kernels.scratch_bytes(problem), [&](int64_t task, void* scratch) {
           const int64_t index = task / groups % tiles;
           const CpuTile tile = {
@@ -84,8 +85,8 @@ void run_on_cpu(Call<Real>& call) {
     call.buffers.at[kFieldsOut] =
         call.workspace.template take<Real>(slope_count(problem) * static_cast<int64_t>(elements));
   }
-  on_every_tile(kernels.run_tile);
-  if (keeps_slopes) on_every_tile(kernels.finish_volume_tile);
+  on_every_tile("ssim_rows", kernels.run_tile);
+  if (keeps_slopes) on_every_tile("ssim_volume_gradient", kernels.finish_volume_tile);
   for (int64_t result = 0; call.reduces() && result < call.results; ++result) {
     sum_alone<ResultTerms<Real>>(problem, call.buffers, result);
   }

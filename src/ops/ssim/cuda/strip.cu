@@ -8,14 +8,20 @@
 namespace halofuse::ssim {
 namespace {
 
-bool has_tuned_window(const Problem<float>& problem) {
+bool serves(const Candidate& tuned, const Problem<float>& problem) {
   const int size = 2 * problem.radius + 1;
   const bool mirrors_once = std::min(problem.extents.rows, problem.extents.columns) >= size;
   // UnitTaps magnify the squares of the pixels, and the slopes, by the outer tap's inverse square.
   const bool cannot_overflow = std::max(problem.range, 1 / problem.range) < 1e12F * problem.taps[0];
-  return cannot_overflow && size >= 7 && size <= 11 && problem.slice_radius == 0 &&
-         (!repeats_pixels(problem.border) || (problem.border == kReflect && mirrors_once)) &&
-         std::equal(problem.taps, problem.taps + size, problem.flipped_taps);
+  return tuned.needs(problem.writes_map == 0, "a reduced result, not a map") &&
+         tuned.needs(problem.slice_radius == 0, "images, not volumes") &&
+         tuned.needs(size >= 7 && size <= 11 &&
+                         std::equal(problem.taps, problem.taps + size, problem.flipped_taps),
+                     "a symmetric window of 7, 9 or 11 taps") &&
+         tuned.needs(
+             !repeats_pixels(problem.border) || (problem.border == kReflect && mirrors_once),
+             "valid or zero padding, or reflection of an image that holds the window") &&
+         tuned.needs(cannot_overflow, "a data_range nearer to 1, or larger outer taps");
 }
 
 // The filter's gain must be 1 to well within float32's last place, or it biases every variance. So
@@ -84,13 +90,16 @@ bool launch_for_layout(Call<float>& call, const StripGrid& grid) {
 
 bool launch_strips(Call<float>& call) {
   const Problem<float>& problem = call.problem;
-  if (!has_tuned_window(problem) || problem.writes_map != 0 || call.planes() == 0) return false;
+  const Candidate tuned = {call.context, kStripKernel};
+  if (call.planes() == 0 || !serves(tuned, problem)) return false;
   StripGrid grid = {};
   grid.taps = unit_taps_of(problem);
   const Layout* layouts[kStreams] = {&problem.x, &problem.y, &problem.mask, &problem.grad_x,
                                      &problem.grad_y};
   for (int stream = 0; stream < kStreams; ++stream) {
-    if (!to_bytes(*layouts[stream], grid.strides[stream])) return false;
+    if (!tuned.needs(to_bytes(*layouts[stream], grid.strides[stream]),
+                     "no float64 mask, and strides of under 2 GiB within a plane"))
+      return false;
   }
   return present(problem.mask) ? launch_for_layout<true>(call, grid)
                                : launch_for_layout<false>(call, grid);

@@ -51,7 +51,10 @@ bool launch_shape(Call<float>& call, StripGrid grid) {
   grid.crews = Shape::shared_bytes(kMostCrews) <= most_shared ? kMostCrews : 1;
   const int shared_bytes = Shape::shared_bytes(grid.crews);
   const int64_t most_total_rows = strips * (2 * int64_t{problem.extents.rows} + 32);
-  if (most_total_rows > std::numeric_limits<int>::max() || shared_bytes > most_shared) return false;
+  const Candidate tuned = {call.context, kStripKernel};
+  if (!tuned.needs(most_total_rows <= std::numeric_limits<int>::max(), "fewer than 2^30 rows") ||
+      !tuned.needs(shared_bytes <= most_shared, "more shared memory than this GPU has"))
+    return false;
   grid.channel_groups = static_cast<int>(problem.extents.channels / Shape::kChannels);
   // Blocks that read different channels of the same cache lines must stay abreast.
   const bool may_straddle = grid.channel_groups == 1 || !is_interleaved(problem);
@@ -59,7 +62,8 @@ bool launch_shape(Call<float>& call, StripGrid grid) {
                       may_straddle, grid);
   call.reserve_partials(int64_t{grid.strips} * grid.pieces, int64_t{grid.strips} * grid.pieces);
   cuda::launch_kernel(
-      call.context, strip_kernel<Shape>,
+      call.context, Shape::known_type(0) == kAbsent ? "ssim_strip_any_type" : kStripKernel,
+      strip_kernel<Shape>,
       {ceil_div(grid.total_rows, grid.share), kStripColumns + grid.crews * kCrewThreads,
        static_cast<std::size_t>(shared_bytes), true},
       problem, call.buffers, grid);

@@ -26,11 +26,10 @@ void survey_mask(Call<Real>& call) {
 
 template <class Real>
 bool launch_tuned(Call<Real>& call) {
-  if constexpr (kWithCuda && std::is_same_v<Real, float>) {
-    return call.context.device == Device::cuda && !call.context.general_kernels &&
-           launch_strips(call);
-  }
-  return false;
+  const Candidate tuned = {call.context, kStripKernel};
+  if (!tuned.may_run_on_cuda()) return false;
+  if constexpr (kWithCuda && std::is_same_v<Real, float>) return launch_strips(call);
+  return tuned.needs(false, "a dtype narrower than float64");
 }
 
 }  // namespace
