@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "halofuse/context.h"
+#include "halofuse/shape_rule.h"
 #include "halofuse/tensor.h"
 
 namespace halofuse {
@@ -38,6 +39,8 @@ class Conv2dPlan {
              const Conv2dOptions& options = {});
 
   const TensorSpec& output() const { return output_; }
+  /// For any input with these channels, and this very weight.
+  const ShapeRule& output_rule() const { return output_rule_; }
 
   /// Whether the tuned kernels apply: one kernel of at most 63 x 63 for each channel, with a stride
   /// and a dilation of 1.
@@ -54,6 +57,7 @@ class Conv2dPlan {
   TensorSpec input_;
   TensorSpec weight_;
   TensorSpec output_;
+  ShapeRule output_rule_;
   Conv2dOptions options_;  // Its padding is always set, to the zeros before the image.
 };
 
@@ -86,6 +90,7 @@ class IntegratedConvPlan {
   IntegratedConvPlan(const TensorSpec& input, const TensorSpec& pos_add, const TensorSpec& pos_mul);
 
   const TensorSpec& output() const { return output_; }
+  const ShapeRule& output_rule() const { return output_rule_; }
 
   void forward(const IntegratedConvInputs& inputs, const OutputView& output,
                const Context& context = {}) const;
@@ -101,6 +106,7 @@ class IntegratedConvPlan {
   TensorSpec pos_add_;
   TensorSpec pos_mul_;
   TensorSpec output_;
+  ShapeRule output_rule_;
 };
 
 }  // namespace halofuse

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "halofuse/context.h"
+#include "halofuse/shape_rule.h"
 #include "halofuse/tensor.h"
 #include "halofuse/window.h"
 
@@ -16,6 +17,8 @@ struct FilterOptions {
   Padding padding = Padding::reflect;
   /// Images are (H, W, C) or (N, H, W, C), rather than (H, W), (C, H, W) or (N, C, H, W).
   bool channels_last = false;
+  /// The plan is given the shape of the result in place of that of `x`, as suits `run_adjoint`.
+  bool from_result = false;
 };
 
 /// The Gaussian along one axis.
@@ -44,6 +47,7 @@ class FilterPlan {
 
   /// The result has the dtype of a floating-point image, and is float32 for an integer one.
   const TensorSpec& result() const;
+  const ShapeRule& result_rule() const;
 
   /// `result` may not overlap `x`.
   void run(const InputView& x, const OutputView& result, const Context& context = {},

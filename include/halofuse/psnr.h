@@ -6,6 +6,7 @@
 
 #include "halofuse/context.h"
 #include "halofuse/reduction.h"
+#include "halofuse/shape_rule.h"
 #include "halofuse/tensor.h"
 
 namespace halofuse {
@@ -32,9 +33,12 @@ class PsnrPlan {
 
   /// The result is float64 if either image is, and otherwise float32.
   const TensorSpec& result() const;
+  const ShapeRule& result_rule() const;
 
   /// The sums of squared errors, one for each ratio, which the backward pass needs.
   const TensorSpec& errors() const;
+  /// `errors()` is this shape, flattened.
+  const ShapeRule& ratios_rule() const;
 
   /// Equal images, and an empty mask, give infinity.
   void run(const PsnrInputs& inputs, const OutputView& result, const OutputView& errors,

@@ -9,14 +9,14 @@
 
 #include "halofuse/context.h"
 #include "halofuse/reduction.h"
+#include "halofuse/shape_rule.h"
 #include "halofuse/tensor.h"
 #include "halofuse/window.h"
 
 namespace halofuse {
 
 struct SsimOptions {
-  /// Defaults to 255 for two uint8 images, 65535 for two uint16 images, and otherwise 1. An integer
-  /// image beside one of another dtype is read as `value / its maximum * data_range`.
+  /// See pixel_units.h for its default, and for how integer images are read.
   std::optional<double> data_range;
   Padding padding = Padding::valid;
   /// An odd size from 3 to 63. Taps are scaled to sum to 1.
@@ -81,6 +81,7 @@ class SsimPlan {
 
   /// The result is float64 if either image is, and otherwise float32.
   const TensorSpec& result() const;
+  const ShapeRule& result_rule() const;
 
   /// A gain that lifts the gradients of an unmasked, reduced result into the middle of float16's
   /// range, where they can wait for their upstream factor without underflowing. A power of two,

@@ -1,5 +1,7 @@
 #include "core/image_axes.h"
 
+#include <algorithm>
+
 namespace halofuse {
 namespace {
 
@@ -64,11 +66,20 @@ Dims ImageAxes::spatial_shape(const Dims& shape) const {
                    : Dims{shape[slice], shape[row], shape[column]};
 }
 
-Dims ImageAxes::shrunk(Dims shape, std::int64_t amount) const {
+ShapeRule ImageAxes::shrunk(std::int64_t amount) const {
+  ShapeRule rule = same_shape(std::max(channel, column) + 1);
   for (const int axis : {slice, row, column}) {
-    if (axis >= 0) shape[axis] -= amount;
+    if (axis >= 0) rule[axis].offset = -amount;
   }
-  return shape;
+  return rule;
+}
+
+ShapeRule ImageAxes::reduced(Reduction reduction, std::int64_t amount) const {
+  const auto size_along = [](int axis) { return SizeRule{axis, axis < 0 ? 1 : 0}; };
+  if (reduction == Reduction::mean) return {};
+  if (reduction == Reduction::image) return {size_along(image)};
+  if (reduction == Reduction::channel) return {size_along(image), size_along(channel)};
+  return shrunk(amount);
 }
 
 Layout ImageAxes::mask_layout(const Checker& check, const std::optional<InputView>& mask,

@@ -5,6 +5,8 @@
 #include <string_view>
 
 #include "core/check.h"
+#include "halofuse/reduction.h"
+#include "halofuse/shape_rule.h"
 #include "halofuse/tensor.h"
 #include "halofuse/window.h"
 #include "portable/border.h"
@@ -51,8 +53,11 @@ struct ImageAxes {
 
   Dims spatial_shape(const Dims& shape) const;
 
-  // The shape with `amount` taken off each spatial axis.
-  Dims shrunk(Dims shape, std::int64_t amount) const;
+  // The images' shape, with `amount` taken off each spatial axis.
+  ShapeRule shrunk(std::int64_t amount) const;
+
+  // The shape of a metric of the images. Its map is `shrunk(amount)`.
+  ShapeRule reduced(Reduction reduction, std::int64_t amount = 0) const;
 
   // Checks a mask against images of this shape: it has their spatial shape, or their rank and a
   // shape that broadcasts to theirs.

@@ -219,7 +219,11 @@ class Passes {
 
 Conv2dPlan::Conv2dPlan(const TensorSpec& input, const TensorSpec& weight,
                        const std::optional<TensorSpec>& bias, const Conv2dOptions& options)
-    : input_(input), weight_(weight), output_(input), options_(options) {
+    : input_(input),
+      weight_(weight),
+      output_(input),
+      output_rule_(same_shape(input.shape.rank())),
+      options_(options) {
   const Checker check("conv2d");
   check_tensors(check, input, weight, bias, options.groups);
   check_pair(check, "stride", options.stride, 1);
@@ -238,13 +242,15 @@ Conv2dPlan::Conv2dPlan(const TensorSpec& input, const TensorSpec& weight,
     const int64_t zeros = options.padding ? 2 * (*options.padding)[i] : reach[i] - 1;
     before[i] = zeros / 2;
     padded[i] = input.shape[first_axis + i] + zeros;
-    output_.shape[first_axis + i] = (padded[i] - reach[i]) / options.stride[i] + 1;
+    output_rule_[first_axis + i].offset = zeros - reach[i] + options.stride[i];
+    output_rule_[first_axis + i].divisor = options.stride[i];
   }
   check_pair(check, "the padded height and width of input", padded, 1);
   check.that(reach[0] <= padded[0] && reach[1] <= padded[1],
              "weight's kernel, with its dilation, must fit the padded input, ",
              Dims{padded[0], padded[1]}, "; got ", Dims{reach[0], reach[1]});
-  output_.shape[first_axis - 1] = weight.shape[0];
+  output_rule_[first_axis - 1] = {SizeRule::kNoAxis, weight.shape[0]};
+  output_.shape = shape_by(output_rule_, input.shape);
   options_.padding = before;
 }
 

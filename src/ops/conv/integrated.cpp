@@ -45,7 +45,11 @@ void check_parameter_dtype(const Checker& check, std::string_view name, DType dt
 
 IntegratedConvPlan::IntegratedConvPlan(const TensorSpec& input, const TensorSpec& pos_add,
                                        const TensorSpec& pos_mul)
-    : input_(input), pos_add_(pos_add), pos_mul_(pos_mul), output_(input) {
+    : input_(input),
+      pos_add_(pos_add),
+      pos_mul_(pos_mul),
+      output_(input),
+      output_rule_(same_shape(input.shape.rank())) {
   const Checker check(kName);
   const int rank = input.shape.rank();
   check.that((rank == 3 || rank == 4) && input.shape[1] % 2 == 0,
@@ -69,7 +73,8 @@ IntegratedConvPlan::IntegratedConvPlan(const TensorSpec& input, const TensorSpec
                         input.dtype);
   check_parameter_dtype(check, "pos_add", pos_add.dtype, input.dtype);
   check_parameter_dtype(check, "pos_mul", pos_mul.dtype, input.dtype);
-  output_.shape[1] = channels;
+  output_rule_[1].divisor = 2;
+  output_.shape = shape_by(output_rule_, input.shape);
 }
 
 void IntegratedConvPlan::check_inputs(const IntegratedConvInputs& inputs,

@@ -15,6 +15,7 @@ struct FilterPlan::Checked {
   Checker check;
   TensorSpec x;
   TensorSpec result;
+  ShapeRule result_rule;
   ImageAxes axes;
   Padding padding;
   std::vector<double> taps_y;
@@ -35,9 +36,9 @@ std::vector<double> gaussian_taps(const Checker& check, const Gaussian& gaussian
   return normalised_taps(check, {size, gaussian.sigma, std::nullopt}, 1, filter::kMaxTaps);
 }
 
-// Checks the taps against the side that they run along, and returns the result's side.
-int64_t filtered_side(const Checker& check, std::string_view name, const std::vector<double>& taps,
-                      std::string_view side_name, int64_t side, Padding padding) {
+// Checks the taps against the side that they run along.
+void check_taps(const Checker& check, std::string_view name, const std::vector<double>& taps,
+                std::string_view side_name, int64_t side, Padding padding) {
   const auto size = static_cast<int64_t>(taps.size());
   check.that(size % 2 == 1 && size <= filter::kMaxTaps, name, " must have an odd size from 1 to ",
              filter::kMaxTaps, "; got ", size);
@@ -48,20 +49,30 @@ int64_t filtered_side(const Checker& check, std::string_view name, const std::ve
              " taps, x must have at least ", least, " ", side_name, "; got ", side,
              ". Use padding=\"zeros\" or \"replicate\", or fewer taps",
              side <= 4 ? "; if that axis is the channels, pass channel_axis=-1" : "");
-  return valid ? side - size + 1 : side;
 }
 
-Checked check_options(const Checker& check, const TensorSpec& x, std::vector<double> taps_y,
+Checked check_options(const Checker& check, TensorSpec x, std::vector<double> taps_y,
                       std::vector<double> taps_x, const FilterOptions& options) {
   const ImageAxes axes = ImageAxes::of(check, "x", x.shape, 2, options.channels_last);
   check.that<TypeError>(x.dtype != DType::boolean,
                         "x must be floating point, uint8 or uint16; got ", x.dtype);
-  TensorSpec result = {is_floating(x.dtype) ? x.dtype : DType::float32, x.shape};
-  result.shape[axes.row] =
-      filtered_side(check, "taps_y", taps_y, "rows", x.shape[axes.row], options.padding);
-  result.shape[axes.column] =
-      filtered_side(check, "taps_x", taps_x, "columns", x.shape[axes.column], options.padding);
-  return {check, x, result, axes, options.padding, std::move(taps_y), std::move(taps_x)};
+  ShapeRule rule = same_shape(x.shape.rank());
+  for (const auto& [axis, taps] : {std::pair{axes.row, &taps_y}, std::pair{axes.column, &taps_x}}) {
+    if (options.padding == Padding::valid) rule[axis].offset = 1 - std::ssize(*taps);
+    if (options.from_result) x.shape[axis] -= rule[axis].offset;
+  }
+  check_taps(check, "taps_y", taps_y, "rows", x.shape[axes.row], options.padding);
+  check_taps(check, "taps_x", taps_x, "columns", x.shape[axes.column], options.padding);
+  const TensorSpec result = {is_floating(x.dtype) ? x.dtype : DType::float32,
+                             shape_by(rule, x.shape)};
+  return {check,
+          x,
+          result,
+          std::move(rule),
+          axes,
+          options.padding,
+          std::move(taps_y),
+          std::move(taps_x)};
 }
 
 void check_device_taps(const Checked& plan, const DeviceTaps& taps, const Context& context) {
@@ -143,6 +154,8 @@ FilterPlan FilterPlan::gaussian_blur(const TensorSpec& x, const Gaussian& along_
 }
 
 const TensorSpec& FilterPlan::result() const { return checked_->result; }
+
+const ShapeRule& FilterPlan::result_rule() const { return checked_->result_rule; }
 
 void FilterPlan::run(const InputView& x, const OutputView& result, const Context& context,
                      const DeviceTaps& taps) const {

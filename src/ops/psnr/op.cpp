@@ -8,6 +8,7 @@
 #include "core/image_axes.h"
 #include "core/walk.h"
 #include "core/workspace.h"
+#include "halofuse/pixel_units.h"
 #include "halofuse/psnr.h"
 #include "ops/psnr/cpu.h"
 #include "ops/psnr/gpu.h"
@@ -23,6 +24,8 @@ struct PsnrPlan::Checked {
   double data_range;
   TensorSpec result;
   TensorSpec errors;
+  ShapeRule result_rule;
+  ShapeRule ratios_rule;
 };
 
 namespace {
@@ -48,24 +51,21 @@ Checked check_options(const TensorSpec& x, const TensorSpec& y, const PsnrOption
   check.that(options.reduction != Reduction::none,
              "reduction must be \"mean\", \"image\" or \"channel\", because a ratio has no map; "
              "got \"none\"");
-  const bool integers = x.dtype == y.dtype && !is_floating(x.dtype);
-  const double range = options.data_range.value_or(integers ? maximum_of(element_of(x.dtype)) : 1);
-  check.positive("data_range", range);
+  const PixelUnits units = pixel_units(x.dtype, y.dtype, options.data_range);
+  check.positive("data_range", units.data_range);
 
-  const Extents extents = axes.extents(x.shape);
-  const Dims units = options.reduction == Reduction::channel
-                         ? Dims{extents.images, extents.channels}
-                         : Dims{extents.images};
-  const bool is_double = x.dtype == DType::float64 || y.dtype == DType::float64;
-  const DType dtype = is_double ? DType::float64 : DType::float32;
+  const ShapeRule result = axes.reduced(options.reduction);
+  const ShapeRule ratios = result.empty() ? axes.reduced(Reduction::image) : result;
   return {check,
           x,
           y,
           axes,
           options.reduction,
-          range,
-          {dtype, options.reduction == Reduction::mean ? Dims{} : units},
-          {dtype, {units.product()}}};
+          units.data_range,
+          {units.arithmetic, shape_by(result, x.shape)},
+          {units.arithmetic, {shape_by(ratios, x.shape).product()}},
+          result,
+          ratios};
 }
 
 void check_inputs(const Checked& plan, const PsnrInputs& in, const Context& context) {
@@ -109,8 +109,9 @@ peak_ratio::Problem<Real> problem_of(const Checked& plan, const Tensors& tensors
   std::copy(tensors.result.strides.begin(), tensors.result.strides.end(), problem.result_strides);
   problem.errors_stride = tensors.errors.strides[0];
   problem.averages = plan.reduction == Reduction::mean && problem.units != 1;
-  problem.rescales_x = !is_floating(in.x.dtype) && in.x.dtype != in.y.dtype;
-  problem.rescales_y = !is_floating(in.y.dtype) && in.x.dtype != in.y.dtype;
+  const PixelUnits units = pixel_units(in.x.dtype, in.y.dtype);
+  problem.rescales_x = units.x_maximum.has_value();
+  problem.rescales_y = units.y_maximum.has_value();
   problem.range_type = in.data_range ? element_of(in.data_range->dtype) : kAbsent;
   problem.range = static_cast<Real>(plan.data_range);
   problem.decibels = static_cast<Real>(10 / std::numbers::ln10);
@@ -172,6 +173,10 @@ PsnrPlan::PsnrPlan(const TensorSpec& x, const TensorSpec& y, const PsnrOptions& 
 
 const TensorSpec& PsnrPlan::result() const { return checked_->result; }
 const TensorSpec& PsnrPlan::errors() const { return checked_->errors; }
+
+const ShapeRule& PsnrPlan::result_rule() const { return checked_->result_rule; }
+
+const ShapeRule& PsnrPlan::ratios_rule() const { return checked_->ratios_rule; }
 
 void PsnrPlan::run(const PsnrInputs& inputs, const OutputView& result, const OutputView& errors,
                    const Context& context) const {

@@ -73,8 +73,9 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
   problem.slice_radius = plan.axes.slice < 0 ? 0 : problem.radius;
   problem.slice_margin = plan.axes.slice < 0 ? 0 : problem.margin;
   problem.shifts = needs_shift(plan);
-  problem.rescales_x = !is_floating(in.x.dtype) && in.x.dtype != in.y.dtype;
-  problem.rescales_y = !is_floating(in.y.dtype) && in.x.dtype != in.y.dtype;
+  const PixelUnits units = pixel_units(in.x.dtype, in.y.dtype);
+  problem.rescales_x = units.x_maximum.has_value();
+  problem.rescales_y = units.y_maximum.has_value();
 
   problem.range = static_cast<Real>(plan.data_range);
   problem.k1 = static_cast<Real>(plan.options.k1);

@@ -12,32 +12,32 @@ namespace halofuse {
 
 double SsimPlan::Checked::terms(int inset) const {
   if (options.reduction == Reduction::none) return 1;
-  const Dims sides = axes.spatial_shape(axes.shrunk(x.shape, std::int64_t{2} * inset));
-  return static_cast<double>(planes_per_result) * static_cast<double>(sides.product());
+  auto count = static_cast<double>(planes_per_result);
+  for (const std::int64_t side : axes.spatial_shape(x.shape)) {
+    count *= static_cast<double>(side - std::int64_t{2} * inset);
+  }
+  return count;
 }
 
 void SsimPlan::Checked::plan_result() {
+  result_rule = axes.reduced(options.reduction, std::int64_t{2} * margin);
+  result.shape = shape_by(result_rule, x.shape);
   const Extents extents = axes.extents(x.shape);
-  const auto set = [&](const Dims& shape, const ImageAxes& its_axes, std::int64_t planes) {
-    result.shape = shape;
+  const auto set = [&](const ImageAxes& its_axes, std::int64_t planes) {
     result_axes = its_axes;
     planes_per_result = planes;
   };
   switch (options.reduction) {
-    case Reduction::mean: return set({}, {}, extents.images * extents.channels);
-    case Reduction::image: return set({extents.images}, {0}, extents.channels);
-    case Reduction::channel: return set({extents.images, extents.channels}, {0, 1}, 1);
-    case Reduction::none: return set(axes.shrunk(x.shape, std::int64_t{2} * margin), axes, 1);
+    case Reduction::mean: return set({}, extents.images * extents.channels);
+    case Reduction::image: return set({0}, extents.channels);
+    case Reduction::channel: return set({0, 1}, 1);
+    case Reduction::none: return set(axes, 1);
   }
 }
 
 namespace {
 
 using Checked = SsimPlan::Checked;
-
-double default_range(DType x, DType y) {
-  return x == y && !is_floating(x) ? maximum_of(element_of(x)) : 1;
-}
 
 void check_constants(const Checked& plan) {
   const Checker& check = plan.check;
@@ -93,7 +93,7 @@ Checked check_options(const Checker& check, ssim::Formula<double> formula, const
   if (scales == nullptr)
     check_window_fits(check, "x", axes.spatial_shape(x.shape), size, options.padding);
 
-  const bool is_double = x.dtype == DType::float64 || y.dtype == DType::float64;
+  const PixelUnits units = pixel_units(x.dtype, y.dtype, options.data_range);
   Checked plan = {check,
                   formula,
                   options,
@@ -101,9 +101,10 @@ Checked check_options(const Checker& check, ssim::Formula<double> formula, const
                   y,
                   axes,
                   std::move(taps),
-                  options.data_range.value_or(default_range(x.dtype, y.dtype)),
+                  units.data_range,
                   options.padding == Padding::valid ? size / 2 : 0,
-                  {is_double ? DType::float64 : DType::float32, {}},
+                  {units.arithmetic, {}},
+                  {},
                   {},
                   1,
                   std::nullopt};
@@ -165,6 +166,8 @@ SsimPlan SsimPlan::ms_ssim(const TensorSpec& x, const TensorSpec& y, const Scale
 }
 
 const TensorSpec& SsimPlan::result() const { return checked_->result; }
+
+const ShapeRule& SsimPlan::result_rule() const { return checked_->result_rule; }
 
 // One window's slope is at most a few times 1 / (k * data_range), and one pixel's L1 slope is
 // 1 / data_range. This puts the largest near 1000, against float16's limit of 65504.

@@ -7,6 +7,7 @@
 
 #include "core/check.h"
 #include "core/image_axes.h"
+#include "halofuse/pixel_units.h"
 #include "halofuse/ssim.h"
 #include "ops/ssim/problem.h"
 
@@ -23,6 +24,7 @@ struct SsimPlan::Checked {
   double data_range;
   int margin;
   TensorSpec result;
+  ShapeRule result_rule;
   ImageAxes result_axes;
   std::int64_t planes_per_result;
   std::optional<Scales> scales;
