@@ -39,7 +39,9 @@ def test_a_missing_barrier_gives_a_wrong_answer():
 
 
 def test_a_barrier_that_only_some_threads_reach_is_an_error():
-    edit = in_file("portable/sums.h", "  group_barrier();", "  if (member < 16) group_barrier();")
+    edit = in_file(
+        "portable/sums.h", "  group_barrier();", "  if (thread_id < 16) group_barrier();"
+    )
     with metal_executor.installed(edit), pytest.raises(RuntimeError, match="reached a barrier"):
         check_ssim()
 

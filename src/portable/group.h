@@ -29,7 +29,7 @@ HF_FUNCTION HF_DEVICE T* buffer_of(HF_THREAD const Buffers& buffers, int slot) {
 // Which thread of which group this is.
 struct Place {
   uint32_t group;
-  int member;
+  int thread_id;  // `thread` is a keyword of Metal
 };
 
 #if defined(__METAL_VERSION__)

@@ -48,7 +48,7 @@ HF_FUNCTION uint16_t to_float16(float value) {
   // The last place of 0.5 is 2^-24, so adding it rounds as a float16 subnormal does.
   const uint32_t subnormal = bits_as<uint32_t>(bits_as<float>(size) + 0.5F) - 0x3f000000U;
   const uint32_t normal = (size - (112U << 23) + 0xfffU + (size >> 13 & 1U)) >> 13;
-  const uint32_t number = size < 113U << 23 ? subnormal : lesser(normal, 0x7c00U);
+  const uint32_t number = size < 113U << 23 ? subnormal : min(normal, 0x7c00U);
   return uint16_t((size > 0x7f800000U ? 0x7e00U : number) | (bits >> 16 & 0x8000U));
 #endif
 }

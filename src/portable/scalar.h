@@ -6,12 +6,12 @@
 namespace halofuse {
 
 template <class T>
-HF_FUNCTION constexpr T lesser(T a, T b) {
+HF_FUNCTION constexpr T min(T a, T b) {
   return b < a ? b : a;
 }
 
 template <class T>
-HF_FUNCTION constexpr T greater(T a, T b) {
+HF_FUNCTION constexpr T max(T a, T b) {
   return a < b ? b : a;
 }
 
@@ -25,8 +25,8 @@ HF_FUNCTION bool within(int index, int size) { return uint32_t(index) < uint32_t
 
 // A bit for each i in [0, count) with within(first + i, size). `count` is below 32.
 HF_FUNCTION uint32_t bits_within(int first, int count, int size) {
-  const int begin = lesser(greater(-first, 0), count);
-  const int end = lesser(greater(size - first, begin), count);
+  const int begin = min(max(-first, 0), count);
+  const int end = min(max(size - first, begin), count);
   return (1U << end) - (1U << begin);
 }
 
@@ -34,7 +34,7 @@ HF_FUNCTION bool has_bit(uint32_t bits, int index) { return (bits >> index & 1U)
 
 // Hides where a value came from. Indices that depend on it are then worked out where they are used,
 // rather than ahead of an enclosing loop, where they would hold registers all through it.
-HF_FUNCTION int opaque(int value) {
+HF_FUNCTION int compiler_no_hoist(int value) {
 #if defined(__CUDA_ARCH__)
   asm volatile("" : "+r"(value));
 #endif

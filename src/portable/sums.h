@@ -24,20 +24,20 @@ HF_FUNCTION Pair<Real> sum_sixteen(HF_SHARED const Real* terms, int stride) {
   return {rounded(first), rounded(second)};
 }
 
-// Sums over the group in a fixed order; member 0 receives the result. `scratch` holds
+// Sums over the group in a fixed order; thread 0 receives the result. `scratch` holds
 // 2 * kGroupSize numbers, which no thread may still be reading.
 template <class Real>
-HF_FUNCTION Pair<Real> group_sum(HF_SHARED Real* scratch, int member, Pair<Real> sums) {
-  scratch[member] = sums.first;
-  scratch[member + kGroupSize] = sums.second;
+HF_FUNCTION Pair<Real> group_sum(HF_SHARED Real* scratch, int thread_id, Pair<Real> sums) {
+  scratch[thread_id] = sums.first;
+  scratch[thread_id + kGroupSize] = sums.second;
   group_barrier();
-  if (member < 16) {
-    const Pair<Real> column = sum_sixteen(scratch + member, 16);
-    scratch[member] = column.first;
-    scratch[member + kGroupSize] = column.second;
+  if (thread_id < 16) {
+    const Pair<Real> column = sum_sixteen(scratch + thread_id, 16);
+    scratch[thread_id] = column.first;
+    scratch[thread_id + kGroupSize] = column.second;
   }
   group_barrier();
-  if (member == 0) sums = sum_sixteen(scratch, 1);
+  if (thread_id == 0) sums = sum_sixteen(scratch, 1);
   return sums;
 }
 
@@ -58,9 +58,10 @@ struct GroupSums {
 
   static HF_FUNCTION void run(HF_CONSTANT Parameters& parameters, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& shared, Place place) {
-    const Pair<Real> share = Terms::sum(parameters, buffers, place.group, place.member, kGroupSize);
-    const Pair<Real> sums = group_sum(shared.terms, place.member, share);
-    if (place.member == 0) Terms::write(parameters, buffers, place.group, sums);
+    const Pair<Real> partial_sums =
+        Terms::sum(parameters, buffers, place.group, place.thread_id, kGroupSize);
+    const Pair<Real> sums = group_sum(shared.terms, place.thread_id, partial_sums);
+    if (place.thread_id == 0) Terms::write(parameters, buffers, place.group, sums);
   }
 };
 

@@ -27,11 +27,11 @@ struct Run {
 
 // Shares out `lines` lines of `length` outputs. Neighbouring threads take neighbouring lines, which
 // is free of bank conflicts when the tile's pitch is odd. There must be a thread for every run.
-HF_FUNCTION Run run_of(int member, int lines, int line_stride, int length, int stride) {
-  const int index = int(uint32_t(member) / uint32_t(lines));
-  const int line = member - index * lines;
+HF_FUNCTION Run run_of(int thread_id, int lines, int line_stride, int length, int stride) {
+  const int index = int(uint32_t(thread_id) / uint32_t(lines));
+  const int line = thread_id - index * lines;
   const int start = index * kRun;
-  return {line * line_stride + start * stride, stride, line, start, lesser(length - start, kRun)};
+  return {line * line_stride + start * stride, stride, line, start, min(length - start, kRun)};
 }
 
 template <int Taps, int Used, class Real, int Fields>

@@ -38,7 +38,7 @@ HF_FUNCTION Piece piece_at(HF_CONSTANT Walk& walk, int64_t index) {
     index = outer;
   }
   piece.start[0] *= walk.piece_length;
-  piece.count = int(lesser(walk.sizes[0] - piece.start[0], int64_t(walk.piece_length)));
+  piece.count = int(min(walk.sizes[0] - piece.start[0], int64_t(walk.piece_length)));
   return piece;
 }
 
@@ -58,7 +58,7 @@ HF_CONSTEXPR int kPieceLanes = 32;
 HF_CONSTEXPR int kPiecesInGroup = kGroupSize / kPieceLanes;
 
 template <int N>
-struct Share {
+struct Fragment {
   Piece piece;
   int lane;
   int count;     // how many of the N exist
@@ -66,35 +66,35 @@ struct Share {
 };
 
 template <int N>
-HF_FUNCTION Share<N> share_of(HF_CONSTANT Walk& walk, int64_t piece, int member) {
-  Share<N> share;
-  share.piece = piece_at(walk, piece);
-  share.lane = member % kPieceLanes;
-  share.count = ceil_div(share.piece.count - share.lane, kPieceLanes);
+HF_FUNCTION Fragment<N> fragment_of(HF_CONSTANT Walk& walk, int64_t piece, int thread_id) {
+  Fragment<N> fragment;
+  fragment.piece = piece_at(walk, piece);
+  fragment.lane = thread_id % kPieceLanes;
+  fragment.count = ceil_div(fragment.piece.count - fragment.lane, kPieceLanes);
   HF_UNROLL
   for (int i = 0; i < N; ++i) {
-    share.index[i] = lesser(share.lane + i * kPieceLanes, share.piece.count - 1);
+    fragment.index[i] = min(fragment.lane + i * kPieceLanes, fragment.piece.count - 1);
   }
-  return share;
+  return fragment;
 }
 
 template <class Real, int N>
-HF_FUNCTION void read_share(HF_CONSTANT Walk& walk, HF_CONSTANT Operand& operand,
-                            HF_DEVICE const uint8_t* buffer, HF_THREAD const Share<N>& share,
-                            HF_THREAD Real (&values)[N]) {
-  gather(buffer, operand.type, offset_of(walk, operand, share.piece), operand.strides[0],
-         share.index, values);
+HF_FUNCTION void read_fragment(HF_CONSTANT Walk& walk, HF_CONSTANT Operand& operand,
+                               HF_DEVICE const uint8_t* buffer,
+                               HF_THREAD const Fragment<N>& fragment, HF_THREAD Real (&values)[N]) {
+  gather(buffer, operand.type, offset_of(walk, operand, fragment.piece), operand.strides[0],
+         fragment.index, values);
 }
 
 // Does nothing for an absent operand.
 template <class Real, int N>
-HF_FUNCTION void write_share(HF_CONSTANT Walk& walk, HF_CONSTANT Operand& operand,
-                             HF_DEVICE uint8_t* buffer, HF_THREAD const Share<N>& share,
-                             HF_THREAD const Real (&values)[N]) {
+HF_FUNCTION void write_fragment(HF_CONSTANT Walk& walk, HF_CONSTANT Operand& operand,
+                                HF_DEVICE uint8_t* buffer, HF_THREAD const Fragment<N>& fragment,
+                                HF_THREAD const Real (&values)[N]) {
   if (operand.type == kAbsent) return;
   const int64_t stride = operand.strides[0];
-  scatter(buffer, operand.type, offset_of(walk, operand, share.piece) + share.lane * stride,
-          kPieceLanes * stride, share.count, values);
+  scatter(buffer, operand.type, offset_of(walk, operand, fragment.piece) + fragment.lane * stride,
+          kPieceLanes * stride, fragment.count, values);
 }
 
 }  // namespace halofuse

@@ -52,7 +52,7 @@ struct Scheduler {
   std::vector<std::unique_ptr<Fiber>> fibers;
   std::jmp_buf resume{};
   const std::function<void()>* body = nullptr;
-  int members = 0;
+  int threads = 0;
   void* frames = nullptr;
   const void* stack = nullptr;
   std::size_t stack_bytes = 0;
@@ -94,8 +94,8 @@ __attribute__((noinline)) void pause_at(Stop stop) {
   }
 }
 
-__attribute__((noinline)) void enter(int member) {
-  scheduler.current = member;
+__attribute__((noinline)) void enter(int thread_id) {
+  scheduler.current = thread_id;
   if (_setjmp(scheduler.resume) != 0) return arrive(scheduler.frames);
   Fiber& fiber = current_fiber();
   leave_for(fiber.stack.get(), kStackBytes, &scheduler.frames);
@@ -132,14 +132,14 @@ Stop run_warp(int first, int count) {
 
 }  // namespace
 
-void run_block(int members, const std::function<void()>& body) {
-  while (static_cast<int>(scheduler.fibers.size()) < members) {
+void run_block(int threads, const std::function<void()>& body) {
+  while (static_cast<int>(scheduler.fibers.size()) < threads) {
     scheduler.fibers.push_back(std::make_unique<Fiber>());
   }
   scheduler.body = &body;
-  scheduler.members = members;
+  scheduler.threads = threads;
   scheduler.backwards = !scheduler.backwards;
-  const int warps = (members + kWarpSize - 1) / kWarpSize;
+  const int warps = (threads + kWarpSize - 1) / kWarpSize;
   std::vector<Stop> stops(warps);
   std::array<int, kBarriers> arrived = {};
   for (int index = 0; index < warps;) {
@@ -148,7 +148,7 @@ void run_block(int members, const std::function<void()>& body) {
       ++index;
       continue;
     }
-    const int count = std::min(kWarpSize, members - warp * kWarpSize);
+    const int count = std::min(kWarpSize, threads - warp * kWarpSize);
     const Stop stop = stops[warp] = run_warp(warp * kWarpSize, count);
     if (stop.state == State::done || (arrived.at(stop.barrier) += count) < stop.threads) continue;
     arrived[stop.barrier] = 0;
@@ -159,9 +159,9 @@ void run_block(int members, const std::function<void()>& body) {
   if (arrived != std::array<int, kBarriers>{}) fail();
 }
 
-int current_member() { return scheduler.current; }
+int current_thread() { return scheduler.current; }
 void warp_barrier() { pause_at({State::at_warp_barrier}); }
-void block_barrier() { wait_at(0, scheduler.members); }
+void block_barrier() { wait_at(0, scheduler.threads); }
 void wait_at(int barrier, int threads) { pause_at({State::waiting, barrier, threads}); }
 
 }  // namespace emulation

@@ -9,11 +9,11 @@
 
 namespace emulation {
 
-// Calls body() once for each member. Throws if only some of them reach a barrier.
-void run_block(int members, const std::function<void()>& body);
+// Calls body() once for each thread. Throws if only some of them reach a barrier.
+void run_block(int threads, const std::function<void()>& body);
 
 // These are for the body to call.
-int current_member();
+int current_thread();
 void block_barrier();
 void warp_barrier();
 

@@ -29,10 +29,10 @@ struct Team {
   std::unique_ptr<CacheLine[]> scratch;
   std::atomic<std::int64_t> next{0};
 
-  static void work(std::int64_t member, std::int64_t /*last*/, void* state) {
+  static void work(std::int64_t worker, std::int64_t /*last*/, void* state) {
     Team& team = *static_cast<Team*>(state);
-    // Each member clears its own: for one thread to clear them all can take as long as the work.
-    CacheLine* scratch = team.scratch.get() + member * team.lines_each;
+    // Each thread clears its own: for one thread to clear them all can take as long as the work.
+    CacheLine* scratch = team.scratch.get() + worker * team.lines_each;
     std::fill_n(scratch, team.lines_each, CacheLine{});
     for (std::int64_t index = team.next++; index < team.count; index = team.next++) {
       team.task(index, scratch);
@@ -41,12 +41,12 @@ struct Team {
 };
 
 // No thread outlives the call, so a forked child inherits no pool in an unknown state.
-void work_on_new_threads(Team& team, std::int64_t members) {
+void work_on_new_threads(Team& team, std::int64_t workers) {
   std::vector<std::thread> threads;
-  threads.reserve(members);
-  for (std::int64_t member = 1; member < members; ++member) {
+  threads.reserve(workers);
+  for (std::int64_t worker = 1; worker < workers; ++worker) {
     try {
-      threads.emplace_back(Team::work, member, member + 1, &team);
+      threads.emplace_back(Team::work, worker, worker + 1, &team);
     } catch (const std::system_error&) {
       break;  // The threads that did start take all the tasks between them.
     }
@@ -61,14 +61,14 @@ void run_tasks(const Context& context, std::string_view kernel, std::int64_t cou
                std::size_t scratch_bytes, const Task& task) {
   if (count == 0) return;
   static const std::int64_t cores = std::thread::hardware_concurrency();
-  const std::int64_t members =
+  const std::int64_t workers =
       std::max<std::int64_t>(1, std::min({context.threads > 0 ? context.threads : cores, count,
                                           static_cast<std::int64_t>(work / kLeastWorkPerThread)}));
-  note_launch(context, kernel, name_of(instruction_set(context)), members, "thread");
+  note_launch(context, kernel, name_of(instruction_set(context)), workers, "thread");
   const std::size_t lines = (scratch_bytes + sizeof(CacheLine) - 1) / sizeof(CacheLine);
-  Team team{task, count, lines, std::unique_ptr<CacheLine[]>(new CacheLine[members * lines])};
-  if (members == 1 || context.parallel_for == nullptr) return work_on_new_threads(team, members);
-  if (context.parallel_for(0, members, 1, Team::work, &team) != 0) {
+  Team team{task, count, lines, std::unique_ptr<CacheLine[]>(new CacheLine[workers * lines])};
+  if (workers == 1 || context.parallel_for == nullptr) return work_on_new_threads(team, workers);
+  if (context.parallel_for(0, workers, 1, Team::work, &team) != 0) {
     throw BackendError("halofuse: the caller's parallel_for reported a failure");
   }
 }

@@ -22,7 +22,7 @@ struct Stages {
   void (*list)(Call&);
   void (*gather)(Call&);
   Tiling (*tiling)(const Call&, bool for_weight);
-  void (*product)(Call&, bool for_weight, int64_t shares);
+  void (*product)(Call&, bool for_weight, int64_t chunks);
   void (*scatter)(Call&);
 };
 

@@ -257,14 +257,14 @@ void ActiveRowPlan::run(const ActiveRowInputs& inputs, const ActiveRowGradients&
 
   if (gradients.x) {
     problem.tile = binder.stages.tiling(call, false).tile;
-    const int64_t shares = tiles_of(problem, samples_);
-    if (shares > 0) binder.stages.product(call, false, shares);
+    const int64_t chunks = tiles_of(problem, samples_);
+    if (chunks > 0) binder.stages.product(call, false, chunks);
   }
   if (gradients.weight && inputs_ > 0 && problem.capacity > 0) {
     const Tiling tiling = binder.stages.tiling(call, true);
     problem.tile = tiling.tile;
     problem.budget = tiling.budget;
-    // Enough shares and partial sums for any count; a product that is split keeps to the budget.
+    // Enough chunks and partial sums for any count; a product that is split keeps to the budget.
     const int64_t splits = most_splits(problem);
     const int64_t tiles = tiles_of(problem, problem.capacity);
     const int64_t budget_rows = tiling.budget / tiles_of(problem, 1) * tiling.tile;

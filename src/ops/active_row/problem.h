@@ -5,7 +5,7 @@
 //   products  two dense matrix products of the packed operands, ours or the caller's
 //   scatter   packed rows of the weight's gradient go home, among zeros; the bias is finished
 //
-// Only the table knows how many rows are active, so kernels work out their own shares from it.
+// Only the table knows how many rows are active, so kernels work out their own chunks from it.
 #pragma once
 
 #include "portable/element.h"
@@ -51,7 +51,7 @@ struct Problem {
   int32_t capacity;  // the width that the packed buffers have room for
   int32_t granule;   // the width is the count rounded up to a multiple of this
   int32_t tile;      // the side of our products' tiles; 0 if the products are the caller's
-  int32_t budget;    // the weight's product is split along the samples into at most so many shares
+  int32_t budget;    // the weight's product is split along the samples into at most so many chunks
   int32_t groups;    // of this launch, where a kernel strides over its work
   int32_t sums_bias;
   Matrix x;
@@ -108,7 +108,7 @@ HF_FUNCTION Table table_of(HF_CONSTANT Problem& problem, HF_THREAD const Buffers
 
 // A caller who understates the count gets a wrong answer, but no write out of bounds.
 HF_FUNCTION int count_of(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers) {
-  return lesser<int>(buffer_of<int32_t>(buffers, kTable)[0], problem.capacity);
+  return min<int>(buffer_of<int32_t>(buffers, kTable)[0], problem.capacity);
 }
 
 HF_FUNCTION int width_of(HF_CONSTANT Problem& problem, int count) {

@@ -1,11 +1,11 @@
-// How our two products are shared out, on every back end. Both have `inputs` columns:
+// How our two products are cut into chunks of work, on every back end. Both have `inputs` columns:
 //
 //                 rows      depth     left operand             right operand
 //   grad_x        samples   width     packed_grad_y            packed_weight
 //   grad_weight   width     samples   packed_grad_y, turned    x
 //
-// Few active rows make few tiles of the second, so its depth is then split as well. The scatter
-// adds the splits in order, which keeps the result repeatable.
+// Few active rows make few tiles of the second, so its depth is then split as well (split-K). The
+// scatter adds the splits in order, which keeps the result repeatable.
 #pragma once
 
 #include "ops/active_row/problem.h"
@@ -20,15 +20,14 @@ HF_FUNCTION int64_t tiles_of(HF_CONSTANT Problem& problem, int64_t rows) {
 }
 
 HF_FUNCTION int most_splits(HF_CONSTANT Problem& problem) {
-  return int(
-      greater<int64_t>(lesser<int64_t>(problem.samples / kLeastSplitDepth, problem.budget), 1));
+  return int(max<int64_t>(min<int64_t>(problem.samples / kLeastSplitDepth, problem.budget), 1));
 }
 
 HF_FUNCTION int splits_of(HF_CONSTANT Problem& problem, int width) {
   if (problem.tile == 0) return 1;
   const int64_t tiles = tiles_of(problem, width);
   if (tiles == 0 || tiles > problem.budget) return 1;
-  return lesser<int>(problem.budget / int(tiles), most_splits(problem));
+  return min<int>(problem.budget / int(tiles), most_splits(problem));
 }
 
 // Unsplit, our product writes its rows straight into the gradient.
@@ -37,11 +36,11 @@ HF_FUNCTION bool skips_scatter(HF_CONSTANT Problem& problem, int splits) {
 }
 
 // One tile of a product, over the depths [begin, end).
-struct Share {
+struct Chunk {
   int64_t row;
   int64_t begin;
   int64_t end;
-  int rows;  // that are to be stored; 0 if the launch has more groups than there are shares
+  int rows;  // that are to be stored; 0 if the launch has more groups than there are chunks
   int column;
   int width;
   int split;
@@ -49,30 +48,30 @@ struct Share {
 };
 
 template <bool ForWeight>
-HF_FUNCTION Share share_of(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
+HF_FUNCTION Chunk chunk_of(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
                            int64_t index) {
   const int count = count_of(problem, buffers);
   const int across = ceil_div<int>(problem.inputs, problem.tile);
-  Share share = {0, 0, 0, 0, 0, width_of(problem, count), 0, 1};
+  Chunk chunk = {0, 0, 0, 0, 0, width_of(problem, count), 0, 1};
   if (!ForWeight) {
-    share.row = index / across * problem.tile;
-    share.rows = int(lesser<int64_t>(problem.samples - share.row, problem.tile));
-    share.column = int(index % across) * problem.tile;
-    share.end = share.width;
-    return share;
+    chunk.row = index / across * problem.tile;
+    chunk.rows = int(min<int64_t>(problem.samples - chunk.row, problem.tile));
+    chunk.column = int(index % across) * problem.tile;
+    chunk.end = chunk.width;
+    return chunk;
   }
-  const int down = ceil_div<int>(share.width, problem.tile);
-  share.splits = splits_of(problem, share.width);
-  if (index >= int64_t(down) * across * share.splits) return share;
+  const int down = ceil_div<int>(chunk.width, problem.tile);
+  chunk.splits = splits_of(problem, chunk.width);
+  if (index >= int64_t(down) * across * chunk.splits) return chunk;
   // Neighbours read the same columns of x, the larger operand.
-  share.row = index % down * problem.tile;
-  share.rows = lesser<int>(count - int(share.row), problem.tile);
-  share.column = int(index / down % across) * problem.tile;
-  share.split = int(index / down / across);
-  const int64_t depth = ceil_div<int64_t>(problem.samples, 32 * share.splits) * 32;
-  share.begin = lesser<int64_t>(share.split * depth, problem.samples);
-  share.end = lesser<int64_t>(share.begin + depth, problem.samples);
-  return share;
+  chunk.row = index % down * problem.tile;
+  chunk.rows = min<int>(count - int(chunk.row), problem.tile);
+  chunk.column = int(index / down % across) * problem.tile;
+  chunk.split = int(index / down / across);
+  const int64_t depth = ceil_div<int64_t>(problem.samples, 32 * chunk.splits) * 32;
+  chunk.begin = min<int64_t>(chunk.split * depth, problem.samples);
+  chunk.end = min<int64_t>(chunk.begin + depth, problem.samples);
+  return chunk;
 }
 
 HF_FUNCTION Line packed_line(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
@@ -93,13 +92,13 @@ HF_FUNCTION Line split_line(HF_CONSTANT Problem& problem, HF_THREAD const Buffer
                  int64_t(split) * width + position);
 }
 
-// Where a row of the share's tile goes.
+// Where a row of the chunk's tile goes.
 template <bool ForWeight>
 HF_FUNCTION Line result_line(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
-                             HF_THREAD const Share& share, int row_in_tile) {
-  const int64_t row = share.row + row_in_tile;
+                             HF_THREAD const Chunk& chunk, int row_in_tile) {
+  const int64_t row = chunk.row + row_in_tile;
   if (!ForWeight) return line_of(problem.grad_x, buffers.at[kGradX], row);
-  if (share.splits > 1) return split_line(problem, buffers, share.width, share.split, row);
+  if (chunk.splits > 1) return split_line(problem, buffers, chunk.width, chunk.split, row);
   return line_of(problem.grad_weight, buffers.at[kGradWeight],
                  table_of(problem, buffers).rows[row]);
 }

@@ -115,9 +115,9 @@ class Passes {
     const Layout layout = axes_.layout(upstream);
     conv::Product product = product_over(upstream, outputs_, inputs_);
     product.spread = stride_;
-    product.across = walk(images_, layout.image, input_size_, {1, 1}, padding_);
+    product.across = flat_index(images_, layout.image, input_size_, {1, 1}, padding_);
     product.depth =
-        walk(outputs_, layout.channel, kernel_, {-dilation_.rows, -dilation_.columns}, {});
+        flat_index(outputs_, layout.channel, kernel_, {-dilation_.rows, -dilation_.columns}, {});
     product.factors = weight_matrix(weight, 1, 0);
     product.target = image_matrix(gradient, inputs_);
     conv::run_product(
@@ -147,7 +147,7 @@ class Passes {
     };
     if (gradients.weight) run_into(*gradients.weight);
     product.source_type = kAbsent;
-    product.across = walk(1, 0, {1, 1}, {}, {});
+    product.across = flat_index(1, 0, {1, 1}, {}, {});
     if (gradients.bias) run_into(*gradients.bias);
   }
 
@@ -177,17 +177,18 @@ class Passes {
     return product;
   }
 
-  static conv::Walk walk(int64_t layers, int64_t source_layer, Size size, Size step, Size start) {
+  static conv::FlatIndex flat_index(int64_t layers, int64_t source_layer, Size size, Size step,
+                                    Size start) {
     return {layers * size.rows * size.columns, source_layer, size, step, start};
   }
 
-  conv::Walk output_positions(const InputView& input) const {
-    return walk(images_, axes_.layout(input).image, output_size_, stride_,
-                {-padding_.rows, -padding_.columns});
+  conv::FlatIndex output_positions(const InputView& input) const {
+    return flat_index(images_, axes_.layout(input).image, output_size_, stride_,
+                      {-padding_.rows, -padding_.columns});
   }
 
-  conv::Walk taps(const InputView& input) const {
-    return walk(inputs_, axes_.layout(input).channel, kernel_, dilation_, {});
+  conv::FlatIndex taps(const InputView& input) const {
+    return flat_index(inputs_, axes_.layout(input).channel, kernel_, dilation_, {});
   }
 
   conv::Matrix image_matrix(const InputView& view, int64_t channels) const {

@@ -73,8 +73,8 @@ struct PartsKernel {
 
   static HF_FUNCTION void run(HF_CONSTANT Parts& parts, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& shared, Place place) {
-    const int slice = place.member / kElements;
-    const int lane = place.member % kElements;
+    const int slice = place.thread_id / kElements;
+    const int lane = place.thread_id % kElements;
     const int64_t element = int64_t(place.group) * kElements + lane;
     const bool active = element < element_count(parts);
     if (active)

@@ -89,11 +89,11 @@ CpuTiling cpu_tiling(const Stencil& stencil, int64_t tasks,
   CpuTiling tiling{};
   tiling.planes = interleaved ? lanes : 1;
   tiling.size.rows =
-      even_share(ceil_div(stencil.size.rows, kCpuBand), interleaved ? 4 : 8) * kCpuBand;
+      even_chunk(ceil_div(stencil.size.rows, kCpuBand), interleaved ? 4 : 8) * kCpuBand;
   const int widest = kPlanarCells / tiling.size.rows;
   tiling.size.columns =
-      interleaved ? even_share(stencil.size.columns, 32)
-                  : even_share(ceil_div(stencil.size.columns, lanes), widest / lanes) * lanes;
+      interleaved ? even_chunk(stencil.size.columns, 32)
+                  : even_chunk(ceil_div(stencil.size.columns, lanes), widest / lanes) * lanes;
   tiling.count = {ceil_div(stencil.size.rows, tiling.size.rows),
                   ceil_div(stencil.size.columns, tiling.size.columns)};
   tiling.groups = ceil_div<int64_t>(stencil.channels, tiling.planes);

@@ -11,7 +11,7 @@
 namespace halofuse::conv {
 
 // The length of the pieces when `total` is cut evenly into the fewest of at most `most`.
-inline int even_share(int total, int most) { return ceil_div(total, ceil_div(total, most)); }
+inline int even_chunk(int total, int most) { return ceil_div(total, ceil_div(total, most)); }
 
 // Calls body(Real{}) with the type of the arithmetic.
 template <class Body>

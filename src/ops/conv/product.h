@@ -19,7 +19,7 @@ namespace conv {
 enum ProductSlot : int32_t { kSource, kFactors, kTargetBiases, kTarget };
 
 // A flat index over (layer, row, column), where a layer is an image or a channel.
-struct Walk {
+struct FlatIndex {
   int64_t count;
   int64_t source_layer;  // the source's stride along the layers
   Size size;
@@ -27,7 +27,7 @@ struct Walk {
   Size start;
 };
 
-// Strides in elements of the factors or the target, along the group, `m`, and the axes of a walk.
+// Strides in elements of the factors or the target, along the group, `m`, and the axes of an index.
 struct Matrix {
   int64_t group;
   int64_t m;
@@ -40,8 +40,8 @@ struct Matrix {
 struct Product {
   int64_t groups;
   int64_t height;  // the values of m in a group
-  Walk across;
-  Walk depth;
+  FlatIndex across;
+  FlatIndex depth;
   Matrix factors;
   Matrix target;
   Layout biases;
@@ -73,13 +73,13 @@ struct Stop {
   int64_t offset;
 };
 
-HF_FUNCTION Stop stop_at(HF_CONSTANT Walk& walk, HF_CONSTANT Matrix& matrix, int64_t index) {
-  const int64_t line = index / walk.size.columns;
-  const int64_t layer = line / walk.size.rows;
-  const int row = int(line - layer * walk.size.rows);
-  const int column = int(index - line * walk.size.columns);
-  return {{layer * walk.source_layer, walk.start.rows + row * walk.step.rows,
-           walk.start.columns + column * walk.step.columns},
+HF_FUNCTION Stop stop_at(HF_CONSTANT FlatIndex& flat, HF_CONSTANT Matrix& matrix, int64_t index) {
+  const int64_t line = index / flat.size.columns;
+  const int64_t layer = line / flat.size.rows;
+  const int row = int(line - layer * flat.size.rows);
+  const int column = int(index - line * flat.size.columns);
+  return {{layer * flat.source_layer, flat.start.rows + row * flat.step.rows,
+           flat.start.columns + column * flat.step.columns},
           layer * matrix.layer + row * matrix.row + column * matrix.column};
 }
 
@@ -102,7 +102,7 @@ HF_FUNCTION Real source_at(HF_CONSTANT Product& product, HF_THREAD const Buffers
                         column * product.source_column);
 }
 
-// The share of one GPU group or CPU task: a tile of the target, over one part of the depth.
+// The work of one GPU group or CPU task: a tile of the target, over one part of the depth.
 struct ProductTile {
   int64_t group;
   int64_t part;
@@ -129,8 +129,8 @@ HF_FUNCTION ProductTile product_tile(HF_CONSTANT Product& product, int64_t index
   tile.a = index % across * product.tile_width;
   tile.part = index / across;
   tile.depth_begin = tile.part * product.part_depth;
-  tile.depth_end = lesser<int64_t>(tile.depth_begin + product.part_depth, product.depth.count);
-  tile.height = int(lesser<int64_t>(product.tile_height, product.height - tile.m));
+  tile.depth_end = min<int64_t>(tile.depth_begin + product.part_depth, product.depth.count);
+  tile.height = int(min<int64_t>(product.tile_height, product.height - tile.m));
   return tile;
 }
 

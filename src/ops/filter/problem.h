@@ -54,7 +54,7 @@ HF_FUNCTION Span folded_span(HF_CONSTANT Axis& axis, int side, int start, int co
   const int nearest = axis.folds == kReflect ? 1 : 0;
   const int width = axis.folds == kReflect ? axis.radius : 1;
   const int first = side == 0 ? nearest : axis.outputs - nearest - width;
-  return {greater(first, start), lesser(first + width, start + count)};
+  return {max(first, start), min(first + width, start + count)};
 }
 
 // What reaches an output of that span through its copies in the padding: the same sum, centred on
@@ -68,7 +68,7 @@ HF_FUNCTION T folded(HF_CONSTANT Axis& axis, int side, int output, HF_SHARED con
   const int farthest = axis.folds == kReflect ? nearest : axis.radius;
   T sum = Real(0);
   for (int distance = nearest; distance <= farthest; ++distance) {
-    for (int i = 0; i < lesser(axis.radius - distance + 1, axis.inputs); ++i) {
+    for (int i = 0; i < min(axis.radius - distance + 1, axis.inputs); ++i) {
       sum += T(taps[axis.radius + inward * (distance + i)]) * read(edge + inward * i);
     }
   }

@@ -11,20 +11,21 @@ HF_CONSTEXPR int kEach = 8;  // elements of a piece for each thread
 // Elements beyond the piece's end are hidden.
 template <class Real>
 HF_FUNCTION void read_pixels(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
-                             HF_THREAD const Share<kEach>& share, Real range,
+                             HF_THREAD const Fragment<kEach>& fragment, Real range,
                              HF_THREAD Real (&differences)[kEach],
                              HF_THREAD Real (&weights)[kEach]) {
   Real x[kEach];
   Real y[kEach];
-  read_share(problem.walk, problem.operands[kX], buffers.at[kX], share, x);
-  read_share(problem.walk, problem.operands[kY], buffers.at[kY], share, y);
+  read_fragment(problem.walk, problem.operands[kX], buffers.at[kX], fragment, x);
+  read_fragment(problem.walk, problem.operands[kY], buffers.at[kY], fragment, y);
   const bool masked = problem.operands[kMask].type != kAbsent;
-  if (masked) read_share(problem.walk, problem.operands[kMask], buffers.at[kMask], share, weights);
+  if (masked)
+    read_fragment(problem.walk, problem.operands[kMask], buffers.at[kMask], fragment, weights);
   if (problem.rescales_x != 0) to_range(problem.operands[kX].type, range, x);
   if (problem.rescales_y != 0) to_range(problem.operands[kY].type, range, y);
   HF_UNROLL
   for (int i = 0; i < kEach; ++i) {
-    weights[i] = i < share.count ? (masked ? weights[i] : Real(1)) : Real(0);
+    weights[i] = i < fragment.count ? (masked ? weights[i] : Real(1)) : Real(0);
     differences[i] = visible(x[i] - y[i], weights[i]);
   }
 }
@@ -40,20 +41,20 @@ struct SumChunk {
     const Chunk chunk = chunk_at(problem, place.group);
     const Real range = range_of(problem, buffers);
     Pair<Real> sums = {0, 0};
-    for (int64_t piece = chunk.first + place.member / kPieceLanes; piece < chunk.end;
+    for (int64_t piece = chunk.first + place.thread_id / kPieceLanes; piece < chunk.end;
          piece += kPiecesInGroup) {
       Real differences[kEach];
       Real weights[kEach] = {};
-      const Share<kEach> share = share_of<kEach>(problem.walk, piece, place.member);
-      read_pixels(problem, buffers, share, range, differences, weights);
+      const Fragment<kEach> fragment = fragment_of<kEach>(problem.walk, piece, place.thread_id);
+      read_pixels(problem, buffers, fragment, range, differences, weights);
       HF_UNROLL
       for (int i = 0; i < kEach; ++i) {
         sums.first += weights[i] * differences[i] * differences[i];
         sums.second += weights[i];
       }
     }
-    sums = group_sum(shared.terms, place.member, sums);
-    if (place.member != 0) return;
+    sums = group_sum(shared.terms, place.thread_id, sums);
+    if (place.thread_id != 0) return;
     buffer_of<Real>(buffers, kPartials)[2 * int64_t(place.group)] = sums.first;
     buffer_of<Real>(buffers, kPartials)[2 * int64_t(place.group) + 1] = sums.second;
   }
@@ -76,18 +77,18 @@ struct Gradient {
     const Chunk chunk = chunk_at(problem, place.group);
     const Real range = range_of(problem, buffers);
     const Real slope = slope_of(problem, buffers, chunk.unit);
-    for (int64_t piece = chunk.first + place.member / kPieceLanes; piece < chunk.end;
+    for (int64_t piece = chunk.first + place.thread_id / kPieceLanes; piece < chunk.end;
          piece += kPiecesInGroup) {
-      const Share<kEach> share = share_of<kEach>(problem.walk, piece, place.member);
+      const Fragment<kEach> fragment = fragment_of<kEach>(problem.walk, piece, place.thread_id);
       Real values[kEach];
       Real weights[kEach] = {};
-      read_pixels(problem, buffers, share, range, values, weights);
+      read_pixels(problem, buffers, fragment, range, values, weights);
       HF_UNROLL
       for (int i = 0; i < kEach; ++i) values[i] *= visible(slope * weights[i], weights[i]);
-      write_share(problem.walk, problem.operands[kGradX], buffers.at[kGradX], share, values);
+      write_fragment(problem.walk, problem.operands[kGradX], buffers.at[kGradX], fragment, values);
       HF_UNROLL
       for (int i = 0; i < kEach; ++i) values[i] = -values[i];
-      write_share(problem.walk, problem.operands[kGradY], buffers.at[kGradY], share, values);
+      write_fragment(problem.walk, problem.operands[kGradY], buffers.at[kGradY], fragment, values);
     }
   }
 };

@@ -103,7 +103,7 @@ peak_ratio::Problem<Real> problem_of(const Checked& plan, const Tensors& tensors
       context.device == Device::cpu ? peak_ratio::kCpuPiece : peak_ratio::kEach * kPieceLanes);
   problem.units = plan.errors.shape[0];
   problem.units_per_image = by_channel ? extents.channels : 1;
-  problem.pieces_per_unit = problem.walk.pieces / greater<int64_t>(problem.units, 1);
+  problem.pieces_per_unit = problem.walk.pieces / max<int64_t>(problem.units, 1);
   problem.pieces_per_chunk = 32;
   problem.chunks = ceil_div(problem.pieces_per_unit, problem.pieces_per_chunk);
   std::copy(tensors.result.strides.begin(), tensors.result.strides.end(), problem.result_strides);

@@ -62,7 +62,7 @@ HF_FUNCTION Chunk chunk_at(HF_CONSTANT Problem<Real>& problem, int64_t index) {
   const int64_t unit = index / problem.chunks;
   const int64_t start = unit * problem.pieces_per_unit;
   const int64_t first = start + (index - unit * problem.chunks) * problem.pieces_per_chunk;
-  return {unit, first, lesser(first + problem.pieces_per_chunk, start + problem.pieces_per_unit)};
+  return {unit, first, min(first + problem.pieces_per_chunk, start + problem.pieces_per_unit)};
 }
 
 template <class Real>

@@ -9,7 +9,7 @@ void rescale_as(const rescaling::Problem<Real>& problem, const Buffers& buffers,
   auto* values = buffer_of<typename Format::Stored>(buffers, rescaling::kValues);
   while (first < end) {
     const Real factor = factor_at(problem, buffers, first);
-    const int64_t stop = lesser((first / problem.stretch + 1) * problem.stretch, end);
+    const int64_t stop = min((first / problem.stretch + 1) * problem.stretch, end);
     for (; first < stop; ++first) values[first] = rescaling::scaled<Format>(values[first], factor);
   }
 }

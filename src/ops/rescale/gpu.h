@@ -35,11 +35,11 @@ struct Kernel {
                                 Place place, Real common_factor) {
     using Stored = typename Format::Stored;
     const int size = Pack<Stored>::kSize;
-    const int64_t first = int64_t(place.group) * kGroupSize + place.member;
+    const int64_t first = int64_t(place.group) * kGroupSize + place.thread_id;
     const int64_t step = int64_t(problem.groups) * kGroupSize;
     const int64_t packs = problem.packed != 0 ? problem.count / size : 0;
     HF_DEVICE Pack<Stored>* all = buffer_of<Pack<Stored>>(buffers, kValues);
-    const int64_t mine = int64_t(place.group) * kGroupSize * kPacksInFlight + place.member;
+    const int64_t mine = int64_t(place.group) * kGroupSize * kPacksInFlight + place.thread_id;
     for (int64_t last = packs - 1 - mine; last >= 0; last -= kPacksInFlight * step) {
       Pack<Stored> held[kPacksInFlight];
       HF_UNROLL

@@ -76,8 +76,8 @@ struct Span {
 };
 
 HF_FUNCTION Span clipped_span(int first, int count, int size) {
-  const int begin = lesser(greater(first, 0), size - 1);
-  return {begin, greater(lesser(first + count, size) - begin, 1)};
+  const int begin = min(max(first, 0), size - 1);
+  return {begin, max(min(first + count, size) - begin, 1)};
 }
 
 HF_CONSTEXPR int kShiftSamples = 16;
@@ -141,7 +141,7 @@ HF_FUNCTION Shift<Real> choose_shift(HF_CONSTANT Problem<Real>& problem,
     count += 1;
   }
   if (count > 0)
-    return {best.sum + greater(-range, lesser(excess * reciprocal(count), range)), best.difference};
+    return {best.sum + max(-range, min(excess * reciprocal(count), range)), best.difference};
   for (int chunk = 0; !is_sample(best) && chunk < problem.survey_chunks; ++chunk) {
     const int64_t index = index_of(problem.extents, plane);
     best.sum = survey_of(problem, buffers, kSampleSum, index)[chunk];

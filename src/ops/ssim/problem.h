@@ -144,7 +144,7 @@ HF_FUNCTION Weights<Real> weights_of(HF_CONSTANT Problem<Real>& problem,
 
 // How much a position counts: its mask weight, or in a map 1 wherever that is not 0.
 template <class Real>
-HF_FUNCTION Real share_of(Real weight, bool is_map) {
+HF_FUNCTION Real position_weight(Real weight, bool is_map) {
   return is_map && weight != 0 ? Real(1) : weight;
 }
 

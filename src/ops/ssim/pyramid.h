@@ -38,7 +38,7 @@ struct Step {
 // The two pixels of a pool along one axis; -1 for a black one.
 HF_FUNCTION int pooled_pixel(int pool, int which, int size, bool pads_odd_sides) {
   const int pixel = 2 * pool + which;
-  return lesser(pads_odd_sides ? pixel - size % 2 : pixel, size - 1);
+  return min(pads_odd_sides ? pixel - size % 2 : pixel, size - 1);
 }
 
 HF_FUNCTION int pool_of(int pixel, int size, bool pads_odd_sides) {
@@ -68,7 +68,7 @@ struct Pool {
     int rows[2 * kRows];
     HF_UNROLL
     for (int i = 0; i < 2 * kRows; ++i)
-      rows[i] = greater(pooled_pixel(top, i, fine.extents.rows, pads), 0);
+      rows[i] = max(pooled_pixel(top, i, fine.extents.rows, pads), 0);
     const bool black_row = pooled_pixel(top, 0, fine.extents.rows, pads) < 0;
 
     Real x[kRows] = {};
@@ -80,8 +80,8 @@ struct Pool {
       HF_UNROLL
       for (int side = 0; side < 2; ++side) {
         const int source_column = pooled_pixel(column, side, fine.extents.columns, pads);
-        const int safe_slice = greater(source_slice, 0);
-        const int safe_column = greater(source_column, 0);
+        const int safe_slice = max(source_slice, 0);
+        const int safe_column = max(source_column, 0);
         const Pixels<Real, 2 * kRows> pixels =
             read_pixels(fine, buffers, range, plane, safe_slice, rows, safe_column);
         Real weights[2 * kRows];
@@ -99,15 +99,15 @@ struct Pool {
       }
     }
 
-    const Real share = is_volume ? Real(0.125F) : Real(0.25F);
+    const Real fraction = is_volume ? Real(0.125F) : Real(0.25F);
     int64_t offset = offset_of(step.coarse, plane, slice, top, column);
     HF_UNROLL
     for (int i = 0; i < kRows; ++i, offset += step.coarse.row) {
       if (top + i >= step.coarse_extents.rows) continue;
-      const Real inverse = present(fine.mask) ? inverse_coverage(mask[i]) : share;
+      const Real inverse = present(fine.mask) ? inverse_coverage(mask[i]) : fraction;
       buffer_of<Real>(buffers, kCoarseX)[offset] = x[i] * inverse;
       buffer_of<Real>(buffers, kCoarseY)[offset] = y[i] * inverse;
-      if (present(fine.mask)) buffer_of<Real>(buffers, kCoarseMask)[offset] = mask[i] * share;
+      if (present(fine.mask)) buffer_of<Real>(buffers, kCoarseMask)[offset] = mask[i] * fraction;
     }
   }
 };
@@ -132,7 +132,7 @@ struct Unpool {
     int rows[kRows];
     Real gradients[kRows];
     HF_UNROLL
-    for (int i = 0; i < kRows; ++i) rows[i] = lesser(top + i, size.rows - 1);
+    for (int i = 0; i < kRows; ++i) rows[i] = min(top + i, size.rows - 1);
     gather_as<Plain<Real>>(buffers.at[kOwnGradient],
                            offset_of(step.own_gradient, plane, slice, 0, column),
                            step.own_gradient.row, rows, gradients);
@@ -149,8 +149,8 @@ struct Unpool {
       const bool is_volume = step.fine.slice_radius > 0;
       const int copies = times_pooled(column, size.columns, pads) *
                          (is_volume ? times_pooled(slice, size.slices, pads) : 1);
-      const Real share = (step.scale + 2 == step.scales ? weights[planes] : 1) * Real(copies) *
-                         (is_volume ? Real(0.125F) : Real(0.25F));
+      const Real fraction = (step.scale + 2 == step.scales ? weights[planes] : 1) * Real(copies) *
+                            (is_volume ? Real(0.125F) : Real(0.25F));
       const int64_t first =
           offset_of(step.coarse, plane, is_volume ? pool_of(slice, size.slices, pads) : 0, 0,
                     pool_of(column, size.columns, pads));
@@ -161,7 +161,7 @@ struct Unpool {
                              from_coarse);
       HF_UNROLL
       for (int i = 0; i < kRows; ++i)
-        from_coarse[i] *= share * Real(times_pooled(rows[i], size.rows, pads));
+        from_coarse[i] *= fraction * Real(times_pooled(rows[i], size.rows, pads));
       if (present(step.fine.mask)) {
         Real coverage[kRows];
         gather_as<Plain<Real>>(buffers.at[kCoarseMask], first, step.coarse.row, pools, coverage);
@@ -197,9 +197,9 @@ struct Sweep {
     const uint32_t patch = place.group / uint32_t(size.channels);
     const uint32_t band = patch / uint32_t(groups_across(size));
     const uint32_t slice = band / uint32_t(groups_down(size));
-    const int column = int(patch % uint32_t(groups_across(size))) * 64 + place.member % 64;
+    const int column = int(patch % uint32_t(groups_across(size))) * 64 + place.thread_id % 64;
     const int top =
-        (int(band % uint32_t(groups_down(size))) * (kGroupSize / 64) + place.member / 64) *
+        (int(band % uint32_t(groups_down(size))) * (kGroupSize / 64) + place.thread_id / 64) *
         Operation::kRows;
     if (top >= size.rows || column >= size.columns) return;
     const Plane plane = {slice / uint32_t(size.slices), place.group % uint32_t(size.channels)};
@@ -229,7 +229,7 @@ struct Multiply {
   using Parameters = Product<Real>;
   using Shared = SumScratch<Real>;
 
-  // A share of the sum. A value at or below 0 makes the product 0, with no gradient; a NaN stays.
+  // A partial sum. A value at or below 0 makes the product 0, with no gradient; a NaN stays.
   static HF_FUNCTION Real sum_planes(HF_CONSTANT Parameters& product,
                                      HF_THREAD const Buffers& buffers, int64_t result, int first,
                                      int step) {
@@ -270,10 +270,10 @@ struct Multiply {
 
   static HF_FUNCTION void run(HF_CONSTANT Parameters& product, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& shared, Place place) {
-    const Pair<Real> share = {sum_planes(product, buffers, place.group, place.member, kGroupSize),
-                              0};
-    const Real sum = group_sum(shared.terms, place.member, share).first;
-    if (place.member == 0) write(product.problem, buffers, place.group, sum);
+    const Pair<Real> partial_sums = {
+        sum_planes(product, buffers, place.group, place.thread_id, kGroupSize), 0};
+    const Real sum = group_sum(shared.terms, place.thread_id, partial_sums).first;
+    if (place.thread_id == 0) write(product.problem, buffers, place.group, sum);
   }
 };
 

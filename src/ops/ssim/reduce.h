@@ -119,7 +119,7 @@ struct SurveyMask {
     int rows[kPatchRows];
     Real weights[kPatchRows];
     HF_UNROLL
-    for (int i = 0; i < kPatchRows; ++i) rows[i] = lesser(top + i, height - 1);
+    for (int i = 0; i < kPatchRows; ++i) rows[i] = min(top + i, height - 1);
     gather_rows(buffers, kMask, problem.mask, plane, slice, rows, column, weights);
     const uint32_t inside = bits_within(top, kPatchRows, height);
     const uint32_t counts =
@@ -156,7 +156,7 @@ struct SurveyMask {
     Findings found = {{0, 0}, {0, 0}, -1, 0, 0};
     for (uint32_t patch = uint32_t(chunk); patch < patches;
          patch += uint32_t(problem.survey_chunks)) {
-      const int column = int(patch % across) * kGroupSize + place.member;
+      const int column = int(patch % across) * kGroupSize + place.thread_id;
       if (column >= problem.extents.columns) continue;
       scan(problem, buffers, plane, int(patch / across / down),
            int(patch / across % down) * kPatchRows, column, found);
@@ -165,16 +165,16 @@ struct SurveyMask {
                                    ? no_sample<Real>()
                                    : sample_at(problem, buffers, range_of(problem, buffers), plane,
                                                found.slice, found.row, found.column);
-    store_sample(shared.samples, place.member, sample);
+    store_sample(shared.samples, place.thread_id, sample);
     group_barrier();
-    if (place.member < kGroupSize / kShiftSamples) {
-      // Only this member reads these 16 samples, so their best can replace the first.
-      const int first = place.member * kShiftSamples;
+    if (place.thread_id < kGroupSize / kShiftSamples) {
+      // Only this thread reads these 16 samples, so their best can replace the first.
+      const int first = place.thread_id * kShiftSamples;
       store_sample(shared.samples, first, best_sample(shared.samples + 2 * first, 1));
     }
-    const Pair<Real> weights = group_sum(shared.terms, place.member,
+    const Pair<Real> weights = group_sum(shared.terms, place.thread_id,
                                          Pair<Real>{rounded(found.centres), rounded(found.pixels)});
-    if (place.member == 0) {
+    if (place.thread_id == 0) {
       write_survey(problem, buffers, plane_index, chunk, weights,
                    best_sample(shared.samples, kShiftSamples));
     }

@@ -37,7 +37,7 @@ struct alignas(16) uint4 {
 };
 
 extern thread_local dim3 blockIdx, blockDim, gridDim;
-#define threadIdx dim3(emulation::current_member(), 0, 0)
+#define threadIdx dim3(emulation::current_thread(), 0, 0)
 
 // Starts as NaN in every block, and has the size that the launch asked for: beyond it is a fault.
 void* emulated_shared_memory();
@@ -54,7 +54,7 @@ T __shfl_sync(unsigned, T value, int lane) {
 
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance) {
-  return __shfl_sync(mask, value, emulation::current_member() ^ distance);
+  return __shfl_sync(mask, value, emulation::current_thread() ^ distance);
 }
 
 template <class T>

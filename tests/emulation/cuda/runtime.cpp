@@ -33,10 +33,10 @@ void halofuse::group_barrier() { emulation::block_barrier(); }
 void* emulated_shared_memory() { return shared_memory; }
 
 std::uint32_t emulated_shuffle(std::uint32_t bits, int lane) {
-  const int member = emulation::current_member();
-  offered[member] = bits;
+  const int thread_id = emulation::current_thread();
+  offered[thread_id] = bits;
   emulation::warp_barrier();
-  const std::uint32_t taken = offered[member / kWarpSize * kWarpSize + lane % kWarpSize];
+  const std::uint32_t taken = offered[thread_id / kWarpSize * kWarpSize + lane % kWarpSize];
   emulation::warp_barrier();
   return taken;
 }

@@ -34,7 +34,7 @@ bool dispatch(void (*kernel)(), void* const* arguments, int group_size, std::uin
     for (std::uint32_t group = 0; group < groups; ++group) {
       std::memset(threadgroup_begin, 0xff, threadgroup_end - threadgroup_begin);  // NaN
       emulation::run_block(group_size, [&] {
-        const Position position = {static_cast<std::uint32_t>(emulation::current_member()), group};
+        const Position position = {static_cast<std::uint32_t>(emulation::current_thread()), group};
         call(kernel, arguments, position, std::make_index_sequence<kArguments>());
       });
     }

@@ -25,8 +25,8 @@ struct CpuKernels {
   void (*pack_columns)(const Problem&, const Buffers&, int part);
   // The packed rows [first, end) of the weight.
   void (*pack_rows)(const Problem&, const Buffers&, int first, int end);
-  void (*input_product)(const Problem&, const Buffers&, int64_t share, CpuPanels<Real>&);
-  void (*weight_product)(const Problem&, const Buffers&, int64_t share, CpuPanels<Real>&);
+  void (*input_product)(const Problem&, const Buffers&, int64_t chunk, CpuPanels<Real>&);
+  void (*weight_product)(const Problem&, const Buffers&, int64_t chunk, CpuPanels<Real>&);
   // The rows [first, end) of the weight's and the bias's gradients.
   void (*unpack_rows)(const Problem&, const Buffers&, int first, int end);
 };

@@ -56,7 +56,7 @@ void write_sum(const Line& to, int columns, int terms, const Source& source) {
     return;
   }
   for (int column = 0; column < columns; column += kStretch) {
-    const int count = lesser(columns - column, kStretch);
+    const int count = min(columns - column, kStretch);
     Real sums[kStretch];
     Real values[kStretch];
     for (int i = 0; i < count; ++i) sums[i] = 0;
@@ -74,7 +74,7 @@ void pack_columns(const Problem& problem, const Buffers& buffers, int part) {
   const int count = count_of(problem, buffers);
   const int32_t* __restrict columns = table_of(problem, buffers).rows;
   const int64_t stride = problem.grad_y.column_stride;
-  const int64_t end = lesser((part + 1) * problem.part_rows, problem.samples);
+  const int64_t end = min((part + 1) * problem.part_rows, problem.samples);
   Real* __restrict sums = nullptr;
   if (problem.sums_bias != 0) {
     sums = buffer_of<Real>(buffers, kBiasSums) + int64_t{part} * count;
@@ -95,7 +95,7 @@ void pack_columns(const Problem& problem, const Buffers& buffers, int part) {
 template <class Real>
 void pack_rows(const Problem& problem, const Buffers& buffers, int first, int end) {
   const int32_t* rows = table_of(problem, buffers).rows;
-  end = lesser(end, count_of(problem, buffers));
+  end = min(end, count_of(problem, buffers));
   for (int position = first; position < end; ++position) {
     write_sum<Real>(right_line<false>(problem, buffers, position), problem.inputs, 1, [&](int) {
       return line_of(problem.weight, buffers.at[kWeight], rows[position]);
@@ -159,39 +159,39 @@ void multiply_block(const Real* left, const Real* right, int depth, Real* sums) 
   }
 }
 
-// Blocks at the tile's edges also multiply what an earlier share left in the panels, but only into
+// Blocks at the tile's edges also multiply what an earlier chunk left in the panels, but only into
 // sums that are not stored.
 template <class Real, bool ForWeight>
 void product(const Problem& problem, const Buffers& buffers, int64_t index,
              CpuPanels<Real>& panels) {
   constexpr int kRowStride = ForWeight ? 1 : kCpuDepth;
   constexpr int kDepthStride = ForWeight ? kCpuTile : 1;
-  const Share share = share_of<ForWeight>(problem, buffers, index);
-  const int columns = lesser(problem.inputs - share.column, kCpuTile);
-  std::memset(panels.sums, 0, sizeof(Real) * kCpuTile * share.rows);
-  for (int64_t begin = share.begin; begin < share.end; begin += kCpuDepth) {
-    const int depth = static_cast<int>(lesser<int64_t>(share.end - begin, kCpuDepth));
+  const Chunk chunk = chunk_of<ForWeight>(problem, buffers, index);
+  const int columns = min(problem.inputs - chunk.column, kCpuTile);
+  std::memset(panels.sums, 0, sizeof(Real) * kCpuTile * chunk.rows);
+  for (int64_t begin = chunk.begin; begin < chunk.end; begin += kCpuDepth) {
+    const int depth = static_cast<int>(min<int64_t>(chunk.end - begin, kCpuDepth));
     for (int k = 0; k < depth; ++k) {
-      read(right_line<ForWeight>(problem, buffers, begin + k), share.column, columns,
+      read(right_line<ForWeight>(problem, buffers, begin + k), chunk.column, columns,
            panels.right + k * kCpuTile);
       if (!ForWeight) continue;
-      read(packed_line(problem, buffers, share.width, begin + k), share.row, share.rows,
+      read(packed_line(problem, buffers, chunk.width, begin + k), chunk.row, chunk.rows,
            panels.left + k * kDepthStride);
     }
-    for (int row = 0; !ForWeight && row < share.rows; ++row) {
-      read(packed_line(problem, buffers, share.width, share.row + row), begin, depth,
+    for (int row = 0; !ForWeight && row < chunk.rows; ++row) {
+      read(packed_line(problem, buffers, chunk.width, chunk.row + row), begin, depth,
            panels.left + row * kRowStride);
     }
     for (int column = 0; column < columns; column += kBlockVectors * Vec<Real>::kLanes) {
-      for (int row = 0; row < share.rows; row += kBlockRows) {
+      for (int row = 0; row < chunk.rows; row += kBlockRows) {
         multiply_block<Real, kRowStride, kDepthStride>(panels.left + row * kRowStride,
                                                        panels.right + column, depth,
                                                        panels.sums + row * kCpuTile + column);
       }
     }
   }
-  for (int row = 0; row < share.rows; ++row) {
-    write(result_line<ForWeight>(problem, buffers, share, row), share.column, columns,
+  for (int row = 0; row < chunk.rows; ++row) {
+    write(result_line<ForWeight>(problem, buffers, chunk, row), chunk.column, columns,
           panels.sums + row * kCpuTile);
   }
 }

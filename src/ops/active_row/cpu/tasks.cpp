@@ -48,15 +48,15 @@ void gather(Call& call) {
 Tiling tiling(const Call& /*call*/, bool /*for_weight*/) { return {kCpuTile, 32}; }
 
 template <class Real>
-void product(Call& call, bool for_weight, int64_t shares) {
+void product(Call& call, bool for_weight, int64_t chunks) {
   const Problem& problem = call.problem;
   const auto kernels = kernels_for<Real>(call);
   const auto kernel = for_weight ? kernels.weight_product : kernels.input_product;
   const double work =
       static_cast<double>(problem.samples) * problem.inputs * (problem.capacity + kWorkToMove);
-  cpu::run_tasks(call.context, "active_row_product", shares, work, sizeof(CpuPanels<Real>),
-                 [&](int64_t share, void* scratch) {
-                   kernel(problem, call.buffers, share, *static_cast<CpuPanels<Real>*>(scratch));
+  cpu::run_tasks(call.context, "active_row_product", chunks, work, sizeof(CpuPanels<Real>),
+                 [&](int64_t chunk, void* scratch) {
+                   kernel(problem, call.buffers, chunk, *static_cast<CpuPanels<Real>*>(scratch));
                  });
 }
 

@@ -17,11 +17,11 @@ union Ring {
 // so that the loop, with its switches on dtype and strides, need not be unrolled.
 template <bool ForWeight>
 __device__ __forceinline__ void store_half(const Problem& problem, const Buffers& buffers,
-                                           const Share& share, const HalfTile& half, int first) {
+                                           const Chunk& chunk, const HalfTile& half, int first) {
   constexpr int kAcross = 16;
   constexpr int kStep = kAcross * kRun;
   const int column = threadIdx.x % kAcross * kRun;
-  const int rows = lesser(share.rows - first, kWarpRows);
+  const int rows = min(chunk.rows - first, kWarpRows);
 #if defined(__CUDA_ARCH__)
 #pragma unroll 1
 #endif
@@ -29,7 +29,7 @@ __device__ __forceinline__ void store_half(const Problem& problem, const Buffers
     const float4 low = reinterpret_cast<const float4&>(half.at[row][column]);
     const float4 high = reinterpret_cast<const float4&>(half.at[row][column + kStep]);
     const float values[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-    store_runs(result_line<ForWeight>(problem, buffers, share, first + row), share.column + column,
+    store_runs(result_line<ForWeight>(problem, buffers, chunk, first + row), chunk.column + column,
                kStep, problem.inputs, values);
   }
 }
@@ -41,25 +41,25 @@ __global__ void __launch_bounds__(kGroupSize, 2)
   using Stored = typename Format::Stored;
   constexpr int kDepth = Stage<Stored, ForWeight>::kDepth;
   auto& ring = cuda::dynamic_shared<Ring<Stored, ForWeight>>();
-  const Share share = share_of<ForWeight>(problem, buffers, blockIdx.x);
-  if (share.rows == 0) return;
+  const Chunk chunk = chunk_of<ForWeight>(problem, buffers, blockIdx.x);
+  if (chunk.rows == 0) return;
 
   const int64_t right_pitch = ForWeight ? problem.x.row_stride : problem.inputs;
   const Stored* right = buffer_of<Stored>(buffers, ForWeight ? kX : kPackedWeight) +
-                        share.begin * right_pitch + share.column;
+                        chunk.begin * right_pitch + chunk.column;
   const Stored* left =
       buffer_of<Stored>(buffers, kPackedGradY) +
-      (ForWeight ? share.begin * share.width + share.row : share.row * share.width);
-  left = decltype(ring.stages[0].left)::mine(left, share.width);
+      (ForWeight ? chunk.begin * chunk.width + chunk.row : chunk.row * chunk.width);
+  left = decltype(ring.stages[0].left)::mine(left, chunk.width);
   right = decltype(ring.stages[0].right)::mine(right, right_pitch);
-  int unfetched = static_cast<int>(share.end - share.begin);
+  int unfetched = static_cast<int>(chunk.end - chunk.begin);
   const int steps = ceil_div(unfetched, kDepth);
   const auto fetch = [&](Stage<Stored, ForWeight>& stage) {
     if (unfetched > 0) {
-      stage.left.fetch(left, share.width, ForWeight ? unfetched : share.rows,
-                       ForWeight ? share.rows : unfetched);
-      stage.right.fetch(right, right_pitch, unfetched, problem.inputs - share.column);
-      left += kDepth * (ForWeight ? int64_t{share.width} : 1);
+      stage.left.fetch(left, chunk.width, ForWeight ? unfetched : chunk.rows,
+                       ForWeight ? chunk.rows : unfetched);
+      stage.right.fetch(right, right_pitch, unfetched, problem.inputs - chunk.column);
+      left += kDepth * (ForWeight ? int64_t{chunk.width} : 1);
       right += kDepth * right_pitch;
       unfetched -= kDepth;
     }
@@ -78,16 +78,16 @@ __global__ void __launch_bounds__(kGroupSize, 2)
     await_batches<kStages - 2>();
     __syncthreads();  // This step's stage has arrived, and no warp still reads the last one's.
     fetch(ring.stages[spent]);
-    if (top < share.rows) product.add(ring.stages[stage], top, side, lane);
+    if (top < chunk.rows) product.add(ring.stages[stage], top, side, lane);
     spent = stage;
     stage = stage == kStages - 1 ? 0 : stage + 1;
   }
 
-  for (int first = 0; first < share.rows; first += kWarpRows) {
+  for (int first = 0; first < chunk.rows; first += kWarpRows) {
     __syncthreads();
     if (top == first) product.write(ring.half, side, lane);
     __syncthreads();
-    store_half<ForWeight>(problem, buffers, share, ring.half, first);
+    store_half<ForWeight>(problem, buffers, chunk, ring.half, first);
   }
 }
 

@@ -40,18 +40,18 @@ Tiling tiling(const Call& call, bool for_weight) {
 }
 
 template <class Real, bool ForWeight>
-void launch_product(Call& call, int64_t shares) {
+void launch_product(Call& call, int64_t chunks) {
   if constexpr (kWithCuda) {
-    if (call.problem.tile == kTunedTile) return launch_tuned_product<ForWeight>(call, shares);
+    if (call.problem.tile == kTunedTile) return launch_tuned_product<ForWeight>(call, chunks);
   }
   launch<Product<Real, ForWeight>>(
-      call.context, ForWeight ? "active_row_weight_product" : "active_row_input_product", shares,
+      call.context, ForWeight ? "active_row_weight_product" : "active_row_input_product", chunks,
       call.problem, call.buffers);
 }
 
 template <class Real>
-void product(Call& call, bool for_weight, int64_t shares) {
-  (for_weight ? launch_product<Real, true> : launch_product<Real, false>)(call, shares);
+void product(Call& call, bool for_weight, int64_t chunks) {
+  (for_weight ? launch_product<Real, true> : launch_product<Real, false>)(call, chunks);
 }
 
 template <class Real>

@@ -26,11 +26,11 @@ HF_FUNCTION int64_t pieces_of(HF_CONSTANT Problem& problem, int rows) {
   return int64_t(ceil_div<int>(rows, kBands)) * ceil_div<int>(problem.inputs, kPieceColumns);
 }
 
-HF_FUNCTION Spot spot_in(HF_CONSTANT Problem& problem, int64_t piece, int member) {
+HF_FUNCTION Spot spot_in(HF_CONSTANT Problem& problem, int64_t piece, int thread_id) {
   const int across = ceil_div<int>(problem.inputs, kPieceColumns);
   const int down = int(piece / across);
-  return {down * kBands + member / kLanes,
-          int(piece - int64_t(down) * across) * kPieceColumns + member % kLanes * kRun};
+  return {down * kBands + thread_id / kLanes,
+          int(piece - int64_t(down) * across) * kPieceColumns + thread_id % kLanes * kRun};
 }
 
 template <class Real>
@@ -40,17 +40,17 @@ struct BandSums {
 
 // The first band receives each lane's sum over the bands.
 template <class Real>
-HF_FUNCTION Real sum_bands(HF_SHARED BandSums<Real>& shared, int member, Real sum) {
-  shared.at[member / kLanes][member % kLanes] = sum;
+HF_FUNCTION Real sum_bands(HF_SHARED BandSums<Real>& shared, int thread_id, Real sum) {
+  shared.at[thread_id / kLanes][thread_id % kLanes] = sum;
   group_barrier();
-  if (member < kLanes) {
-    for (int band = 1; band < kBands; ++band) sum += shared.at[band][member];
+  if (thread_id < kLanes) {
+    for (int band = 1; band < kBands; ++band) sum += shared.at[band][thread_id];
   }
   group_barrier();
   return sum;
 }
 
-// One group: each member counts a stretch of the mask, and enters it after those before.
+// One group: each thread counts a stretch of the mask, and enters it after those before.
 struct List {
   using Parameters = Problem;
   struct Shared {
@@ -60,14 +60,15 @@ struct List {
   static HF_FUNCTION void run(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& shared, Place place) {
     const int stretch = ceil_div<int>(problem.outputs, kGroupSize);
-    const int first = place.member * stretch;
-    const int end = lesser<int>(first + stretch, problem.outputs);
-    shared.counts[place.member] = count_rows(problem, buffers, first, end);
+    const int first = place.thread_id * stretch;
+    const int end = min<int>(first + stretch, problem.outputs);
+    shared.counts[place.thread_id] = count_rows(problem, buffers, first, end);
     group_barrier();
     int before = 0;
-    for (int member = 0; member < place.member; ++member) before += shared.counts[member];
+    for (int thread_id = 0; thread_id < place.thread_id; ++thread_id)
+      before += shared.counts[thread_id];
     const int count = enter_rows(problem, buffers, first, end, before);
-    if (place.member == kGroupSize - 1) buffer_of<int32_t>(buffers, kTable)[0] = count;
+    if (place.thread_id == kGroupSize - 1) buffer_of<int32_t>(buffers, kTable)[0] = count;
   }
 };
 
@@ -120,14 +121,14 @@ struct Gather {
 
   static HF_FUNCTION void pack_columns(HF_CONSTANT Problem& problem,
                                        HF_THREAD const Buffers& buffers, HF_SHARED Shared& shared,
-                                       int count, int64_t job, int member) {
+                                       int count, int64_t job, int thread_id) {
     const int width = width_of(problem, count);
     const int across = ceil_div<int>(width, kLanes);
     const int64_t part = job / across;
-    const int position = int(job - part * across) * kLanes + member % kLanes;
-    const int64_t first = part * problem.part_rows + member / kLanes;
+    const int position = int(job - part * across) * kLanes + thread_id % kLanes;
+    const int64_t first = part * problem.part_rows + thread_id / kLanes;
     const int64_t end =
-        position < width ? lesser<int64_t>((part + 1) * problem.part_rows, problem.samples) : 0;
+        position < width ? min<int64_t>((part + 1) * problem.part_rows, problem.samples) : 0;
     Real sum = 0;
     if (sizeof(Real) == 8 || problem.grad_y.type == kFloat32) {
       sum = pack_column<Plain<Real>>(problem, buffers, count, position, first, end);
@@ -137,8 +138,8 @@ struct Gather {
       sum = pack_column<BFloat16>(problem, buffers, count, position, first, end);
     }
     if (problem.sums_bias == 0) return;
-    sum = sum_bands(shared, member, sum);
-    if (member < kLanes && position < width) {
+    sum = sum_bands(shared, thread_id, sum);
+    if (thread_id < kLanes && position < width) {
       buffer_of<Real>(buffers, kBiasSums)[part * width + position] = sum;
     }
   }
@@ -163,10 +164,10 @@ struct Gather {
     const int64_t all = jobs(problem, width_of(problem, count));
     int64_t job = place.group;
     for (; job < columns; job += problem.groups) {
-      pack_columns(problem, buffers, shared, count, job, place.member);
+      pack_columns(problem, buffers, shared, count, job, place.thread_id);
     }
     for (; job < all; job += problem.groups) {
-      pack_rows(problem, buffers, count, spot_in(problem, job - columns, place.member));
+      pack_rows(problem, buffers, count, spot_in(problem, job - columns, place.thread_id));
     }
   }
 };
@@ -187,22 +188,22 @@ struct Scatter {
 
   static HF_FUNCTION void finish_bias(HF_CONSTANT Problem& problem,
                                       HF_THREAD const Buffers& buffers, HF_SHARED Shared& shared,
-                                      int count, int job, int member) {
-    const int row = job * kLanes + member % kLanes;
+                                      int count, int job, int thread_id) {
+    const int row = job * kLanes + thread_id % kLanes;
     const int position = row < problem.outputs ? table_of(problem, buffers).positions[row] : -1;
     const int parts = within(position, count) ? problem.parts : 0;
     const int64_t width = width_of(problem, count);
     HF_DEVICE const Real* sums = buffer_of<Real>(buffers, kBiasSums);
     Real sum = 0;
-    for (int first = member / kLanes; first < parts; first += kInFlight * kBands) {
+    for (int first = thread_id / kLanes; first < parts; first += kInFlight * kBands) {
       HF_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         const int part = first + i * kBands;
         sum += part < parts ? sums[part * width + position] : Real(0);
       }
     }
-    sum = sum_bands(shared, member, sum);
-    if (member < kLanes && row < problem.outputs) {
+    sum = sum_bands(shared, thread_id, sum);
+    if (thread_id < kLanes && row < problem.outputs) {
       store(buffers.at[kGradBias], problem.grad_bias.type, row * problem.grad_bias.column_stride,
             sum);
     }
@@ -233,8 +234,9 @@ struct Scatter {
                               HF_SHARED Shared& shared, Place place) {
     const int count = count_of(problem, buffers);
     const int64_t piece = int64_t(place.group) - bias_jobs(problem);
-    if (piece < 0) return finish_bias(problem, buffers, shared, count, place.group, place.member);
-    unpack_rows(problem, buffers, count, spot_in(problem, piece, place.member));
+    if (piece < 0)
+      return finish_bias(problem, buffers, shared, count, place.group, place.thread_id);
+    unpack_rows(problem, buffers, count, spot_in(problem, piece, place.thread_id));
   }
 };
 

@@ -27,20 +27,20 @@ struct Product {
   };
 
   static HF_FUNCTION Fetched fetch(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
-                                   HF_THREAD const Share& share, int64_t begin, int member) {
+                                   HF_THREAD const Chunk& chunk, int64_t begin, int thread_id) {
     Fetched runs = {};
-    if (begin >= share.end) return runs;
-    const int64_t depth = begin + member / kRunsAcross;
-    const int across = member % kRunsAcross * kRun;
-    if (depth < share.end) {
-      load_runs(right_line<ForWeight>(problem, buffers, depth), share.column + across, 0,
+    if (begin >= chunk.end) return runs;
+    const int64_t depth = begin + thread_id / kRunsAcross;
+    const int across = thread_id % kRunsAcross * kRun;
+    if (depth < chunk.end) {
+      load_runs(right_line<ForWeight>(problem, buffers, depth), chunk.column + across, 0,
                 problem.inputs, runs.right);
     }
-    const int64_t sample = ForWeight ? depth : share.row + member / kRunsDeep;
+    const int64_t sample = ForWeight ? depth : chunk.row + thread_id / kRunsDeep;
     const int position =
-        ForWeight ? int(share.row) + across : int(begin) + member % kRunsDeep * kRun;
-    if (sample < (ForWeight ? share.end : problem.samples)) {
-      load_runs(packed_line(problem, buffers, share.width, sample), position, 0, share.width,
+        ForWeight ? int(chunk.row) + across : int(begin) + thread_id % kRunsDeep * kRun;
+    if (sample < (ForWeight ? chunk.end : problem.samples)) {
+      load_runs(packed_line(problem, buffers, chunk.width, sample), position, 0, chunk.width,
                 runs.left);
     }
     return runs;
@@ -48,23 +48,23 @@ struct Product {
 
   static HF_FUNCTION void run(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& shared, Place place) {
-    const Share share = share_of<ForWeight>(problem, buffers, place.group);
-    if (share.rows == 0) return;
-    const int member = place.member;
-    const int down = member / kRunsAcross;
-    const int across = member % kRunsAcross * kRun;
+    const Chunk chunk = chunk_of<ForWeight>(problem, buffers, place.group);
+    if (chunk.rows == 0) return;
+    const int thread_id = place.thread_id;
+    const int down = thread_id / kRunsAcross;
+    const int across = thread_id % kRunsAcross * kRun;
 
     Real sums[kRun][kRun] = {};
-    Fetched runs = fetch(problem, buffers, share, share.begin, member);
-    for (int64_t begin = share.begin; begin < share.end; begin += kDepth) {
+    Fetched runs = fetch(problem, buffers, chunk, chunk.begin, thread_id);
+    for (int64_t begin = chunk.begin; begin < chunk.end; begin += kDepth) {
       HF_UNROLL
       for (int i = 0; i < kRun; ++i) {
         shared.right[down][across + i] = runs.right[i];
-        shared.left[ForWeight ? down : member % kRunsDeep * kRun + i]
-                   [ForWeight ? across + i : member / kRunsDeep] = runs.left[i];
+        shared.left[ForWeight ? down : thread_id % kRunsDeep * kRun + i]
+                   [ForWeight ? across + i : thread_id / kRunsDeep] = runs.left[i];
       }
       group_barrier();
-      runs = fetch(problem, buffers, share, begin + kDepth, member);
+      runs = fetch(problem, buffers, chunk, begin + kDepth, thread_id);
       HF_UNROLL
       for (int k = 0; k < kDepth; ++k) {
         HF_UNROLL
@@ -80,9 +80,9 @@ struct Product {
 
     HF_UNROLL
     for (int i = 0; i < kRun; ++i) {
-      if (down * kRun + i >= share.rows) continue;
-      store_runs(result_line<ForWeight>(problem, buffers, share, down * kRun + i),
-                 share.column + across, 0, problem.inputs, sums[i]);
+      if (down * kRun + i >= chunk.rows) continue;
+      store_runs(result_line<ForWeight>(problem, buffers, chunk, down * kRun + i),
+                 chunk.column + across, 0, problem.inputs, sums[i]);
     }
   }
 };

@@ -10,26 +10,26 @@ namespace active_row {
 HF_CONSTEXPR int kRun = 4;
 
 template <class Stored>
-struct alignas(sizeof(Stored) == 2 ? 8 : 16) Run {
+struct alignas(sizeof(Stored) == 2 ? 8 : 16) Vector {
   Stored at[kRun];
 };
 
 // The portable subset cannot copy a struct between address spaces.
 template <class Stored>
-HF_FUNCTION void load_vector(HF_DEVICE const Stored* from, HF_THREAD Run<Stored>& run) {
+HF_FUNCTION void load_vector(HF_DEVICE const Stored* from, HF_THREAD Vector<Stored>& run) {
 #if defined(__METAL_VERSION__)
   for (int i = 0; i < kRun; ++i) run.at[i] = from[i];
 #else
-  run = *reinterpret_cast<const Run<Stored>*>(from);
+  run = *reinterpret_cast<const Vector<Stored>*>(from);
 #endif
 }
 
 template <class Stored>
-HF_FUNCTION void store_vector(HF_DEVICE Stored* to, HF_THREAD const Run<Stored>& run) {
+HF_FUNCTION void store_vector(HF_DEVICE Stored* to, HF_THREAD const Vector<Stored>& run) {
 #if defined(__METAL_VERSION__)
   for (int i = 0; i < kRun; ++i) to[i] = run.at[i];
 #else
-  *reinterpret_cast<Run<Stored>*>(to) = run;
+  *reinterpret_cast<Vector<Stored>*>(to) = run;
 #endif
 }
 
@@ -39,7 +39,7 @@ HF_FUNCTION void load_runs_as(Line line, int column, int step, int end,
   using Stored = typename Format::Stored;
   HF_DEVICE const Stored* from =
       reinterpret_cast<HF_DEVICE const Stored*>(line.buffer) + line.first;
-  Run<Stored> runs[N / kRun] = {};
+  Vector<Stored> runs[N / kRun] = {};
   if (line.aligned) {
     HF_UNROLL
     for (int r = 0; r < N / kRun; ++r) {
@@ -64,7 +64,7 @@ HF_FUNCTION void store_runs_as(Line line, int column, int step, int end,
   HF_DEVICE Stored* to = reinterpret_cast<HF_DEVICE Stored*>(line.buffer) + line.first;
   HF_UNROLL
   for (int r = 0; r < N / kRun; ++r, column += step) {
-    Run<Stored> run;
+    Vector<Stored> run;
     HF_UNROLL
     for (int i = 0; i < kRun; ++i) run.at[i] = Format::encode(values[r * kRun + i]);
     if (line.aligned) {

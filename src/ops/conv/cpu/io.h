@@ -31,10 +31,10 @@ struct Inside {
 
   template <class Real>
   HF_FUNCTION Inside(const Block<Real>& block, conv::Size image)
-      : first_column(greater(0, -block.column)),
-        columns(lesser(block.size.columns, image.columns - block.column) - first_column),
-        first_row(greater(0, -block.row)),
-        end_row(columns > 0 ? lesser(block.size.rows, image.rows - block.row) : 0) {}
+      : first_column(max(0, -block.column)),
+        columns(min(block.size.columns, image.columns - block.column) - first_column),
+        first_row(max(0, -block.row)),
+        end_row(columns > 0 ? min(block.size.rows, image.rows - block.row) : 0) {}
 };
 
 // Calls visit(element, cell), in the loop that vectorises for the layout.
@@ -116,7 +116,7 @@ class Lookahead {
     if (inside.first_row >= inside.end_row) return;
     const auto size = static_cast<int64_t>(size_of(static_cast<DType>(field.layout.type)));
     const int64_t column_bytes = field.layout.column * size;
-    const bool is_packed = within(int(lesser<int64_t>(column_bytes, kLineBytes)), kLineBytes);
+    const bool is_packed = within(int(min<int64_t>(column_bytes, kLineBytes)), kLineBytes);
     Box& box = boxes_[count_++];
     box.row = buffer + size * offset_in(field, block.plane, block.row + inside.first_row,
                                         block.column + inside.first_column);
@@ -127,7 +127,7 @@ class Lookahead {
     total_ += box.rows * box.lines;
   }
 
-  void spread_over(int steps) { each_step_ = ceil_div(total_, greater(steps, 1)); }
+  void spread_over(int steps) { each_step_ = ceil_div(total_, max(steps, 1)); }
 
   HF_FUNCTION void step() {
     for (int i = 0; i < each_step_ && count_ > 0; ++i) {

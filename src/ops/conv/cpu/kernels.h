@@ -43,7 +43,7 @@ template <class Formula>
 HF_FUNCTION int scratch_cells(const CpuTiling& tiling) {
   return Formula::kWindows * tiling.window_cells + Formula::kCentres * tiling.centre_cells +
          Formula::kTapValues * tiling.tap_cells +
-         greater(tiling.centre_cells, Formula::kSumCount * tiling.tap_cells);
+         max(tiling.centre_cells, Formula::kSumCount * tiling.tap_cells);
 }
 
 using CpuStencilKernel = void (*)(const Stencil& stencil, const CpuTiling& tiling,

@@ -34,14 +34,14 @@ template <class Real>
 void multiply_conv_tile(const conv::Product& product, const Buffers& buffers, int64_t index,
                         conv::ProductScratch<Real>& scratch) {
   const conv::ProductTile tile = product_tile(product, index);
-  const int width = int(lesser<int64_t>(product.tile_width, product.across.count - tile.a));
+  const int width = int(min<int64_t>(product.tile_width, product.across.count - tile.a));
   for (int a = 0; a < width; ++a) {
     scratch.across[a] = stop_at(product.across, product.target, tile.a + a);
   }
   std::memset(scratch.sums, 0, tile.height * sizeof(scratch.sums[0]));
 
   for (int64_t first = tile.depth_begin; first < tile.depth_end; first += kProductSide) {
-    const int depth = int(lesser<int64_t>(kProductSide, tile.depth_end - first));
+    const int depth = int(min<int64_t>(kProductSide, tile.depth_end - first));
     for (int d = 0; d < depth; ++d) {
       const conv::Stop stop = stop_at(product.depth, product.factors, first + d);
       for (int m = 0; m < tile.height; ++m) {

@@ -47,7 +47,7 @@ class Task {
         buffers_(buffers),
         part_(index / tiling.groups),
         channel_(index % tiling.groups * tiling.planes),
-        channels_(int(lesser<int64_t>(tiling.planes, stencil.channels - channel_))),
+        channels_(int(min<int64_t>(tiling.planes, stencil.channels - channel_))),
         windows_(static_cast<Real*>(scratch)),
         centres_(windows_ + Formula::kWindows * tiling.window_cells),
         taps_(centres_ + Formula::kCentres * tiling.centre_cells),
@@ -58,8 +58,7 @@ class Task {
   void filter() const {
     Real biases[kLanes];
     for (int lane = 0; lane < kLanes; ++lane) {
-      biases[lane] =
-          conv::load_bias<Real>(stencil_, buffers_, channel_ + lesser(lane, channels_ - 1));
+      biases[lane] = conv::load_bias<Real>(stencil_, buffers_, channel_ + min(lane, channels_ - 1));
     }
     for_each_tile([&](const Block& tile, Lookahead& ahead) {
       ahead.add(tile, stencil_.output, buffers_.at[conv::kSums], stencil_.size);
@@ -172,8 +171,8 @@ class Task {
   // Calls body(row, cell) with the top register of each band that starts inside the image.
   template <class Body>
   HF_FUNCTION void for_each_band(const Block& tile, const Body& body) const {
-    const int rows = lesser(tile.size.rows, stencil_.size.rows - tile.row);
-    const int cells = lesser(tile.size.columns, stencil_.size.columns - tile.column) * tile.planes;
+    const int rows = min(tile.size.rows, stencil_.size.rows - tile.row);
+    const int cells = min(tile.size.columns, stencil_.size.columns - tile.column) * tile.planes;
     for (int row = 0; row < rows; row += kCpuBand) {
       for (int cell = 0; cell < cells; cell += kLanes) body(row, cell);
     }
@@ -246,8 +245,8 @@ class Task {
     const bool skips = skips_padding(tile);
     const int left = leftmost(tile, cell);
     const int width = stencil_.taps.columns;
-    const int j = skips ? greater(0, -left) : 0;
-    const int end = skips ? lesser(width, stencil_.window_size.columns - left) : width;
+    const int j = skips ? max(0, -left) : 0;
+    const int end = skips ? min(width, stencil_.window_size.columns - left) : width;
     for_each_stack([&](auto height, int first) {
       ahead.step();
       filter_stack<height>(row, cell, first, j, end, out);

@@ -42,12 +42,12 @@ struct Tour {
     part = blockIdx.x;
     const int group = tiling.groups.split(part);
     int index = part * tiling.part_tiles;
-    left = lesser(tiling.part_tiles, tiling.tiles - index);
+    left = min(tiling.part_tiles, tiling.tiles - index);
     corner.column = tiling.across.split(index) * tiling.size.columns;
     corner.row = tiling.down.split(index) * tiling.size.rows;
     corner.image = index;
     corner.channel = group * tiling.planes.value;
-    planes = lesser<int>(tiling.planes.value, stencil.channels - corner.channel);
+    planes = min<int>(tiling.planes.value, stencil.channels - corner.channel);
   }
 
   // Returns whether there is another.
@@ -111,7 +111,7 @@ __device__ __forceinline__ void for_each_batch(const Region& region, const Route
               origin + (plane * route.channel + first * route.row + column * route.column)),
           cells + plane * region.plane_stride + region.row_offset(first, PatchRows) + column,
           field.layout.row / kColumns, region.pitch};
-      const int end = corner.row + lesser(first + route.segment_rows, region.rows);
+      const int end = corner.row + min(first + route.segment_rows, region.rows);
       HF_KEEP_LOOP
       for (int row = corner.row + first; row < end; row += kBatch) {
         if (row >= 0 && row + kBatch <= size.rows) {
@@ -247,7 +247,7 @@ __device__ __forceinline__ void store_output(const Stencil& stencil, const Tilin
                                              const Buffers& buffers, const Tour& tour,
                                              float* cells) {
   // The last batch may reach into the next tile.
-  const Size size = {lesser(stencil.size.rows, tour.corner.row + tiling.size.rows),
+  const Size size = {min(stencil.size.rows, tour.corner.row + tiling.size.rows),
                      stencil.size.columns};
   for_each_batch<PatchRows, true>(
       tiling.centre, tiling.output_route, stencil.output, buffers.at[kSums], size, tour.corner,

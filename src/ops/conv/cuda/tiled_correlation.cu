@@ -27,7 +27,7 @@ struct Correlation {
   __device__ __forceinline__ void add(const Tiling& tiling, const Patch<kPatchRows>& patch,
                                       float* shared) {
     static_assert(Height == 1 || Formula::kTapValues == 0, "only one row of taps is read");
-    Cells<Width * greater<int>(Formula::kTapValues, 1)> taps;
+    Cells<Width * max<int>(Formula::kTapValues, 1)> taps;
     if (Formula::kTapValues > 0)
       taps.read(tap_cells<Formula>(tiling, shared, patch.plane, first_row, first_column));
     Cells<kRun> centres[2][kPatchRows];

@@ -68,7 +68,7 @@ struct Candidate {
     while (2 * planes <= most_planes && planes < stencil.channels) planes *= 2;
     window.floats = planes * window.plane_stride;
     centre.floats = planes * centre.plane_stride;
-    slices = even_share(patches, most_threads / (planes * teams));
+    slices = even_chunk(patches, most_threads / (planes * teams));
     threads = std::max(round_up(planes * teams * slices, kWarp), 2 * kWarp);
     floats = std::max(planes * plane_floats, demand.sums * (threads + 1));
   }
@@ -123,7 +123,7 @@ std::optional<Candidate> cheapest(const Stencil& stencil, const TileDemand& dema
     for (int patches = std::min(down, 32); patches > 0; patches = next_smaller(patches)) {
       const Candidate candidate(
           stencil, demand,
-          {even_share(down, patches) * demand.patch_rows, even_share(across, runs) * kRun});
+          {even_chunk(down, patches) * demand.patch_rows, even_chunk(across, runs) * kRun});
       if (candidate.planes == 0) continue;
       const double cost = candidate.cost(stencil, demand, multiprocessors);
       if (cost < least && candidate.is_addressable(stencil)) least = cost, best = candidate;

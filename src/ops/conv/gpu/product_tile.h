@@ -41,16 +41,16 @@ struct ProductKernel {
     const ProductTile tile = product_tile(product, place.group);
     const int width = product.tile_width;
     const int slices = kGroupSize / width;
-    const int slice = place.member / width;
-    const int64_t a = tile.a + place.member % width;
+    const int slice = place.thread_id / width;
+    const int64_t a = tile.a + place.thread_id % width;
     const bool active = slice < slices && a < product.across.count;
     const Stop mine = stop_at(product.across, product.target, active ? a : 0);
 
     Real sums[kHeight] = {};
     for (int64_t first = tile.depth_begin; first < tile.depth_end; first += kGroupSize) {
-      const int count = int(lesser<int64_t>(kGroupSize, tile.depth_end - first));
-      if (place.member < count) {
-        stage(product, buffers, shared, tile, first + place.member, place.member);
+      const int count = int(min<int64_t>(kGroupSize, tile.depth_end - first));
+      if (place.thread_id < count) {
+        stage(product, buffers, shared, tile, first + place.thread_id, place.thread_id);
       }
       group_barrier();
       for (int d = slice; active && d < count; d += slices) {
@@ -66,11 +66,11 @@ struct ProductKernel {
     }
 
     HF_UNROLL
-    for (int m = 0; m < kHeight; ++m) shared.factors[place.member][m] = sums[m];
+    for (int m = 0; m < kHeight; ++m) shared.factors[place.thread_id][m] = sums[m];
     group_barrier();
     for (int m = slice; active && m < tile.height; m += slices) {
       Real sum = 0;
-      for (int other = place.member % width; other < slices * width; other += width) {
+      for (int other = place.thread_id % width; other < slices * width; other += width) {
         sum += shared.factors[other][m];
       }
       store_target(product, buffers, tile, m, mine.offset, sum);

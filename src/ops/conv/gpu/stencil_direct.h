@@ -61,7 +61,7 @@ struct DirectFilter {
 
   static HF_FUNCTION void run(HF_CONSTANT Stencil& stencil, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& /*shared*/, Place place) {
-    const int64_t index = int64_t(place.group) * kGroupSize + place.member;
+    const int64_t index = int64_t(place.group) * kGroupSize + place.thread_id;
     const int64_t channel = index / position_count(stencil);
     if (channel >= stencil.channels) return;
     const Position at = position_at(stencil, channel, index % position_count(stencil));
@@ -104,7 +104,7 @@ struct DirectCorrelation {
     load_tap<Formula>(stencil, buffers, channel, i, j, operands.tap);
     Real sums[2] = {0, 0};
     Real upstream = 0;
-    for (int64_t index = part * kGroupSize + place.member; index < position_count(stencil);
+    for (int64_t index = part * kGroupSize + place.thread_id; index < position_count(stencil);
          index += parameters.parts * kGroupSize) {
       const Position at = position_at(stencil, channel, index);
       load_centres<Formula>(stencil, buffers, at, operands);
@@ -113,8 +113,8 @@ struct DirectCorrelation {
       upstream += operands.centre[1];
     }
     Formula::finish(sums, operands.tap, upstream);
-    const Pair<Real> total = group_sum(shared.terms, place.member, Pair<Real>{sums[0], sums[1]});
-    if (place.member != 0) return;
+    const Pair<Real> total = group_sum(shared.terms, place.thread_id, Pair<Real>{sums[0], sums[1]});
+    if (place.thread_id != 0) return;
     HF_DEVICE Real* out = buffer_of<Real>(buffers, kSums) + part * part_size(stencil, 2);
     out[index_of_sum(stencil, 0, channel, tap)] = total.first;
     out[index_of_sum(stencil, 1, channel, tap)] = total.second;

@@ -41,7 +41,7 @@ HF_FUNCTION void sweep(int length, const Body& body) {
   for (; e + Widest * V::kLanes <= length; e += Widest * V::kLanes) {
     body.template operator()<V, Widest>(e);
   }
-  for (; e < length; e += V::kLanes) body.template operator()<V, 1>(lesser(e, length - V::kLanes));
+  for (; e < length; e += V::kLanes) body.template operator()<V, 1>(min(e, length - V::kLanes));
 }
 
 // lines[j] = the sum over k of taps[k] * rows[j + k]. A row is never multiplied by a tap of zero
@@ -111,8 +111,8 @@ class TileFilter {
         along_(job.problem.along),
         tile_(tile),
         origin_(tile.first_column - along_.before),
-        first_(greater(origin_, 0)),
-        end_(lesser(origin_ + tile.columns + 2 * along_.radius, along_.inputs)),
+        first_(max(origin_, 0)),
+        end_(min(origin_ + tile.columns + 2 * along_.radius, along_.inputs)),
         length_((end_ - first_) * tile.channels),
         input_(job.buffers.at[filter::kInput], job.problem.input, tile.plane, 0, first_,
                end_ - first_, tile.channels),
@@ -132,7 +132,7 @@ class TileFilter {
       for (int k = halo; k < halo + kCpuBatch; ++k) rows_[k] = fetch(row + k);
       filter_down(rows_, job_.down_taps, halo + 1, pixel(lines_, first_), job_.pitch, length_);
       fold_down(tile_.first_row + row);
-      for (int j = 0; j < lesser(kCpuBatch, tile_.rows - row); ++j) {
+      for (int j = 0; j < min(kCpuBatch, tile_.rows - row); ++j) {
         finish_line(lines_ + j * job_.pitch, tile_.first_row + row + j);
       }
       for (int k = 0; k < halo; ++k) rows_[k] = rows_[k + kCpuBatch];

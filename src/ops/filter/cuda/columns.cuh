@@ -55,15 +55,15 @@ class ColumnsTile {
   }
 
   __device__ __forceinline__ void run() const {
-    const int member = static_cast<int>(threadIdx.x);
-    if (member < kInputRows) {
-      const int row = input_of(problem_.down, first_row_ + member);
-      shared_.row_offsets[member] = static_cast<uint32_t>(greater(row, 0)) * launch_.row_bytes;
+    const int thread_id = static_cast<int>(threadIdx.x);
+    if (thread_id < kInputRows) {
+      const int row = input_of(problem_.down, first_row_ + thread_id);
+      shared_.row_offsets[thread_id] = static_cast<uint32_t>(max(row, 0)) * launch_.row_bytes;
     }
     __syncthreads();
-    filter_column(member);
+    filter_column(thread_id);
     __syncthreads();
-    filter_rows(member / cuda::kWarpSize, member % cuda::kWarpSize);
+    filter_rows(thread_id / cuda::kWarpSize, thread_id % cuda::kWarpSize);
   }
 
  private:
@@ -105,16 +105,16 @@ class ColumnsTile {
     for (int i = 0; i < kInputRows; ++i) values[i] = within(top + i, down.inputs) ? values[i] : 0;
   }
 
-  __device__ __forceinline__ void filter_column(int member) const {
+  __device__ __forceinline__ void filter_column(int thread_id) const {
     const Layout& input = problem_.input;
-    const int column = input_of(problem_.along, (first_ + member) / Step);
+    const int column = input_of(problem_.along, (first_ + thread_id) / Step);
     if (column < 0) {
       HF_UNROLL
-      for (int row = 0; row < kRows; ++row) shared_.rows[row][member] = 0;
+      for (int row = 0; row < kRows; ++row) shared_.rows[row][thread_id] = 0;
       return;
     }
     const int64_t first =
-        offset_of(input, plane_, 0, 0, column) + (first_ + member) % Step * input.channel;
+        offset_of(input, plane_, 0, 0, column) + (first_ + thread_id) % Step * input.channel;
     const uint8_t* top = launch_.input + first * launch_.element_bytes;
     float values[kInputRows];
     load_column(top, values);
@@ -123,7 +123,7 @@ class ColumnsTile {
       float sum = 0;
       HF_UNROLL
       for (int k = 0; k < kTaps; ++k) sum += launch_.down_taps[k] * values[row + k];
-      shared_.rows[row][member] = sum;
+      shared_.rows[row][thread_id] = sum;
     }
 
     if (!repeats_pixels(problem_.down.folds)) return;
@@ -131,7 +131,7 @@ class ColumnsTile {
     for (int side = 0; side < 2; ++side) {
       const Span span = folded_span(problem_.down, side, first_row_, kRows);
       for (int row = span.first; row < span.end; ++row) {
-        shared_.rows[row - first_row_][member] +=
+        shared_.rows[row - first_row_][thread_id] +=
             folded<float>(problem_.down, side, row, launch_.down_taps, read);
       }
     }
@@ -179,8 +179,8 @@ class ColumnsTile {
 
   __device__ __forceinline__ void filter_rows(int warp, int lane) const {
     const Layout& output = problem_.output;
-    const int count = lesser(kOwned, problem_.along.outputs * Step - first_);
-    const int rows = lesser(kRows, problem_.down.outputs - first_row_);
+    const int count = min(kOwned, problem_.along.outputs * Step - first_);
+    const int rows = min(kRows, problem_.down.outputs - first_row_);
     const int64_t stride = Step == 1 ? output.column : output.channel;
     const Span left = folded_pixels(0, count);
     const Span right = folded_pixels(1, count);

@@ -69,25 +69,25 @@ struct TileKernel {
 
   static HF_FUNCTION void load_taps(HF_CONSTANT Parameters& tiling,
                                     HF_THREAD const Buffers& buffers, HF_SHARED Real* taps,
-                                    int member) {
+                                    int thread_id) {
     const int down = size_of_window(tiling.problem.down);
-    if (member >= down + size_of_window(tiling.problem.along)) return;
-    const bool is_down = member < down;
+    if (thread_id >= down + size_of_window(tiling.problem.along)) return;
+    const bool is_down = thread_id < down;
     HF_CONSTANT TapSource& source = tiling.sources[is_down ? 0 : 1];
-    taps[member] =
+    taps[thread_id] =
         source.type == kAbsent
-            ? tiling.taps[member]
+            ? tiling.taps[thread_id]
             : load<Real>(is_down ? buffers.at[kDownTaps] : buffers.at[kAlongTaps], source.type,
-                         source.first + (is_down ? member : member - down) * source.stride);
+                         source.first + (is_down ? thread_id : thread_id - down) * source.stride);
   }
 
   static HF_FUNCTION void load_tile(HF_CONSTANT Parameters& tiling,
                                     HF_THREAD const Buffers& buffers, Tile tile,
-                                    HF_SHARED Real* cells, int member) {
+                                    HF_SHARED Real* cells, int thread_id) {
     HF_CONSTANT Problem& problem = tiling.problem;
     const int height = tiling.rows + 2 * problem.down.radius;
     const int width = tiling.columns + 2 * problem.along.radius;
-    for (int run = member; run < ceil_div(height, kRunLength) * width; run += kGroupSize) {
+    for (int run = thread_id; run < ceil_div(height, kRunLength) * width; run += kGroupSize) {
       const int top = run / width * kRunLength;
       const int left = run % width;
       const int column = input_of(problem.along, tile.column + left);
@@ -97,12 +97,12 @@ struct TileKernel {
       for (int i = 0; i < kRunLength; ++i) {
         const int row = input_of(problem.down, tile.row + top + i);
         exists[i] = row >= 0 && column >= 0;
-        rows[i] = greater(row, 0);
+        rows[i] = max(row, 0);
       }
       Real values[kRunLength];
       gather(buffers.at[kInput], problem.input.type,
-             offset_of(problem.input, tile.plane, 0, 0, greater(column, 0)), problem.input.row,
-             rows, values);
+             offset_of(problem.input, tile.plane, 0, 0, max(column, 0)), problem.input.row, rows,
+             values);
       HF_UNROLL
       for (int i = 0; i < kRunLength; ++i) {
         if (top + i < height) cells[(top + i) * tiling.pitch + left] = exists[i] ? values[i] : 0;
@@ -139,8 +139,8 @@ struct TileKernel {
   static HF_FUNCTION void filter_lines(HF_CONSTANT Axis& axis, HF_SHARED const Real* taps,
                                        HF_SHARED const Real* from, HF_SHARED Real* to, int lines,
                                        int line_stride, int first, int length, int stride,
-                                       int member) {
-    for (int run = member; run < lines * (length / kRunLength); run += kGroupSize) {
+                                       int thread_id) {
+    for (int run = thread_id; run < lines * (length / kRunLength); run += kGroupSize) {
       const int start = run / lines * kRunLength;
       const int cell = run % lines * line_stride + start * stride;
       slide(from + cell, to + cell, stride, taps, size_of_window(axis));
@@ -157,11 +157,11 @@ struct TileKernel {
 
   static HF_FUNCTION void store_tile(HF_CONSTANT Parameters& tiling,
                                      HF_THREAD const Buffers& buffers, Tile tile,
-                                     HF_SHARED const Real* cells, int member) {
+                                     HF_SHARED const Real* cells, int thread_id) {
     HF_CONSTANT Problem& problem = tiling.problem;
-    const int width = lesser(tiling.columns, problem.along.outputs - tile.column);
-    const int height = lesser(tiling.rows, problem.down.outputs - tile.row);
-    for (int run = member; run < ceil_div(height, kRunLength) * width; run += kGroupSize) {
+    const int width = min(tiling.columns, problem.along.outputs - tile.column);
+    const int height = min(tiling.rows, problem.down.outputs - tile.row);
+    for (int run = thread_id; run < ceil_div(height, kRunLength) * width; run += kGroupSize) {
       const int top = run / width * kRunLength;
       const int left = run % width;
       Real values[kRunLength];
@@ -179,17 +179,17 @@ struct TileKernel {
     const Tile tile = tile_of(tiling, place.group);
     HF_SHARED Real* between = shared.cells;
     HF_SHARED Real* cells = between + tiling.rows * tiling.pitch;
-    load_taps(tiling, buffers, shared.taps, place.member);
-    load_tile(tiling, buffers, tile, cells, place.member);
+    load_taps(tiling, buffers, shared.taps, place.thread_id);
+    load_tile(tiling, buffers, tile, cells, place.thread_id);
     group_barrier();
     filter_lines(problem.down, shared.taps, cells, between,
                  tiling.columns + 2 * problem.along.radius, 1, tile.row, tiling.rows, tiling.pitch,
-                 place.member);
+                 place.thread_id);
     group_barrier();
     filter_lines(problem.along, shared.taps + size_of_window(problem.down), between, cells,
-                 tiling.rows, tiling.pitch, tile.column, tiling.columns, 1, place.member);
+                 tiling.rows, tiling.pitch, tile.column, tiling.columns, 1, place.thread_id);
     group_barrier();
-    store_tile(tiling, buffers, tile, cells, place.member);
+    store_tile(tiling, buffers, tile, cells, place.thread_id);
   }
 };
 

@@ -62,7 +62,7 @@ class SsimIo {
   // Any row will do; the nearest one in the image stands in for one outside it.
   Upcoming upcoming(ssim::Slot slot, const Layout& layout, int row) const {
     return rows_of(slot, layout, slot == ssim::kGradX ? tile_.columns : loaded_)
-        .upcoming(lesser(greater(row, 0), problem_.extents.rows - 1));
+        .upcoming(min(max(row, 0), problem_.extents.rows - 1));
   }
 
   // The weights of the slopes of the windows in a row of centres, whose inputs are `centre`.
@@ -129,8 +129,8 @@ class SsimIo {
 
   // The part of a span that is at least `margin` from the image's edges.
   Span overlap(Span span, int margin) const {
-    const int first = greater(span.first, margin);
-    const int last = lesser(span.first + span.count, problem_.extents.columns - margin);
+    const int first = max(span.first, margin);
+    const int last = min(span.first + span.count, problem_.extents.columns - margin);
     return last > first ? Span{first, last - first} : Span{span.first, 0};
   }
 
@@ -224,7 +224,7 @@ class SsimIo {
   void weigh(const Real* weights, const Real* mask, int count, Real* __restrict out) const {
     const bool is_map = problem_.writes_map != 0;
     for (int i = 0; i < count; ++i) {
-      out[i] = Masked ? weights[i] * ssim::share_of(mask[i], is_map) : weights[i];
+      out[i] = Masked ? weights[i] * ssim::position_weight(mask[i], is_map) : weights[i];
     }
   }
 

@@ -237,12 +237,12 @@ void survey_chunk(const ssim::Problem<Real>& problem, const Buffers& buffers, in
       const bool has_centres = ssim::is_centre(row, extents.rows, problem.margin) &&
                                ssim::is_centre(slice, extents.slices, problem.slice_margin);
       for (int left = 0; left < extents.columns; left += ssim::kCpuRowLength) {
-        const int count = lesser(ssim::kCpuRowLength, extents.columns - left);
+        const int count = min(ssim::kCpuRowLength, extents.columns - left);
         const Real* mask =
             Rows<Real>(buffers.at[ssim::kMask], problem.mask, plane, slice, left, count, 1)
                 .read(row, spare.at);
-        const int first = lesser(greater(problem.margin - left, 0), count);
-        const int end = greater(lesser(extents.columns - problem.margin - left, count), first);
+        const int first = min(max(problem.margin - left, 0), count);
+        const int end = max(min(extents.columns - problem.margin - left, count), first);
         const double centres = sum_of(mask + first, end - first);
         const double pixels = centres + sum_of(mask, first) + sum_of(mask + end, count - end);
         sums = {sums.first + (has_centres ? centres : 0), sums.second + pixels};

@@ -21,7 +21,7 @@ struct Cut {
 
   Span operator[](int64_t index) const {
     const auto first = static_cast<int>(index * length);
-    return {first, lesser(length, size - first)};
+    return {first, min(length, size - first)};
   }
 };
 
@@ -35,7 +35,7 @@ int channels_in_tile(const Problem<Real>& problem, int halo) {
 
 template <class Real>
 void survey_mask(Call<Real>& call, const CpuKernels<Real>& kernels, double elements) {
-  const int chunks = lesser(ceil_div(call.problem.extents.rows, 64), 16);
+  const int chunks = min(ceil_div(call.problem.extents.rows, 64), 16);
   call.reserve_survey(chunks);
   cpu::run_tasks(call.context, "ssim_survey_mask", call.planes() * chunks, 8 * elements, 0,
                  [&](int64_t task, void*) {
@@ -62,7 +62,7 @@ void run_on_cpu(Call<Real>& call) {
   const int halo = present(problem.grad_x) ? 2 * problem.radius : problem.radius;
   const int channels = channels_in_tile(problem, halo);
   const Cut columns(extents.columns, kCpuRowLength / channels - 2 * halo);
-  const Cut rows(extents.rows, greater(28 * problem.radius, 216));
+  const Cut rows(extents.rows, max(28 * problem.radius, 216));
   const int64_t in_slice = int64_t{rows.count} * columns.count;
   const int64_t tiles = in_slice * extents.slices;
   const int64_t groups = extents.channels / channels;

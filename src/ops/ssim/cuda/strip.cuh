@@ -43,14 +43,14 @@ class StripBlock {
         warp_(__shfl_sync(~0U, thread_ / kWarpSize, 0)) {}  // so that it is known to be uniform
 
   __device__ void run() const {
-    const unsigned end = lesser<unsigned>((blockIdx.x + 1) * grid_.share, grid_.total_rows);
-    for (unsigned at = blockIdx.x * grid_.share; at < end;
+    const unsigned end = min<unsigned>((blockIdx.x + 1) * grid_.chunk_rows, grid_.total_rows);
+    for (unsigned at = blockIdx.x * grid_.chunk_rows; at < end;
          at += grid_.strip_rows - at % grid_.strip_rows) {
       const Strip strip = strip_at(at, end);
       if (strip.height <= 0) continue;
       if (warp_ < kColumnWarps) {
         walk_columns(strip);
-        if (has_results(problem_)) write_sums(opaque(at), end);
+        if (has_results(problem_)) write_sums(compiler_no_hoist(at), end);
       } else {
         walk_rows(strip, warp_ - kColumnWarps);
       }
@@ -72,7 +72,7 @@ class StripBlock {
             left,
             {first, last - first},
             top,
-            lesser<int>(end - at, problem_.extents.rows - top)};
+            min<int>(end - at, problem_.extents.rows - top)};
   }
 
   static __device__ int batch_count(const Strip& strip) {
@@ -98,11 +98,11 @@ class StripBlock {
 
     const RowWarp<Shape> worker(problem_, grid_.taps, io, strip.left, shared_, lane);
     const bool wants_l1 = problem_.l1_factor != 0 || present(problem_.l1_term);
-    const int top = settled(strip.top);
-    const int height = settled(strip.height);
-    const int first_swap = settled(first + advance);
-    const int end = settled(first + batch_count(strip) * kBatchRows);
-    const int in_batch = settled(warp % kBatchRows);
+    const int top = compiler_keep_in_register(strip.top);
+    const int height = compiler_keep_in_register(strip.height);
+    const int first_swap = compiler_keep_in_register(first + advance);
+    const int end = compiler_keep_in_register(first + batch_count(strip) * kBatchRows);
+    const int in_batch = compiler_keep_in_register(warp % kBatchRows);
     RunningSum l1;
     HF_NO_UNROLL
     for (int row = first + warp, buffer = warp / kBatchRows; row < end + 2 * advance;
@@ -189,7 +189,7 @@ class StripBlock {
       sums.first += __shfl_xor_sync(~0U, sums.first, distance);
       sums.second += __shfl_xor_sync(~0U, sums.second, distance);
     }
-    const int piece = static_cast<int>(blockIdx.x - (at - strip.top) / grid_.share) + lane;
+    const int piece = static_cast<int>(blockIdx.x - (at - strip.top) / grid_.chunk_rows) + lane;
     const bool ends_strip = strip.top + strip.height == problem_.extents.rows;
     if (lane > 0 && !(ends_strip && piece < grid_.pieces)) return;
     const int64_t plane = index_of(problem_.extents, strip.plane) + channel;

@@ -44,14 +44,15 @@ class ColumnThread {
         taps_(taps),
         strip_(strip),
         pixel_(thread / Shape::kChannels),
-        slot_(settled(Shape::centre_slot(pixel_) + thread % Shape::kChannels)),
+        slot_(compiler_keep_in_register(Shape::centre_slot(pixel_) + thread % Shape::kChannels)),
         facts_(shared.channels[thread % Shape::kChannels]),
         weight_(facts_.weights.ssim *
                 centre_weight(problem, strip.left + pixel_, problem.extents.columns)) {
-    const int margin = greater(problem.margin, 1);
-    const int end = lesser(strip.top + strip.height, problem.extents.rows - margin);
-    plain_rows_.first = settled(greater(strip.top, margin));
-    plain_rows_.count = settled(greater(end - plain_rows_.first - (kBatchRows - 1), 0));
+    const int margin = max(problem.margin, 1);
+    const int end = min(strip.top + strip.height, problem.extents.rows - margin);
+    plain_rows_.first = compiler_keep_in_register(max(strip.top, margin));
+    plain_rows_.count =
+        compiler_keep_in_register(max(end - plain_rows_.first - (kBatchRows - 1), 0));
   }
 
   // The batch completes the centres from this row of the image down.

@@ -18,7 +18,7 @@ __device__ __forceinline__ uint8_t* advanced(uint8_t* address, int count, int by
 }
 
 // Whatever is in a register, which costs no instruction.
-__device__ __forceinline__ float anything() {
+__device__ __forceinline__ float compiler_undefined() {
   float value = 0;
 #if defined(__CUDA_ARCH__)
   asm volatile("" : "=f"(value));
@@ -29,7 +29,7 @@ __device__ __forceinline__ float anything() {
 // The value, by a route that the assembler cannot retrace. It would otherwise save the register by
 // working the value out again in every round of the main loop.
 template <class T>
-__device__ __forceinline__ T settled(T value) {
+__device__ __forceinline__ T compiler_keep_in_register(T value) {
   return __shfl_xor_sync(~0U, value, 0);
 }
 
@@ -62,8 +62,8 @@ class RowIo {
                      (strip.plane.channel + lane % Shape::kChannels) * strides.channel;
       first_[stream] = advanced(row, left + pixel, strides.column);
     }
-    const int first = greater(-left, 0);
-    const int end = lesser(problem.extents.columns - left, +Shape::kInputs);
+    const int first = max(-left, 0);
+    const int end = min(problem.extents.columns - left, +Shape::kInputs);
     live_inputs_ = steps_within(pixel, first, end - first);
     owned_inputs_ = steps_within(pixel, strip.owned.first + Shape::kRadius, strip.owned.count);
     owned_outputs_ = steps_within(pixel, strip.owned.first - Shape::kInset, strip.owned.count);
@@ -77,7 +77,7 @@ class RowIo {
   // caller to clear. The columns outside the image are left as they are, which must be zero.
   __device__ bool fetch_inputs(int row, Inputs& inputs) const {
     const int height = problem_.extents.rows;
-    if (problem_.border == kReflect) row = lesser(greater(row, -row), 2 * (height - 1) - row);
+    if (problem_.border == kReflect) row = min(max(row, -row), 2 * (height - 1) - row);
     fetch<0>(row, within(row, height) ? live_inputs_ : 0, inputs);
     return within(row, height);
   }
@@ -86,7 +86,7 @@ class RowIo {
   static __device__ void clear(Inputs& inputs) {
     HF_UNROLL
     for (int i = 0; i < (Shape::kMasked ? 3 : 2) * Shape::kInputSteps; ++i) {
-      inputs.bits[i / Shape::kInputSteps][i % Shape::kInputSteps] = opaque(0);
+      inputs.bits[i / Shape::kInputSteps][i % Shape::kInputSteps] = compiler_no_hoist(0);
     }
   }
 
@@ -96,9 +96,9 @@ class RowIo {
     HF_UNROLL
     for (int i = 0; i < kGradXStream * Shape::kOutputSteps; ++i) {
       outputs.bits[i / Shape::kOutputSteps][i % Shape::kOutputSteps] =
-          bits_as<uint32_t>(anything());
+          bits_as<uint32_t>(compiler_undefined());
     }
-    fetch<kOutputShift>(row, opaque(owned_outputs_), outputs);
+    fetch<kOutputShift>(row, compiler_no_hoist(owned_outputs_), outputs);
     return outputs;
   }
 
@@ -155,7 +155,7 @@ class RowIo {
     for (int i = 0; i < Shape::kInputSteps; ++i) {
       if (within(pixel + i * kLanes - first, count)) steps |= 1U << i;
     }
-    return settled(pixel < kLanes ? steps : 0);
+    return compiler_keep_in_register(pixel < kLanes ? steps : 0);
   }
 
   // Calls visit(step, address) for the lane's `live` pixels of a row, from input `Skip` on. In a
@@ -206,7 +206,7 @@ class RowIo {
   __device__ void store_as(Stream stream, int row, const float (&values)[Steps]) const {
     using Stored = typename Format::Stored;
     for_each_pixel<Stored, kOutputShift, Steps>(
-        stream, row, opaque(owned_outputs_),
+        stream, row, compiler_no_hoist(owned_outputs_),
         [&](int i, Stored* to) { __stcg(to, Format::encode(values[i])); });
   }
 

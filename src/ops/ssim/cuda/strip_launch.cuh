@@ -10,33 +10,34 @@
 
 namespace halofuse::ssim {
 
-// Chooses the share (see StripGrid). A multiprocessor holds one block, and each piece costs it the
+// Chooses chunk_rows (see StripGrid). A multiprocessor holds one block, and each piece costs it the
 // rows of its halos and a few more to start.
 template <class Shape>
-void choose_share(int64_t strips, int rows, int multiprocessors, bool may_straddle,
-                  StripGrid& grid) {
+void choose_chunk_rows(int64_t strips, int rows, int multiprocessors, bool may_straddle,
+                       StripGrid& grid) {
   constexpr int kRowsForPiece = 2 * Shape::kInputHalo + 4;
   int64_t least_time = std::numeric_limits<int64_t>::max();
-  const auto consider = [&](int64_t share, int64_t strip_rows) {
-    const int64_t blocks = ceil_div(strips * strip_rows, share);
-    const int64_t time = ceil_div<int64_t>(blocks, multiprocessors) * (share + kRowsForPiece);
+  const auto consider = [&](int64_t chunk_rows, int64_t strip_rows) {
+    const int64_t blocks = ceil_div(strips * strip_rows, chunk_rows);
+    const int64_t time = ceil_div<int64_t>(blocks, multiprocessors) * (chunk_rows + kRowsForPiece);
     if (time >= least_time) return;
     least_time = time;
-    grid.share = static_cast<int>(share);
+    grid.chunk_rows = static_cast<int>(chunk_rows);
     grid.strip_rows = static_cast<int>(strip_rows);
     grid.total_rows = static_cast<int>(strips * strip_rows);
-    grid.pieces = static_cast<int>(ceil_div(strip_rows, share) + (strip_rows % share != 0));
+    grid.pieces =
+        static_cast<int>(ceil_div(strip_rows, chunk_rows) + (strip_rows % chunk_rows != 0));
   };
 
   // Either each block has one piece,
   for (int pieces = 1; pieces <= std::min(multiprocessors, ceil_div(rows, kBatchRows)); ++pieces) {
-    const int share = ceil_div(rows, pieces);
-    consider(share, int64_t{ceil_div(rows, share)} * share);
+    const int chunk_rows = ceil_div(rows, pieces);
+    consider(chunk_rows, int64_t{ceil_div(rows, chunk_rows)} * chunk_rows);
   }
   // or there is one wave, and the padding makes up to a block for each further piece.
   const int64_t padded = rows + kRowsForPiece;
-  const auto share = ceil_div<int64_t>(strips * padded, multiprocessors);
-  if (may_straddle && share >= kBatchRows) consider(share, padded);
+  const auto chunk_rows = ceil_div<int64_t>(strips * padded, multiprocessors);
+  if (may_straddle && chunk_rows >= kBatchRows) consider(chunk_rows, padded);
 }
 
 template <class Shape>
@@ -58,13 +59,13 @@ bool launch_shape(Call<float>& call, StripGrid grid) {
   grid.channel_groups = static_cast<int>(problem.extents.channels / Shape::kChannels);
   // Blocks that read different channels of the same cache lines must stay abreast.
   const bool may_straddle = grid.channel_groups == 1 || !is_interleaved(problem);
-  choose_share<Shape>(strips, problem.extents.rows, attribute(cudaDevAttrMultiProcessorCount),
-                      may_straddle, grid);
+  choose_chunk_rows<Shape>(strips, problem.extents.rows, attribute(cudaDevAttrMultiProcessorCount),
+                           may_straddle, grid);
   call.reserve_partials(int64_t{grid.strips} * grid.pieces, int64_t{grid.strips} * grid.pieces);
   cuda::launch_kernel(
       call.context, Shape::known_type(0) == kAbsent ? "ssim_strip_any_type" : kStripKernel,
       strip_kernel<Shape>,
-      {ceil_div(grid.total_rows, grid.share), kStripColumns + grid.crews * kCrewThreads,
+      {ceil_div(grid.total_rows, grid.chunk_rows), kStripColumns + grid.crews * kCrewThreads,
        static_cast<std::size_t>(shared_bytes), true},
       problem, call.buffers, grid);
   return true;

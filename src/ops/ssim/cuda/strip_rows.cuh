@@ -9,7 +9,7 @@ namespace halofuse::ssim {
 // A cell moves in one instruction even if its last field is not wanted.
 template <int Fields>
 __device__ __forceinline__ float4 cell_of(const float (&fields)[Fields], int used) {
-  return {fields[0], fields[1], fields[2], used < 4 ? anything() : fields[Fields - 1]};
+  return {fields[0], fields[1], fields[2], used < 4 ? compiler_undefined() : fields[Fields - 1]};
 }
 
 template <int Fields>
@@ -39,8 +39,8 @@ class RowWarp {
         active_(kWarpSize % kChannels == 0 || lane < kLanes * kChannels),
         pixel_(lane / kChannels),
         channel_(lane % kChannels),
-        input_slot_(settled(Shape::centre_slot(pixel_ - kRadius) + channel_)),
-        output_slot_(settled(Shape::slot(pixel_) + channel_)),
+        input_slot_(compiler_keep_in_register(Shape::centre_slot(pixel_ - kRadius) + channel_)),
+        output_slot_(compiler_keep_in_register(Shape::slot(pixel_) + channel_)),
         facts_(shared.channels[channel_]) {
     HF_UNROLL
     for (int step = 0; step < kPaddingSteps; ++step) {
@@ -49,8 +49,9 @@ class RowWarp {
       const int outward = index < kRadius ? -1 - index : index + 1 - kRadius;
       const bool is_reached =
           active_ && index < 2 * kRadius && within(edge + outward + kRadius, Shape::kInputs);
-      padding_[step] = settled(is_reached ? Shape::centre_slot(edge + outward) + channel_ : -1);
-      mirror_[step] = settled(Shape::centre_slot(edge - outward) + channel_);
+      padding_[step] = compiler_keep_in_register(
+          is_reached ? Shape::centre_slot(edge + outward) + channel_ : -1);
+      mirror_[step] = compiler_keep_in_register(Shape::centre_slot(edge - outward) + channel_);
     }
   }
 
@@ -62,7 +63,7 @@ class RowWarp {
     Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range);
     float mask[kSteps];
     if constexpr (Shape::kMasked) io_.decode(kMaskStream, fetched.bits[kMaskStream], mask);
-    const uint32_t live = opaque(has_pixels ? io_.live_inputs() : 0);
+    const uint32_t live = compiler_no_hoist(has_pixels ? io_.live_inputs() : 0);
     HF_UNROLL
     for (int i = 0; i < kSteps; ++i) {
       const int slot = input_slot_ + Shape::slot(i * kLanes);
@@ -146,7 +147,7 @@ class RowWarp {
     float mask[kSteps];
     if constexpr (Shape::kMasked) io_.decode(kMaskStream, fetched.bits[kMaskStream], mask);
     const bool is_edge = image_row == 0 || image_row == problem_.extents.rows - 1;
-    const float share = taps_.scale * (problem_.border == kReflect && is_edge ? 0.5F : 1);
+    const float factor = taps_.scale * (problem_.border == kReflect && is_edge ? 0.5F : 1);
     float gradients[Shape::kGradients][kSteps];
     HF_UNROLL
     for (int i = 0; i < kSteps; ++i) {
@@ -157,9 +158,9 @@ class RowWarp {
       HF_UNROLL
       for (int image = 0; image < Shape::kGradients; ++image) {
         gradients[image][i] =
-            share * ssim_gradient(slopes[image == 0 ? kConstantForX : kConstantForY],
-                                  slopes[kBySum], slopes[kByDifference], sum,
-                                  image == 0 ? difference : -difference);
+            factor * ssim_gradient(slopes[image == 0 ? kConstantForX : kConstantForY],
+                                   slopes[kBySum], slopes[kByDifference], sum,
+                                   image == 0 ? difference : -difference);
       }
     }
     if (problem_.l1_factor != 0) {

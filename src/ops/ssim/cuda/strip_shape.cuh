@@ -42,12 +42,12 @@ struct UnitTaps {
 };
 
 // How a call is cut up. Its strips are laid end to end, each padded to `strip_rows`, and every
-// block takes the next `share` rows of that line: one piece of each strip that they fall in.
+// block takes the next `chunk_rows` rows of that line: one piece of each strip that they fall in.
 struct StripGrid {
   int strips;  // across an image
   int channel_groups;
   int strip_rows;
-  int share;
+  int chunk_rows;
   int total_rows;
   int pieces;  // the most that a strip is cut into
   int crews;
@@ -116,7 +116,7 @@ struct StripShape {
   static constexpr int kOutputs = kCentres - 2 * kInset;
 
   static constexpr __host__ __device__ int strips_across(int width) {
-    return 1 + ceil_div(greater(width - kOutputs, 0), kStride);
+    return 1 + ceil_div(max(width - kOutputs, 0), kStride);
   }
 
   // A warp has this many lanes for each channel. To move a row to or from device memory, they take

@@ -27,18 +27,18 @@ struct TileKernel {
   static HF_FUNCTION Shift<Real> find_shift(HF_CONSTANT Parameters& pass,
                                             HF_THREAD const Buffers& buffers,
                                             HF_THREAD const Tile<Real>& tile,
-                                            HF_SHARED Shared& shared, int member) {
+                                            HF_SHARED Shared& shared, int thread_id) {
     HF_CONSTANT Extents& extents = pass.problem.extents;
-    if (member < kShiftSamples) {
+    if (thread_id < kShiftSamples) {
       Span rows = {0, extents.rows};
       Span columns = {0, extents.columns};
       if (tile.shape.from == kImages && tile.shape.to == kOutputs) {
         rows = Span{tile.top, tile.bottom - tile.top};
         columns = clipped_span(tile.left, tile.shape.columns.owned, extents.columns);
       }
-      store_sample(shared.samples, member,
+      store_sample(shared.samples, thread_id,
                    sample_box(pass.problem, buffers, tile.range, tile.plane,
-                              Span{0, extents.slices}, rows, columns, member));
+                              Span{0, extents.slices}, rows, columns, thread_id));
     }
     group_barrier();
     return choose_shift(pass.problem, buffers, tile.range, tile.plane, shared.samples);
@@ -47,13 +47,13 @@ struct TileKernel {
   // Returns this thread's share of the sum of |x - y|.
   static HF_FUNCTION Real load_tile(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
                                     HF_THREAD const Tile<Real>& tile, HF_SHARED TileCell* cells,
-                                    int member) {
+                                    int thread_id) {
     const int height = inputs_of(tile.shape.rows);
     const int width = inputs_of(tile.shape.columns);
     const int top = tile.top - tile.shape.rows.adjoint - tile.shape.rows.forward;
     const int left = tile.left - tile.shape.columns.adjoint - tile.shape.columns.forward;
     Real l1 = 0;
-    for (int task = member; task < width * ceil_div(height, kLoadRun); task += kGroupSize) {
+    for (int task = thread_id; task < width * ceil_div(height, kLoadRun); task += kGroupSize) {
       const int index = int(uint32_t(task) / uint32_t(width));
       const int row = index * kLoadRun;
       const int column = task - index * width;
@@ -82,7 +82,7 @@ struct TileKernel {
     const uint32_t owned =
         within(run.column - tile.left, tile.shape.columns.owned)
             ? counts & bits_within(run.row - tile.top, kRun,
-                                   lesser(tile.shape.rows.owned, tile.bottom - tile.top))
+                                   min(tile.shape.rows.owned, tile.bottom - tile.top))
             : 0;
     const Stabilisers<Real> stabilisers = stabilisers_of(problem, tile.range);
     Real mask[kRun];
@@ -91,7 +91,7 @@ struct TileKernel {
                       ColumnRun{run.row, column_counts ? run.column : 0, run.count}, mask);
     HF_UNROLL
     for (int i = 0; i < kRun; ++i)
-      weights[i] = tile.weights.ssim * share_of(mask[i], problem.writes_map != 0);
+      weights[i] = tile.weights.ssim * position_weight(mask[i], problem.writes_map != 0);
     if (column_counts) apply_upstream(problem, buffers, tile, run, weights);
 
     Real sum = 0;
@@ -141,20 +141,20 @@ struct TileKernel {
   static HF_FUNCTION Pair<Real> run_tile(HF_CONSTANT Parameters& pass,
                                          HF_THREAD const Buffers& buffers,
                                          HF_THREAD const Tile<Real>& tile,
-                                         HF_SHARED TileCell* cells, int member) {
+                                         HF_SHARED TileCell* cells, int thread_id) {
     HF_CONSTANT Problem<Real>& problem = pass.problem;
     const TileAxis rows = tile.shape.rows;
     const TileAxis columns = tile.shape.columns;
-    Pair<Real> sums = {0, load_tile(pass, buffers, tile, cells, member)};
+    Pair<Real> sums = {0, load_tile(pass, buffers, tile, cells, thread_id)};
     group_barrier();
 
     // `down` is the run of a column that `values` holds.
     Real values[kRun][kFields];
-    Run down = run_of(member, centres_of(columns), 1, centres_of(rows), pitch_of(tile.shape));
+    Run down = run_of(thread_id, centres_of(columns), 1, centres_of(rows), pitch_of(tile.shape));
     if (tile.shape.from != kSlopes) {
       if (columns.forward > 0) {
         const Run across =
-            run_of(member, inputs_of(rows), pitch_of(tile.shape), centres_of(columns), 1);
+            run_of(thread_id, inputs_of(rows), pitch_of(tile.shape), centres_of(columns), 1);
         if (across.count > 0)
           filter_run<kFields>(cells, across, problem.taps, columns.forward, values);
         replace(cells, across, values);
@@ -169,18 +169,19 @@ struct TileKernel {
     if (rows.adjoint + columns.adjoint > 0) {
       if (evaluates(tile.shape)) replace(cells, down, values);
       if (columns.adjoint > 0) {
-        const Run across = run_of(member, centres_of(rows), pitch_of(tile.shape), columns.owned, 1);
+        const Run across =
+            run_of(thread_id, centres_of(rows), pitch_of(tile.shape), columns.owned, 1);
         adjoint_run(problem, cells, across, columns.adjoint, tile.left + across.start,
                     problem.extents.columns, values);
         replace(cells, across, values);
       }
-      down = run_of(member, columns.owned, 1, rows.owned, pitch_of(tile.shape));
+      down = run_of(thread_id, columns.owned, 1, rows.owned, pitch_of(tile.shape));
       adjoint_run(problem, cells, down, rows.adjoint, tile.top + down.start, problem.extents.rows,
                   values);
     }
 
     const ColumnRun owned = {tile.top + down.start, tile.left + down.line,
-                             lesser(down.count, tile.bottom - tile.top - down.start)};
+                             min(down.count, tile.bottom - tile.top - down.start)};
     if (owned.count > 0 && owned.column < problem.extents.columns) {
       if (tile.shape.to != kOutputs) {
         store_fields(pass, buffers, tile, owned, values);
@@ -204,29 +205,29 @@ struct TileKernel {
     const TileShape shape = Shape::of(pass.shape);
     const int top =
         pass.rows.first + int(index % in_slice / across) * shape.rows.owned * pass.stack;
-    Tile<Real> tile = {
-        shape,
-        plane,
-        pass.slices.first + int(index / in_slice),
-        top,
-        int(index % across) * shape.columns.owned,
-        lesser(top + shape.rows.owned * pass.stack, pass.rows.first + pass.rows.count),
-        range,
-        {0, 0},
-        weights_of(problem, buffers, plane, range)};
-    tile.shift = find_shift(pass, buffers, tile, shared, place.member);
+    Tile<Real> tile = {shape,
+                       plane,
+                       pass.slices.first + int(index / in_slice),
+                       top,
+                       int(index % across) * shape.columns.owned,
+                       min(top + shape.rows.owned * pass.stack, pass.rows.first + pass.rows.count),
+                       range,
+                       {0, 0},
+                       weights_of(problem, buffers, plane, range)};
+    tile.shift = find_shift(pass, buffers, tile, shared, place.thread_id);
 
     Pair<Real> sums = {0, 0};
     for (; tile.top < tile.bottom; tile.top += tile.shape.rows.owned) {
-      const Pair<Real> own = run_tile(pass, buffers, tile, shared.cells, opaque(place.member));
+      const Pair<Real> own =
+          run_tile(pass, buffers, tile, shared.cells, compiler_no_hoist(place.thread_id));
       sums = {sums.first + own.first, sums.second + own.second};
       group_barrier();
     }
 
     if (problem.writes_map != 0 || !has_results(problem)) return;
     if (tile.shape.from != kImages && !evaluates(tile.shape)) return;
-    sums = group_sum(reinterpret_cast<HF_SHARED Real*>(shared.cells), place.member, sums);
-    if (place.member != 0) return;
+    sums = group_sum(reinterpret_cast<HF_SHARED Real*>(shared.cells), place.thread_id, sums);
+    if (place.thread_id != 0) return;
     const int64_t partial = pass.first_partial + index;
     const bool counts = within(tile.slice - pass.counted_slices.first, pass.counted_slices.count);
     if (evaluates(shape))

@@ -44,7 +44,7 @@ HF_FUNCTION InputRun input_run(HF_CONSTANT Pass<Real>& pass, HF_THREAD const Til
   run.row = row;
   run.column = column;
   const int source_column = source_of(column, pass.problem.extents.columns, border);
-  run.source_column = greater(source_column, 0);
+  run.source_column = max(source_column, 0);
   run.exists = source_column < 0 ? 0 : ~0U;
   HF_UNROLL
   for (int i = 0; i < kLoadRun; ++i) run.source_rows[i] = row + i;
@@ -85,7 +85,7 @@ HF_FUNCTION Real load_images(HF_CONSTANT Pass<Real>& pass, HF_THREAD const Buffe
   }
   const bool owns_column = within(run.column - tile.left, tile.shape.columns.owned) &&
                            run.column < problem.extents.columns;
-  const int owned_rows = owns_column ? lesser(tile.shape.rows.owned, tile.bottom - tile.top) : 0;
+  const int owned_rows = owns_column ? min(tile.shape.rows.owned, tile.bottom - tile.top) : 0;
   const uint32_t owned = bits_within(run.row - tile.top, kLoadRun, owned_rows);
   Real l1 = 0;
   HF_UNROLL
@@ -143,8 +143,7 @@ struct ColumnRun {
 // The run's rows as indices that are safe to read in an axis of `size`, which starts at `margin`.
 HF_FUNCTION void clamped_rows(int row, int margin, int size, HF_THREAD int (&rows)[kRun]) {
   HF_UNROLL
-  for (int i = 0; i < kRun; ++i)
-    rows[i] = lesser(greater(row + i - margin, 0), size - 2 * margin - 1);
+  for (int i = 0; i < kRun; ++i) rows[i] = min(max(row + i - margin, 0), size - 2 * margin - 1);
 }
 
 template <bool Masked, class Real>
@@ -235,7 +234,7 @@ HF_FUNCTION void store_gradients(HF_CONSTANT Problem<Real>& problem,
   load_mask<(Fields > kCoverage)>(problem, buffers, tile, run, mask);
   HF_UNROLL
   for (int i = 0; i < kRun; ++i)
-    l1_weights[i] = tile.weights.l1 * share_of(mask[i], problem.writes_map != 0);
+    l1_weights[i] = tile.weights.l1 * position_weight(mask[i], problem.writes_map != 0);
   if (problem.l1_factor != 0) apply_upstream(problem, buffers, tile, run, l1_weights);
 
   for (int image = 0; image < (present(problem.grad_y) ? 2 : 1); ++image) {
