@@ -10,7 +10,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 SOURCES := $(shell find include src bindings cmake python tests/cpp -type f -not -name '*.pyc') \
            CMakeLists.txt pyproject.toml
 NATIVE := $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' \
-            -o -name '*.cu' -o -name '*.cuh' -o -name '*.metal')
+            -o -name '*.cu' -o -name '*.cuh')
 CORES := $(shell getconf _NPROCESSORS_ONLN)
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(CORES) --test-dir
 PYTEST := $(PY) -m pytest -q -n auto --maxprocesses 8

@@ -1,12 +1,12 @@
-# Joins the .metal files and the project headers that they include into one text, and writes it
-# as bytes for backends/metal/source.cpp to include.
+# Joins the lists of portable kernels and the project headers that they include into one text, and
+# writes it as bytes for backends/metal/source.cpp to include. Metal has no use for a .cuh header.
 #
-#   cmake -DROOT=<src> -DSOURCES=<a.metal|b.metal> -DOUTPUT=<file> -P JoinMetal.cmake
+#   cmake -DROOT=<src> -DSOURCES=<a.cu|b.cu> -DOUTPUT=<file> -P JoinMetal.cmake
 
 function(join path result)
   get_property(seen GLOBAL PROPERTY "joined ${path}")
   set(joined "")
-  if(NOT seen)
+  if(NOT seen AND NOT path MATCHES "\\.cuh$")
     set_property(GLOBAL PROPERTY "joined ${path}" TRUE)
     file(READ "${ROOT}/${path}" text)
     string(REPLACE "#pragma once" "" text "${text}")

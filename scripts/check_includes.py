@@ -15,7 +15,7 @@ BELOW = {
 }
 BELOW_AN_OPERATOR = {PUBLIC, PORTABLE, CORE, BACKENDS}
 UMBRELLA = "halofuse"
-SUFFIXES = {".h", ".cpp", ".cu", ".cuh", ".metal"}
+SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 

@@ -1,10 +1,12 @@
 # An operator needs no entry here. In its folder, .simd.cpp files are compiled once for each
-# instruction set, other .cpp files once, .cu files by nvcc, and kernels.metal into the Metal text.
+# instruction set, other .cpp files once, and .cu files by nvcc. Those outside cuda/ list portable
+# kernels, and also go into the Metal text.
 file(GLOB host_sources CONFIGURE_DEPENDS
      core/*.cpp backends/*.cpp backends/cpu/*.cpp backends/metal/*.cpp ops/*/*.cpp ops/*/*/*.cpp)
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS ops/*.simd.cpp)
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ops/*.cu)
-file(GLOB_RECURSE metal_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ops/*.metal)
+file(GLOB_RECURSE metal_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ops/*.cu)
+list(FILTER metal_sources EXCLUDE REGEX "/cuda/")
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.h)
 list(REMOVE_ITEM host_sources ${simd_sources})
 

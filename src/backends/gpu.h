@@ -15,14 +15,14 @@ constexpr bool kWithCuda = HALOFUSE_WITH_CUDA;
 
 namespace cuda {
 
-// Defined in cuda/launch.cuh; each operator's cuda.cu instantiates it for its kernels.
+// Defined in cuda/launch.cuh; each operator's kernels.cu instantiates it for its kernels.
 template <class Kernel>
 void launch_general(const Context& context, std::string_view name, int64_t groups,
                     const typename Kernel::Parameters& parameters, const Buffers& buffers);
 
 }  // namespace cuda
 
-// `name` is the kernel's entry point in the operator's kernel.metal.
+// `name` is the kernel's entry point in the operator's kernels.cu.
 template <class Kernel>
 void launch(const Context& context, std::string_view name, int64_t groups,
             const typename Kernel::Parameters& parameters, const Buffers& buffers) {

@@ -105,6 +105,7 @@ void launch_general(const Context& context, std::string_view name, int64_t group
 }  // namespace halofuse::cuda
 
 // The counterpart of HF_METAL_KERNEL: compiles a general kernel for CUDA.
-#define HF_CUDA_KERNEL(...)                                                                  \
-  template void cuda::launch_general<__VA_ARGS__>(const Context&, std::string_view, int64_t, \
-                                                  const __VA_ARGS__::Parameters&, const Buffers&)
+#define HF_CUDA_KERNEL(...)                                            \
+  template void halofuse::cuda::launch_general<halofuse::__VA_ARGS__>( \
+      const halofuse::Context&, std::string_view, int64_t,             \
+      const halofuse::__VA_ARGS__::Parameters&, const halofuse::Buffers&);

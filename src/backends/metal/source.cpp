@@ -3,7 +3,7 @@
 namespace halofuse {
 
 std::string_view metal_source() {
-  // Every kernels.metal with its includes joined in, as bytes: see cmake/JoinMetal.cmake.
+  // The portable kernels with their includes joined in, as bytes: see cmake/JoinMetal.cmake.
   static constexpr char kText[] = {
 #include "metal_source.inc"
   };

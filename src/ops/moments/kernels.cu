@@ -1,9 +1,6 @@
-#include "backends/cuda/launch.cuh"
+#include "backends/entry.h"
 #include "ops/moments/gpu.h"
 
-namespace halofuse {
+HF_KERNEL(ssim_from_moments, from_moments::Kernel<float>)
 
-HF_CUDA_KERNEL(from_moments::Kernel<float>);
-HF_CUDA_KERNEL(from_moments::Kernel<double>);
-
-}  // namespace halofuse
+HF_FLOAT64_KERNEL(from_moments::Kernel<double>)

@@ -1,9 +1,6 @@
-#include "backends/cuda/launch.cuh"
+#include "backends/entry.h"
 #include "ops/rescale/gpu.h"
 
-namespace halofuse {
+HF_KERNEL(rescale, rescaling::Kernel<float>)
 
-HF_CUDA_KERNEL(rescaling::Kernel<float>);
-HF_CUDA_KERNEL(rescaling::Kernel<double>);
-
-}  // namespace halofuse
+HF_FLOAT64_KERNEL(rescaling::Kernel<double>)

@@ -1,21 +1,19 @@
-#include "backends/cuda/launch.cuh"
+#include "backends/entry.h"
 #include "ops/conv/gpu/product_tile.h"
 #include "ops/conv/gpu/stencil_direct.h"
 #include "ops/conv/partial_sums.h"
 
-namespace halofuse {
+HF_KERNEL(conv_product, conv::ProductKernel<float>)
+HF_KERNEL(conv_parts, conv::PartsKernel<float>)
+HF_KERNEL(conv_integrated, conv::DirectFilter<halofuse::conv::Integrated, float>)
+HF_KERNEL(conv_src_gradient, conv::DirectFilter<halofuse::conv::SrcGradient, float>)
+HF_KERNEL(conv_dest_gradient, conv::DirectFilter<halofuse::conv::DestGradient, float>)
+HF_KERNEL(conv_position_gradients,
+          conv::DirectCorrelation<halofuse::conv::PositionGradients, float>)
 
-HF_CUDA_KERNEL(conv::ProductKernel<float>);
-HF_CUDA_KERNEL(conv::ProductKernel<double>);
-HF_CUDA_KERNEL(conv::PartsKernel<float>);
-HF_CUDA_KERNEL(conv::PartsKernel<double>);
-HF_CUDA_KERNEL(conv::DirectFilter<conv::Integrated, float>);
-HF_CUDA_KERNEL(conv::DirectFilter<conv::Integrated, double>);
-HF_CUDA_KERNEL(conv::DirectFilter<conv::SrcGradient, float>);
-HF_CUDA_KERNEL(conv::DirectFilter<conv::SrcGradient, double>);
-HF_CUDA_KERNEL(conv::DirectFilter<conv::DestGradient, float>);
-HF_CUDA_KERNEL(conv::DirectFilter<conv::DestGradient, double>);
-HF_CUDA_KERNEL(conv::DirectCorrelation<conv::PositionGradients, float>);
-HF_CUDA_KERNEL(conv::DirectCorrelation<conv::PositionGradients, double>);
-
-}  // namespace halofuse
+HF_FLOAT64_KERNEL(conv::ProductKernel<double>)
+HF_FLOAT64_KERNEL(conv::PartsKernel<double>)
+HF_FLOAT64_KERNEL(conv::DirectFilter<halofuse::conv::Integrated, double>)
+HF_FLOAT64_KERNEL(conv::DirectFilter<halofuse::conv::SrcGradient, double>)
+HF_FLOAT64_KERNEL(conv::DirectFilter<halofuse::conv::DestGradient, double>)
+HF_FLOAT64_KERNEL(conv::DirectCorrelation<halofuse::conv::PositionGradients, double>)

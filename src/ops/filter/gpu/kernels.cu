@@ -1,9 +1,6 @@
-#include "backends/cuda/launch.cuh"
+#include "backends/entry.h"
 #include "ops/filter/gpu/tile.h"
 
-namespace halofuse {
+HF_KERNEL(filter_tile, filter::TileKernel<float>)
 
-HF_CUDA_KERNEL(filter::TileKernel<float>);
-HF_CUDA_KERNEL(filter::TileKernel<double>);
-
-}  // namespace halofuse
+HF_FLOAT64_KERNEL(filter::TileKernel<double>)

@@ -1,26 +1,22 @@
-#include "backends/cuda/launch.cuh"
+#include "backends/entry.h"
 #include "ops/ssim/gpu/tile.h"
 #include "ops/ssim/reduce.h"
 
-namespace halofuse {
+HF_KERNEL(ssim_survey_mask, ssim::SurveyMask<float>)
+HF_KERNEL(ssim_total_mask, ssim::TotalMask<float>)
+HF_KERNEL(ssim_tile, ssim::TileKernel<float, false>)
+HF_KERNEL(ssim_masked_tile, ssim::TileKernel<float, true>)
+HF_KERNEL(ssim_default_value, ssim::DefaultTileKernel<false, false>)
+HF_KERNEL(ssim_default_gradient, ssim::DefaultTileKernel<false, true>)
+HF_KERNEL(ssim_default_masked_value, ssim::DefaultTileKernel<true, false>)
+HF_KERNEL(ssim_default_masked_gradient, ssim::DefaultTileKernel<true, true>)
+HF_KERNEL(ssim_volume_images, ssim::DefaultVolumeKernel<halofuse::ssim::kImages>)
+HF_KERNEL(ssim_volume_moments, ssim::DefaultVolumeKernel<halofuse::ssim::kMoments>)
+HF_KERNEL(ssim_volume_slopes, ssim::DefaultVolumeKernel<halofuse::ssim::kSlopes>)
+HF_KERNEL(ssim_finish, ssim::Finish<float>)
 
-HF_CUDA_KERNEL(ssim::SurveyMask<float>);
-HF_CUDA_KERNEL(ssim::TotalMask<float>);
-HF_CUDA_KERNEL(ssim::TileKernel<float, false>);
-HF_CUDA_KERNEL(ssim::TileKernel<float, true>);
-HF_CUDA_KERNEL(ssim::DefaultTileKernel<false, false>);
-HF_CUDA_KERNEL(ssim::DefaultTileKernel<false, true>);
-HF_CUDA_KERNEL(ssim::DefaultTileKernel<true, false>);
-HF_CUDA_KERNEL(ssim::DefaultTileKernel<true, true>);
-HF_CUDA_KERNEL(ssim::DefaultVolumeKernel<ssim::kImages>);
-HF_CUDA_KERNEL(ssim::DefaultVolumeKernel<ssim::kMoments>);
-HF_CUDA_KERNEL(ssim::DefaultVolumeKernel<ssim::kSlopes>);
-HF_CUDA_KERNEL(ssim::Finish<float>);
-
-HF_CUDA_KERNEL(ssim::SurveyMask<double>);
-HF_CUDA_KERNEL(ssim::TotalMask<double>);
-HF_CUDA_KERNEL(ssim::TileKernel<double, false>);
-HF_CUDA_KERNEL(ssim::TileKernel<double, true>);
-HF_CUDA_KERNEL(ssim::Finish<double>);
-
-}  // namespace halofuse
+HF_FLOAT64_KERNEL(ssim::SurveyMask<double>)
+HF_FLOAT64_KERNEL(ssim::TotalMask<double>)
+HF_FLOAT64_KERNEL(ssim::TileKernel<double, false>)
+HF_FLOAT64_KERNEL(ssim::TileKernel<double, true>)
+HF_FLOAT64_KERNEL(ssim::Finish<double>)

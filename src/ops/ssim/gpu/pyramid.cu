@@ -1,14 +1,10 @@
-#include "backends/cuda/launch.cuh"
+#include "backends/entry.h"
 #include "ops/ssim/pyramid.h"
 
-namespace halofuse {
+HF_KERNEL(ssim_pool, ssim::Sweep<halofuse::ssim::Pool<float>>)
+HF_KERNEL(ssim_unpool, ssim::Sweep<halofuse::ssim::Unpool<float>>)
+HF_KERNEL(ssim_multiply, ssim::Multiply<float>)
 
-HF_CUDA_KERNEL(ssim::Sweep<ssim::Pool<float>>);
-HF_CUDA_KERNEL(ssim::Sweep<ssim::Unpool<float>>);
-HF_CUDA_KERNEL(ssim::Multiply<float>);
-
-HF_CUDA_KERNEL(ssim::Sweep<ssim::Pool<double>>);
-HF_CUDA_KERNEL(ssim::Sweep<ssim::Unpool<double>>);
-HF_CUDA_KERNEL(ssim::Multiply<double>);
-
-}  // namespace halofuse
+HF_FLOAT64_KERNEL(ssim::Sweep<halofuse::ssim::Pool<double>>)
+HF_FLOAT64_KERNEL(ssim::Sweep<halofuse::ssim::Unpool<double>>)
+HF_FLOAT64_KERNEL(ssim::Multiply<double>)
