@@ -13,12 +13,17 @@ from torch.optim.adamw import adamw
 from halofuse import _arguments
 from halofuse._active_row import ActiveRows
 from halofuse._torch.active_row import checked_mask
-from halofuse.nn.active_row import Active, ActiveRowLinear, check_format, layers, union
+from halofuse.nn.active_row import ActiveRowLinear, check_format, layers
+from halofuse.nn.row_parameters import is_distributed, is_sharded, parameters_of, what_couples_rows
+from halofuse.nn.row_passes import Active, union
 
 __all__ = ["ActiveRowAdamW"]
 
 _OP = "ActiveRowAdamW"
-_FORMAT = 1
+_FORMAT = 2
+# A state dict's groups hold their layers' rows. `torch.distributed.checkpoint` keeps nothing but
+# the state and the groups, and when it flattens them, only the keys that the live groups have.
+_NO_ROWS = {"active_rows": None}
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
@@ -40,6 +45,13 @@ def _check_group(group: Mapping[str, Any]) -> None:
     for name in ("amsgrad", "maximize"):
         if group.get(name):
             raise ValueError(f"{_OP}: {name} must be False; got {group[name]}")
+
+
+def _refusal_of_shards(what: str) -> RuntimeError:
+    return RuntimeError(
+        f"{_OP}: {what} is sharded, as by FSDP, so its inactive rows cannot be kept still; nothing "
+        f"has been changed. Use DistributedDataParallel, or make all of its rows active"
+    )
 
 
 def _updated(
@@ -80,6 +92,29 @@ def _step_rows(
         tensor.copy_(new if keep is None else torch.where(keep, new, tensor))
 
 
+def _layers_of(parameters: Iterable[Tensor]) -> dict[ActiveRowLinear, dict[str, Tensor]]:
+    """The layers that have some of these parameters, with those, by the layer's names for them."""
+    wanted, found = set(parameters), {}
+    for layer in list(layers):
+        if shared := {name: p for name, p in parameters_of(layer).items() if p in wanted}:
+            found[layer] = shared
+    return found
+
+
+def _saved_rows(state_dict: Mapping[str, Any]) -> dict[str, Mapping[str, Any]] | None:
+    """The layers' rows by key, from either version; or None if the state dict has no such entry."""
+    if "active_rows" in state_dict:
+        check_format(_OP, version := state_dict["active_rows"].get("version"), _FORMAT)
+        if version == 1:
+            return dict(state_dict["active_rows"]["layers"])
+    entries = [group.get("active_rows") for group in state_dict["param_groups"]]
+    if None in entries:
+        return None
+    for version, _ in entries:
+        check_format(_OP, version, _FORMAT)
+    return {key: rows for _, saved in entries for key, rows in saved.items()}
+
+
 class ActiveRowAdamW(torch.optim.Optimizer):
     """AdamW that leaves inactive rows alone: no momentum, no weight decay, no ageing moments.
 
@@ -90,6 +125,8 @@ class ActiveRowAdamW(torch.optim.Optimizer):
     Args:
         params, lr, betas, eps, weight_decay, capturable: As for `torch.optim.AdamW`.
     """
+
+    _sharded: frozenset[ActiveRowLinear] = frozenset()
 
     def __init__(
         self,
@@ -102,32 +139,32 @@ class ActiveRowAdamW(torch.optim.Optimizer):
         capturable: bool = False,
     ) -> None:
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, {**defaults, "capturable": capturable})
+        super().__init__(params, {**defaults, "capturable": capturable, **_NO_ROWS})
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         _check_group({**self.defaults, **param_group})
         super().add_param_group(param_group)
+        # Found now: later FSDP 2 may have swapped a layer's shards for whole parameters.
+        trained = [parameter for parameter in param_group["params"] if parameter.requires_grad]
+        self._sharded |= {layer for layer in _layers_of(trained) if is_sharded(layer)}
+        self._sharded |= {
+            source.module
+            for flat in trained  # FSDP 1 joins many layers' parameters into one.
+            for source in getattr(flat, "_param_infos", ())
+            if isinstance(source.module, ActiveRowLinear)
+        }
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
-
-    def _layers(self) -> dict[ActiveRowLinear, list[Tensor]]:
-        """The layers that have parameters here, with those parameters."""
-        mine = set(self._parameters())
-        found: dict[ActiveRowLinear, list[Tensor]] = {}
-        for layer in list(layers):
-            if shared := [p for p in layer.parameters(recurse=False) if p in mine]:
-                found[layer] = list(shared)
-        return found
 
     def _layers_by_key(self) -> dict[str, ActiveRowLinear]:
         """A key is the position of the layer's first parameter here, and which of its users this
         is: layers with tied weights count in the order that they were made."""
         positions = {parameter: index for index, parameter in enumerate(self._parameters())}
         keyed: dict[str, ActiveRowLinear] = {}
-        for layer, parameters in self._layers().items():
-            user = 0
-            while (key := f"{positions[parameters[0]]}.{user}") in keyed:
+        for layer, parameters in _layers_of(positions).items():
+            first, user = next(iter(parameters.values())), 0
+            while (key := f"{positions[first]}.{user}") in keyed:
                 user += 1
             keyed[key] = layer
         return keyed
@@ -155,32 +192,57 @@ class ActiveRowAdamW(torch.optim.Optimizer):
         Args:
             closure: Computes the loss and its gradients again.
             active: The rows of parameters that are used through `active_row_linear` itself.
+
+        Raises:
+            RuntimeError: Before anything changes, if a layer's inactive rows could not be kept
+                still: it is sharded, or a parametrization may couple its rows.
         """
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
 
-        owners = self._layers()
-        rows = self._rows_of(owners, {} if active is None else active)
+        owners, given = _layers_of(self._parameters()), {} if active is None else active
+        self._check_given(given)
+        self._check_layers(owners, given)
         for parameter in self._parameters():
             gradient = parameter.grad
             if gradient is not None and (gradient.is_sparse or gradient.is_complex()):
                 kind = gradient.layout if gradient.is_sparse else gradient.dtype
                 raise TypeError(f"{_OP}: gradients must be dense and real; got {kind}")
-        for group in self.param_groups:
-            self._step_group(group, rows)
-        for layer in owners:
-            layer.step_policy()
-        return loss
-
-    def _rows_of(
-        self, owners: Mapping[ActiveRowLinear, list[Tensor]], given: Mapping[Tensor, Active]
-    ) -> dict[Tensor, Active | None]:
         rows: dict[Tensor, Active | None] = {}
         for layer, parameters in owners.items():
-            trained = layer._rows_to_update()
-            rows.update({p: union(rows.get(p, trained), trained) for p in parameters})
+            for name, parameter in parameters.items():
+                if parameter.grad is not None and parameter not in given:
+                    trained = layer._rows_to_update(name, parameter.grad)
+                    rows[parameter] = union(rows.get(parameter, trained), trained)
+        rows.update(given)
+        for group in self.param_groups:
+            self._step_group(group, rows)
+        for layer, parameters in owners.items():
+            layer._note_step(parameters)
+        return loss
+
+    def _check_layers(
+        self, owners: Mapping[ActiveRowLinear, Mapping[str, Tensor]], given: Mapping[Tensor, Active]
+    ) -> None:
+        for layer in self._sharded:
+            if layer._is_sparse():
+                raise _refusal_of_shards(f"ActiveRowLinear({layer.extra_repr()})")
+        for layer, parameters in owners.items():
+            unknown = any(p.requires_grad and p not in given for p in parameters.values())
+            if not (unknown and layer._is_sparse()):
+                continue
+            if is_sharded(layer):
+                raise _refusal_of_shards(f"ActiveRowLinear({layer.extra_repr()})")
+            if (cause := what_couples_rows(layer)) is not None:
+                raise RuntimeError(
+                    f"{_OP}: ActiveRowLinear({layer.extra_repr()}) has {cause}, through which "
+                    f"inactive rows may move; nothing has been changed. If they cannot, name each "
+                    f"parameter's rows: step(active={{parameter: rows}})"
+                )
+
+    def _check_given(self, given: Mapping[Tensor, Active]) -> None:
         if not isinstance(given, Mapping):
             raise TypeError(
                 f"{_OP}: active must map parameters to rows; got {_arguments.type_name(given)}"
@@ -193,7 +255,8 @@ class ActiveRowAdamW(torch.optim.Optimizer):
                     f"at least one axis; got another {_arguments.type_name(parameter)}"
                 )
             checked_mask(_OP, active, len(parameter), parameter.device)
-        return {**rows, **given}
+            if is_distributed(parameter):
+                raise _refusal_of_shards("a key of active")
 
     def _step_group(self, group: Mapping[str, Any], rows: Mapping[Tensor, Active | None]) -> None:
         ordinary = []
@@ -226,13 +289,20 @@ class ActiveRowAdamW(torch.optim.Optimizer):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         super().zero_grad(set_to_none)
-        for layer in self._layers():
-            layer._forget_gradient()
+        for layer, parameters in _layers_of(self._parameters()).items():
+            layer._forget(parameters)
 
     def state_dict(self) -> dict[str, Any]:
-        """torch's `state` and `param_groups`, and under `active_rows` the layers' rows."""
-        saved = {key: layer.rows_state_dict() for key, layer in self._layers_by_key().items()}
-        return {**super().state_dict(), "active_rows": {"version": _FORMAT, "layers": saved}}
+        """torch's `state` and `param_groups`, with the layers' rows in their parameters' groups."""
+        state_dict, keyed = super().state_dict(), self._layers_by_key()
+        for group in state_dict["param_groups"]:
+            positions = set(map(str, group["params"]))
+            mine = [key for key in keyed if key.partition(".")[0] in positions]
+            # `torch.distributed.checkpoint` stores a tuple whole, and so does not require the
+            # layer that it is loaded into to have the same kind of rows already.
+            group["active_rows"] = _FORMAT, {key: keyed[key].rows_state_dict() for key in mine}
+        # A reader of version 1 looks here, and must refuse.
+        return {**state_dict, "active_rows": {"version": _FORMAT}}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restore the moments, and the layers' masks and policies. `torch.optim.AdamW`'s state dict
@@ -258,7 +328,8 @@ class ActiveRowAdamW(torch.optim.Optimizer):
             key: {name: value for name, value in state.items() if name != "row_steps"}
             for key, state in state_dict["state"].items()
         }
-        super().load_state_dict({**state_dict, "state": uncounted})
+        groups = [{**group, **_NO_ROWS} for group in state_dict["param_groups"]]
+        super().load_state_dict({**state_dict, "state": uncounted, "param_groups": groups})
         for parameter, steps in row_steps.items():
             self.state[parameter]["row_steps"] = steps.to(parameter.device, torch.int64, copy=True)
         for layer, rows in restored:
@@ -269,15 +340,13 @@ class ActiveRowAdamW(torch.optim.Optimizer):
     ) -> list[tuple[ActiveRowLinear, Mapping[str, Any]]]:
         """Each layer with its saved rows, all checked before any is loaded."""
         keyed = self._layers_by_key()
-        if "active_rows" not in state_dict:
+        if (saved := _saved_rows(state_dict)) is None:
             if has_row_steps and any(layer.policy is not None for layer in keyed.values()):
                 raise ValueError(
                     f"{_OP}: the state dict must have its 'active_rows' entry, without which the "
                     f"policies would start afresh; got only {sorted(state_dict)}"
                 )
             return []
-        check_format(_OP, state_dict["active_rows"].get("version"), _FORMAT)
-        saved = state_dict["active_rows"]["layers"]
         if missing := sorted(saved.keys() - keyed.keys()):
             raise ValueError(
                 f"{_OP}: the saved rows must belong to ActiveRowLinear layers, which are at the "

@@ -4,7 +4,9 @@ import io
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from torch import nn, tensor
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 from torch.testing import assert_close
 
 from halofuse import ActiveRows
@@ -21,7 +23,10 @@ def through_a_file(value, device="cpu"):
 
 
 def assert_same(actual, expected):
-    if isinstance(expected, dict):
+    if isinstance(expected, list | tuple):
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair)
+    elif isinstance(expected, dict):
         assert actual.keys() == expected.keys()
         for key in expected:
             assert_same(actual[key], expected[key])
@@ -67,6 +72,32 @@ def test_resuming_is_exact(hardware, dtype, pause):
     train(resumed, resumed_optimiser, range(pause, 22))
     assert_same(resumed.state_dict(), model.state_dict())
     assert_same(resumed_optimiser.state_dict(), optimiser.state_dict())
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_resuming_through_a_distributed_checkpoint_is_exact(tmp_path, flatten):
+    options = StateDictOptions(flatten_optimizer_state_dict=flatten)
+
+    def made(seed):
+        model, _ = network(seed=seed)
+        model[3].weight = nn.Parameter(model[3].weight.detach().clone())
+        groups = [{"params": part.parameters()} for part in (model[1:], model[0])]
+        return model, ActiveRowAdamW(groups, lr=0.01)
+
+    def state_of(*both):
+        return dict(zip(("model", "optim"), get_state_dict(*both, options=options), strict=True))
+
+    original, resumed = made(0), made(1)
+    train(*original, range(7))
+    dcp.save(state_of(*original), checkpoint_id=tmp_path)
+    dcp.load(state := state_of(*resumed), checkpoint_id=tmp_path)
+    set_state_dict(
+        *resumed, model_state_dict=state["model"], optim_state_dict=state["optim"], options=options
+    )
+    for both in (original, resumed):
+        train(*both, range(7, 15))
+    assert_same([part.state_dict() for part in resumed], [part.state_dict() for part in original])
 
 
 def test_resuming_with_another_optimiser():
@@ -116,15 +147,23 @@ def version_1():
     }
 
 
+def version_2():
+    """Never edit this either."""
+    state = version_1()
+    state["param_groups"][0]["active_rows"] = 2, state["active_rows"]["layers"]
+    return {**state, "active_rows": {"version": 2}}
+
+
 def small_layer():
     layer = ActiveRowLinear(8, 6, False, dtype=torch.bfloat16, policy=TopRows(0.1))
     return layer, ActiveRowAdamW(layer.parameters())
 
 
-def test_version_1_opens_and_goes_on_as_it_always_has():
+@pytest.mark.parametrize("saved", [version_1, version_2])
+def test_each_version_opens_and_goes_on_as_it_always_has(saved):
     layer, optimiser = small_layer()
-    optimiser.load_state_dict(version_1())
-    assert_same(optimiser.state_dict(), version_1())
+    optimiser.load_state_dict(saved())
+    assert_same(optimiser.state_dict(), version_2())
     layer.weight.grad = torch.zeros_like(layer.weight)
     optimiser.step()
     assert optimiser.state[layer.weight]["row_steps"].tolist() == [1002, 778, 302, 257, 3, 0]
@@ -139,7 +178,7 @@ def rows_in(state):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda state: state["active_rows"].update(version=2), "upgrade halofuse"),
+        (lambda state: state["active_rows"].update(version=3), "upgrade halofuse"),
         (lambda state: rows_in(state).update(version=2), "upgrade halofuse"),
         (lambda state: state.pop("active_rows"), "must have its 'active_rows' entry"),
         (lambda state: state["active_rows"]["layers"].update({"3.0": {}}), r"rows for \['3.0'\]"),

@@ -28,9 +28,7 @@ def _copy_from_first_rank(layers: list[ActiveRowLinear], group: Any) -> None:
     if dist.get_rank(group) == 0:
         return
     for layer, state in zip(layers, states, strict=True):
-        trained = layer._trained  # A gradient that is being accumulated keeps its rows.
         layer.load_rows_state_dict(state)
-        layer._trained = trained
 
 
 def _masks_differ(layers: list[ActiveRowLinear], group: Any) -> bool:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import warnings
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ from halofuse._active_row import ActiveRows, active_row_linear
 from halofuse._arguments import type_name
 from halofuse._torch import private
 from halofuse._torch.active_row import checked_mask, mask_of
+from halofuse.nn.row_parameters import is_sharded, parameters_of
+from halofuse.nn.row_passes import Active, Passes
 from halofuse.nn.row_policy import TopRows, TopRowsState
 
 _OP = "ActiveRowLinear"
@@ -22,18 +25,9 @@ _ROWS_FORMAT = 1
 # More than the steps that a GradScaler skips while it finds its scale.
 _MOST_UNSTEPPED_GRADIENTS = 50
 
-Active = Tensor | ActiveRows
-
 layers: weakref.WeakKeyDictionary[ActiveRowLinear, None] = weakref.WeakKeyDictionary()
 """Every live layer, oldest first: how an optimiser finds those of its parameters. A mark on the
 parameter itself would not survive `deepcopy` or `load_state_dict(assign=True)`."""
-
-
-def union(first: Active | None, second: Active | None) -> Active | None:
-    """None stands for all rows."""
-    if first is None or second is None:
-        return None
-    return first if first is second else mask_of(first) | mask_of(second)
 
 
 def check_format(op: str, version: object, newest: int) -> None:
@@ -75,17 +69,37 @@ class ActiveRowLinear(torch.nn.Linear):
         # overwrite behind a prepared table's back.
         self._set_active(None)
         self._policy_state: TopRowsState | None = None
-        self._trained: list[Active | None] = []  # the accumulated gradient's rows, if there is one
-        self._unstepped_gradients = 0
+        self._start_records()
         self.policy = policy
         if active is not None:
             self.active = active
         layers[self] = None
 
+    def _start_records(self) -> None:
+        # By the parameter's name, as each may have an optimiser of its own.
+        self._trained: dict[str, Passes] = {}
+        # The parameters that have been stepped since the policy saw the latest gradient.
+        self._stepped: set[str] = set()
+        # False before the first backward pass, and once a CUDA graph may replay them unseen.
+        self._sees_passes = False
+        self._unstepped_gradients = 0
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._set_active(self._active)
+        self._start_records()  # A copy of a parameter has no gradient.
         layers[self] = None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ActiveRowLinear:
+        """A parametrized module would otherwise be copied without `__setstate__`."""
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        twin.__setstate__(copy.deepcopy(torch.nn.Module.__getstate__(self), memo))
+        return twin
+
+    def _device(self) -> torch.device:
+        """Reading a parametrized weight would compute it."""
+        parameter = next(self.parameters(), None)
+        return (self.weight if parameter is None else parameter).device
 
     def _set_active(self, active: Active | None) -> None:
         """A compiled graph cannot hang a hook on its output, so it is given a receipt: an empty
@@ -99,7 +113,7 @@ class ActiveRowLinear(torch.nn.Linear):
 
         self._active = active
         with torch.inference_mode(False):
-            self._receipt = torch.empty(0, device=self.weight.device, requires_grad=True)
+            self._receipt = torch.empty(0, device=self._device(), requires_grad=True)
             self._receipt.register_post_accumulate_grad_hook(on_backward)
 
     def _apply(self, *arguments: Any, **keywords: Any) -> Any:
@@ -118,19 +132,25 @@ class ActiveRowLinear(torch.nn.Linear):
 
         A mask is not copied, so it may be changed in place, between replays of a CUDA graph too.
         """
-        active, device = self._active, self.weight.device
-        if active is not None and mask_of(active).device != device and device.type != "meta":
-            self._hold(mask_of(active), isinstance(active, ActiveRows))
-            self._trained = [r if r is None else mask_of(r).to(device) for r in self._trained]
-        return self._active
+        return self._active_on(self._device())
 
     @active.setter
     def active(self, active: Active | None) -> None:
         if self.policy is not None:
             raise ValueError(f"{_OP}: active is chosen by {self.policy}; set policy to None first")
         if active is not None:
-            checked_mask(_OP, active, self.out_features, self.weight.device)
+            device = self._device()
+            if device.type == "meta" and isinstance(active, Tensor | ActiveRows):
+                device = mask_of(active).device  # The rows wait there for the weight.
+            checked_mask(_OP, active, self.out_features, device)
         self._set_active(active)
+
+    def _active_on(self, device: torch.device) -> Active | None:
+        active = self._active
+        if active is not None and mask_of(active).device != device and device.type != "meta":
+            self._hold(mask_of(active), isinstance(active, ActiveRows), device)
+            self._trained = {name: passes.to(device) for name, passes in self._trained.items()}
+        return self._active
 
     @property
     def policy(self) -> TopRows | None:
@@ -147,15 +167,17 @@ class ActiveRowLinear(torch.nn.Linear):
         self._policy_state = TopRowsState.start(policy, self.out_features)
         self._hold(self._policy_state.choose(), prepared=True)
 
-    def _hold(self, mask: Tensor, prepared: bool) -> None:
+    def _hold(self, mask: Tensor, prepared: bool, device: torch.device | None = None) -> None:
+        device = device or self._device()
         with torch.inference_mode(False):
-            mask = mask.to("cpu" if self.weight.is_meta else self.weight.device, copy=True)
+            mask = mask.to("cpu" if device.type == "meta" else device, copy=True)
         self._set_active(ActiveRows(mask) if prepared else mask)
 
     def forward(self, input: Tensor) -> Tensor:
-        active, weight = self.active, self.weight
+        weight = self.weight
+        active = self._active_on(weight.device)
         if active is None or weight.is_meta:
-            y = super().forward(input)
+            y = torch.nn.functional.linear(input, weight, self.bias)
         else:
             y = active_row_linear(
                 input, weight, self.bias, active, exact_input_grad=self.exact_input_grad
@@ -164,21 +186,23 @@ class ActiveRowLinear(torch.nn.Linear):
             is_training = y.requires_grad and any(p.requires_grad for p in self.parameters())
             return y + self._receipt.sum() if is_training else y
         if y.grad_fn is not None and not private.in_transform():
-            if self._trained and all(p.grad is None for p in self.parameters()):
-                self._forget_gradient()
+            if self._trained:
+                self._forget([n for n, p in parameters_of(self).items() if p.grad is None])
             y.grad_fn.register_prehook(functools.partial(self._note_backward, active))
         return y
 
     def _note_backward(self, active: Active | None, *_: object) -> None:
         rows = active.clone() if isinstance(active, Tensor) else active
-        self._trained = [functools.reduce(union, self._trained, rows)]
+        for name, parameter in parameters_of(self).items():
+            if parameter.requires_grad:
+                self._trained[name] = self._trained.get(name, Passes(rows)).followed_by(rows)
+        self._stepped.clear()
+        self._sees_passes = not (self._receipt.is_cuda and torch.cuda.is_current_stream_capturing())
 
-    def _forget_gradient(self) -> None:
-        """The gradient was cleared without a step of ours."""
-        if not self._trained:
-            return
-        self._trained = []
-        if self._policy_state is None or not any(p.requires_grad for p in self.parameters()):
+    def _forget(self, names: Collection[str]) -> None:
+        """These parameters' gradients have been cleared."""
+        dropped = [self._trained.pop(name) for name in names if name in self._trained]
+        if not dropped or self._trained or self._stepped or self._policy_state is None:
             return
         self._unstepped_gradients += 1
         if self._unstepped_gradients == _MOST_UNSTEPPED_GRADIENTS:
@@ -189,34 +213,76 @@ class ActiveRowLinear(torch.nn.Linear):
                 stacklevel=2,
             )
 
-    def _rows_to_update(self) -> Active | None:
-        """The rows of every backward pass since the last step, whatever `active` is by now."""
-        active = self.active  # This follows the layer, if it has moved to another device.
-        return self._trained[0] if self._trained else active
+    def _is_sparse(self) -> bool:
+        """Whether some rows may be inactive, now or in the gradients."""
+        return self._active is not None or any(
+            passes.latest is not None for passes in self._trained.values()
+        )
 
-    @torch.no_grad()
+    def _rows_to_update(self, name: str, gradient: Tensor) -> Active | None:
+        """The rows of the backward passes in a parameter's gradient, whatever `active` is by now.
+
+        With no such pass they are the active rows: a gradient may also be assigned, or come from
+        another rank or from a CUDA graph. But one that was merely zeroed moves nothing.
+        """
+        active = self.active  # This follows the layer, if it has moved to another device.
+        passes = self._trained.get(name)
+        if passes is None:
+            if active is None or not self._sees_passes:
+                return active
+            return mask_of(active) & gradient.any()
+        if passes.latest is active and (active is None or not passes.earlier):
+            return active
+        return passes.rows_in(gradient, active)
+
     def step_policy(self) -> None:
         """Show the policy this step's gradient, and let it choose again if that is due.
 
         `ActiveRowAdamW` does so itself. With another optimiser, call this after each of its steps,
         before the gradients are cleared. Choosing waits for the device.
         """
-        self._trained, self._unstepped_gradients = [], 0
+        if self._policy_state is not None and is_sharded(self):
+            raise RuntimeError(
+                f"{_OP}: a policy needs the whole gradient, but the layer is sharded, as by FSDP; "
+                f"set active yourself, or use DistributedDataParallel"
+            )
+        self._note_step(["step_policy"])
+
+    def _note_step(self, names: Collection[str]) -> None:
+        """Of the optimisers that share a layer, the first to step advances the policy."""
+        if not self._stepped or not self._stepped.isdisjoint(names):
+            self._stepped.clear()
+            self._advance_policy()
+        self._stepped.update(names)
+        self._unstepped_gradients = 0
+        for name in names:
+            self._trained.pop(name, None)
+
+    @torch.no_grad()
+    def _advance_policy(self) -> None:
         state, active = self._policy_state, self.active
         if state is None or not isinstance(active, ActiveRows):
             return
-        held = (p.grad for p in (self.weight, self.bias) if p is not None and p.is_leaf)
-        gradient = next((gradient for gradient in held if gradient is not None), None)
-        if gradient is None:
+        gradients = {
+            name: p.grad
+            for name, p in parameters_of(self).items()
+            if p.is_leaf and p.grad is not None and p.shape[:1] == (self.out_features,)
+        }
+        if not gradients:
             return
+        gradient = max(gradients.values(), key=Tensor.numel)
         if gradient.is_cuda and torch.cuda.is_current_stream_capturing():
             raise RuntimeError(
                 f"{_OP}: a policy cannot be captured in a CUDA graph; set active to a mask, and "
                 f"change that in place"
             )
+        if self._sees_passes and not self._trained and not gradient.any():
+            return  # It was zeroed, and the layer has not been used since.
         state.observe(active._indices, gradient)
         state.steps += 1
         if state.steps % state.policy.refresh_every == 0:
+            for name in gradients:  # Another optimiser may have yet to step these rows.
+                self._trained.setdefault(name, Passes(active))
             self._hold(state.choose(), prepared=True)
 
     def rows_state_dict(self) -> dict[str, Any]:
@@ -239,7 +305,7 @@ class ActiveRowLinear(torch.nn.Linear):
 
     def load_rows_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restore what `rows_state_dict` gave, the policy's settings included."""
-        self._policy_state, self._trained = self._parse_rows(state), []
+        self._policy_state = self._parse_rows(state)
         if state["mask"] is None:
             self._set_active(None)
         elif isinstance(self.active, Tensor) and not state["prepared"]:

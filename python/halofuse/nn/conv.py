@@ -22,8 +22,12 @@ class Conv2d(torch.nn.Conv2d):
 
     backend: ConvBackend
 
-    def __init__(self, *arguments: Any, backend: ConvBackend = "auto", **keywords: Any) -> None:
+    def __init__(
+        self, *arguments: Any, device: Any = None, backend: ConvBackend = "auto", **keywords: Any
+    ) -> None:
         is_native("Conv2d", backend)
+        if device is not None:  # It is named because `skip_init` looks for it in the signature.
+            keywords["device"] = device
         super().__init__(*arguments, **keywords)
         self.backend = backend
 
