@@ -46,3 +46,15 @@ def test_tensor_options_move_with_the_module_and_are_not_saved(backend):
 def test_an_unknown_option_is_refused_at_once():
     with pytest.raises(TypeError, match="SSIMLoss: got the unexpected argument 'window_size'"):
         nn.SSIMLoss(window_size=7)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("kind", [nn.SSIMLoss, nn.L1SSIMLoss])
+def test_casting_a_model_does_not_round_the_options(hardware, kind, dtype):
+    x, y = (hardware.put(65535 * image) for image in pair((1, 2, 20, 21)))
+    mask = torch.linspace(0, 1, 20 * 21).view(20, 21)
+    loss = kind(data_range=torch.tensor(65535.0), mask=mask).to(hardware.device)
+    expected = loss(x, y)
+    torch.nn.Sequential(loss.cpu()).to(hardware.device, dtype)
+    assert loss.data_range.dtype is torch.float32
+    assert torch.equal(loss(x, y), expected)

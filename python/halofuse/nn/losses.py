@@ -29,6 +29,16 @@ class _Loss(torch.nn.Module):
         for key in [key for key, value in self.options.items() if isinstance(value, Tensor)]:
             self.register_buffer(key, self.options.pop(key).detach(), persistent=False)
 
+    def _apply(self, *arguments: Any, **keywords: Any) -> Any:
+        """`half()` is for weights and activations: a range of 65535 would become infinite."""
+        before = dict(self.named_buffers(recurse=False, remove_duplicate=False))
+        super()._apply(*arguments, **keywords)
+        for name, option in before.items():
+            cast = getattr(self, name)
+            if cast.dtype is not option.dtype and cast.itemsize < 4:
+                setattr(self, name, option.to(cast.device))
+        return self
+
     def _options_with(self, mask: Tensor | None) -> dict[str, Any]:
         return {**self.options, **self._buffers, **({} if mask is None else {"mask": mask})}
 
