@@ -20,7 +20,7 @@ TRAINER = """
     from fused_ssim import fused_ssim
     from fused_ssim_cuda import fusedssim as with_partials
     from pytorch_msssim import SSIM
-    from pytorch_msssim.ssim import ms_ssim
+    from pytorch_msssim.ssim import _fspecial_gauss_1d, _ssim, gaussian_filter, ms_ssim
 
     def report():
         print(fused_ssim.__module__, flush=True)

@@ -1,11 +1,11 @@
-"""The scikit-image drop-in, against scikit-image."""
+"""The scikit-image drop-ins, against scikit-image."""
 
 import numpy as np
 import pytest
 import skimage.data
 import skimage.metrics
 
-from halofuse.compat.skimage import structural_similarity
+from halofuse.compat.skimage import peak_signal_noise_ratio, structural_similarity
 from support.images import pair
 
 GAUSSIAN = {"gaussian_weights": True}
@@ -73,6 +73,57 @@ def test_the_range_follows_the_dtype():
         check(x.astype(np.int16), y, 1e-12)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32", "float64"])
+def test_the_mean_is_the_same_whatever_else_is_asked_for(dtype):
+    x, y = images((23, 31, 3), dtype, 255)
+    options = {"data_range": 255, "channel_axis": -1}
+    for extra in ("full", "gradient"):
+        mean, _ = structural_similarity(x, y, **options, **{extra: True})
+        assert mean == structural_similarity(x, y, **options)
+
+
+def test_what_scikit_image_passes_over_is_accepted_with_a_warning():
+    x, y = images((23, 31), np.uint8, 255)
+    with pytest.warns(UserWarning, match="multichannel is ignored.* pass channel_axis"):
+        check(x, y, 1e-6, multichannel=True)
+    with pytest.warns(UserWarning, match=r"\['truncate'\] are ignored"):
+        check(x, y, 1e-6, truncate=3)
+    with pytest.warns(UserWarning, match="divide it by its maximum"):
+        check(x, y / 255, 1e-6, data_range=1)
+
+
+@pytest.mark.filterwarnings("ignore:.*data_range")
+@pytest.mark.parametrize("shape", [(41,), (23, 31, 3), (2, 3, 4, 5, 6)], ids=str)
+@pytest.mark.parametrize(
+    ("dtypes", "peak", "data_range"),
+    [
+        (("uint8", "uint8"), 255, None),
+        (("uint8", "float32"), 255, None),
+        (("uint16", "uint16"), 4095, 4095),
+        (("int16", "int16"), 999, None),
+        (("int16", "int16"), -999, None),
+        (("float16", "float32"), 1, None),
+        (("float64", "float64"), -1, None),
+        (("float64", ">f8"), 300, np.uint8(255)),
+    ],
+    ids=str,
+)
+def test_psnr(shape, dtypes, peak, data_range):
+    x, y = (
+        t.astype(dtype)[::-1] for t, dtype in zip(images(shape, peak=peak), dtypes, strict=True)
+    )
+    actual = peak_signal_noise_ratio(x, y, data_range=data_range)
+    expected = skimage.metrics.peak_signal_noise_ratio(x, y, data_range=data_range)
+    assert type(actual) is type(expected)
+    assert actual == pytest.approx(expected, abs=1e-11 if x.itemsize == 8 else 1e-5)
+    assert peak_signal_noise_ratio(x, x, data_range=data_range) == np.inf
+
+
+def test_psnr_asks_for_the_range_that_it_cannot_know():
+    with pytest.raises(ValueError, match="data_range must be given unless image_true is from -1"):
+        peak_signal_noise_ratio(*images((9, 9), peak=255))
+
+
 def test_a_window_wider_than_the_fused_kernels_take():
     check(*images((70, 75)), 1e-11, data_range=1, win_size=67)
 
@@ -93,8 +144,6 @@ def test_the_published_value():
         ({"win_size": 11}, ValueError, "pass channel_axis"),
         ({"K2": -1}, ValueError, "K2 must not be negative"),
         ({"im2": np.zeros((9, 8))}, ValueError, "im2 must have the shape of im1"),
-        ({"multichannel": True}, ValueError, "multichannel=True needs channel_axis"),
-        ({"truncate": 3}, TypeError, "truncate"),
     ],
 )
 def test_errors(options, error, message):

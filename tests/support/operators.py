@@ -220,6 +220,12 @@ WRAPPERS = {
         partial(pytorch_msssim.ms_ssim, data_range=1.0, weights=[0.4, 0.6]), large, 2
     ),
     "torchmetrics": Case(torchmetrics.structural_similarity_index_measure, images, 2),
+    "torchmetrics-ms_ssim": Case(
+        partial(torchmetrics.multiscale_structural_similarity_index_measure, betas=(0.4, 0.6)),
+        large,
+        2,
+    ),
+    "torchmetrics-psnr": Case(torchmetrics.peak_signal_noise_ratio, images, 2),
     "torchmetrics-composed": Case(
         partial(torchmetrics.structural_similarity_index_measure, sigma=(0.5, 0.8), data_range=1.0),
         images,

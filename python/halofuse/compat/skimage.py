@@ -1,4 +1,4 @@
-"""A drop-in for `skimage.metrics.structural_similarity`, which needs only NumPy."""
+"""Drop-ins for the SSIM and the PSNR of `skimage.metrics`, which need only NumPy."""
 
 # ruff: noqa: N803 - the arguments keep the original's names
 
@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+import halofuse
 from halofuse import _arguments, _windows
 from halofuse.compat import _composed
 
-__all__ = ["structural_similarity"]
+__all__ = ["peak_signal_noise_ratio", "structural_similarity"]
 
 _OP = "structural_similarity"
 _READ_IN_PLACE = {np.dtype(name) for name in ("uint8", "uint16", "float16", "float32", "float64")}
@@ -31,9 +32,8 @@ class _Formula(NamedTuple):
 
     @property
     def is_fused(self) -> bool:
-        return (
-            _composed.is_fused([self.taps] * self.rank)
-            and min(self.k1, self.k2, self.data_range) > 0
+        return _composed.is_fused([self.taps] * self.rank) and _composed.constants_fit(
+            self.data_range, self.k1, self.k2 / self.unbias**0.5
         )
 
     def fused(self, x: NDArray[Any], y: NDArray[Any], reduction: str) -> Any:
@@ -91,14 +91,23 @@ def _range_of_dtypes(x: NDArray[Any], y: NDArray[Any]) -> float:
     return float(span)
 
 
-def _channels_first(im1: object, im2: object, channel_axis: int | None) -> list[NDArray[Any]]:
-    x, y = np.asarray(im1), np.asarray(im2)
+def _pair(op: str, data_range: object, **images: object) -> list[NDArray[Any]]:
+    (first, x), (second, y) = ((name, np.asarray(image)) for name, image in images.items())
     if y.shape != x.shape:
-        raise ValueError(f"{_OP}: im2 must have the shape of im1, {x.shape}; got {y.shape}")
-    for name, image in (("im1", x), ("im2", y)):
+        raise ValueError(f"{op}: {second} must have the shape of {first}, {x.shape}; got {y.shape}")
+    for name, image in ((first, x), (second, y)):
         if image.dtype.kind not in "buif":
-            raise TypeError(f"{_OP}: {name} must hold real numbers; got {image.dtype}")
-    return [t[None] if channel_axis is None else np.moveaxis(t, channel_axis, 0) for t in (x, y)]
+            raise TypeError(f"{op}: {name} must hold real numbers; got {image.dtype}")
+    if {x.dtype.kind, y.dtype.kind} == {"u", "f"}:
+        _composed.warn_of_unit_range(op, data_range)
+    return [x, y]
+
+
+def _readable(x: NDArray[Any], y: NDArray[Any], real: type) -> tuple[NDArray[Any], NDArray[Any]]:
+    """An integer image keeps its values, which the operators do only beside one of its dtype."""
+    if x.dtype == y.dtype and x.dtype in _READ_IN_PLACE:
+        return x, y
+    return x.astype(real, copy=False), y.astype(real, copy=False)
 
 
 def _not_negative(name: str, value: object) -> float:
@@ -122,16 +131,22 @@ def structural_similarity(
     K1: float = 0.01,
     K2: float = 0.03,
     sigma: float = 1.5,
-    multichannel: bool = False,
+    **ignored: object,
 ) -> Any:
     """The mean SSIM; then, if asked for, the gradient by `im2` and the full map.
 
     The window is uniform and 7 wide unless `win_size` or `gaussian_weights` says otherwise. Every
     axis but `channel_axis` is filtered. The mean leaves out a border of `win_size // 2`.
     """
-    if multichannel and channel_axis is None:
-        raise ValueError(f"{_OP}: multichannel=True needs channel_axis, such as -1; got None")
-    x, y = _channels_first(im1, im2, channel_axis)
+    if ignored.pop("multichannel", False) and channel_axis is None:
+        message = "multichannel is ignored, as in scikit-image; for colour pass channel_axis=-1"
+        warnings.warn(f"{_OP}: {message}", stacklevel=2)
+    if ignored:
+        warnings.warn(f"{_OP}: {sorted(ignored)} are ignored, as in scikit-image", stacklevel=2)
+    x, y = (
+        t[None] if channel_axis is None else np.moveaxis(t, channel_axis, 0)
+        for t in _pair(_OP, data_range, im1=im1, im2=im2)
+    )
     sides, sigma = x.shape[1:], _not_negative("sigma", sigma)
     if win_size is None:
         win_size = _windows.natural_window(sigma) if gaussian_weights else 7
@@ -161,18 +176,50 @@ def structural_similarity(
 
     real = np.float32 if x.dtype.kind == "f" and x.itemsize <= 4 else np.float64
     scalar = np.float64 if channel_axis is None else real
-    only_mean = formula.is_fused and len(formula.taps) == size and not (full or gradient)
-    if not (only_mean and x.dtype == y.dtype and x.dtype in _READ_IN_PLACE):
-        x, y = x.astype(real, copy=False), y.astype(real, copy=False)
-    if only_mean:
-        return scalar(formula.fused(x, y, "mean"))
+    mean = None
+    if formula.is_fused and len(formula.taps) == size:  # whatever else is asked for, to be the same
+        mean = scalar(formula.fused(*_readable(x, y, real), reduction="mean"))
+        if not (full or gradient):
+            return mean
 
+    x, y = x.astype(real, copy=False), y.astype(real, copy=False)
     whole, by_y = formula.map_and_gradient(x, y, gradient)
-    inner = whole[(..., *(slice(size // 2, side - size // 2) for side in sides))]
-    mean = scalar(inner.mean(dtype=np.float64))
+    if mean is None:
+        inner = whole[(..., *(slice(size // 2, side - size // 2) for side in sides))]
+        mean = scalar(inner.mean(dtype=np.float64))
     maps = [
         t[0] if channel_axis is None else np.moveaxis(t, 0, channel_axis)
         for t, wanted in ((by_y, gradient), (whole, full))
         if wanted
     ]
     return (mean, *maps) if maps else mean
+
+
+def _peak_of(op: str, x: NDArray[Any], y: NDArray[Any]) -> float:
+    """The dtype's largest value; or its whole span, if there is a negative one in `x`."""
+    if x.dtype != y.dtype:
+        warnings.warn(f"{op}: data_range is taken from image_true's dtype, {x.dtype}", stacklevel=3)
+    if x.dtype.kind in "bu":
+        return 1 if x.dtype.kind == "b" else np.iinfo(x.dtype).max
+    low, high = (-1, 1) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    least, most = x.min(), x.max()
+    if least < low or most > high:
+        raise ValueError(
+            f"{op}: data_range must be given unless image_true is from {low} to {high}; got None, "
+            f"and values from {least} to {most}"
+        )
+    return high if least >= 0 else high - low
+
+
+def peak_signal_noise_ratio(
+    image_true: NDArray[Any], image_test: NDArray[Any], *, data_range: float | None = None
+) -> np.float64:
+    """The ratio in decibels, of the mean squared error of all elements, whatever their shape."""
+    op = "peak_signal_noise_ratio"
+    x, y = _pair(op, data_range, image_true=image_true, image_test=image_test)
+    peak = float(_peak_of(op, x, y) if data_range is None else data_range)
+    is_narrow = all(t.dtype.kind == "f" and t.itemsize <= 4 for t in (x, y))
+    x, y = _readable(x, y, np.float32 if is_narrow else np.float64)
+    rows = len(x) if x.ndim > 1 else 1
+    ratio = halofuse.psnr(x.reshape(rows, -1), y.reshape(rows, -1), data_range=1.0)
+    return np.float64(np.float64(ratio) + 20 * np.log10(abs(peak)))

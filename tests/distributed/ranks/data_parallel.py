@@ -5,11 +5,13 @@ import contextlib
 import pytest
 import torch
 import torch.distributed as dist
+import torchmetrics
 from torch.nn.parallel import DistributedDataParallel
 from torchmetrics.image import StructuralSimilarityIndexMeasure as TheirMetric
 
 import halofuse
 from halofuse import nn
+from halofuse.compat import torchmetrics as drop_in
 from halofuse.compat.torchmetrics import StructuralSimilarityIndexMeasure
 from halofuse.distributed import keep_rows_equal
 from halofuse.optim import ActiveRowAdamW
@@ -166,3 +168,21 @@ def test_the_metric_sums_across_ranks(rank, reduction, maps):
     torch.testing.assert_close(
         metric.compute(), alone.compute(), rtol=0, atol=1e-4 if maps else 1e-5
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("MultiScaleStructuralSimilarityIndexMeasure", {"betas": (0.4, 0.6), "reduction": "none"}),
+        ("PeakSignalNoiseRatio", {}),
+    ],
+)
+def test_the_other_metrics_take_uneven_batches(rank, name, options):
+    x, y = images((3, 3, 24, 24), torch.float32)
+    y = (x + y) / 2
+    metric = getattr(drop_in, name)(data_range=1.0, **options)
+    for index in range(rank, 3, 2):
+        metric.update(x[[index]], y[[index]])
+    alone = getattr(torchmetrics.image, name)(data_range=1.0, sync_on_compute=False, **options)
+    alone.update(x, y)
+    torch.testing.assert_close(metric.compute(), alone.compute())
