@@ -35,7 +35,8 @@ class PsnrPlan {
   const TensorSpec& result() const;
   const ShapeRule& result_rule() const;
 
-  /// The sums of squared errors, one for each ratio, which the backward pass needs.
+  /// The sums of squared errors, one for each ratio, which the backward pass needs. They are
+  /// divided by `data_range` unless that is between 1e-9 and 1e9.
   const TensorSpec& errors() const;
   /// `errors()` is this shape, flattened.
   const ShapeRule& ratios_rule() const;

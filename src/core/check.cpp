@@ -20,6 +20,7 @@ void Checker::positive(std::string_view name, double value) const {
 }
 
 void Checker::readable(std::string_view name, const InputView& view, const Context& context) const {
+  enumerator("a dtype", view.dtype, DType::boolean);
   that(view.strides.rank() == view.shape.rank(), name, " must have a stride for each axis of ",
        view.shape, "; got ", view.strides);
   that(view.data != nullptr || view.shape.product() == 0, name, " must point to its data");
@@ -49,9 +50,11 @@ void Checker::writable(std::string_view name, const OutputView& view, const Tens
 }
 
 void Checker::runnable(const Context& context) const {
+  enumerator("the context's device", context.device, Device::metal);
   if (context.device == Device::cpu) {
     const auto& sets = instruction_sets();
     const InstructionSet wanted = context.instruction_set.value_or(InstructionSet::baseline);
+    enumerator("the context's instruction set", wanted, InstructionSet::avx512);
     that<BackendError>(std::find(sets.begin(), sets.end(), wanted) != sets.end(), name_of(wanted),
                        " is not available here; the widest instruction set is ",
                        name_of(sets.back()));

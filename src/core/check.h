@@ -30,6 +30,13 @@ class Checker {
 
   void positive(std::string_view name, double value) const;
 
+  // The value is one of its enumeration's, which run from 0 to `last`. A cast can make others.
+  template <class Enum>
+  void enumerator(std::string_view name, Enum value, Enum last) const {
+    that(value >= Enum{} && value <= last, name, " must be from 0 to ", static_cast<int>(last),
+         "; got ", static_cast<int>(value));
+  }
+
   // The view can be read on the context's device.
   void readable(std::string_view name, const InputView& view, const Context& context) const;
 

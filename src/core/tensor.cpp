@@ -12,17 +12,21 @@ namespace {
 struct DTypeFacts {
   std::string_view name;
   std::size_t size;
+  bool is_floating;
 };
 
 const DTypeFacts& facts_of(DType dtype) {
-  static constexpr std::array<DTypeFacts, 7> kFacts = {{{"float32", 4},
-                                                        {"float16", 2},
-                                                        {"bfloat16", 2},
-                                                        {"float64", 8},
-                                                        {"uint8", 1},
-                                                        {"uint16", 2},
-                                                        {"bool", 1}}};
-  return kFacts.at(static_cast<std::size_t>(dtype));
+  static constexpr std::array<DTypeFacts, 7> kFacts = {{{"float32", 4, true},
+                                                        {"float16", 2, true},
+                                                        {"bfloat16", 2, true},
+                                                        {"float64", 8, true},
+                                                        {"uint8", 1, false},
+                                                        {"uint16", 2, false},
+                                                        {"bool", 1, false}}};
+  const auto index = static_cast<std::size_t>(dtype);
+  if (index < kFacts.size()) return kFacts[index];
+  throw ValueError("halofuse: a dtype must be from 0 to " + std::to_string(kFacts.size() - 1) +
+                   "; got " + std::to_string(static_cast<int>(dtype)));
 }
 
 }  // namespace
@@ -31,7 +35,7 @@ std::size_t size_of(DType dtype) { return facts_of(dtype).size; }
 
 std::string_view name_of(DType dtype) { return facts_of(dtype).name; }
 
-bool is_floating(DType dtype) { return dtype <= DType::float64; }
+bool is_floating(DType dtype) { return facts_of(dtype).is_floating; }
 
 Dims::Dims(std::initializer_list<std::int64_t> values) {
   for (const std::int64_t value : values) push_back(value);

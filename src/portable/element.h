@@ -3,6 +3,7 @@
 #pragma once
 
 #include "portable/narrow_floats.h"
+#include "portable/scalar.h"
 
 namespace halofuse {
 
@@ -33,6 +34,19 @@ struct Narrow {
   template <class Real>
   static HF_FUNCTION uint16_t encode(Real value) {
     return Brain ? to_bfloat16(float(value)) : to_float16(float(value));
+  }
+};
+
+// Any byte but 0 is true. Pillow's 1-bit images, for one, hold 255.
+struct Boolean {
+  using Stored = uint8_t;
+  template <class Real>
+  static HF_FUNCTION Real decode(uint32_t stored) {
+    return stored != 0 ? Real(1) : Real(0);
+  }
+  template <class Real>
+  static HF_FUNCTION uint8_t encode(Real value) {
+    return value != 0 ? 1 : 0;
   }
 };
 
@@ -70,8 +84,12 @@ HF_FUNCTION void gather(HF_DEVICE const uint8_t* buffer, Element type, int64_t f
     case kBFloat16: return gather_as<BFloat16>(buffer, first, stride, index, values);
     case kFloat64: return gather_as<Float64>(buffer, first, stride, index, values);
     case kUint16: return gather_as<Plain<uint16_t>>(buffer, first, stride, index, values);
-    default: return gather_as<Plain<uint8_t>>(buffer, first, stride, index, values);
+    default: gather_as<Plain<uint8_t>>(buffer, first, stride, index, values);
   }
+  // Bools share the loads of uint8, which every kernel would otherwise hold twice.
+  const Real most = type == kBool ? 1 : 255;
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = min(values[i], most);
 }
 
 template <class Format, class Real, int N>

@@ -71,6 +71,33 @@ HF_FUNCTION Real multiply_add(Real a, Real b, Real c) {
 }
 
 template <class Real>
+HF_FUNCTION Real square_root(Real value) {
+#if defined(__METAL_VERSION__)
+  return ::metal::sqrt(value);
+#else
+  return std::sqrt(value);
+#endif
+}
+
+template <class Real>
+HF_FUNCTION Real logarithm(Real value) {
+#if defined(__METAL_VERSION__)
+  return ::metal::log(value);
+#else
+  return std::log(value);
+#endif
+}
+
+template <class Real>
+HF_FUNCTION Real exponential(Real value) {
+#if defined(__METAL_VERSION__)
+  return ::metal::exp(value);
+#else
+  return std::exp(value);
+#endif
+}
+
+template <class Real>
 HF_FUNCTION bool is_finite(Real value) {
   return value * Real(0) == Real(0);
 }

@@ -57,6 +57,17 @@ def test_larger_sizes(hardware, route, dtype, samples, inputs, outputs, count):
     check(hardware, route, *operands((samples,), inputs, outputs, dtype), mask_of(outputs, count))
 
 
+def test_any_byte_but_zero_is_true(backend, route):
+    mask = mask_of(300, 130)
+    any_bytes = (mask * (1 + torch.arange(300) % 255)).byte().view(torch.bool)
+    x, weight, bias, grad_y = operands((9,), 8, 300)
+    active = ROUTES[route](backend.put(any_bytes))
+    actual = gradients(*map(backend.put, (x, weight, bias, grad_y)), active)
+    assert_gradients(actual, x, weight, grad_y, mask)
+    if route == "prepared":
+        assert active.indices.tolist() == mask.nonzero().view(-1).tolist()
+
+
 @pytest.mark.parametrize("shape", [(0, 8, 6), (5, 0, 6), (5, 8, 0)], ids=str)
 def test_an_empty_axis(backend, route, shape):
     samples, inputs, outputs = shape

@@ -35,6 +35,23 @@ TEST(Ssim, FlatImagesGiveTheLuminanceTerm) {
   }
 }
 
+TEST(Ssim, AnyByteButZeroIsTrueInAMask) {
+  const Dims shape = {20, 30};
+  const std::vector<float> first = pattern<float>(shape, 0.37);
+  const std::vector<float> second = pattern<float>(shape, 0.61);
+  const InputView x(first.data(), DType::float32, shape);
+  const InputView y(second.data(), DType::float32, shape);
+  const auto value_with = [&](int truth) {
+    std::vector<std::uint8_t> mask(600);
+    for (int i = 0; i < 600; i += 3) mask[i] = static_cast<std::uint8_t>(i % 2 == 0 ? truth : 1);
+    float value = 0;
+    SsimPlan::ssim(x, y).run({x, y, InputView(mask.data(), DType::boolean, shape)},
+                             {OutputView(&value, DType::float32, {})});
+    return value;
+  };
+  EXPECT_EQ(value_with(255), value_with(1));
+}
+
 TEST(Ssim, TheGradientIsTheSlopeOfTheLoss) {
   const Dims shape = {2, 9, 14};
   std::vector<double> first = pattern<double>(shape, 0.37);

@@ -12,8 +12,9 @@ import halofuse
 from support import compare, filter_reference
 from support.images import LAYOUTS, as_dtype, noise, pair
 
-# A float32 near 20 dB is spaced by 2e-6.
+# A float32 near 20 dB is spaced by 2e-6, and one near 400 dB by 3e-5.
 DECIBELS = compare.Tolerance(mean=1e-5, gradient=1e-6, element=1e-6)
+NEAR_400_DECIBELS = compare.Tolerance(mean=1e-4, gradient=1e-6, element=1e-6)
 
 
 def check(backend, x, y, tolerance=DECIBELS, **options):
@@ -61,6 +62,16 @@ def test_data_range(backend, data_range):
     check(backend, 2 * x, as_dtype(y, torch.uint8), data_range=data_range)
 
 
+@pytest.mark.parametrize("given_as", [float, torch.tensor])
+@pytest.mark.parametrize(
+    ("scale", "data_range"), [(1e-22, 1e-22), (1, 1e-22), (1e22, 1e22), (1, 1e22), (1e-30, 1e-30)]
+)
+def test_a_range_whose_square_leaves_float32(backend, scale, data_range, given_as):
+    x, y = (scale * image for image in pair((2, 3, 9, 40)))
+    tolerance = DECIBELS if scale == data_range else NEAR_400_DECIBELS
+    check(backend, x, y, tolerance, data_range=given_as(data_range))
+
+
 @pytest.mark.parametrize("reduction", ["mean", "channel"])
 @pytest.mark.parametrize("shape", [(9, 40), (2, 1, 9, 40), (2, 3, 9, 40)], ids=str)
 def test_hidden_pixels_change_nothing(backend, shape, reduction):
@@ -106,6 +117,7 @@ def test_numpy_agrees_with_scikit_image():
         ({"reduction": "none"}, ValueError, 'reduction must be "mean", "image" or "channel"'),
         ({"y": torch.zeros(8, 7)}, ValueError, "y must have the shape of x, (8, 8); got (8, 7)"),
         ({"data_range": 0}, ValueError, "data_range must be positive and finite; got 0"),
+        ({"data_range": 1e-40}, ValueError, "data_range must be from 1e-30 to 1e30"),
         ({"mask": torch.ones(7, 8)}, ValueError, "mask must have the shape (8, 8)"),
         ({"y": np.zeros((8, 8))}, TypeError, "y must be a tensor"),
     ],

@@ -7,58 +7,35 @@ import halofuse
 from support import reference
 from support.compare import IN_RANGE, Tolerance, assert_gradient, assert_matches
 from support.images import as_dtype, noise, pair, photograph
-
-
-def noisy(image, amount):
-    return image + amount * (2 * noise(image.shape, 3) - 1)
-
-
-def beside_black(image):
-    image = image.clone()
-    image[..., :, : image.shape[-1] // 2] = 0
-    return image
-
-
-def flat(value, like):
-    return torch.full_like(like, value)
-
-
-BESIDE_BLACK = Tolerance(mean=2e-4, gradient=1e-3, element=float("inf"))
-OFFSET = Tolerance(mean=1e-5, gradient=1e-3, element=float("inf"))
-HDR = Tolerance(mean=3e-4, gradient=3e-2, element=float("inf"))
-
-# From a photograph to a pair of images.
-CASES = {
-    "noise": (IN_RANGE, lambda p: (noise(p.shape, 0), noise(p.shape, 1))),
-    "photograph": (IN_RANGE, lambda p: (p, noisy(p, 0.1).clamp(0, 1))),
-    "photograph-against-grey": (IN_RANGE, lambda p: (flat(0.5, p), p)),
-    "nearly-converged": (IN_RANGE, lambda p: (p, noisy(p, 1e-3))),
-    "converged": (IN_RANGE, lambda p: (p, noisy(p, 1e-5))),
-    "flat": (IN_RANGE, lambda p: (flat(0.9, p), flat(0.3, p))),
-    "flat-and-dithered": (IN_RANGE, lambda p: (flat(0.95, p), noisy(flat(0.94, p), 0.004))),
-    "flat-beside-black": (
-        BESIDE_BLACK,
-        lambda p: (beside_black(flat(0.97, p)), beside_black(flat(0.9, p))),
-    ),
-    "dithered-beside-black": (
-        BESIDE_BLACK,
-        lambda p: (beside_black(flat(0.97, p)), beside_black(noisy(flat(0.96, p), 0.004))),
-    ),
-    "offset": (OFFSET, lambda p: (p + 1000, noisy(p, 0.1) + 1000)),
-    "negative-offset": (OFFSET, lambda p: tuple(image - 1000 for image in pair(p.shape))),
-    "hdr": (HDR, lambda p: (50 * p, 50 * noisy(p, 0.02))),
-}
+from support.scenes import OFFSET, SCENES, noisy
 
 
 @pytest.mark.parametrize("padding", ["valid", "zeros", "reflect"])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", SCENES)
 def test_accuracy(backend, case, padding):
-    tolerance, make = CASES[case]
+    tolerance, make = SCENES[case]
     x, y = make(photograph(96 if backend.is_emulated else 384))
     options = {"wrt": "x", "tolerance": tolerance, "padding": padding}
     assert_matches(backend, halofuse.ssim, reference.ssim, x, y, **options)
     if tolerance is IN_RANGE and padding == "valid":
         assert_matches(backend, halofuse.ssim, reference.ssim, x, y, wrt="", reduction="none")
+
+
+@pytest.mark.parametrize("case", SCENES)
+def test_accuracy_of_ms_ssim(backend, case):
+    tolerance, make = SCENES[case]
+    x, y = make(photograph(176)[:, :1] if backend.is_emulated else photograph(256))
+    assert_matches(backend, halofuse.ms_ssim, reference.ms_ssim, x, y, tolerance=tolerance)
+
+
+@pytest.mark.parametrize(("brightness", "dtype"), [(5, torch.float32), (100, torch.float64)])
+def test_an_ordinary_patch_on_a_bright_flat_background(backend, brightness, dtype):
+    """Neighbouring windows share a shift, which cannot suit both."""
+    y = torch.full((1, 3, 64, 96), brightness, dtype=dtype)
+    y[..., 20:45, 3:28] = photograph(96)[..., 60:85, 40:65]
+    options = {"wrt": "", "reduction": "none"}
+    options["tolerance"] = Tolerance(map=1e-2 if dtype is torch.float32 else 1e-7)
+    assert_matches(backend, halofuse.ssim, reference.ssim, noisy(y, 0.03), y, **options)
 
 
 @pytest.mark.parametrize("sigma", [None, 1.0, 3.0])
@@ -152,3 +129,13 @@ def test_float16_gradients_neither_overflow_nor_underflow_at_any_range(backend, 
     (data_range * halofuse.ssim(ours, backend.put(y), data_range=data_range)).backward()
     (data_range * reference.ssim(exact, y.double(), data_range=data_range)).backward()
     assert_gradient(ours.grad, exact.grad)
+
+
+@pytest.mark.parametrize(
+    ("data_range", "sigma"), [(1e8, 0.7), (1e-8, 0.7), (1e12, 1.0), (1e12, 1.5), (1e-12, 1.5)]
+)
+def test_an_extreme_range_may_be_a_tensor(backend, data_range, sigma):
+    """The tuned kernel divides its taps by the outer one, which the host must foresee."""
+    x, y = (data_range * image for image in pair((1, 1, 24, 40)))
+    options = {"data_range": torch.tensor(data_range), "sigma": sigma}
+    assert_matches(backend, halofuse.ssim, reference.ssim, x, y, **options)

@@ -27,6 +27,20 @@ def test_a_photograph_of_odd_size(backend):
     assert_matches(backend, halofuse.ms_ssim, reference.ms_ssim, x, x + 0.1 * noise(x.shape, 1))
 
 
+def test_a_black_image_against_a_photograph(backend):
+    """A network's first output. The coarsest scale's mean is 2e-5, and its root still counts."""
+    y = photograph(256)
+    assert reference.ms_ssim(0 * y, y).item() == pytest.approx(0.0708456, abs=1e-7)
+    assert_matches(backend, halofuse.ms_ssim, reference.ms_ssim, 0 * y, y, wrt="x")
+
+
+def test_unrelated_images_whose_finest_mean_is_almost_zero(backend):
+    x, y = noise((1, 1, 60, 70), 0), noise((1, 1, 60, 70), 1)
+    y = y - 0.0117 * x
+    assert 0 < reference.ssim(x, y, k1=1e6) < 3e-4
+    assert_matches(backend, halofuse.ms_ssim, reference.ms_ssim, x, y, weights=(0.1, 0.9))
+
+
 def test_opposite_images_have_a_finite_value_and_gradient(backend):
     x = backend.put(noise((1, 1, 190, 190), 0)).requires_grad_()
     value = halofuse.ms_ssim(x, 1 - x.detach())

@@ -21,6 +21,7 @@ HF_FUNCTION void with_format(Element type, const Body& body) {
     case kBFloat16: return body(BFloat16{});
     case kFloat64: return body(Float64{});
     case kUint16: return body(Plain<uint16_t>{});
+    case kBool: return body(Boolean{});
     default: return body(Plain<uint8_t>{});
   }
 }

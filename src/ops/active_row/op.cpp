@@ -165,6 +165,7 @@ void list_active_rows(const InputView& active, const OutputView& table, const Co
 }
 
 ActiveRowPacking ActiveRowPlan::packing(int64_t count, Device device) const {
+  Checker(op_).enumerator("device", device, Device::metal);
   return padded(count, granule_of(device, dtype_, true));
 }
 

@@ -100,6 +100,7 @@ void IntegratedConvPlan::backward(const IntegratedConvInputs& inputs, const Inpu
                                   SlopeAtZero slope) const {
   check_inputs(inputs, context);
   const Checker check(kName);
+  check.enumerator("slope", slope, SlopeAtZero::one);
   check.matches("grad_output", grad_output, output_, context);
   if (gradients.input) check.writable("input's gradient", *gradients.input, input_, context);
   if (gradients.pos_add)

@@ -53,6 +53,7 @@ void check_taps(const Checker& check, std::string_view name, const std::vector<d
 
 Checked check_options(const Checker& check, TensorSpec x, std::vector<double> taps_y,
                       std::vector<double> taps_x, const FilterOptions& options) {
+  check.enumerator("padding", options.padding, Padding::replicate);
   const ImageAxes axes = ImageAxes::of(check, "x", x.shape, 2, options.channels_last);
   check.that<TypeError>(x.dtype != DType::boolean,
                         "x must be floating point, uint8 or uint16; got ", x.dtype);

@@ -19,15 +19,16 @@ class Pixels {
 
   void read(const Piece& piece) {
     const int count = piece.count;
+    const Real prescale = prescale_of(range_);
     const Real* x = image(kX, problem_.rescales_x != 0, piece);
     const Real* y = image(kY, problem_.rescales_y != 0, piece);
     if (problem_.operands[kMask].type == kAbsent) {
-      for (int i = 0; i < count; ++i) differences[i] = x[i] - y[i];
+      for (int i = 0; i < count; ++i) differences[i] = (x[i] - y[i]) * prescale;
       for (int i = 0; i < count; ++i) weights[i] = 1;
     } else {
       const Real* mask = image(kMask, false, piece);
-      for (int i = 0; i < count; ++i) differences[i] = visible(x[i] - y[i], mask[i]);
-      for (int i = 0; i < count; ++i) weights[i] = mask[i];
+      for (int i = 0; i < count; ++i) differences[i] = visible(x[i] - y[i], mask[i]) * prescale;
+      for (int i = 0; i < count; ++i) weights[i] = mask_weight(mask[i]);
     }
     for (int i = count; i % Vec<Real>::kLanes != 0; ++i) differences[i] = weights[i] = 0;
   }
@@ -90,6 +91,7 @@ template <class Real>
 void psnr_chunk_gradient(const Problem<Real>& problem, const Buffers& buffers, int64_t index) {
   const Chunk chunk = chunk_at(problem, index);
   const Real slope = slope_of(problem, buffers, chunk.unit);
+  const Real prescale = prescale_of(range_of(problem, buffers));
   Pixels<Real> pixels(problem, buffers);
   Real* values = pixels.differences;
   for (int64_t at = chunk.first; at < chunk.end; ++at) {
@@ -97,7 +99,7 @@ void psnr_chunk_gradient(const Problem<Real>& problem, const Buffers& buffers, i
     const int count = piece.count;
     pixels.read(piece);
     for (int i = 0; i < count; ++i) {
-      values[i] *= visible(slope * pixels.weights[i], pixels.weights[i]);
+      values[i] = values[i] * unless_hidden(pixels.weights[i], slope) * prescale;
     }
     write_piece(problem.walk, problem.operands[kGradX], buffers.at[kGradX], piece, values);
     for (int i = 0; i < count; ++i) values[i] = -values[i];

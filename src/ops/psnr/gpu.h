@@ -11,7 +11,7 @@ HF_CONSTEXPR int kEach = 8;  // elements of a piece for each thread
 // Elements beyond the piece's end are hidden.
 template <class Real>
 HF_FUNCTION void read_pixels(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
-                             HF_THREAD const Fragment<kEach>& fragment, Real range,
+                             HF_THREAD const Fragment<kEach>& fragment, Real range, Real prescale,
                              HF_THREAD Real (&differences)[kEach],
                              HF_THREAD Real (&weights)[kEach]) {
   Real x[kEach];
@@ -25,8 +25,8 @@ HF_FUNCTION void read_pixels(HF_CONSTANT Problem<Real>& problem, HF_THREAD const
   if (problem.rescales_y != 0) to_range(problem.operands[kY].type, range, y);
   HF_UNROLL
   for (int i = 0; i < kEach; ++i) {
-    weights[i] = i < fragment.count ? (masked ? weights[i] : Real(1)) : Real(0);
-    differences[i] = visible(x[i] - y[i], weights[i]);
+    weights[i] = i < fragment.count ? (masked ? mask_weight(weights[i]) : Real(1)) : Real(0);
+    differences[i] = visible(x[i] - y[i], weights[i]) * prescale;
   }
 }
 
@@ -40,13 +40,14 @@ struct SumChunk {
                               HF_SHARED Shared& shared, Place place) {
     const Chunk chunk = chunk_at(problem, place.group);
     const Real range = range_of(problem, buffers);
+    const Real prescale = prescale_of(range);
     Pair<Real> sums = {0, 0};
     for (int64_t piece = chunk.first + place.thread_id / kPieceLanes; piece < chunk.end;
          piece += kPiecesInGroup) {
       Real differences[kEach];
       Real weights[kEach] = {};
       const Fragment<kEach> fragment = fragment_of<kEach>(problem.walk, piece, place.thread_id);
-      read_pixels(problem, buffers, fragment, range, differences, weights);
+      read_pixels(problem, buffers, fragment, range, prescale, differences, weights);
       HF_UNROLL
       for (int i = 0; i < kEach; ++i) {
         sums.first += weights[i] * differences[i] * differences[i];
@@ -76,15 +77,17 @@ struct Gradient {
                               HF_SHARED Shared& /*shared*/, Place place) {
     const Chunk chunk = chunk_at(problem, place.group);
     const Real range = range_of(problem, buffers);
+    const Real prescale = prescale_of(range);
     const Real slope = slope_of(problem, buffers, chunk.unit);
     for (int64_t piece = chunk.first + place.thread_id / kPieceLanes; piece < chunk.end;
          piece += kPiecesInGroup) {
       const Fragment<kEach> fragment = fragment_of<kEach>(problem.walk, piece, place.thread_id);
       Real values[kEach];
       Real weights[kEach] = {};
-      read_pixels(problem, buffers, fragment, range, values, weights);
+      read_pixels(problem, buffers, fragment, range, prescale, values, weights);
       HF_UNROLL
-      for (int i = 0; i < kEach; ++i) values[i] *= visible(slope * weights[i], weights[i]);
+      for (int i = 0; i < kEach; ++i)
+        values[i] = values[i] * unless_hidden(weights[i], slope) * prescale;
       write_fragment(problem.walk, problem.operands[kGradX], buffers.at[kGradX], fragment, values);
       HF_UNROLL
       for (int i = 0; i < kEach; ++i) values[i] = -values[i];

@@ -43,6 +43,7 @@ struct Tensors {
 
 Checked check_options(const TensorSpec& x, const TensorSpec& y, const PsnrOptions& options) {
   const Checker check("psnr");
+  check.enumerator("reduction", options.reduction, Reduction::none);
   const ImageAxes axes = ImageAxes::of(check, "x", x.shape, 2, options.channels_last);
   check.that(y.shape == x.shape, "y must have the shape of x, ", x.shape, "; got ", y.shape);
   check.that<TypeError>(x.dtype != DType::boolean && y.dtype != DType::boolean,
@@ -53,6 +54,9 @@ Checked check_options(const TensorSpec& x, const TensorSpec& y, const PsnrOption
              "got \"none\"");
   const PixelUnits units = pixel_units(x.dtype, y.dtype, options.data_range);
   check.positive("data_range", units.data_range);
+  check.that(
+      units.arithmetic == DType::float64 || (units.data_range >= 1e-30 && units.data_range <= 1e30),
+      "data_range must be from 1e-30 to 1e30, unless an image is float64; got ", units.data_range);
 
   const ShapeRule result = axes.reduced(options.reduction);
   const ShapeRule ratios = result.empty() ? axes.reduced(Reduction::image) : result;

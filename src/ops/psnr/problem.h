@@ -4,6 +4,7 @@
 //     psnr = 10 log10(range^2 * (the sum of m) / E)        d psnr / dx = -(20 / ln 10) m d / E
 #pragma once
 
+#include "portable/mask.h"
 #include "portable/sums.h"
 #include "portable/walk.h"
 
@@ -50,6 +51,14 @@ HF_FUNCTION Real range_of(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Bu
                                        : load<Real>(buffers.at[kRange], problem.range_type, 0);
 }
 
+// What differences are multiplied by before they are squared. For an extreme range it is half way
+// to 1 / range, so that the squares fit float32 whether the pixels are of the range's size or of
+// 1's.
+template <class Real>
+HF_FUNCTION Real prescale_of(Real range) {
+  return range > Real(1e-9F) && range < Real(1e9F) ? Real(1) : 1 / square_root(range);
+}
+
 // A chunk's pieces, [first, end).
 struct Chunk {
   int64_t unit;
@@ -77,15 +86,6 @@ HF_FUNCTION Real visible(Real difference, Real weight) {
   return weight == 0 ? Real(0) : difference;
 }
 
-template <class Real>
-HF_FUNCTION Real logarithm(Real value) {
-#if defined(__METAL_VERSION__)
-  return ::metal::log(value);
-#else
-  return std::log(value);
-#endif
-}
-
 // A unit's sums of m d^2 and of m, which give its ratio.
 template <class Real>
 struct UnitTerms {
@@ -109,7 +109,8 @@ struct UnitTerms {
                                 HF_THREAD const Buffers& buffers, int64_t unit, Pair<Real> sums) {
     const Real range = range_of(problem, buffers);
     const Real mean = sums.second == 0 ? Real(0) : sums.first / sums.second;
-    const Real ratio = -problem.decibels * logarithm(mean / range / range);
+    const Real ratio =
+        -2 * problem.decibels * logarithm(square_root(mean) / (range * prescale_of(range)));
     buffer_of<Real>(buffers, kErrors)[unit * problem.errors_stride] = sums.first;
     if (problem.averages != 0) {
       buffer_of<Real>(buffers, kRatios)[unit] = ratio;
@@ -141,7 +142,7 @@ struct RatioTerms {
   }
 };
 
-// The gradient of x is this times m d.
+// The gradient of x is this times m, the prescaled d, and the prescale once more.
 template <class Real>
 HF_FUNCTION Real slope_of(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
                           int64_t unit) {

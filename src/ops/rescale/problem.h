@@ -3,6 +3,7 @@
 
 #include "portable/element.h"
 #include "portable/group.h"
+#include "portable/mask.h"
 
 namespace halofuse {
 namespace rescaling {
@@ -41,7 +42,7 @@ HF_FUNCTION Real factor_at(HF_CONSTANT Problem<Real>& problem, HF_THREAD const B
 
 template <class Format, class Real>
 HF_FUNCTION typename Format::Stored scaled(typename Format::Stored stored, Real factor) {
-  return Format::encode(Format::template decode<Real>(stored) * factor);
+  return Format::encode(unless_hidden(Format::template decode<Real>(stored), factor));
 }
 
 }  // namespace rescaling

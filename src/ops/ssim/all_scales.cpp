@@ -10,12 +10,15 @@
 #include "backends/gpu.h"
 #include "core/workspace.h"
 #include "ops/ssim/plan.h"
-#include "ops/ssim/pyramid.h"
+#include "ops/ssim/product.h"
 
 namespace halofuse::ssim {
 namespace {
 
 using Checked = SsimPlan::Checked;
+
+// One wave of a large GPU. Nearly always they find nothing to do, and should be quick to leave.
+constexpr int kRecountGroups = 128;
 
 template <class Operation>
 void sweep(const Context& context, std::string_view name,
@@ -50,15 +53,18 @@ class Pyramid {
         workspace_(context),
         extents_(plan.axes.extents(plan.x.shape)),
         count_(static_cast<int>(plan.scales->weights.size())),
-        values_(workspace_.take<Real>(count_ * extents_.images * extents_.channels)) {}
+        planes_(extents_.images * extents_.channels),
+        chunks_(static_cast<int>(ceil_div<int64_t>(kRecountGroups, std::max<int64_t>(planes_, 1)))),
+        values_(workspace_.take<Real>(count_ * planes_)),
+        recounts_(workspace_.take<Real>(2 * count_ * planes_ * chunks_)) {}
 
   void run() {
     scales_.reserve(count_);
     add_scale(plan_, {in_.x, in_.y, in_.mask, in_.data_range});
     for (int index = 0; index < count_; ++index) {
       const Scale& scale = scales_[index];
-      run_one_scale<Real>(scale.plan, scale.inputs, scale.outputs, context_,
-                          index * extents_.images * extents_.channels);
+      run_one_scale<Real>(scale.plan, scale.inputs, scale.outputs, context_, index * planes_);
+      recount(index);
       if (index + 1 < count_) pool(index);
     }
     multiply();
@@ -112,6 +118,34 @@ class Pyramid {
             count_};
   }
 
+  Buffers buffers_of(int index) const {
+    const SsimInputs& in = scales_[index].inputs;
+    Buffers buffers = {
+        {bytes_of(in.x), bytes_of(in.y), bytes_of(in.mask), bytes_of(in.data_range)}};
+    buffers.at[kScaleValues] = values_;
+    buffers.at[kRecounts] = recounts_;
+    return buffers;
+  }
+
+  void recount(int index) const {
+    const Scale& scale = scales_[index];
+    const bool is_coarsest = index + 1 == count_;
+    const Recount<Real> recount = {problem_of<Real>(scale.plan, scale.inputs, {}, context_), index,
+                                   is_coarsest, chunks_};
+    const Buffers buffers = buffers_of(index);
+    if (context_.device != Device::cpu) {
+      return launch<RecountKernel<Real>>(context_, "ssim_recount", planes_ * chunks_, recount,
+                                         buffers);
+    }
+    const Real* means = buffer_of<Real>(buffers, kScaleValues) + index * planes_;
+    if (std::none_of(means, means + planes_, [&](Real m) { return needs_recount(m, is_coarsest); }))
+      return;
+    const double work = 1000.0 * static_cast<double>(scale.plan.x.shape.product());
+    cpu::run_tasks(context_, "ssim_recount", planes_ * chunks_, work, 0, [&](int64_t task, void*) {
+      sum_alone<RecountTerms<Real>>(recount, buffers, task);
+    });
+  }
+
   void pool(int index) {
     const Extents fine = scales_[index].plan.axes.extents(scales_[index].plan.x.shape);
     const bool is_volume = plan_.axes.slice >= 0;
@@ -122,33 +156,30 @@ class Pyramid {
 
     Checked plan = plan_;
     plan.x = plan.y = {plan_.result.dtype, shape};
+    plan.holds_difference_and_sum = true;
     plan.axes = ImageAxes::of(plan.check, "x", shape, is_volume ? 3 : 2, false);
     SsimInputs coarse = {temporary(shape), temporary(shape), std::nullopt, in_.data_range};
     if (in_.mask) coarse.mask = temporary(shape);
     add_scale(std::move(plan), coarse);
 
-    const SsimInputs& in = scales_[index].inputs;
-    Buffers buffers = {
-        {bytes_of(in.x), bytes_of(in.y), bytes_of(in.mask), bytes_of(in.data_range)}};
-    buffers.at[kCoarseX] = bytes_of(coarse.x);
-    buffers.at[kCoarseY] = bytes_of(coarse.y);
+    Buffers buffers = buffers_of(index);
+    buffers.at[kCoarseDifference] = bytes_of(coarse.x);
+    buffers.at[kCoarseSum] = bytes_of(coarse.y);
     buffers.at[kCoarseMask] = bytes_of(coarse.mask);
     sweep<Pool<Real>>(context_, "ssim_pool", step_of(index), buffers);
   }
 
   void multiply() const {
-    Product<Real> product = {problem_of<Real>(plan_, in_, out_, context_), count_, {}};
+    Product<Real> product = {problem_of<Real>(plan_, in_, out_, context_), count_, chunks_, {}};
     std::copy_n(plan_.scales->weights.begin(), count_, product.exponents);
-    Buffers buffers = {};
+    Buffers buffers = buffers_of(0);
     buffers.at[kUpstream] = bytes_of(in_.upstream);
     buffers.at[kResult] = bytes_of(out_.result);
-    buffers.at[kScaleValues] = values_;
     const int64_t results = plan_.result.shape.product();
     if (context_.device != Device::cpu)
       return launch<Multiply<Real>>(context_, "ssim_multiply", results, product, buffers);
     for (int64_t result = 0; result < results; ++result) {
-      Multiply<Real>::write(product.problem, buffers, result,
-                            Multiply<Real>::sum_planes(product, buffers, result, 0, 1));
+      sum_alone<ProductTerms<Real>>(product, buffers, result);
     }
   }
 
@@ -159,13 +190,11 @@ class Pyramid {
     Step<Real> step = step_of(index);
     step.own_gradient = fine.plan.axes.layout(fine.outputs.*image);
     step.gradient = fine.plan.axes.layout(gradient);
-    Buffers buffers = {};
-    buffers.at[kMask] = bytes_of(fine.inputs.mask);
+    Buffers buffers = buffers_of(index);
     buffers.at[kCoarseMask] = bytes_of(coarse.inputs.mask);
     buffers.at[kOwnGradient] = bytes_of(fine.outputs.*image);
     buffers.at[kCoarseGradient] = bytes_of(coarse.outputs.*image);
     buffers.at[kGradient] = bytes_of(gradient);
-    buffers.at[kScaleValues] = values_;
     sweep<Unpool<Real>>(context_, "ssim_unpool", step, buffers);
   }
 
@@ -176,7 +205,10 @@ class Pyramid {
   Workspace workspace_;
   Extents extents_;
   int count_;
+  int64_t planes_;
+  int chunks_;
   std::uint8_t* values_;
+  std::uint8_t* recounts_;
   std::vector<Scale> scales_;
 };
 

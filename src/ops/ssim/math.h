@@ -165,10 +165,19 @@ HF_FUNCTION Real apply(Formula<Real> formula, Real dissimilarity, Real l1) {
          (formula.l1 == 0 ? Real(0) : formula.l1 * l1);
 }
 
-// x + y - shift. In this order it is exact when both images are near half the shift.
+// These two give s and d from a pair of stored images. With a `mixing` of 1 those are x and y. With
+// 0 they are d and s already, as at MS-SSIM's coarser scales. The product is exact, and costs
+// nothing where it fuses with an addition.
+
+// s - shift. In this order it is exact when both images are near half the shift.
 template <class T>
-HF_FUNCTION T shifted_sum(T x, T y, T shift) {
-  return (x - shift) + y;
+HF_FUNCTION T shifted_sum(T x, T y, T mixing, T shift) {
+  return (mixing * x - shift) + y;
+}
+
+template <class T>
+HF_FUNCTION T difference_of(T x, T y, T mixing) {
+  return x - mixing * y;
 }
 
 }  // namespace ssim

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <utility>
 #include <vector>
 
 #include "ops/ssim/call.h"
@@ -77,6 +76,7 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
   problem.rescales_x = units.x_maximum.has_value();
   problem.rescales_y = units.y_maximum.has_value();
 
+  problem.mixing = plan.holds_difference_and_sum ? 0 : 1;
   problem.range = static_cast<Real>(plan.data_range);
   problem.k1 = static_cast<Real>(plan.options.k1);
   problem.k2 = static_cast<Real>(plan.options.k2);
@@ -102,13 +102,6 @@ void run_one_scale(const Checked& plan, const SsimInputs& in, const SsimOutputs&
                      context,
                      Workspace(context)};
   call.problem.first_result = first_result;
-  if (out.grad_y && !out.grad_x) {
-    std::swap(call.problem.x, call.problem.y);
-    std::swap(call.problem.grad_x, call.problem.grad_y);
-    std::swap(call.problem.rescales_x, call.problem.rescales_y);
-    std::swap(call.buffers.at[kX], call.buffers.at[kY]);
-    std::swap(call.buffers.at[kGradX], call.buffers.at[kGradY]);
-  }
   context.device == Device::cpu ? run_on_cpu(call) : run_on_gpu(call);
 }
 

@@ -81,6 +81,8 @@ void check_scales(const Checked& plan, const Scales& scales) {
 Checked check_options(const Checker& check, ssim::Formula<double> formula, const TensorSpec& x,
                       const TensorSpec& y, const SsimOptions& options,
                       const Scales* scales = nullptr) {
+  check.enumerator("padding", options.padding, Padding::replicate);
+  check.enumerator("reduction", options.reduction, Reduction::none);
   const ImageAxes axes =
       ImageAxes::of(check, "x", x.shape, options.volumes ? 3 : 2, options.channels_last);
   check.that(y.shape == x.shape, "y must have the shape of x, ", x.shape, "; got ", y.shape);
@@ -140,6 +142,15 @@ void check_tensors(const Checked& plan, const SsimInputs& in, const SsimOutputs&
       "only a floating-point image can have a gradient; got ", plan.x.dtype, " and ", plan.y.dtype);
 }
 
+void run_checked(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
+                 const Context& context) {
+  const auto run_as = [&]<class Real>(Real /*type*/) {
+    if (plan.scales) return ssim::run_all_scales<Real>(plan, in, out, context);
+    ssim::run_one_scale<Real>(plan, in, out, context);
+  };
+  plan.result.dtype == DType::float64 ? run_as(double{}) : run_as(float{});
+}
+
 }  // namespace
 
 SsimPlan::SsimPlan(Checked checked) : checked_(std::make_shared<Checked>(std::move(checked))) {}
@@ -183,11 +194,14 @@ void SsimPlan::run(const SsimInputs& inputs, const SsimOutputs& outputs,
                    const Context& context) const {
   const Checked& plan = *checked_;
   check_tensors(plan, inputs, outputs, context);
-  const auto run_as = [&]<class Real>(Real /*type*/) {
-    if (plan.scales) return ssim::run_all_scales<Real>(plan, inputs, outputs, context);
-    ssim::run_one_scale<Real>(plan, inputs, outputs, context);
-  };
-  plan.result.dtype == DType::float64 ? run_as(double{}) : run_as(float{});
+  if (outputs.grad_x || !outputs.grad_y) return run_checked(plan, inputs, outputs, context);
+
+  // The result is symmetric in the images, so no kernel needs to give y's gradient alone.
+  SsimInputs swapped_inputs = inputs;
+  SsimOutputs swapped_outputs = outputs;
+  std::swap(swapped_inputs.x, swapped_inputs.y);
+  std::swap(swapped_outputs.grad_x, swapped_outputs.grad_y);
+  run_checked(plan, swapped_inputs, swapped_outputs, context);
 }
 
 }  // namespace halofuse

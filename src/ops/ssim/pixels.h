@@ -20,6 +20,9 @@ HF_FUNCTION void gather_rows(HF_THREAD const Buffers& buffers, Slot slot,
                              HF_THREAD Real (&values)[N]) {
   gather(buffers.at[slot], layout.type, offset_of(layout, plane, slice, 0, column), layout.row,
          rows, values);
+  if (slot != kMask) return;
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = mask_weight(values[i]);
 }
 
 template <class Real, int N>
@@ -64,7 +67,8 @@ HF_FUNCTION Shift<Real> sample_at(HF_CONSTANT Problem<Real>& problem,
     gather_rows(buffers, kMask, problem.mask, plane, slice, rows, column, visible);
   }
   const Pixels<Real, 1> pixel = read_pixels(problem, buffers, range, plane, slice, rows, column);
-  const Shift<Real> sample = {pixel.x[0] + pixel.y[0], pixel.x[0] - pixel.y[0]};
+  const Shift<Real> sample = {shifted_sum(pixel.x[0], pixel.y[0], problem.mixing, Real(0)),
+                              difference_of(pixel.x[0], pixel.y[0], problem.mixing)};
   if (visible[0] != 0 && is_finite(sample.sum) && is_finite(sample.difference)) return sample;
   return no_sample<Real>();
 }

@@ -4,6 +4,7 @@
 #include "ops/ssim/math.h"
 #include "portable/border.h"
 #include "portable/layout.h"
+#include "portable/mask.h"
 #include "portable/sums.h"
 
 namespace halofuse {
@@ -70,7 +71,8 @@ struct Problem {
   int32_t rescales_x;  // an integer image beside one of another dtype
   int32_t rescales_y;
 
-  Real range;  // unless data_range is present
+  Real mixing;  // see shifted_sum
+  Real range;   // unless data_range is present
   Real k1;
   Real k2;
   Real bias;  // these three are the result's Formula

@@ -1,5 +1,8 @@
-// What MS-SSIM adds to SSIM: pooling an image down a pyramid, multiplying the scales' values, and
-// carrying their gradients back up. Each step is a function of one position, for every back end.
+// MS-SSIM's pyramid: pooling the images down it, and carrying the gradients back up. Each step is a
+// function of one position, for every back end.
+//
+// The coarser scales hold d = x - y and s = x + y. Pooled apart, x and y would each be rounded, and
+// as the images converge that rounding would be most of their difference.
 #pragma once
 
 #include "ops/ssim/pixels.h"
@@ -11,13 +14,14 @@ HF_CONSTEXPR int kMaxScales = 16;
 
 // Beside kX to kResult, which keep their meaning.
 enum PyramidSlot : int32_t {
-  kCoarseX = kResult + 1,
-  kCoarseY,
+  kCoarseDifference = kResult + 1,
+  kCoarseSum,
   kCoarseMask,
   kOwnGradient,
   kCoarseGradient,
   kGradient,
   kScaleValues,  // (scale, plane): first each scale's value, then the weight of its gradient
+  kRecounts,     // (scale, plane, chunk, 2)
 };
 
 // One scale, and the next coarser one, whose tensors are all planar with these strides. Along an
@@ -49,7 +53,9 @@ HF_FUNCTION int times_pooled(int pixel, int size, bool pads_odd_sides) {
   return !pads_odd_sides && size % 2 == 1 && pixel == size - 1 ? 2 : 1;
 }
 
-// Writes kRows coarse pixels of one column: the mean of the mask, and the images' means under it.
+// Writes kRows coarse pixels of one column: the mean of the mask, and those of d and s under it.
+// These are taken about the pool's first visible pixel, so that a flat area stays exactly flat and
+// an offset is rounded only once.
 template <class Real>
 struct Pool {
   using Parameters = Step<Real>;
@@ -71,9 +77,10 @@ struct Pool {
       rows[i] = max(pooled_pixel(top, i, fine.extents.rows, pads), 0);
     const bool black_row = pooled_pixel(top, 0, fine.extents.rows, pads) < 0;
 
-    Real x[kRows] = {};
-    Real y[kRows] = {};
+    Real difference[kRows] = {};
+    Real sum[kRows] = {};
     Real mask[kRows] = {};
+    Shift<Real> origins[kRows] = {};
     for (int layer = 0; layer < (is_volume ? 2 : 1); ++layer) {
       const int source_slice =
           is_volume ? pooled_pixel(slice, layer, fine.extents.slices, pads) : 0;
@@ -91,10 +98,15 @@ struct Pool {
         for (int i = 0; i < 2 * kRows; ++i) {
           const bool black = source_slice < 0 || source_column < 0 || (i == 0 && black_row);
           const Real weight = black || !present(fine.mask) ? 1 : weights[i];
+          if (weight == 0) continue;
+          const Real x = black ? 0 : pixels.x[i];
+          const Real y = black ? 0 : pixels.y[i];
+          const Real d = difference_of(x, y, fine.mixing);
+          HF_THREAD Shift<Real>& origin = origins[i / 2];
+          if (mask[i / 2] == 0) origin = Shift<Real>{shifted_sum(x, y, fine.mixing, Real(0)), d};
           mask[i / 2] += weight;
-          if (black || weight == 0) continue;
-          x[i / 2] += weight * pixels.x[i];
-          y[i / 2] += weight * pixels.y[i];
+          difference[i / 2] += weight * (d - origin.difference);
+          sum[i / 2] += weight * shifted_sum(x, y, fine.mixing, origin.sum);
         }
       }
     }
@@ -105,8 +117,9 @@ struct Pool {
     for (int i = 0; i < kRows; ++i, offset += step.coarse.row) {
       if (top + i >= step.coarse_extents.rows) continue;
       const Real inverse = present(fine.mask) ? inverse_coverage(mask[i]) : fraction;
-      buffer_of<Real>(buffers, kCoarseX)[offset] = x[i] * inverse;
-      buffer_of<Real>(buffers, kCoarseY)[offset] = y[i] * inverse;
+      buffer_of<Real>(buffers, kCoarseDifference)[offset] =
+          origins[i].difference + difference[i] * inverse;
+      buffer_of<Real>(buffers, kCoarseSum)[offset] = origins[i].sum + sum[i] * inverse;
       if (present(fine.mask)) buffer_of<Real>(buffers, kCoarseMask)[offset] = mask[i] * fraction;
     }
   }
@@ -204,76 +217,6 @@ struct Sweep {
     if (top >= size.rows || column >= size.columns) return;
     const Plane plane = {slice / uint32_t(size.slices), place.group % uint32_t(size.channels)};
     Operation::at(step, buffers, plane, int(slice % uint32_t(size.slices)), top, column);
-  }
-};
-
-template <class Real>
-struct Product {
-  Problem<Real> problem;
-  int32_t scales;
-  Real exponents[kMaxScales];
-};
-
-template <class Real>
-HF_FUNCTION Real power(Real base, Real exponent) {
-#if defined(__METAL_VERSION__)
-  return ::metal::exp(exponent * ::metal::log(base));
-#else
-  return std::exp(exponent * std::log(base));
-#endif
-}
-
-// One group a result: the mean over its planes of the product of value^exponent.
-template <class Real>
-struct Multiply {
-  using Parameters = Product<Real>;
-  using Shared = SumScratch<Real>;
-
-  // A partial sum. A value at or below 0 makes the product 0, with no gradient; a NaN stays.
-  static HF_FUNCTION Real sum_planes(HF_CONSTANT Parameters& product,
-                                     HF_THREAD const Buffers& buffers, int64_t result, int first,
-                                     int step) {
-    HF_CONSTANT Problem<Real>& problem = product.problem;
-    const int64_t planes = problem.extents.images * problem.extents.channels;
-    Total<Real> total = {0, 0};
-    for (int64_t i = first; i < problem.planes_per_result; i += step) {
-      const int64_t index = result * problem.planes_per_result + i;
-      HF_DEVICE Real* values = buffer_of<Real>(buffers, kScaleValues) + index;
-      Real value = 1;
-      for (int scale = 0; scale < product.scales; ++scale) {
-        const Real factor = values[scale * planes];
-        if (factor <= 0 && product.exponents[scale] == 0) continue;
-        value *= factor <= 0 ? 0 : power(factor, product.exponents[scale]);
-      }
-      accumulate(total, value);
-
-      Real slope = value * problem.gain / Real(problem.planes_per_result);
-      if (present(problem.upstream)) {
-        slope *= load<Real>(buffers.at[kUpstream], problem.upstream.type,
-                            offset_of(problem.upstream, plane_at(problem.extents, index), 0, 0, 0));
-      }
-      for (int scale = 0; scale < product.scales; ++scale) {
-        const Real factor = values[scale * planes];
-        values[scale * planes] = factor <= 0 ? 0 : slope * product.exponents[scale] / factor;
-      }
-    }
-    return rounded(total);
-  }
-
-  static HF_FUNCTION void write(HF_CONSTANT Problem<Real>& problem,
-                                HF_THREAD const Buffers& buffers, int64_t result, Real sum) {
-    if (!present(problem.result)) return;
-    const Plane plane = plane_at(problem.extents, result * problem.planes_per_result);
-    buffer_of<Real>(buffers, kResult)[offset_of(problem.result, plane, 0, 0, 0)] =
-        sum / Real(problem.planes_per_result);
-  }
-
-  static HF_FUNCTION void run(HF_CONSTANT Parameters& product, HF_THREAD const Buffers& buffers,
-                              HF_SHARED Shared& shared, Place place) {
-    const Pair<Real> partial_sums = {
-        sum_planes(product, buffers, place.group, place.thread_id, kGroupSize), 0};
-    const Real sum = group_sum(shared.terms, place.thread_id, partial_sums).first;
-    if (place.thread_id == 0) write(product.problem, buffers, place.group, sum);
   }
 };
 

@@ -184,16 +184,17 @@ class SsimIo {
   void stage(const Real* xs, const Real* ys, const Real* mask, int count, Real* __restrict sums,
              Real* __restrict differences, Real* __restrict weights) const {
     const Real* shifts = scratch_.sum_shift.at;
+    const Real mixing = problem_.mixing;
     for (int i = 0; i < count; ++i) {
       Real x = xs[i];
       Real y = ys[i];
       if constexpr (Masked) {
-        weights[i] = mask[i];
+        weights[i] = mask_weight(mask[i]);
         x = mask[i] == 0 ? 0 : x;
         y = mask[i] == 0 ? 0 : y;
       }
-      sums[i] = ssim::shifted_sum(x, y, shifts[i]);
-      differences[i] = x - y;
+      sums[i] = ssim::shifted_sum(x, y, mixing, shifts[i]);
+      differences[i] = ssim::difference_of(x, y, mixing);
     }
   }
 
@@ -233,7 +234,7 @@ class SsimIo {
     const Real* upstream = rows_of(ssim::kUpstream, problem_.upstream, span, problem_.margin)
                                .read(row - problem_.margin, scratch_.spare[2].at);
     const int count = span.count * step_;
-    for (int i = 0; i < count; ++i) weights[i] *= upstream[i];
+    for (int i = 0; i < count; ++i) weights[i] = unless_hidden(weights[i], upstream[i]);
   }
 
   template <bool Masked>

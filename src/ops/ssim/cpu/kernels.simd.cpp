@@ -209,15 +209,15 @@ void finish_volume_tile(const ssim::Problem<Real>& problem, const Buffers& buffe
 }
 
 template <class Real>
-double sum_of(const Real* values, int count) {
+double total_weight(const Real* mask, int count) {
   constexpr int kChains = 16;
   double sums[kChains] = {};
   int i = 0;
   for (; i + kChains <= count; i += kChains) {
-    for (int chain = 0; chain < kChains; ++chain) sums[chain] += values[i + chain];
+    for (int chain = 0; chain < kChains; ++chain) sums[chain] += mask_weight(mask[i + chain]);
   }
   double sum = 0;
-  for (; i < count; ++i) sum += values[i];
+  for (; i < count; ++i) sum += mask_weight(mask[i]);
   for (const double part : sums) sum += part;
   return sum;
 }
@@ -243,8 +243,9 @@ void survey_chunk(const ssim::Problem<Real>& problem, const Buffers& buffers, in
                 .read(row, spare.at);
         const int first = min(max(problem.margin - left, 0), count);
         const int end = max(min(extents.columns - problem.margin - left, count), first);
-        const double centres = sum_of(mask + first, end - first);
-        const double pixels = centres + sum_of(mask, first) + sum_of(mask + end, count - end);
+        const double centres = total_weight(mask + first, end - first);
+        const double pixels =
+            centres + total_weight(mask, first) + total_weight(mask + end, count - end);
         sums = {sums.first + (has_centres ? centres : 0), sums.second + pixels};
         for (int i = 0; pixels != 0 && i < count && !is_sample(sample); ++i) {
           if (mask[i] != 0)

@@ -12,7 +12,12 @@ bool serves(const Candidate& tuned, const Problem<float>& problem) {
   const int size = 2 * problem.radius + 1;
   const bool mirrors_once = std::min(problem.extents.rows, problem.extents.columns) >= size;
   // UnitTaps magnify the squares of the pixels, and the slopes, by the outer tap's inverse square.
-  const bool cannot_overflow = std::max(problem.range, 1 / problem.range) < 1e12F * problem.taps[0];
+  // The bound leaves a millionfold for pixels beyond the range. A range on the device is unknown,
+  // so it is given only windows as flat as the default, which has room for any that the checks
+  // allow.
+  const float extent =
+      present(problem.data_range) ? 1e9F : std::max(problem.range, 1 / problem.range);
+  const bool cannot_overflow = extent < 1e12F * problem.taps[0];
   return tuned.needs(problem.writes_map == 0, "a reduced result, not a map") &&
          tuned.needs(problem.slice_radius == 0, "images, not volumes") &&
          tuned.needs(size >= 7 && size <= 11 &&

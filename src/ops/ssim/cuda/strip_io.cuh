@@ -117,6 +117,15 @@ class RowIo {
   }
 
   template <int Steps>
+  __device__ void decode_mask(const Fetched<Steps>& fetched, float (&weights)[Steps]) const {
+    if (type_of(kMaskStream) == kBool)
+      return decode_as<Boolean>(fetched.bits[kMaskStream], weights);
+    decode(kMaskStream, fetched.bits[kMaskStream], weights);
+    HF_UNROLL
+    for (float& weight : weights) weight = mask_weight(weight);
+  }
+
+  template <int Steps>
   __device__ void decode(Stream stream, const uint32_t (&bits)[Steps],
                          float (&values)[Steps]) const {
     const Element type = type_of(stream);

@@ -62,7 +62,7 @@ class RowWarp {
     constexpr int kSteps = Shape::kInputSteps;
     Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range);
     float mask[kSteps];
-    if constexpr (Shape::kMasked) io_.decode(kMaskStream, fetched.bits[kMaskStream], mask);
+    if constexpr (Shape::kMasked) io_.decode_mask(fetched, mask);
     const uint32_t live = compiler_no_hoist(has_pixels ? io_.live_inputs() : 0);
     HF_UNROLL
     for (int i = 0; i < kSteps; ++i) {
@@ -75,8 +75,9 @@ class RowWarp {
         const bool fits = i + 1 < kSteps || pixel_ + i * kLanes < Shape::kInputs;
         if (active_ && fits) row.mask[slot] = mask[i];
       }
-      staged(row)[slot + (active_ ? 0 : Shape::kPitch)] = {shifted_sum(x, y, facts_.shift.sum),
-                                                           (x - y) - facts_.shift.difference};
+      staged(row)[slot + (active_ ? 0 : Shape::kPitch)] = {
+          shifted_sum(x, y, problem_.mixing, facts_.shift.sum),
+          difference(pixels, i) - facts_.shift.difference};
     }
     if (sums_l1) {
       HF_UNROLL
@@ -85,7 +86,7 @@ class RowWarp {
         const bool no_halo = i * kLanes >= Shape::kInputHalo &&
                              (i + 1) * kLanes <= Shape::kInputHalo + Shape::kStride;
         if (!no_halo && !has_bit(io_.owned_inputs(), i)) continue;
-        l1.pending += (Shape::kMasked ? mask[i] : 1) * magnitude(pixels.x[i] - pixels.y[i]);
+        l1.pending += (Shape::kMasked ? mask[i] : 1) * magnitude(difference(pixels, i));
       }
       l1.settle();
     }
@@ -145,7 +146,7 @@ class RowWarp {
     constexpr int kSteps = Shape::kOutputSteps;
     const Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range);
     float mask[kSteps];
-    if constexpr (Shape::kMasked) io_.decode(kMaskStream, fetched.bits[kMaskStream], mask);
+    if constexpr (Shape::kMasked) io_.decode_mask(fetched, mask);
     const bool is_edge = image_row == 0 || image_row == problem_.extents.rows - 1;
     const float factor = taps_.scale * (problem_.border == kReflect && is_edge ? 0.5F : 1);
     float gradients[Shape::kGradients][kSteps];
@@ -153,20 +154,20 @@ class RowWarp {
     for (int i = 0; i < kSteps; ++i) {
       float slopes[4];
       unpack(row.cells[output_slot_ + Shape::slot(i * kLanes)], slopes);
-      const float sum = shifted_sum(pixels.x[i], pixels.y[i], facts_.shift.sum);
-      const float difference = (pixels.x[i] - pixels.y[i]) - facts_.shift.difference;
+      const float sum = shifted_sum(pixels.x[i], pixels.y[i], problem_.mixing, facts_.shift.sum);
+      const float shifted = difference(pixels, i) - facts_.shift.difference;
       HF_UNROLL
       for (int image = 0; image < Shape::kGradients; ++image) {
         gradients[image][i] =
             factor * ssim_gradient(slopes[image == 0 ? kConstantForX : kConstantForY],
                                    slopes[kBySum], slopes[kByDifference], sum,
-                                   image == 0 ? difference : -difference);
+                                   image == 0 ? shifted : -shifted);
       }
     }
     if (problem_.l1_factor != 0) {
       HF_UNROLL
       for (int i = 0; i < kSteps; ++i) {
-        const float from_l1 = l1_gradient(pixels.x[i] - pixels.y[i], facts_.weights.l1);
+        const float from_l1 = l1_gradient(difference(pixels, i), facts_.weights.l1);
         gradients[0][i] += from_l1;
         if constexpr (Shape::kGradients == 2) gradients[1][i] -= from_l1;
       }
@@ -184,6 +185,11 @@ class RowWarp {
   }
 
  private:
+  template <int Steps>
+  __device__ float difference(const Pixels<float, Steps>& pixels, int step) const {
+    return difference_of(pixels.x[step], pixels.y[step], problem_.mixing);
+  }
+
   static __device__ float2* staged(Row& row) { return reinterpret_cast<float2*>(row.cells); }
 
   // Eight neighbouring lanes must read neighbouring banks. Runs that are 9 apart give that in their

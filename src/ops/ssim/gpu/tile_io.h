@@ -94,10 +94,11 @@ HF_FUNCTION Real load_images(HF_CONSTANT Pass<Real>& pass, HF_THREAD const Buffe
     const bool seen = has_bit(run.exists, i) && weight != 0;
     const Real x = seen ? pixels.x[i] : 0;
     const Real y = seen ? pixels.y[i] : 0;
-    if (has_bit(owned, i)) l1 += weight * magnitude(x - y);
+    const Real difference = difference_of(x, y, problem.mixing);
+    if (has_bit(owned, i)) l1 += weight * magnitude(difference);
     if (i >= count) continue;
-    set_moments(cells[i * pitch_of(tile.shape)], shifted_sum(x, y, tile.shift.sum),
-                (x - y) - tile.shift.difference, weight);
+    set_moments(cells[i * pitch_of(tile.shape)], shifted_sum(x, y, problem.mixing, tile.shift.sum),
+                difference - tile.shift.difference, weight);
   }
   return l1;
 }
@@ -170,7 +171,7 @@ HF_FUNCTION void apply_upstream(HF_CONSTANT Problem<Real>& problem,
   gather_rows(buffers, kUpstream, problem.upstream, tile.plane, tile.slice - problem.slice_margin,
               rows, run.column - problem.margin, upstream);
   HF_UNROLL
-  for (int i = 0; i < kRun; ++i) weights[i] *= upstream[i];
+  for (int i = 0; i < kRun; ++i) weights[i] = unless_hidden(weights[i], upstream[i]);
 }
 
 // Writes the windows of a run that have a bit in `owned` to the map and its terms.
@@ -242,11 +243,12 @@ HF_FUNCTION void store_gradients(HF_CONSTANT Problem<Real>& problem,
     Real gradients[kRun];
     HF_UNROLL
     for (int i = 0; i < kRun; ++i) {
-      const Real difference = pixels.x[i] - pixels.y[i];
-      const Real from_ssim = ssim_gradient(
-          image == 0 ? slopes[i][kConstantForX] : slopes[i][kConstantForY], slopes[i][kBySum],
-          slopes[i][kByDifference], shifted_sum(pixels.x[i], pixels.y[i], tile.shift.sum),
-          sign * (difference - tile.shift.difference));
+      const Real difference = difference_of(pixels.x[i], pixels.y[i], problem.mixing);
+      const Real from_ssim =
+          ssim_gradient(image == 0 ? slopes[i][kConstantForX] : slopes[i][kConstantForY],
+                        slopes[i][kBySum], slopes[i][kByDifference],
+                        shifted_sum(pixels.x[i], pixels.y[i], problem.mixing, tile.shift.sum),
+                        sign * (difference - tile.shift.difference));
       gradients[i] =
           mask[i] == 0 ? 0 : mask[i] * from_ssim + sign * l1_gradient(difference, l1_weights[i]);
     }
