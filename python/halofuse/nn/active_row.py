@@ -16,6 +16,7 @@ from halofuse._active_row import ActiveRows, active_row_linear
 from halofuse._arguments import type_name
 from halofuse._torch import private
 from halofuse._torch.active_row import checked_mask, mask_of
+from halofuse.nn.errors import name_module_in
 from halofuse.nn.row_parameters import is_sharded, parameters_of
 from halofuse.nn.row_passes import Active, Passes
 from halofuse.nn.row_policy import TopRows, TopRowsState
@@ -174,14 +175,20 @@ class ActiveRowLinear(torch.nn.Linear):
         self._set_active(ActiveRows(mask) if prepared else mask)
 
     def forward(self, input: Tensor) -> Tensor:
+        if isinstance(input, torch.fx.Proxy):  # The traced graph calls this layer, for its rows.
+            return input.tracer.create_proxy("call_method", "forward", (self, input), {})
         weight = self.weight
         active = self._active_on(weight.device)
         if active is None or weight.is_meta:
             y = torch.nn.functional.linear(input, weight, self.bias)
         else:
-            y = active_row_linear(
-                input, weight, self.bias, active, exact_input_grad=self.exact_input_grad
-            )
+            try:
+                y = active_row_linear(
+                    input, weight, self.bias, active, exact_input_grad=self.exact_input_grad
+                )
+            except (TypeError, ValueError) as error:
+                name_module_in(error, self, "active_row_linear")
+                raise
         if torch.compiler.is_dynamo_compiling():
             is_training = y.requires_grad and any(p.requires_grad for p in self.parameters())
             return y + self._receipt.sum() if is_training else y

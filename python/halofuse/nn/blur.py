@@ -6,6 +6,9 @@ import torch
 
 from halofuse._arguments import Padding
 from halofuse._filter import gaussian_blur
+from halofuse.nn.errors import name_module_in
+
+torch.fx.wrap("gaussian_blur")  # A symbolic trace records the call, and does not enter it.
 
 
 class GaussianBlur(torch.nn.Module):
@@ -25,9 +28,13 @@ class GaussianBlur(torch.nn.Module):
         self.channel_axis = channel_axis
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return gaussian_blur(
-            x, self.sigma, self.window, padding=self.padding, channel_axis=self.channel_axis
-        )
+        try:
+            return gaussian_blur(
+                x, self.sigma, self.window, padding=self.padding, channel_axis=self.channel_axis
+            )
+        except (TypeError, ValueError) as error:
+            name_module_in(error, self, "gaussian_blur")
+            raise
 
     def extra_repr(self) -> str:
         names = ("sigma", "window", "padding", "channel_axis")

@@ -13,8 +13,13 @@ from torch.nn import functional as F
 from halofuse import _arguments
 from halofuse._conv import ConvBackend, conv2d, integrated_conv
 from halofuse._conv_options import is_native
+from halofuse.nn.errors import name_module_in
 
 Model = TypeVar("Model", bound=torch.nn.Module)
+
+# A symbolic trace records these calls, and does not enter them.
+torch.fx.wrap("conv2d")
+torch.fx.wrap("integrated_conv")
 
 
 class Conv2d(torch.nn.Conv2d):
@@ -37,7 +42,11 @@ class Conv2d(torch.nn.Conv2d):
             input = F.pad(input, self._sides(), mode=self.padding_mode)
             padding = 0
         options = self.stride, padding, self.dilation, self.groups
-        return conv2d(input, self.weight, self.bias, *options, backend=self.backend)
+        try:
+            return conv2d(input, self.weight, self.bias, *options, backend=self.backend)
+        except (TypeError, ValueError) as error:
+            name_module_in(error, self, "conv2d")
+            raise
 
     def _sides(self) -> list[int]:
         """The padding in F.pad's order: left, right, top, bottom."""
@@ -94,7 +103,11 @@ class IntegratedConv(torch.nn.Module):
         torch.nn.init.uniform_(self.pos_mul, -bound, bound)
 
     def forward(self, input: Tensor) -> Tensor:
-        return integrated_conv(input, self.pos_add, self.pos_mul)
+        try:
+            return integrated_conv(input, self.pos_add, self.pos_mul)
+        except (TypeError, ValueError) as error:
+            name_module_in(error, self, "integrated_conv")
+            raise
 
     def extra_repr(self) -> str:
         return f"{self.channels}, kernel_size={self.kernel_size}"

@@ -11,6 +11,7 @@ from torch import Tensor
 import halofuse
 from halofuse._arguments import numbers_of
 from halofuse._ssim_options import SsimKeywords, with_defaults
+from halofuse.nn.errors import name_module_in
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -54,10 +55,14 @@ class SSIMLoss(_Loss):
 
     def forward(self, x: Tensor, y: Tensor, mask: Tensor | None = None) -> Tensor:
         options = self._options_with(mask)
-        if options.get("reduction") == "none":
-            return 1 - halofuse.ssim(x, y, **options)
-        # The kernel's own 1 - ssim keeps its precision near 0, and its gradient needs no scaling.
-        loss: Tensor = halofuse.l1_ssim_loss(x, y, ssim_weight=1.0, **options)
+        try:
+            if options.get("reduction") == "none":
+                return 1 - halofuse.ssim(x, y, **options)
+            # The kernel's own 1 - ssim is precise near 0, and its gradient needs no scaling.
+            loss: Tensor = halofuse.l1_ssim_loss(x, y, ssim_weight=1.0, **options)
+        except (TypeError, ValueError) as error:
+            name_module_in(error, self, "ssim", "l1_ssim_loss")
+            raise
         return loss
 
 
@@ -76,7 +81,11 @@ class L1SSIMLoss(_Loss):
     def forward(
         self, x: Tensor, y: Tensor, mask: Tensor | None = None
     ) -> Tensor | tuple[Tensor, Tensor, Tensor]:
-        loss: Tensor = halofuse.l1_ssim_loss(x, y, **self._options_with(mask))
+        try:
+            loss: Tensor = halofuse.l1_ssim_loss(x, y, **self._options_with(mask))
+        except (TypeError, ValueError) as error:
+            name_module_in(error, self, "l1_ssim_loss")
+            raise
         return loss
 
 
@@ -90,4 +99,8 @@ class MSSSIMLoss(_Loss):
         super().__init__(ssim_options, weights=listed)
 
     def forward(self, x: Tensor, y: Tensor, mask: Tensor | None = None) -> Tensor:
-        return 1 - halofuse.ms_ssim(x, y, **self._options_with(mask))
+        try:
+            return 1 - halofuse.ms_ssim(x, y, **self._options_with(mask))
+        except (TypeError, ValueError) as error:
+            name_module_in(error, self, "ms_ssim")
+            raise
