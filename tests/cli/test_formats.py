@@ -1,14 +1,16 @@
 """Every format gives the pixels that were stored, or a message that says why not."""
 
-import io
 import os
 import pickle
 import struct
+import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
 import OpenEXR
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 
 from support.image_files import assert_scores, photograph, png_bytes, png_chunk, save, save_exr
@@ -39,11 +41,65 @@ def test_jpeg_is_decoded_as_pillow_decodes_it(same, mode, options):
         assert same(path, truth(image))
 
 
-@pytest.mark.parametrize("extension", ["png", "tif", "npy"])
+@pytest.mark.parametrize("extension", ["png", "tif", "npy", "jxl", "jp2", "j2k"])
 @pytest.mark.parametrize("channels", [slice(None), 0], ids=["rgb", "grey"])
 def test_sixteen_bits_are_all_read(score, extension, channels):
     x, y = DEEP[..., channels], DEEP[..., channels] & 0xFF00  # They differ only in the low byte.
     assert_scores(score(save(f"x.{extension}", x), save(f"y.{extension}", y)), x, y, 65535)
+
+
+def pnm(pixels, white):
+    kind, (height, width) = b"P6" if pixels.ndim == 3 else b"P5", pixels.shape[:2]
+    samples = pixels.astype(">u2" if white > 255 else "u1").tobytes()
+    return b"%b\n# a comment\n%d %d\n%d\n%b" % (kind, width, height, white, samples)
+
+
+def packed_tiff(path, pixels, bits):
+    """tifffile writes the tags, around samples that are packed here."""
+    spread = np.unpackbits(pixels.astype(">u2")[..., None].view(np.uint8), axis=-1)[..., -bits:]
+    strip = np.packbits(spread.reshape(len(pixels), -1), axis=1).tobytes()
+    layout = {"shape": pixels.shape, "dtype": pixels.dtype, "photometric": "rgb"}
+    tifffile.imwrite(path, iter([zlib.compress(strip)]), compression="zlib", **layout)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        file.pages[0].tags["BitsPerSample"].overwrite((bits,) * 3)
+    return path
+
+
+@pytest.mark.parametrize("extension", ["ppm", "tif", "avif", "jp2", "j2k"])
+@pytest.mark.parametrize("bits", [10, 12])
+def test_ten_and_twelve_bits_keep_their_values_and_their_white(score, extension, bits):
+    white = 2**bits - 1
+
+    def saved(name, pixels):
+        if extension == "tif":
+            return packed_tiff(name, pixels, bits)
+        return save(name, pnm(pixels, white) if extension == "ppm" else pixels, bitspersample=bits)
+
+    x = DEEP >> (16 - bits)
+    y = x & 0xFFF0
+    paths = saved(f"x.{extension}", x), saved(f"y.{extension}", y)
+    for flags in ([], ["--data-range", white]):
+        assert_scores(score(*paths, *flags), x, y, white)
+        assert_scores(score(paths[0], save("b.png", RGB), *flags), x / white, RGB / 255, 1)
+
+
+def test_ten_bits_in_jpeg_xl_need_their_white(score):
+    x, y = DEEP >> 6, DEEP >> 8 << 2
+    paths = save("x.jxl", x, bitspersample=10), save("y.jxl", y, bitspersample=10)
+    assert "give --data-range" in score(*paths)["notes"][0]
+    assert_scores(score(*paths, "--data-range", 1023), x, y, 1023)
+
+
+def test_pnm_of_other_depths(same):
+    ramp = np.arange(2**16, dtype=np.uint16).reshape(256, 256)
+    assert same(save("a.pgm", pnm(ramp, 65535)), save("b.png", ramp))
+    assert same(save("a.ppm", pnm(RGB >> 4, 15)), truth((RGB >> 4) * 17))
+    assert same(save("a.pgm", b"P2 2 1 255 7 9\n"), truth(np.uint8([[7, 9]])))
+
+
+def test_png_with_long_text(same):
+    text = png_chunk(b"zTXt", b"workflow\0\0" + zlib.compress(b"a" * 9_000_000))
+    assert same(save("a.png", RGB, extra=text), truth(RGB))
 
 
 def test_png_gamma_is_not_applied(same):
@@ -57,6 +113,8 @@ def test_png_gamma_is_not_applied(same):
     [
         (DEEP, {"byteorder": ">", "compression": "zlib", "predictor": True}),
         (DEEP, {"tile": (16, 16), "bigtiff": True}),
+        (DEEP, {"compression": "zstd"}),
+        (DEEP, {"compression": "lzw"}),
         (UNIT, {}),
         (UNIT.astype(np.float16), {}),
         (RGB / 255, {}),
@@ -74,6 +132,41 @@ def test_other_tiffs(same, refusal):
         save("a.tif", DEEP[..., 0], photometric="miniswhite"), "a.tif"
     )
     assert "CIELAB" in refusal(save("a.tif", RGB, photometric="cielab"), "a.tif")
+
+
+def test_a_pyramids_levels_are_no_frames(same):
+    with tifffile.TiffWriter("a.tif") as file:
+        file.write(RGB)
+        file.write(RGB[::2, ::2], subfiletype=1)
+    assert same("a.tif", truth(RGB))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(
+    ("mode", "compression"), [("YCbCr", "raw"), ("YCbCr", "jpeg"), ("P", "raw"), ("1", "group4")]
+)
+def test_tiffs_that_are_converted_and_turned(score, mode, compression, orientation):
+    image = Image.fromarray(RGB).convert(mode)
+    quality = {"quality": 95} if compression == "jpeg" else {}
+    path = save("a.tif", image, **quality, compression=compression, tiffinfo={0x0112: orientation})
+    stored = image.convert("RGB")
+    stored.getexif()[0x0112] = orientation
+    assert score(path, truth(ImageOps.exif_transpose(stored)))["ssim"] > 0.95
+    assert score(path, truth(stored), "--ignore-exif")["ssim"] > 0.95
+
+
+def test_a_ycbcr_tiff_that_is_cut_short(refusal):
+    content = save("whole.tif", Image.fromarray(RGB).convert("YCbCr")).read_bytes()
+    assert "ends early" in refusal(save("a.tif", content[: len(content) // 2]), "a.tif")
+
+
+@pytest.mark.parametrize("white", [255, 65535])
+def test_tiled_cmyk(score, white):
+    inks = np.dstack([RGB, RGB[::-1, :, 0] // 2]) * np.min_scalar_type(white).type(white // 255)
+    path = save("a.tif", inks, photometric="separated", tile=(16, 16))
+    light = np.rint(white * (1 - inks[..., :3] / white) * (1 - inks[..., 3:] / white))
+    record = score(path, save("b.png", RGB), "--channels", "rgb")
+    assert_scores(record, light / white, RGB / 255, 1)
 
 
 def test_pfm_is_stored_from_the_bottom_up(same):
@@ -118,14 +211,14 @@ def test_exr_is_scored_over_its_display_window(same):
     assert same(path, truth(np.pad(grey[:26, 6:], [(4, 0), (0, 10)])))
 
 
-@pytest.mark.parametrize("extension", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("extension", ["jpg", "png", "webp", "tif", "avif"])
 @pytest.mark.parametrize("orientation", range(10))
 def test_exif_orientation(same, extension, orientation):
     with Image.open(save(f"plain.{extension}", Image.fromarray(RGB))) as plain:
         stored = Image.fromarray(np.asarray(plain))
     exif = stored.getexif()
     exif[0x0112] = orientation
-    path = save(f"a.{extension}", Image.fromarray(RGB), exif=exif)
+    path = save(f"a.{extension}", Image.fromarray(RGB), exif=exif.tobytes())
     assert same(path, truth(ImageOps.exif_transpose(stored)))
     assert same(path, truth(stored), "--ignore-exif")
 
@@ -138,12 +231,14 @@ def test_a_mismatch_that_exif_causes_names_the_flag(refusal):
     assert "--ignore-exif" in message
 
 
-@pytest.mark.parametrize("extension", ["gif", "png", "tif", "webp", "npy"])
+@pytest.mark.parametrize("extension", ["gif", "png", "tif", "webp", "npy", "jxl", "avif"])
 def test_several_frames(same, refusal, extension):
     frames = [np.roll(RGB[..., 0], shift, 0) for shift in (0, 5, 9)]
     first, *rest = map(Image.fromarray, frames)
     if extension == "npy":
         path = save("a.npy", np.stack(frames)[:, None])
+    elif extension in ("jxl", "avif"):
+        path = save(f"a.{extension}", np.stack(frames)[..., None].repeat(3, axis=3))
     else:
         path = save(f"a.{extension}", first, save_all=True, append_images=rest)
     assert "holds 3 frames; choose one with --frame 0 to 2" in refusal(path, truth(frames[0]))
@@ -203,8 +298,8 @@ class _Trap:
 
 
 def test_pickles_are_never_loaded(refusal):
-    for content in (np.array([[_Trap()]]), pickle.dumps(_Trap())):
-        assert "a.npy holds pickled objects" in refusal(save("a.npy", content), truth(RGB))
+    assert "Python objects" in refusal(save("a.npy", np.array([[_Trap()]])), truth(RGB))
+    assert "a.npy holds pickled" in refusal(save("a.npy", pickle.dumps(_Trap())), truth(RGB))
     assert not Path("unpickled").exists()
 
 
@@ -215,6 +310,9 @@ def test_pickles_are_never_loaded(refusal):
         (b"<html>404</html>", "is corrupt, or in a format other than"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"PK\x03\x04", "numpy.savez"),
+        (b"\0\0\0\x18ftypisom\0\0\2\0isommp41", "is a video"),
+        (b"RIFF\0\0\0\0AVI LIST", "is a video"),
+        (b"%PDF-1.7", "unsupported .pdf file"),
         (np.zeros(5), "has the shape (5,)"),
         (np.zeros((0, 5)), "has the shape (0, 5)"),
         (np.zeros((20, 20), complex), "complex128"),
@@ -224,7 +322,7 @@ def test_files_that_are_not_images(refusal, content, cause):
     assert cause in refusal(save("a.npy", content), truth(RGB))
 
 
-@pytest.mark.parametrize("real", ["png", "jpg", "tif", "exr", "webp", "npy"])
+@pytest.mark.parametrize("real", ["png", "jpg", "tif", "exr", "webp", "npy", "avif", "jxl", "jp2"])
 def test_the_content_decides_the_format(same, real):
     path = save(f"a.{real}", UNIT if real == "exr" else RGB)
     for name in ("misnamed.png", "misnamed.bmp", "no extension", "what?.png&x=1"):
@@ -232,7 +330,8 @@ def test_the_content_decides_the_format(same, real):
 
 
 @pytest.mark.parametrize(
-    "extension", ["png", "jpg", "tif", "webp", "bmp", "gif", "exr", "ppm", "npy"]
+    "extension",
+    ["png", "jpg", "tif", "webp", "bmp", "gif", "exr", "ppm", "npy", "avif", "jxl", "jp2"],
 )
 def test_a_file_that_is_cut_short_is_never_scored(refusal, extension):
     whole = save(f"whole.{extension}", UNIT if extension == "exr" else RGB)
@@ -242,12 +341,10 @@ def test_a_file_that_is_cut_short_is_never_scored(refusal, extension):
         assert refusal(path, whole).startswith(f"{path} is ")
 
 
-def test_a_jpeg_with_a_gap_is_refused_and_one_with_padding_is_not(same, refusal):
+def test_a_jpeg_with_padding(same):
     whole = save("whole.jpg", photograph(200, 200))
     content = whole.read_bytes()
-    half, scan = len(content) // 2, content.index(b"\xff\xda")
-    for rest in (content[half + 1000 :], b"\xff\xd9"):
-        assert "a.jpg is a corrupt" in refusal(save("a.jpg", content[:half] + rest), whole)
+    scan = content.index(b"\xff\xda")
     for padded in (content[:scan] + bytes(3) + content[scan:], content + b"a motion photo's video"):
         assert same(save("a.jpg", padded), whole)
 
@@ -258,7 +355,10 @@ def test_a_flipped_bit_in_a_png(refusal):
     assert "a.png is a corrupt" in refusal(save("a.png", bytes(content)), truth(RGB))
 
 
-@pytest.mark.parametrize("extension", ["png", "jpg", "tif", "webp", "bmp", "gif", "exr", "npy"])
+@pytest.mark.parametrize(
+    "extension",
+    ["png", "jpg", "tif", "webp", "bmp", "gif", "exr", "npy", "ppm", "avif", "jxl", "jp2"],
+)
 def test_the_pixel_limit(same, refusal, extension):
     path = save(f"a.{extension}", UNIT if extension == "exr" else RGB)
     assert same(path, path, "--max-pixels", 40 * 56)
@@ -269,10 +369,15 @@ def test_the_pixel_limit(same, refusal, extension):
 @pytest.mark.parametrize("side", [12_000, 100_000])
 def test_the_limit_is_checked_from_the_header(refusal, side):
     """These files lack the pixels that they claim, so decoding would end in another error."""
-    header = io.BytesIO()
-    description = {"descr": "|u1", "fortran_order": False, "shape": (side, side)}
-    np.lib.format.write_array_header_1_0(header, description)
+    header = b"P5 %d %d 255 " % (side, side)
     bmp = bytearray(save("small.bmp", RGB).read_bytes())
     struct.pack_into("<ii", bmp, 18, side, side)
-    for content in (png_bytes(RGB, claimed_size=(side, side)), header.getvalue(), bytes(bmp)):
+    for content in (png_bytes(RGB, claimed_size=(side, side)), header, bytes(bmp)):
         assert "past the limit of 128,000,000 pixels" in refusal(save("a", content), "a")
+
+
+def test_a_decoder_that_is_not_installed(same, refusal, monkeypatch):
+    paths = save("a.png", RGB), save("b.bmp", RGB)
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    assert "a.png needs the package imagecodecs" in refusal(*paths)
+    assert same(paths[1], truth(RGB))

@@ -74,7 +74,7 @@ def test_faults_are_named_and_the_rest_are_scored(run, folders):
     assert (outcome.status, outcome.json()["scored"], outcome.json()["not_scored"]) == (3, 3, 4)
     assert "error: only a.png: no partner in b\n" in outcome.err
     assert "error: only b.png: no partner in a\n" in outcome.err
-    assert "error: size.png: sizes differ: a/size.png is 56x40, b/size.png 56x39\n" in outcome.err
+    assert "error: size.png: sizes differ: a/size.png is 56x40, b/size.png 56x39;" in outcome.err
     assert "error: corrupt.png: b/corrupt.png is a corrupt" in outcome.err
 
 
@@ -84,6 +84,23 @@ def test_a_missing_partner_points_at_a_near_miss(run):
     records = run("compare", "a", "b", "--json").pairs()
     assert "it has frame_7.png, whose name differs" in records["Frame_007.png"]["error"]
     assert "it has x.heic, which is no format read here" in records["x.png"]["error"]
+
+
+def test_a_suffix(run):
+    lay_out("a/baby_SwinIR.png", "a/s/1x4_SwinIR.png", "a/_SwinIR.png", "a/plain.png")
+    lay_out("b/baby.png", "b/s/1_HR.png", "b/_SwinIR.png", "b/plain.png")
+    assert "--suffix=_SwinIR would pair it with baby.png" in run("compare", "a", "b").err
+    flags = ["--suffix", "_SwinIR", "--suffix", "x4_SwinIR", "--suffix", "_HR"]
+    outcome = run("compare", "a", "b", "--json", *flags)
+    assert outcome.status == 0
+    assert paired(outcome) == [
+        ("a/_SwinIR.png", "b/_SwinIR.png"),
+        ("a/baby_SwinIR.png", "b/baby.png"),
+        ("a/plain.png", "b/plain.png"),
+        ("a/s/1x4_SwinIR.png", "b/s/1_HR.png"),
+    ]
+    lay_out("a/baby.png")
+    assert "have the same name" in run("compare", "a", "b", *flags).err
 
 
 def test_a_name_with_two_extensions(run):
@@ -163,11 +180,14 @@ def test_a_folder_that_cannot_be_listed_is_reported(run, monkeypatch):
         ("a", "empty", "empty holds no images"),
         ("empty", "empty", "empty holds no images"),
         ("a", "", "expected a path"),
+        ("a", "clips", "clips holds no images; x.mp4 is a video"),
+        ("clips/x.mp4", "a", "clips/x.mp4 is a video"),
     ],
 )
 def test_nothing_to_compare(run, a, b, message):
     lay_out("a/x.png")
     save("empty/.DS_Store", b"")
+    save("clips/x.mp4", b"")
     outcome = run("compare", a, b)
     assert (outcome.status, outcome.out) == (2, "")
     assert message in outcome.err

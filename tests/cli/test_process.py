@@ -1,5 +1,6 @@
 """The command as a process: its imports, streams, signals, threads and flags."""
 
+import io
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from importlib import metadata
 from pathlib import Path
 
@@ -36,11 +38,11 @@ def test_compare_does_not_import_torch(folders):
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="only torch can say whether Metal runs")
 def test_info_imports_neither_torch_nor_the_imaging_libraries():
-    assert not imported_by("-m", "halofuse", "info") & {"torch", "PIL", "OpenImageIO"}
+    assert not imported_by("-m", "halofuse", "info") & {"torch", "PIL", "imagecodecs"}
 
 
 def test_the_library_does_not_import_the_command_line():
-    assert not imported_by("-c", "import halofuse") & {"halofuse.cli", "PIL", "OpenImageIO", "tqdm"}
+    assert not imported_by("-c", "import halofuse") & {"halofuse.cli", "PIL", "imagecodecs", "tqdm"}
 
 
 def test_the_console_script():
@@ -68,6 +70,9 @@ def test_info(run):
     [
         ("", "required"),
         ("compare a", "required: B"),
+        ("compare a b c", "unrecognized arguments: c"),
+        ("compare a b --side-by-side", "takes only A"),
+        ("compare a b --crop -1", "a whole number from 0"),
         ("compare a b --like matlab", "invalid choice"),
         ("compare a b --fail-under 0,95", "written like 0.95"),
         ("compare a b --fail-under nan", "written like 0.95"),
@@ -89,6 +94,48 @@ def test_a_bug_is_not_taken_for_a_low_score(run, folders, monkeypatch):
     outcome = run("compare", "a", "b")
     assert outcome.status == 70
     assert "ZeroDivisionError" in outcome.err
+
+
+def test_a_bug_in_one_pair_leaves_the_others_their_results(run, folders, monkeypatch):
+    psnr = halofuse.psnr
+    monkeypatch.setattr(
+        halofuse, "psnr", lambda x, y, **k: psnr(x, y, **k) if x.size > 9 else 1 / 0
+    )
+    for side in "ab":
+        save(f"{side}/0.png", photograph(1, 1))
+    outcome = run("compare", "a", "b", "--json")
+    assert (outcome.status, outcome.json()["scored"]) == (70, 3)
+
+
+def test_flags_may_stand_between_the_paths(run, folders):
+    assert run("compare", "a", "-j", 1, "b", "--csv") == run("compare", "a", "b", "--csv")
+
+
+@pytest.mark.parametrize(
+    "words", ["compare a b", "compare a b --json", "table a --truth b", "info"]
+)
+def test_standard_output_may_be_redirected_in_python(run, folders, words):
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()):
+        assert main(words.split()) == 0
+    assert out.getvalue() == run(*words.split()).out
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+def test_input_from_a_pipe(score, folders, name):
+    content = save("x.npy", folders["1.png"][0]).read_bytes()
+    command = [*COMMAND, "compare", name, "b/1.png", "--json", "--report", "out.html"]
+    (record,) = json.loads(subprocess.check_output(command, input=content))["pairs"]
+    assert (record["a"], record["ssim"]) == (name, score("a/1.png", "b/1.png")["ssim"])
+    assert Path("out.html").read_text("utf-8").count("<img") == 3
+
+
+def test_standard_error_as_an_output_keeps_the_log_behind_it(folders):
+    with open(save("log", b"earlier\n"), "ab") as log:
+        command = [*COMMAND, "compare", "a", "b", "--json", "/dev/stderr"]
+        subprocess.run(command, stdout=subprocess.DEVNULL, stderr=log, check=True)
+        log.write(b"later")
+    first, *document, last = Path("log").read_text().splitlines()
+    assert (first, json.loads("".join(document))["scored"], last) == ("earlier", 3, "later")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from support.image_files import assert_scores, noisy, photograph, save
 
@@ -124,6 +124,9 @@ def test_opaque_alpha_is_dropped(same, extension):
         ("a.png", RGBA * np.uint16(257)),
         ("a.tif", RGBA),
         ("a.webp", RGBA),
+        ("a.avif", RGBA),
+        ("a.jxl", RGBA),
+        ("a.jp2", RGBA),
         ("a.npy", RGBA / 255),
     ],
 )
@@ -157,6 +160,24 @@ def test_tiff_alpha_of_each_kind(score):
     undeclared = save("a.tif", unspecified.read_bytes().replace(b"R\1\3\0", b"\xf0\xfd\3\0", 1))
     for path in (unspecified, undeclared):
         assert_scores(score(path, partner, "--alpha", "black"), RGB * cover, OTHER, 255)
+
+    # Colours that nowhere exceed their alpha are no sign of having been multiplied by it.
+    path = save("a.tif", multiplied, extrasamples=["unspecified"])
+    assert_scores(score(path, partner, "--alpha", "black"), multiplied[..., :3] * cover, OTHER, 255)
+
+
+@pytest.mark.parametrize("extension", ["png", "jpg", "tif", "webp", "avif"])
+def test_colour_profiles_that_differ_get_a_note(score, extension):
+    def notes(first, second):
+        a = save(f"a.{extension}", Image.fromarray(RGB), icc_profile=first)
+        b = save("b.png", Image.fromarray(RGB), icc_profile=second)
+        return [note for note in score(a, b)["notes"] if "profile" in note]
+
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    wide = srgb.replace("sRGB".encode("utf-16-be"), "Wide".encode("utf-16-be"))
+    assert notes(srgb, None) == notes(wide, wide) == []
+    assert "differ (Wide built-in against none)" in notes(wide, None)[0]
+    assert "differ (sRGB built-in against unreadable)" in notes(srgb, b"nonsense")[0]
 
 
 @pytest.mark.parametrize("extension", ["png", "gif"])

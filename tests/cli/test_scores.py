@@ -1,5 +1,7 @@
 """The numbers, each tool's convention, and the thresholds."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import pytorch_msssim
@@ -60,6 +62,9 @@ TOOLS = {
     ),
     "pytorch-msssim": lambda x, y, white: pytorch_msssim.ssim(
         as_batch(x), as_batch(y), data_range=white
+    ),
+    "gsplat": lambda x, y, white: structural_similarity_index_measure(
+        as_batch(x) / white, as_batch(y) / white, data_range=1.0
     ),
     "torchmetrics": lambda x, y, _: structural_similarity_index_measure(as_batch(x), as_batch(y)),
 }
@@ -126,6 +131,37 @@ def test_a_mean_says_how_many_pairs_it_covers(run, folders):
     assert outcome.out.endswith("mean of 4 pairs, 3 for MS-SSIM; 1 not scored\n")
     assert f"{before['ms_ssim']:.6f}" in outcome.out.splitlines()[-1]
     assert "note: small.png: too small for MS-SSIM" in outcome.err
+
+
+def test_by_folder_weighs_each_folder_the_same(run):
+    truth, psnrs = photograph(), {}
+    for name, sigma in {
+        "x/1": 0.01,
+        "x/deep/2": 0.02,
+        "x/3": 0.03,
+        "y/1": 0.1,
+        "top": 0.05,
+    }.items():
+        render = noisy(truth, sigma)
+        save(f"a/{name}.png", render)
+        save(f"b/{name}.png", truth)
+        psnrs[name] = 10 * np.log10(255**2 / np.mean((render / 1.0 - truth) ** 2))
+    save("b/z/alone.png", truth)
+    of_x = np.mean([value for name, value in psnrs.items() if name.startswith("x/")])
+    overall = np.mean([psnrs["top"], of_x, psnrs["y/1"]])
+    assert np.mean(list(psnrs.values())) > overall + 1
+
+    flags = ["--by-folder", "--fail-under", f"mean-psnr={overall + 0.01}"]
+    document = run("compare", "a", "b", "--json", *flags).json()
+    means = {folder["name"]: folder["mean"]["psnr"] for folder in document["folders"]}
+    assert means == pytest.approx({".": psnrs["top"], "x": of_x, "y": psnrs["y/1"], "z": None})
+    assert document["mean"]["psnr"] == pytest.approx(overall)
+    assert [entry["name"] for entry in document["under_threshold"]] == ["mean"]
+
+    text = run("compare", "a", "b", "--by-folder", "--report", "out.html").out
+    assert f"{of_x:.3f}  x/: mean of 3 pairs\n" in text
+    assert text.endswith(f"{overall:.3f}  mean of 3 folders (5 pairs); 1 not scored\n")
+    assert all(f"{value:.3f}" in Path("out.html").read_text("utf-8") for value in (of_x, overall))
 
 
 @pytest.mark.parametrize("key", ["ssim", "ms_ssim", "psnr"])

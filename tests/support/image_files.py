@@ -1,12 +1,11 @@
-"""Image files for the command line's tests, and the scores that they should get.
-
-None is written by OpenImageIO, which reads the deep ones.
-"""
+"""Image files for the command line's tests, and the scores that they should get."""
 
 import struct
 import zlib
+from functools import partial
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import OpenEXR
 import pytest
@@ -50,6 +49,14 @@ def save_exr(path, channels, **header):
     return path
 
 
+_ENCODERS = {
+    ".avif": partial(imagecodecs.avif_encode, level=100, speed=10),
+    ".jxl": partial(imagecodecs.jpegxl_encode, lossless=True, effort=1),
+    ".jp2": imagecodecs.jpeg2k_encode,
+    ".j2k": partial(imagecodecs.jpeg2k_encode, codecformat="j2k"),
+}
+
+
 def save(path, image, **options):
     """An array or a Pillow image, in the format of the extension; without loss if it can."""
     path = Path(path)
@@ -67,6 +74,8 @@ def save(path, image, **options):
         tifffile.imwrite(
             path, image, **{"photometric": "rgb" if image.ndim > 2 else None} | options
         )
+    elif kind in _ENCODERS:
+        path.write_bytes(_ENCODERS[kind](np.ascontiguousarray(image), **options))
     elif kind == ".exr":
         planes = np.atleast_3d(image).transpose(2, 0, 1)
         save_exr(path, dict(zip("RGBA" if image.ndim > 2 else "Y", planes, strict=False)))
@@ -79,13 +88,18 @@ def as_batch(image):
     return torch.from_numpy(np.atleast_3d(image).astype(np.float64)).permute(2, 0, 1)[None]
 
 
-def assert_scores(record, x, y, white):
+def assert_scores(record, x, y, white, mask=None):
     """A pair's record in the JSON, against the textbook formulas in float64."""
     x, y = as_batch(x) / white, as_batch(y) / white
+    mask = None if mask is None else as_batch(mask)
+    squares = (x - y).square().numpy()
+    error = np.average(squares, weights=None if mask is None else mask.expand_as(x).numpy())
     assert record["error"] is None
-    assert record["ssim"] == pytest.approx(reference.ssim(x, y).item(), abs=2e-6)
-    assert record["psnr"] == pytest.approx(-10 * (x - y).square().mean().log10().item(), abs=1e-3)
+    assert record["ssim"] == pytest.approx(reference.ssim(x, y, mask=mask).item(), abs=2e-6)
+    assert record["psnr"] == pytest.approx(-10 * np.log10(error), abs=1e-3)
     if min(x.shape[2:]) > 160:
-        assert record["ms_ssim"] == pytest.approx(reference.ms_ssim(x, y).item(), abs=2e-6)
+        assert record["ms_ssim"] == pytest.approx(
+            reference.ms_ssim(x, y, mask=mask).item(), abs=2e-6
+        )
     else:
         assert record["ms_ssim"] is None

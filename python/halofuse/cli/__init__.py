@@ -1,27 +1,34 @@
 """The `halofuse` command, a layer over the NumPy API. docs/command-line.md is its manual.
 
-A comparison flows through `pairing` (names), `readers` (files to pictures), `reconcile` (two
-pictures to two comparable arrays) and `scoring`, then out through `tables`, `heat` and `report`.
+A comparison flows through `pairing` (names), `readers` (files to pictures), `framing` (which pixels
+count), `reconcile` (two pictures to two comparable arrays) and `scoring`, then out through
+`tables`, `heat` and `report`. `tabulate` makes one for each of its `methods`, and their `ranking`
+goes out through `typeset` and `ranking_report`.
 """
 
 from __future__ import annotations
 
 import sys
 import traceback
+from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 
 from halofuse.cli import arguments
 from halofuse.cli.console import Console
 from halofuse.cli.errors import Status, UsageError
 
 
-def _run(argv: Sequence[str], console: Console) -> Status:
-    request = arguments.parse(argv)
+def _run(request: Namespace, console: Console) -> Status:
     # The imaging libraries are loaded only by the command that needs them.
     if request.command == "info":
         from halofuse.cli.info import info
 
         return info(request.json, console)
+    if request.command == "table":
+        from halofuse.cli.tabulate import tabulate
+
+        return tabulate(request, console)
     from halofuse.cli.compare import compare
 
     return compare(request, console)
@@ -31,7 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
     console = Console()
     try:
-        status = _run(sys.argv[1:] if argv is None else argv, console)
+        request = arguments.parse(sys.argv[1:] if argv is None else argv)
+        with redirect_stdout(sys.stderr):  # What a library prints must not land among the results.
+            status = _run(request, console)
     except UsageError as error:
         console.say("error", str(error))
         return Status.USAGE

@@ -7,15 +7,16 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import halofuse
-from halofuse.cli.conventions import CONVENTIONS, METRICS, PSNR
+from halofuse.cli.conventions import CONVENTIONS, LPIPS_LEAST_SIDES, METRICS, PSNR
 from halofuse.cli.errors import UsageError
 from halofuse.cli.results import Threshold
 
 MAX_PIXELS = 128_000_000
 STANDARD_OUTPUT = "-"
+_PRINTABLE = {"--markdown": "Markdown", "--latex": "LaTeX", "--json": "JSON", "--csv": "CSV"}
 
 _STATUSES = """\
 exit status: 0 all is well; 1 a score is under --fail-under; 2 the command could not start;
@@ -86,7 +87,17 @@ def _extensions(text: str) -> list[str]:
 
 
 def _add_scoring(add: Callable[..., object]) -> None:
-    add("--like", choices=CONVENTIONS, default="paper", help="reproduce that tool's SSIM")
+    add("--like", choices=CONVENTIONS, help="reproduce that tool's scores")
+    add("--lpips", choices=LPIPS_LEAST_SIDES, help="add LPIPS; needs halofuse[lpips]")
+    add("-j", "--jobs", type=_whole_number(1), metavar="N", help="pairs at once (one a core)")
+
+
+def _add_summary(add: Callable[..., object]) -> None:
+    add(
+        "--by-folder",
+        action="store_true",
+        help="give each first-level folder a mean, and make the overall mean the mean of those",
+    )
     add(
         "--fail-under",
         type=_threshold,
@@ -96,22 +107,36 @@ def _add_scoring(add: Callable[..., object]) -> None:
         help="exit with 1 if any pair's SSIM is under X; also psnr=30, ms-ssim=0.99, "
         "mean-ssim=0.95 and so on; may be repeated",
     )
-    add("-j", "--jobs", type=_whole_number(1), metavar="N", help="pairs at once (one a core)")
 
 
-def _add_outputs(add: Callable[..., object]) -> None:
-    for name in ("JSON", "CSV"):
+def _add_framing(add: Callable[..., object]) -> None:
+    add("--crop", type=_whole_number(0), default=0, metavar="N", help="leave out N at each edge")
+    add("--common-size", action="store_true", help="cut both to the top left part that they share")
+    add(
+        "--masks",
+        type=_path,
+        metavar="PATH",
+        help="a folder of masks paired by name, or one for all; black pixels are left out",
+    )
+    add(
+        "--side-by-side",
+        action="store_true",
+        help="each file has the truth on its left and the render on its right, as from gsplat",
+    )
+
+
+def _add_outputs(add: Callable[..., object], *flags: str) -> None:
+    for flag in flags:
         add(
-            f"--{name.lower()}",
+            flag,
             type=_output,
             nargs="?",
             const=STANDARD_OUTPUT,
             metavar="FILE",
-            help=f"write {name} to FILE, or print it in place of the table",
+            help=f"write {_PRINTABLE[flag]} to FILE, or print it in place of the table",
         )
-    add("--map", type=_path, metavar="PATH", help="write heat maps to this folder, or one .png")
     add("--report", type=_output, metavar="FILE", help="write a self-contained HTML page")
-    add("--worst", type=_whole_number(0), default=8, metavar="N", help="pairs that it shows (8)")
+    add("--worst", type=_whole_number(0), default=8, metavar="N", help="views that it shows (8)")
 
 
 def _add_pairing(add: Callable[..., object]) -> None:
@@ -121,6 +146,13 @@ def _add_pairing(add: Callable[..., object]) -> None:
         default=[],
         metavar="EXT[,EXT]",
         help="which file to take where a name has several, such as a.png and a.jpg",
+    )
+    add(
+        "--suffix",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="ignore this at the end of a name, as _SwinIR in baby_SwinIR.png; may be repeated",
     )
     add(
         "--exclude",
@@ -146,8 +178,9 @@ def _add_reading(add: Callable[..., object]) -> None:
     )
     add(
         "--channels",
-        choices=["rgb", "luma", "all"],
-        help="convert to RGB or to BT.601 luma, or score every stored channel, alpha too",
+        choices=["rgb", "luma", "y", "all"],
+        help="convert to RGB, to BT.601 luma or to its studio-range Y, or score every stored "
+        "channel, alpha too",
     )
     add("--exr", choices=["linear", "srgb"], help="score EXR as stored, or clipped and as sRGB")
     add("--layer", metavar="NAME", help="the layer or channel to take from EXR files")
@@ -163,39 +196,92 @@ def _add_reading(add: Callable[..., object]) -> None:
     )
 
 
-def _parser() -> _Parser:
-    parser = _Parser(prog="halofuse", description="Score images with SSIM, MS-SSIM and PSNR.")
-    parser.add_argument("--version", action="version", version=f"halofuse {halofuse.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="{compare,info}")
-
-    about = "score two images, or two folders paired by relative name"
-    compare = commands.add_parser(
-        "compare",
+def _scoring_command(commands: Any, name: str, about: str, usage: str) -> dict[str, Any]:
+    """With the flags that both have. Returns each group's `add_argument`, by title."""
+    command = commands.add_parser(
+        name,
         help=about,
-        description=f"{about.capitalize()}.",
-        usage="%(prog)s A B [options]",
+        description=f"{about[0].upper()}{about[1:]}.",
+        usage=f"%(prog)s {usage} [options]",
         epilog=_STATUSES,
         allow_abbrev=False,
     )
-    compare.add_argument("a", type=_path, metavar="A", help="an image or a folder, such as renders")
-    compare.add_argument("b", type=_path, metavar="B", help="another, such as the ground truth")
-    _add_scoring(compare.add_argument_group("scoring").add_argument)
-    _add_outputs(compare.add_argument_group("outputs").add_argument)
-    _add_pairing(compare.add_argument_group("pairing").add_argument)
-    _add_reading(compare.add_argument_group("reading").add_argument)
+    titles = ("inputs", "scoring", "outputs", "pixels to score", "pairing", "reading")
+    add = {title: command.add_argument_group(title).add_argument for title in titles}
+    _add_scoring(add["scoring"])
+    _add_framing(add["pixels to score"])
+    _add_pairing(add["pairing"])
+    _add_reading(add["reading"])
+    return add
 
+
+def _add_compare(commands: Any) -> None:
+    about = "score two images, or two folders paired by relative name"
+    add = _scoring_command(commands, "compare", about, "A B")
+    add["inputs"]("a", type=_path, metavar="A", help="an image, a folder, or - for standard input")
+    add["inputs"]("b", type=_path, nargs="?", metavar="B", help="another, such as the ground truth")
+    _add_summary(add["scoring"])
+    _add_outputs(add["outputs"], "--json", "--csv")
+    add["outputs"]("--map", type=_path, metavar="PATH", help="write heat maps here, or to one .png")
+
+
+def _add_table(commands: Any) -> None:
+    about = "score several methods by scene, and mark the best"
+    add = _scoring_command(commands, "table", about, "METHOD... [--truth FOLDER]")
+    add["inputs"](
+        "methods",
+        nargs="+",
+        metavar="METHOD",
+        help="FOLDER or NAME=FOLDER: images, in a folder for each scene; or the output of "
+        "3D Gaussian Splatting, for one scene or a folder of them",
+    )
+    add["inputs"]("--truth", type=_path, metavar="FOLDER", help="laid out like the methods")
+    _add_outputs(add["outputs"], *_PRINTABLE)
+    add["outputs"]("--ms-ssim", action="store_true", help="show MS-SSIM too")
+    add["outputs"](
+        "--write-results",
+        action="store_true",
+        help="write results.json and per_view.json, as 3D Gaussian Splatting's metrics.py does",
+    )
+
+
+def _parser() -> _Parser:
+    about = "Score images with SSIM, MS-SSIM, PSNR and LPIPS."
+    parser = _Parser(prog="halofuse", description=about)
+    parser.add_argument("--version", action="version", version=f"halofuse {halofuse.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="{compare,table,info}")
+    _add_compare(commands)
+    _add_table(commands)
     info = commands.add_parser("info", help="print the back ends, instruction set and versions")
     info.add_argument("--json", action="store_true", help="print them as JSON")
     return parser
 
 
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = _parser()
+    request, rest = parser.parse_known_args(argv)
+    # argparse leaves over the optional paths that come after a flag.
+    while rest and (rest[0] == "-" or not rest[0].startswith("-")):
+        if request.command == "table":
+            request.methods.append(rest.pop(0))
+        elif request.command == "compare" and request.b is None and rest[0]:
+            request.b = _path(rest.pop(0))
+        else:
+            break
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if request.command == "compare" and (request.b is None) != request.side_by_side:
+        problem = "--side-by-side takes only A" if request.b else "this argument is required: B"
+        raise UsageError(f"{problem} (see halofuse compare --help)")
+    return request
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     try:
-        return _parser().parse_args(argv)
+        return _parse(argv)
     except UsageError as error:
         # In `compare --json A B`, the first reading takes A for the file to write.
-        bare = [f"{word}=-" if word in ("--json", "--csv") else word for word in argv]
         try:
-            return _parser().parse_args(bare)
+            return _parse([f"{word}=-" if word in _PRINTABLE else word for word in argv])
         except UsageError:
             raise error from None

@@ -18,21 +18,22 @@ class Console:
 
     def __init__(self) -> None:
         self.status = Status.OK
+        self._out, self._err = sys.stdout, sys.stderr
         self._bar: Any = None
 
     def print(self, line: str = "") -> None:
-        self._send(sys.stdout, printable(line) + "\n")
+        self._send(self._out, printable(line) + "\n")
 
     def write(self, document: bytes) -> None:
-        self._send(sys.stdout, document)
+        self._send(self._out, document)
 
     def say(self, kind: str, message: str) -> None:
-        self._send(sys.stderr, printable(f"{kind}: {message}") + "\n")
+        self._send(self._err, printable(f"{kind}: {message}") + "\n")
 
     @contextmanager
     def progress(self, pairs: int) -> Iterator[Callable[[], object]]:
         """Yield the function that counts a pair."""
-        if pairs == 1 or sys.stderr is None or not sys.stderr.isatty():
+        if pairs == 1 or self._err is None or not self._err.isatty():
             yield lambda: None
             return
         from tqdm import tqdm
@@ -50,9 +51,12 @@ class Console:
         try:
             with nullcontext() if self._bar is None else self._bar.external_write_mode():
                 if isinstance(content, str):
-                    encoding = stream.encoding
+                    encoding = getattr(stream, "encoding", None) or "utf-8"
                     stream.write(content.encode(encoding, "backslashreplace").decode(encoding))
+                elif not hasattr(stream, "buffer"):  # as a StringIO or a notebook's output
+                    stream.write(content.decode())
                 else:
+                    stream.flush()
                     # Unbuffered, as under `python -u`, one call may take only a part.
                     rest = memoryview(content)
                     while rest:
@@ -65,7 +69,7 @@ class Console:
         # What is still buffered would fail again when the interpreter exits.
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), stream.fileno())
-        if stream is not sys.stdout:
+        if stream is not self._out:
             return
         if error.errno == (errno.EINVAL if os.name == "nt" else errno.EPIPE):
             self.status = Status.CLOSED_PIPE

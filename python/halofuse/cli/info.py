@@ -12,6 +12,8 @@ from halofuse.cli.console import Console
 from halofuse.cli.errors import Status
 from halofuse.cli.workers import usable_cores
 
+_PACKAGES = ("NumPy", "torch", "Pillow", "imagecodecs", "tifffile", "OpenEXR", "lpips")
+
 
 def _version(distribution: str) -> str | None:
     """From its metadata, since importing torch takes seconds."""
@@ -31,7 +33,7 @@ def info(as_json: bool, console: Console) -> Status:
     versions = {
         "halofuse": halofuse.__version__,
         "Python": platform.python_version(),
-        **{name: _version(name) for name in ("NumPy", "torch", "Pillow", "OpenImageIO")},
+        **{name: _version(name) for name in _PACKAGES},
     }
     if as_json:
         document = {

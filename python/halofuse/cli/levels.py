@@ -17,12 +17,17 @@ SLACK = 1 / 255
 _TWELVE_BITS = 4095
 
 
+def full_scale(picture: Picture) -> float | None:
+    """The white that the file states, or that its type implies."""
+    return float(picture.white) if picture.white else FULL_SCALE.get(picture.pixels.dtype)
+
+
 class Levels:
     """The type and the extremes of a picture's colours."""
 
     def __init__(self, picture: Picture) -> None:
         self.name, self.dtype = picture.name, picture.pixels.dtype
-        self.full_scale = FULL_SCALE.get(self.dtype)
+        self.full_scale = full_scale(picture)
         self._colour = picture.colour
 
     @cached_property
@@ -36,7 +41,7 @@ class Levels:
     @property
     def is_underfilled(self) -> bool:
         """Whether this might be 8 to 12 bits of data in a 16-bit file."""
-        return self.dtype == np.uint16 and 0 < self.peak <= _TWELVE_BITS
+        return self.full_scale == 65535 and 0 < self.peak <= _TWELVE_BITS
 
 
 def check_finite(picture: Picture) -> None:
@@ -60,7 +65,7 @@ def _implied_white(image: Levels, other: Levels) -> float:
             f"range is unknown; give the value of white with --data-range"
         )
     if (
-        other.dtype != image.dtype
+        other.full_scale != image.full_scale
         and image.is_underfilled
         and other.peak > _implied_white(other, image) / 4
     ):
@@ -75,12 +80,12 @@ def _given_white(image: Levels, other: Levels, white: float) -> float:
     """One value for both, which may be meant for only one of them."""
     if image.full_scale is None:
         return white
-    same_type = image.dtype == other.dtype
+    same_type = image.full_scale == other.full_scale
     if white == 1 and not (same_type and max(image.peak, other.peak) <= 1):
         return image.full_scale  # Integers are thought of as divided by their maximum.
     if same_type or other.dtype == np.uint8:
         return white
-    if image.dtype == np.uint8 or white == image.full_scale or image.peak > white:
+    if image.full_scale < 65535 or white == image.full_scale or image.peak > white:
         return image.full_scale
     raise PairError(
         f"{image.name} has 16 bits and its partner is {other.dtype}, so its white could be "

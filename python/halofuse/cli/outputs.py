@@ -5,26 +5,40 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from halofuse.cli.errors import UsageError
-from halofuse.cli.pairing import EXTENSIONS, Pair, Pairing
+from halofuse.cli.arguments import STANDARD_OUTPUT
+from halofuse.cli.console import Console
+from halofuse.cli.errors import UsageError, reason
+from halofuse.cli.pairing import EXTENSIONS, Pair
 
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
+def _descriptor(path: Path) -> int | None:
+    """The one that a name such as /dev/stderr stands for. Behind it may be somebody's log."""
+    if not os.path.exists(path):
+        return None
+    if _real(path.parent) == _real(Path("/dev/fd")):
+        return int(path.name)
+    return _descriptor(path.parent / path.readlink()) if path.is_symlink() else None
+
+
 def _is_stream(path: Path) -> bool:
     """Such as a pipe or /dev/null, which must not be replaced."""
-    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    is_special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    return is_special or _descriptor(path) is not None
 
 
 def write_whole(path: Path, content: bytes) -> None:
     if _is_stream(path):
-        path.write_bytes(content)
+        descriptor = _descriptor(path)
+        with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
+            stream.write(content)
         return
     target = _real(path)  # A link stays a link.
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -72,10 +86,9 @@ def _check_writable(flag: str, path: Path) -> None:
         raise UsageError(f"{flag}: cannot write {path}, since {folder} is not a writable folder")
 
 
-def check_outputs(documents: Mapping[str, Path], maps: Sequence[Path], pairing: Pairing) -> None:
-    """Refuse now what would lose data, or fail after all the work. `documents` is by flag."""
-    owners = {_identity(path): f"the input {path}" for path in pairing.images}
-    for flag, path in [*documents.items(), *(("--map", path) for path in maps)]:
+def _check_outputs(outputs: Sequence[tuple[str, Path]], inputs: Sequence[Path]) -> None:
+    owners = {_identity(path): f"the input {path}" for path in inputs}
+    for flag, path in outputs:
         if _is_stream(path):
             continue
         if (identity := _identity(path)) in owners:
@@ -84,3 +97,33 @@ def check_outputs(documents: Mapping[str, Path], maps: Sequence[Path], pairing: 
         if flag != "--map" and path.suffix.lower() in EXTENSIONS:
             raise UsageError(f"{flag} writes text, but {path} is an image's name")
         _check_writable(flag, path)
+
+
+def write_or_say(path: Path, content: bytes, console: Console) -> bool:
+    try:
+        write_whole(path, content)
+    except OSError as error:
+        console.say("error", f"cannot write {path}: {reason(error)}")
+        return False
+    return True
+
+
+class Documents:
+    """Where each flag's document goes, if anywhere: to a file, or to standard output."""
+
+    def __init__(self, places: Mapping[str, Path | str | None]) -> None:
+        self.files = {flag: place for flag, place in places.items() if isinstance(place, Path)}
+        self.printed = [flag for flag, place in places.items() if place == STANDARD_OUTPUT]
+        if len(self.printed) > 1:
+            raise UsageError(f"{' and '.join(self.printed)} cannot both be printed; name a file")
+
+    def check(self, others: Sequence[tuple[str, Path]], inputs: Sequence[Path]) -> None:
+        """Refuse now what would lose data, or fail after all the work. `others` are by flag."""
+        _check_outputs([*self.files.items(), *others], inputs)
+
+    def write(self, makers: Mapping[str, Callable[[], bytes]], console: Console) -> bool:
+        """Whether every file was written."""
+        written = [write_or_say(path, makers[flag](), console) for flag, path in self.files.items()]
+        for flag in self.printed:
+            console.write(makers[flag]())
+        return all(written)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import io
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from halofuse.cli.errors import PairError
-from halofuse.cli.levels import FULL_SCALE, SLACK, check_finite, whites_of
+from halofuse.cli.levels import FULL_SCALE, SLACK, check_finite, full_scale, whites_of
 from halofuse.cli.readers.picture import Picture, Pixels
 
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
+_STUDIO_BLACK, _STUDIO_SPAN = 16 / 255, 219 / 255
+_CONVERSIONS = ("rgb", "luma", "y")
 _BACKGROUNDS = {"white": 1.0, "black": 0.0}
 
 
@@ -31,6 +35,11 @@ class Comparable(NamedTuple):
     white: float
     notes: list[str]
 
+    def in_unit_range(self) -> tuple[Pixels, Pixels]:
+        real = np.dtype(np.float32)
+        x, y = (_Side(pixels, self.white).in_unit_range(real) for pixels in (self.x, self.y))
+        return x, y
+
 
 class _Side(NamedTuple):
     pixels: Pixels
@@ -44,19 +53,9 @@ class _Side(NamedTuple):
         return scaled
 
 
-def _check_sizes(a: Picture, b: Picture) -> None:
-    size_a, size_b = a.pixels.shape[:2], b.pixels.shape[:2]
-    if size_a == size_b:
-        return
-    message = f"sizes differ: {a.name} is {size_a[1]}x{size_a[0]}, {b.name} {size_b[1]}x{size_b[0]}"
-    if size_a == size_b[::-1] and (a.orientation > 4) != (b.orientation > 4):
-        message += "; one was turned as its EXIF tag says, which --ignore-exif prevents"
-    raise PairError(message)
-
-
 def _check_colour_spaces(a: Picture, b: Picture, choices: Choices) -> None:
     for picture, other in ((a, b), (b, a)):
-        if picture.was_cmyk and choices.channels not in ("rgb", "luma"):
+        if picture.is_cmyk and choices.channels not in _CONVERSIONS:
             raise PairError(
                 f"{picture.name} is CMYK, whose colours depend on a printer's profile; "
                 f"--channels rgb converts it without one"
@@ -66,6 +65,34 @@ def _check_colour_spaces(a: Picture, b: Picture, choices: Choices) -> None:
                 f"{picture.name} is EXR, which usually holds linear light, while its partner is "
                 f"probably sRGB; --exr srgb converts it, and --exr linear scores it as stored"
             )
+
+
+def _profile_name(profile: bytes | None) -> str:
+    if not profile:
+        return "none"
+    from PIL import ImageCms
+
+    with suppress(ImageCms.PyCMSError):
+        return ImageCms.getProfileDescription(io.BytesIO(profile)).strip() or "unnamed"
+    return "unreadable"
+
+
+def _profile_notes(a: Picture, b: Picture) -> list[str]:
+    """An image with no profile is taken for sRGB, of which there are many editions."""
+    if a.profile == b.profile:
+        return []
+    names = [_profile_name(picture.profile) for picture in (a, b)]
+    if all(n == "none" or ("sRGB" in n and "linear" not in n.lower()) for n in names):
+        return []
+    return [f"colour profiles differ ({names[0]} against {names[1]}), and neither is applied"]
+
+
+def _without_inks(picture: Picture) -> Picture:
+    """Each ink, and black, takes its share of the light."""
+    white, stored = full_scale(picture) or 1.0, picture.pixels
+    light = (white - stored[..., :3]) * (1 - stored[..., 3:4] / white)
+    rgb = (light if stored.dtype.kind == "f" else np.rint(light)).astype(stored.dtype)
+    return replace(picture, pixels=np.dstack([rgb, stored[..., 4:]]), is_cmyk=False)
 
 
 def _straight(colour: Pixels, alpha: Pixels) -> Pixels:
@@ -90,7 +117,7 @@ def _flattened(
     if not picture.has_alpha or choices.channels == "all":
         return side
     colour, alpha = _Side(picture.colour, side.white), picture.pixels[..., -1:]
-    opaque = FULL_SCALE.get(alpha.dtype) or (1.0 if alpha.max() <= 1 + SLACK else side.white)
+    opaque = full_scale(picture) or (1.0 if alpha.max() <= 1 + SLACK else side.white)
     if choices.alpha == "ignore" or alpha.min() == alpha.max() == opaque:
         return colour
     if choices.alpha is None:
@@ -114,16 +141,22 @@ def _in_channels(side: _Side, name: str, wanted: str, real: np.dtype[np.floating
     if wanted == "rgb":
         return _Side(np.broadcast_to(side.pixels, (height, width, 3)), side.white)
     if _is_grey(side.pixels):
-        return _Side(side.pixels[..., :1], side.white)
-    planes = np.split(side.in_unit_range(real), 3, axis=2)
-    return _Side(_LUMA[0] * planes[0] + _LUMA[1] * planes[1] + _LUMA[2] * planes[2], 1.0)
+        luma = _Side(side.pixels[..., :1], side.white)
+    else:
+        planes = np.split(side.in_unit_range(real), 3, axis=2)
+        luma = _Side(_LUMA[0] * planes[0] + _LUMA[1] * planes[1] + _LUMA[2] * planes[2], 1.0)
+    if wanted == "luma":
+        return luma
+    return _Side(_STUDIO_BLACK + _STUDIO_SPAN * luma.in_unit_range(real), 1.0)
 
 
 def _common_channels(sides: list[_Side], names: list[str], choice: str | None) -> str | None:
     """What both must be converted to, if anything."""
-    if choice in ("rgb", "luma"):
-        return choice
     counts = [side.pixels.shape[2] for side in sides]
+    if choice == "y" and counts == [1, 1]:
+        return None  # BasicSR and the MATLAB scripts before it take two grey files for Y already.
+    if choice in _CONVERSIONS:
+        return choice
     if counts[0] == counts[1]:
         return None
     if sorted(counts) != [1, 3]:
@@ -137,12 +170,14 @@ def _common_channels(sides: list[_Side], names: list[str], choice: str | None) -
 
 
 def reconcile(a: Picture, b: Picture, choices: Choices) -> Comparable:
-    _check_sizes(a, b)
+    """Of two pictures of one size."""
     _check_colour_spaces(a, b, choices)
     check_finite(a)
     check_finite(b)
-    pictures = [_as_srgb(p) if p.is_linear and choices.exr == "srgb" else p for p in (a, b)]
+    pictures = [_without_inks(p) if p.is_cmyk else p for p in (a, b)]
+    pictures = [_as_srgb(p) if p.is_linear and choices.exr == "srgb" else p for p in pictures]
     whites, notes = whites_of(pictures[0], pictures[1], choices.data_range)
+    notes += _profile_notes(a, b)
     is_wide = np.result_type(a.pixels.dtype, b.pixels.dtype, np.float32) != np.float32
     real: np.dtype[np.floating] = np.dtype(np.float64 if is_wide else np.float32)
 

@@ -1,8 +1,7 @@
 "use strict";
 
-const table = document.querySelector("table");
-const headings = [...table.tHead.rows[0].cells];
-const rows = [...table.tBodies[0].rows];
+const headings = [...document.querySelectorAll("#pairs th")];
+const rows = [...document.querySelectorAll("#pairs tbody tr")];
 
 // Every cell sorts by its numeric key. Cells without one stay last, in either direction.
 function sortBy(column) {
@@ -13,12 +12,12 @@ function sortBy(column) {
   keyed.sort((a, b) => isNaN(a.key) - isNaN(b.key) || sign * ((a.key > b.key) - (a.key < b.key)));
   const sorted = document.createDocumentFragment();
   for (const { row } of keyed) sorted.append(row);
-  table.tBodies[0].append(sorted);
+  document.querySelector("#pairs tbody").append(sorted);
 }
 
 headings.forEach((heading, column) => heading.addEventListener("click", () => sortBy(column)));
 
-document.querySelector("input").addEventListener("input", (event) => {
+document.querySelector("input")?.addEventListener("input", (event) => {
   const wanted = event.target.value.normalize().toLowerCase();
   for (const row of rows) row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);
 });

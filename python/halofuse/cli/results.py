@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from halofuse.cli.conventions import METRICS, PSNR, Convention, Metric
+from halofuse.cli.conventions import METRICS, PSNR, Metric, Recipe
+from halofuse.cli.errors import Status
 from halofuse.cli.pairing import Pair
 
 Scores = Mapping[Metric, float]
@@ -24,6 +26,13 @@ class Result:
     notes: tuple[str, ...] = ()
     error: str | None = None
     map_error: str | None = None
+    is_bug: bool = False
+
+    @property
+    def status(self) -> Status:
+        if self.error is not None:
+            return Status.BUG if self.is_bug else Status.NOT_SCORED
+        return Status.OK if self.map_error is None else Status.NOT_WRITTEN
 
 
 class Threshold(NamedTuple):
@@ -46,9 +55,18 @@ class Threshold(NamedTuple):
 class Comparison:
     a: Path
     b: Path
-    convention: Convention
+    recipe: Recipe
     results: Sequence[Result]
-    thresholds: Sequence[Threshold]
+    thresholds: Sequence[Threshold] = ()
+    by_folder: bool = False
+
+    @cached_property
+    def folders(self) -> dict[str, Comparison]:
+        """The part within each first-level folder."""
+        parts: dict[str, list[Result]] = {}
+        for result in self.results:
+            parts.setdefault(result.pair.folder, []).append(result)
+        return {name: replace(self, results=part, by_folder=False) for name, part in parts.items()}
 
     def scored(self) -> list[Result]:
         return [result for result in self.results if result.error is None]
@@ -57,14 +75,20 @@ class Comparison:
         return [result.scores[metric] for result in self.results if metric in result.scores]
 
     def means(self) -> Scores:
-        """Over the pairs that have each score. One identical pair makes PSNR's infinite."""
-        columns = {metric: self.values(metric) for metric in METRICS}
+        """Of the pairs, or folders, with each score. An identical pair makes PSNR's infinite."""
+        rows = (
+            [folder.means() for folder in self.folders.values()]
+            if self.by_folder
+            else [result.scores for result in self.results]
+        )
+        columns = {m: [row[m] for row in rows if m in row] for m in self.recipe.metrics}
         return {metric: statistics.fmean(values) for metric, values in columns.items() if values}
 
     def finite_means(self) -> Scores:
         """For thresholds, which an infinite mean would pass however bad the other pairs were."""
-        finite = [value for value in self.values(PSNR) if value < math.inf]
-        return {**self.means(), PSNR: statistics.fmean(finite)} if finite else self.means()
+        differing = [result for result in self.results if result.scores.get(PSNR) != math.inf]
+        psnr = replace(self, results=differing).means().get(PSNR)
+        return self.means() if psnr is None else {**self.means(), PSNR: psnr}
 
     def shortfalls(self) -> Iterator[tuple[str, str]]:
         """The name of each pair, or "mean", that misses a threshold, and by what."""

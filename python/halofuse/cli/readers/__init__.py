@@ -1,103 +1,80 @@
-"""Files to pictures. The reader is chosen by a file's first bytes, since extensions lie.
-
-Pillow reads the formats that have 8 bits, so that their pixels are those that other Python tools
-see. It cuts deeper colour to 8 bits, so OpenImageIO reads the formats that can have more.
-"""
+"""Files to pictures. A file's content decides its format, since extensions lie."""
 
 from __future__ import annotations
 
-import re
+import logging
 import stat
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, PngImagePlugin
 
 from halofuse.cli.errors import PairError, reason
-from halofuse.cli.pairing import FORMATS
-from halofuse.cli.readers import deep, npy, shallow
-from halofuse.cli.readers.picture import Header, Picture, Pixels, ReadOptions
-
-Reader = Callable[[BinaryIO, ReadOptions, ExitStack], Header]
-
-_READERS: list[tuple[bytes, str, Reader]] = [
-    (rb"\x89PNG", "PNG", deep.open_png),
-    (rb"II[*+]\0|MM\0[*+]", "TIFF", deep.open_tiff),
-    (rb"v/1\x01", "EXR", deep.open_exr),
-    (rb"P[1-6Ff]\s", "PNM", deep.open_pnm),
-    (rb"\xff\xd8\xff", "JPEG", deep.open_jpeg),
-    (rb"RIFF....WEBP", "WebP", shallow.open_image),
-    (rb"BM", "BMP", shallow.open_image),
-    (rb"GIF8[79]a", "GIF", shallow.open_image),
-    (rb"\x93NUMPY", ".npy", npy.open_array),
-]
-_IMPOSTORS = {
-    rb"\Z": "is empty",
-    rb"version https://git-lfs": "is a Git LFS pointer, not the image; run `git lfs pull`",
-    rb"\x80[\x02-\x05]": npy.PICKLED,
-    rb"PK\x03\x04": "is a zip archive, as from numpy.savez or torch.save; use numpy.save",
-}
+from halofuse.cli.readers import formats
+from halofuse.cli.readers.picture import Header, Picture, ReadOptions
 
 
 @contextmanager
 def configured(options: ReadOptions) -> Iterator[None]:
     """The libraries' process-wide settings, around all the reading."""
-    deep.configure()
-    with shallow.configured(options):
+    with ExitStack() as restore, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL|tifffile")  # of sizes and odd metadata
+        for owner, name, value in (
+            (Image, "MAX_IMAGE_PIXELS", options.max_pixels),  # A GIF can outgrow its header.
+            (PngImagePlugin, "MAX_TEXT_CHUNK", PngImagePlugin.MAX_TEXT_MEMORY),
+            (logging.getLogger("imagecodecs"), "disabled", True),
+            (logging.getLogger("tifffile"), "disabled", True),
+        ):
+            restore.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
         yield
 
 
 @contextmanager
-def _blaming(path: Path, failure: str) -> Iterator[None]:
+def _blaming(name: str, failure: str = "is a corrupt or unsupported file") -> Iterator[None]:
     try:
         yield
     except PairError as error:
-        raise PairError(f"{path} {error}") from None
+        raise PairError(f"{name} {error}") from None
     except MemoryError:
-        raise PairError(f"{path} does not fit in memory") from None
+        raise PairError(f"{name} does not fit in memory") from None
+    except ModuleNotFoundError as error:
+        raise PairError(f"{name} needs the package {error.name}; pip can install it") from None
     except Exception as error:  # Decoders raise nearly every type on a damaged file.
-        raise PairError(f"{path} {failure}: {reason(error)}") from None
+        raise PairError(f"{name} {failure}: {reason(error)}") from None
 
 
-def _reader_for(file: BinaryIO) -> tuple[str, Reader]:
-    start = file.read(32)
-    file.seek(0)
-    for signature, name, reader in _READERS:
-        if re.match(signature, start, re.DOTALL):
-            return name, reader
-    for signature, message in _IMPOSTORS.items():
-        if re.match(signature, start):
-            raise PairError(message)
-    raise PairError(f"is corrupt, or in a format other than {FORMATS}")
+def _finished(picture: Picture, name: str, options: ReadOptions) -> Picture:
+    """Upright, with three axes and at least 8 bits."""
+    pixels = np.atleast_3d(picture.pixels)
+    white = 1 if pixels.dtype == bool else picture.white
+    if white and white < 255:
+        pixels, white = np.rint(pixels * np.float32(255 / white)).astype(np.uint8), None
+    is_turned = not options.ignore_exif and picture.orientation in range(2, 9)
+    orientation = int(picture.orientation) if is_turned else 1
+    pixels = np.ascontiguousarray(
+        formats.upright(pixels, orientation), pixels.dtype.newbyteorder("=")
+    )
+    return replace(picture, pixels=pixels, white=white, orientation=orientation, name=name)
 
 
-def _upright(pixels: Pixels, orientation: int) -> Pixels:
-    """EXIF's codes 5 to 8 are its codes 1 to 4, after a transposition."""
-    turned = pixels.swapaxes(0, 1) if orientation > 4 else pixels
-    down, across = [(1, 1), (1, -1), (-1, -1), (-1, 1)][(orientation - 1) % 4]
-    return turned if orientation == 1 else turned[::down, ::across].copy()
-
-
-def open_picture(path: Path, options: ReadOptions, resources: ExitStack) -> Header:
+def open_picture(path: Path, name: str, options: ReadOptions, resources: ExitStack) -> Header:
     """Read the header. The file can be decoded until `resources` is closed."""
-    with _blaming(path, "cannot be read"):
+    with _blaming(name, "cannot be read"):
         if path.is_symlink() and not path.exists():
             raise PairError(f"is a broken link to {path.readlink()}")
         if not stat.S_ISREG(path.stat().st_mode):
             raise PairError("is not a regular file")
         file = resources.enter_context(path.open("rb"))
-        format_name, reader = _reader_for(file)
-    failure = f"is a corrupt or unsupported {format_name} file"
-    with _blaming(path, failure):
-        header = reader(file, options, resources)
+    with _blaming(name):
+        header = formats.reader_for(file.peek())(file, options)
 
     def decode() -> Picture:
-        with _blaming(path, failure):
-            picture = header.decode()
-        obeyed = not options.ignore_exif and picture.orientation in range(1, 9)
-        orientation = int(picture.orientation) if obeyed else 1
-        pixels = _upright(picture.pixels, orientation)
-        return replace(picture, pixels=pixels, orientation=orientation, name=str(path))
+        with _blaming(name):
+            return _finished(header.decode(), name, options)
 
     return Header(header.pixels, decode)

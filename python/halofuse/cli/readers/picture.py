@@ -15,14 +15,16 @@ Pixels: TypeAlias = NDArray[Any]
 
 @dataclass(frozen=True)
 class Picture:
-    """(H, W, C) in the stored type. Palettes are looked up, and under 8 bits are scaled to 8."""
+    """(H, W, C) in the stored type, with any palette looked up."""
 
     pixels: Pixels
     has_alpha: bool = False  # as the last channel
+    white: int | None = None  # of integers, if the file states it: 1023 for ten bits
     is_premultiplied: bool = False
     is_linear: bool = False
-    was_cmyk: bool = False
+    is_cmyk: bool = False
     orientation: int = 1  # EXIF's code
+    profile: bytes | None = None  # ICC
     name: str = ""
 
     @property

@@ -1,0 +1,143 @@
+"""Which pixels are scored: Y, crops, common sizes, halves and masks."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from support.image_files import assert_scores, noisy, photograph, save
+
+TRUTH = photograph(180, 190)
+RENDER = noisy(TRUTH)
+KEPT = np.zeros(TRUTH.shape[:2], bool)
+KEPT[20:150, 30:120] = True
+
+
+def studio_y(rgb):
+    """ITU-R BT.601's coefficients for 8 bits, as MATLAB's rgb2ycbcr has them."""
+    return 16 + rgb / 255 @ [65.481, 128.553, 24.966]
+
+
+@pytest.fixture
+def paths():
+    return save("x.png", RENDER), save("y.png", TRUTH)
+
+
+@pytest.mark.parametrize("flags", [["--channels", "y"], ["--like", "basicsr"]])
+@pytest.mark.parametrize("crop", [0, 4])
+def test_cropped_y(run, paths, flags, crop):
+    inside = np.s_[crop : 180 - crop, crop : 190 - crop]
+    document = run("compare", *paths, *flags, "--crop", crop, "--json").json()
+    assert_scores(document["pairs"][0], studio_y(RENDER)[inside], studio_y(TRUTH)[inside], 255)
+    described = document["convention"]["pixels"]
+    assert described == f"studio-range Y of BT.601, {crop} cropped from each edge"
+
+
+def test_like_basicsr_in_colour(score, paths):
+    record = score(*paths, "--like", "basicsr", "--channels", "rgb", "--crop", 2)
+    assert_scores(record, RENDER[2:-2, 2:-2], TRUTH[2:-2, 2:-2], 255)
+
+
+def test_y_of_grey_images(score):
+    x, y = RENDER[..., 1], TRUTH[..., 1]
+    x3, y3 = np.dstack([x] * 3), np.dstack([y] * 3)
+    assert_scores(score(save("x.png", x), save("y.png", y), "--channels", "y"), x, y, 255)
+    for truth in (y, y3):
+        record = score(save("x.png", x3), save("y.png", truth), "--channels", "y")
+        assert_scores(record, studio_y(x3), studio_y(y3), 255)
+
+
+def test_a_crop_that_leaves_nothing(refusal, paths):
+    assert "--crop 90 leaves nothing of 190x180" in refusal(*paths, "--crop", 90)
+
+
+def test_a_common_size_comes_before_the_crop(score, refusal):
+    paths = save("x.png", RENDER[:176]), save("y.png", TRUTH[:, :188])
+    assert "--common-size" in refusal(*paths)
+    record = score(*paths, "--common-size", "--crop", 3)
+    assert_scores(record, RENDER[3:173, 3:185], TRUTH[3:173, 3:185], 255)
+    assert record["notes"] == []
+    low = save("x.png", RENDER[::2, ::2])
+    assert "at one scale" in score(low, "y.png", "--common-size")["notes"][0]
+
+
+def test_side_by_side_has_the_truth_on_the_left(run):
+    save("renders/val_step29999_0000.png", np.hstack([TRUTH, RENDER]))
+    save("renders/odd.png", TRUTH[:, 1:])
+    records = run("compare", "renders", "--side-by-side", "--json", "--crop", 1).pairs()
+    assert_scores(records["val_step29999_0000.png"], RENDER[1:-1, 1:-1], TRUTH[1:-1, 1:-1], 255)
+    assert "189x180, which has no two equal halves" in records["odd.png"]["error"]
+
+
+@pytest.mark.parametrize(
+    ("name", "stored"),
+    [
+        ("m.png", Image.fromarray(KEPT)),
+        ("m.png", KEPT * np.uint8(255)),
+        ("m.png", KEPT * np.uint8(1)),
+        ("m.png", np.dstack([KEPT * np.uint16(65535)] * 3)),
+        ("m.png", np.dstack([TRUTH, KEPT * np.uint8(255)])),
+        ("m.png", np.dstack([KEPT * np.uint8(255)] * 3 + [np.full(KEPT.shape, 255, np.uint8)])),
+        ("m.npy", KEPT),
+        ("m.npy", KEPT * 1.0),
+    ],
+    ids=["1-bit", "255", "1", "deep-rgb", "cut-out", "opaque", "bool", "float"],
+)
+def test_masks_as_they_are_saved(score, paths, name, stored):
+    assert_scores(score(*paths, "--masks", save(name, stored)), RENDER, TRUTH, 255, KEPT)
+
+
+def test_a_soft_mask_is_cut_like_the_images(score):
+    levels = TRUTH[..., 0] * KEPT
+    paths = save("x.png", RENDER[:176]), save("y.png", TRUTH)
+    record = score(*paths, "--masks", save("m.png", levels), "--common-size", "--crop", 2)
+    inside = np.s_[2:174, 2:188]
+    assert_scores(record, RENDER[inside], TRUTH[inside], 255, levels[inside] / 255)
+
+
+@pytest.mark.parametrize("like", ["paper", "3dgs", "torchmetrics"])
+def test_hidden_pixels_change_nothing(score, like):
+    dim, flags = RENDER // 2, ["--masks", save("m.npy", KEPT), "--like", like, "--map", "map.png"]
+    before = score(save("x.png", dim), save("y.png", TRUTH // 2), *flags)
+    save("x.png", np.where(KEPT[..., None], dim, np.uint8(255)))
+    after = score("x.png", "y.png", *flags)
+    assert all(after[key] == pytest.approx(before[key]) for key in ("ssim", "ms_ssim", "psnr"))
+    with Image.open("map.png") as image:
+        np.testing.assert_array_equal(np.asarray(image) > 0, KEPT)
+
+
+def test_a_folder_of_masks(run):
+    for name in ("s/1", "2", "3"):
+        save(f"a/{name}.png", RENDER)
+        save(f"b/{name}.bmp", TRUTH)
+    save("b/masks/s/1_mask.npy", KEPT)
+    save("b/masks/2.bmp.png", Image.fromarray(KEPT[::-1]))  # as COLMAP names it
+    flags = ["--masks", "b/masks", "--suffix", "_mask"]
+    records = run("compare", "a", "b", *flags, "--json").pairs()
+    assert list(records) == ["2.png", "3.png", "s/1.png"]
+    assert_scores(records["s/1.png"], RENDER, TRUTH, 255, KEPT)
+    assert_scores(records["2.png"], RENDER, TRUTH, 255, KEPT[::-1])
+    assert records["3.png"]["error"] == "no mask in b/masks"
+    outcome = run("compare", "a/2.png", "b/2.bmp", *flags, "--map", "b/masks/2.bmp.png")
+    assert "would overwrite the input" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("stored", "cause"),
+    [
+        (KEPT[1:], "the mask m.npy is 190x179, and y.png 190x180"),
+        (KEPT & False, "hides every pixel"),
+        (TRUTH, "is in colour"),
+        (KEPT * 255.0, "runs from 0 to 255"),
+        (KEPT * np.nan, "holds NaN"),
+    ],
+)
+def test_masks_that_are_refused(refusal, paths, stored, cause):
+    assert cause in refusal(*paths, "--masks", save("m.npy", stored))
+
+
+def test_a_mask_that_keeps_no_windows_centre(score, paths):
+    edge = np.zeros_like(KEPT)
+    edge[:5] = True
+    record = score(*paths, "--masks", save("m.npy", edge))
+    assert record["ssim"] is record["ms_ssim"] is None
+    assert 20 < record["psnr"] < 40
