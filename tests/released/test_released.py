@@ -1,0 +1,88 @@
+"""Programs written for a release keep working, and what they stored still opens."""
+
+import functools
+import importlib
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import halofuse
+from halofuse.optim import ActiveRowAdamW
+from released import record
+
+pytestmark = pytest.mark.parametrize(
+    "release",
+    sorted(path.parent for path in Path(__file__).parent.glob("*/schemas.txt")),
+    ids=lambda folder: folder.name,
+)
+
+
+def expected(release):
+    return torch.load(release / "expected.pt", weights_only=True)
+
+
+def accepts_every_call_of(now, before):
+    """Positions and defaults stay, and whatever is new can be left out."""
+    positional = [p for p in before if p[1].startswith("POSITIONAL")]
+    added = [p for p in now if p not in before]
+    return (
+        now[: len(positional)] == positional
+        and all(p in now for p in before)
+        and all(len(p) == 3 or p[1].startswith("VAR_") for p in added)
+    )
+
+
+def test_public_signatures(release):
+    changed = []
+    for path, before in json.loads((release / "signatures.json").read_text()).items():
+        module, names = path.split(":")
+        value = functools.reduce(getattr, names.split("."), importlib.import_module(module))
+        if before is not None and not accepts_every_call_of(record.parameters_of(value), before):
+            changed.append(path)
+    assert changed == []
+
+
+def test_the_registered_operators_schemas(release):
+    assert set((release / "schemas.txt").read_text().splitlines()) - set(record.schemas()) == set()
+
+
+def test_training_resumes_from_a_checkpoint(release):
+    state, model = torch.load(release / "state.pt", weights_only=True), record.Model()
+    optimiser = ActiveRowAdamW(model.parameters())
+    model.load_state_dict(state["model"])
+    optimiser.load_state_dict(state["optimiser"])
+    record.train(model, optimiser)
+    assert_close(model.state_dict(), expected(release)["trained"], rtol=0, atol=2e-5)
+
+
+def test_a_whole_pickled_model(release):
+    stored = torch.load(release / "whole.pt", weights_only=False)
+    model = stored["model"]
+    assert type(stored["backends"]) is halofuse.Backends
+    assert model.others == [halofuse.gaussian_blur, halofuse.conv2d, halofuse.ssim_from_moments]
+    assert_close(model(record.images()), expected(release)["output"])
+
+    optimiser = ActiveRowAdamW(model.parameters())
+    optimiser.load_state_dict(torch.load(release / "state.pt", weights_only=True)["optimiser"])
+    record.train(model, optimiser)
+    assert_close(model.state_dict(), expected(release)["trained"], rtol=0, atol=2e-5)
+
+
+def test_active_rows_keep_the_name_that_safe_loading_allows(release):
+    name = f"{halofuse.ActiveRows.__module__}\n{halofuse.ActiveRows.__name__}"
+    assert name.encode() in (release / "whole.pt").read_bytes()
+
+
+def test_an_exported_program(release):
+    if torch.__version__ < (writer := expected(release)["torch"].split("+")[0]):
+        pytest.skip(f"torch {writer} wrote it, and no earlier one reads that format")
+    program = torch.export.load(release / "program.pt2")
+    assert "halofuse.ssim" in str(program.graph)
+    x = record.images().requires_grad_()
+    output = program.module()(x)
+    assert_close(output, expected(release)["output"])
+    model = torch.load(release / "whole.pt", weights_only=False)["model"]
+    assert_close(*(torch.autograd.grad(value, x) for value in (output, model(x))))
