@@ -7,7 +7,7 @@ PY := $(VENV)/bin/python
 export HALOFUSE_CUDA ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),AUTO,OFF)
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-SOURCES := $(shell find include src bindings cmake python tests/cpp -type f -not -name '*.pyc') \
+SOURCES := $(shell find include src bindings cmake python tests/cpp -type f -not -name '*.py[ci]') \
            CMakeLists.txt pyproject.toml
 NATIVE := $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' \
             -o -name '*.cu' -o -name '*.cuh')
@@ -31,7 +31,7 @@ test-gpu: $(VENV)/has-test build/installed
 
 # The tuned CUDA kernels, compiled as C++ and run on the CPU.
 test-emulated: $(VENV)/has-test build/emulated/build.ninja
-	cmake --build build/emulated --target _core
+	cmake --build build/emulated --target _core_types
 	rm -rf build/emulated/site && cp -R python build/emulated/site
 	cmake --install build/emulated --prefix build/emulated/site --component python
 	PYTHONPATH=$(abspath build/emulated/site) HALOFUSE_TEST_BACKENDS=cuda $(PYTEST) -k cuda-emulated
@@ -51,15 +51,18 @@ test-package: build/installed
 bench: $(VENV)/has-bench build/installed
 	$(PY) -m bench
 
-# clang-tidy reads the CUDA sources through the emulated build, which also compiles each file once.
+# clang-tidy reads the CUDA sources through the emulated build, which also compiles each file once,
+# and writes the binding's types for mypy.
 # The example for CUDA needs the real runtime.
 lint: $(VENV)/has-lint $(VENV)/has-test build/emulated/build.ninja
 	ruff format --check
 	ruff check
+	PYTHONPATH=python lint-imports --no-cache
+	cmake --build build/emulated --target _core_types
+	cp build/emulated/bindings/_core.pyi python/halofuse/
 	mypy
 	$(PY) scripts/check_includes.py
 	clang-format --dry-run --Werror $(NATIVE)
-	cmake --build build/emulated --target halofuse_metal_text
 	printf '%s\n' $(filter-out %_on_cuda.cpp,$(filter %.cpp %.cu,$(NATIVE))) | xargs -n 1 -P $(CORES) \
 	  clang-tidy --quiet -p build/emulated --extra-arg=-Wno-unknown-warning-option
 
@@ -80,7 +83,7 @@ $(VENV)/has-%: pyproject.toml | $(PY)
 # The build folder is kept, so that a change recompiles only what it touches.
 build/installed: $(SOURCES) $(VENV)/has-build
 	$(PY) -m pip install --verbose --no-build-isolation -Cbuild-dir=build/package \
-	  -Cbuild.targets=_core -Ccmake.define.HALOFUSE_TESTS=OFF .
+	  -Cbuild.targets=_core_types -Ccmake.define.HALOFUSE_TESTS=OFF .
 	touch $@
 
 build/emulated/build.ninja: $(VENV)/has-build

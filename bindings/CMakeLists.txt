@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(_core NB_STATIC NB_DOMAIN halofuse NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(_core NB_STATIC NB_DOMAIN halofuse NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 halofuse_configure_target(_core)
 target_link_libraries(_core PRIVATE halofuse)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
@@ -12,3 +12,10 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 endif()
 install(TARGETS _core LIBRARY DESTINATION halofuse COMPONENT python)
+
+# The module's types come from importing it, which a cross build cannot.
+if(NOT CMAKE_CROSSCOMPILING)
+  nanobind_add_stub(_core_types MODULE _core OUTPUT _core.pyi DEPENDS _core
+                    PYTHON_PATH $<TARGET_FILE_DIR:_core>)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION halofuse COMPONENT python)
+endif()

@@ -1,79 +1,57 @@
 #include "halofuse/active_row.h"
 
-#include "arguments.h"
+#include "array.h"
 #include "operators.h"
 
 namespace halofuse::python {
 namespace {
 
-nb::list list_rows(nb::handle context, nb::handle active, nb::handle table) {
-  return run_in(context, [active = view_of(active), table = view_of(table)](const Context& native) {
-    list_active_rows(active, table, native);
+void list_rows(const Array& active, const Array& table) {
+  run_beside(active, [&](const Context& context) { list_active_rows(active, table, context); });
+}
+
+void run(const ActiveRowPlan& plan, const Array& grad_y, const Array& active,
+         const OptionalArray& x, const OptionalArray& weight, const OptionalArray& grad_x,
+         const OptionalArray& grad_weight, const OptionalArray& grad_bias) {
+  run_beside(grad_y, [&](const Context& context) {
+    plan.run({grad_y, active, x, weight}, {grad_x, grad_weight, grad_bias}, context);
   });
 }
 
-// The views are grad_y, active, x and weight, then the gradients of x, weight and bias.
-nb::list run(const ActiveRowPlan& plan, nb::handle context, const nb::list& views) {
-  const auto optional = [&](int index) { return optional_view_of(views[index]); };
-  const ActiveRowInputs inputs = {view_of(views[0]), view_of(views[1]), optional(2), optional(3)};
-  const ActiveRowGradients gradients = {optional(4), optional(5), optional(6)};
-  return run_in(context, [&](const Context& native) { plan.run(inputs, gradients, native); });
+void gather(const ActiveRowPlan& plan, const Array& table, std::int64_t count, const Array& grad_y,
+            const Array& packed_grad_y, const OptionalArray& weight,
+            const OptionalArray& packed_weight, const OptionalArray& bias_sums) {
+  run_beside(table, [&](const Context& context) {
+    plan.gather({table, count}, grad_y, packed_grad_y, weight, packed_weight, bias_sums, context);
+  });
 }
 
-// For these two, the views are the table and then the method's own arguments.
-nb::list gather(const ActiveRowPlan& plan, nb::handle context, std::int64_t count,
-                const nb::list& views) {
-  return run_in(
-      context, [&plan, rows = ActiveRowList{view_of(views[0]), count}, grad_y = view_of(views[1]),
-                packed_grad_y = view_of(views[2]), weight = optional_view_of(views[3]),
-                packed_weight = optional_view_of(views[4]),
-                bias_sums = optional_view_of(views[5])](const Context& native) {
-        plan.gather(rows, grad_y, packed_grad_y, weight, packed_weight, bias_sums, native);
-      });
-}
-
-nb::list scatter(const ActiveRowPlan& plan, nb::handle context, std::int64_t count,
-                 const nb::list& views) {
-  return run_in(
-      context,
-      [&plan, rows = ActiveRowList{view_of(views[0]), count}, packed = optional_view_of(views[1]),
-       grad_weight = optional_view_of(views[2]), bias_sums = optional_view_of(views[3]),
-       grad_bias = optional_view_of(views[4])](const Context& native) {
-        plan.scatter(rows, packed, grad_weight, bias_sums, grad_bias, native);
-      });
-}
-
-nb::tuple packing(const ActiveRowPlan& plan, std::int64_t count, int device) {
-  const ActiveRowPacking specs = plan.packing(count, static_cast<Device>(device));
-  return nb::make_tuple(to_python(specs.grad_y), to_python(specs.weight),
-                        to_python(specs.bias_sums));
-}
-
-ActiveRowPlan linear(nb::handle x, nb::handle weight, nb::handle active,
-                     const nb::args& bias_if_any) {
-  const auto bias = bias_if_any.empty() ? std::nullopt : std::optional(spec_of(bias_if_any[0]));
-  return ActiveRowPlan::linear(spec_of(x), spec_of(weight), bias, spec_of(active));
+void scatter(const ActiveRowPlan& plan, const Array& table, std::int64_t count,
+             const OptionalArray& packed_grad_weight, const OptionalArray& grad_weight,
+             const OptionalArray& bias_sums, const OptionalArray& grad_bias) {
+  run_beside(table, [&](const Context& context) {
+    plan.scatter({table, count}, packed_grad_weight, grad_weight, bias_sums, grad_bias, context);
+  });
 }
 
 const Operator kActiveRow([](nb::module_& module) {
-  module.def("active_row_table",
-             [](nb::handle active) { return to_python(active_row_table(spec_of(active))); });
-  module.def("list_active_rows", list_rows);
+  module.def("active_row_table", active_row_table, "active"_a);
+  module.def("list_active_rows", list_rows, "active"_a, "table"_a);
+  nb::class_<ActiveRowPacking>(module, "ActiveRowPacking")
+      .def_ro("grad_y", &ActiveRowPacking::grad_y)
+      .def_ro("weight", &ActiveRowPacking::weight)
+      .def_ro("bias_sums", &ActiveRowPacking::bias_sums);
   nb::class_<ActiveRowPlan>(module, "ActiveRowPlan")
-      .def_static("linear", linear)
-      .def_static("grad_weight",
-                  [](nb::handle x, nb::handle grad_y, nb::handle active) {
-                    return ActiveRowPlan::grad_weight(spec_of(x), spec_of(grad_y), spec_of(active));
-                  })
-      .def_static("grad_input",
-                  [](nb::handle grad_y, nb::handle weight, nb::handle active) {
-                    return ActiveRowPlan::grad_input(spec_of(grad_y), spec_of(weight),
-                                                     spec_of(active));
-                  })
-      .def("run", run)
-      .def("packing", packing)
-      .def("gather", gather)
-      .def("scatter", scatter);
+      .def_static("linear", ActiveRowPlan::linear, "x"_a, "weight"_a, "bias"_a.none(), "active"_a)
+      .def_static("grad_weight", ActiveRowPlan::grad_weight, "x"_a, "grad_y"_a, "active"_a)
+      .def_static("grad_input", ActiveRowPlan::grad_input, "grad_y"_a, "weight"_a, "active"_a)
+      .def("packing", &ActiveRowPlan::packing, "count"_a, "device"_a)
+      .def("run", run, "grad_y"_a, "active"_a, "x"_a.none(), "weight"_a.none(), "grad_x"_a.none(),
+           "grad_weight"_a.none(), "grad_bias"_a.none())
+      .def("gather", gather, "table"_a, "count"_a, "grad_y"_a, "packed_grad_y"_a, "weight"_a.none(),
+           "packed_weight"_a.none(), "bias_sums"_a.none())
+      .def("scatter", scatter, "table"_a, "count"_a, "packed_grad_weight"_a.none(),
+           "grad_weight"_a.none(), "bias_sums"_a.none(), "grad_bias"_a.none());
 });
 
 }  // namespace

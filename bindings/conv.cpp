@@ -2,83 +2,67 @@
 
 #include <nanobind/stl/array.h>
 
-#include "arguments.h"
+#include "array.h"
 #include "operators.h"
 
 namespace halofuse::python {
 namespace {
 
-using Both = std::array<std::int64_t, 2>;
-
-Conv2dPlan plan_conv2d(nb::handle input, nb::handle weight, const std::optional<nb::tuple>& bias,
-                       Both stride, std::optional<Both> padding, Both dilation,
-                       std::int64_t groups) {
-  return {spec_of(input), spec_of(weight), bias ? std::optional(spec_of(*bias)) : std::nullopt,
-          Conv2dOptions{stride, padding, dilation, groups}};
+void conv2d_forward(const Conv2dPlan& plan, const Array& input, const Array& weight,
+                    const OptionalArray& bias, const Array& output) {
+  run_beside(input,
+             [&](const Context& context) { plan.forward(input, weight, bias, output, context); });
 }
 
-// Views: input, weight, bias, output.
-nb::list conv2d_forward(const Conv2dPlan& plan, nb::handle context, const nb::list& views) {
-  return run_in(context, [&plan, input = view_of(views[0]), weight = view_of(views[1]),
-                          bias = optional_view_of(views[2]),
-                          output = view_of(views[3])](const Context& native) {
-    plan.forward(input, weight, bias, output, native);
+void conv2d_backward(const Conv2dPlan& plan, const Array& upstream, const Array& input,
+                     const Array& weight, nb::handle /*bias*/, const OptionalArray& grad_input,
+                     const OptionalArray& grad_weight, const OptionalArray& grad_bias) {
+  run_beside(input, [&](const Context& context) {
+    plan.backward(input, weight, upstream, {grad_input, grad_weight, grad_bias}, context);
   });
 }
 
-template <class Gradients>
-Gradients last_three(const nb::list& views) {
-  const std::size_t end = views.size();
-  return {optional_view_of(views[end - 3]), optional_view_of(views[end - 2]),
-          optional_view_of(views[end - 1])};
-}
-
-// Views: input, weight, grad_output, and the three gradients.
-nb::list conv2d_backward(const Conv2dPlan& plan, nb::handle context, const nb::list& views) {
-  return run_in(context, [&plan, input = view_of(views[0]), weight = view_of(views[1]),
-                          upstream = view_of(views[2]),
-                          gradients = last_three<Conv2dGradients>(views)](const Context& native) {
-    plan.backward(input, weight, upstream, gradients, native);
+void integrated_forward(const IntegratedConvPlan& plan, const Array& input, const Array& pos_add,
+                        const Array& pos_mul, const Array& output) {
+  run_beside(input, [&](const Context& context) {
+    plan.forward({input, pos_add, pos_mul}, output, context);
   });
 }
 
-IntegratedConvInputs integrated_inputs(const nb::list& views) {
-  return {view_of(views[0]), view_of(views[1]), view_of(views[2])};
-}
-
-// Views: the three inputs, and the output.
-nb::list integrated_forward(const IntegratedConvPlan& plan, nb::handle context,
-                            const nb::list& views) {
-  return run_in(context, [&plan, inputs = integrated_inputs(views), output = view_of(views[3])](
-                             const Context& native) { plan.forward(inputs, output, native); });
-}
-
-// Views: the three inputs, grad_output, and the three gradients.
-nb::list integrated_backward(const IntegratedConvPlan& plan, nb::handle context,
-                             const nb::list& views, int slope_at_zero) {
-  return run_in(
-      context, [&, inputs = integrated_inputs(views), upstream = view_of(views[3]),
-                gradients = last_three<IntegratedConvGradients>(views)](const Context& native) {
-        plan.backward(inputs, upstream, gradients, native, static_cast<SlopeAtZero>(slope_at_zero));
-      });
+void integrated_backward(const IntegratedConvPlan& plan, SlopeAtZero slope, const Array& upstream,
+                         const Array& input, const Array& pos_add, const Array& pos_mul,
+                         const OptionalArray& grad_input, const OptionalArray& grad_pos_add,
+                         const OptionalArray& grad_pos_mul) {
+  run_beside(input, [&](const Context& context) {
+    plan.backward({input, pos_add, pos_mul}, upstream, {grad_input, grad_pos_add, grad_pos_mul},
+                  context, slope);
+  });
 }
 
 const Operator kConv([](nb::module_& module) {
+  using Both = std::array<std::int64_t, 2>;
+  nb::class_<Conv2dOptions>(module, "Conv2dOptions")
+      .def(nb::init<Both, std::optional<Both>, Both, std::int64_t>(), nb::kw_only(), "stride"_a,
+           "padding"_a.none(), "dilation"_a, "groups"_a);
   nb::class_<Conv2dPlan>(module, "Conv2dPlan")
-      .def_static("of", plan_conv2d, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-                  nb::arg().none(), nb::arg(), nb::arg())
-      .def("output", [](const Conv2dPlan& plan) { return to_python(plan.output()); })
-      .def("is_depthwise", &Conv2dPlan::is_depthwise)
-      .def("forward", conv2d_forward)
-      .def("backward", conv2d_backward);
+      .def(nb::init<TensorSpec, TensorSpec, std::optional<TensorSpec>, Conv2dOptions>(), "input"_a,
+           "weight"_a, "bias"_a.none(), "options"_a)
+      .def_prop_ro("output", &Conv2dPlan::output)
+      .def_prop_ro("output_rule", &Conv2dPlan::output_rule)
+      .def_prop_ro("is_depthwise", &Conv2dPlan::is_depthwise)
+      .def("forward", conv2d_forward, "input"_a, "weight"_a, "bias"_a.none(), "output"_a)
+      .def("backward", conv2d_backward, "upstream"_a, "input"_a, "weight"_a, "bias"_a.none(),
+           "grad_input"_a.none(), "grad_weight"_a.none(), "grad_bias"_a.none());
+
+  nb::enum_<SlopeAtZero>(module, "SlopeAtZero")
+      .value("zero", SlopeAtZero::zero)
+      .value("one", SlopeAtZero::one);
   nb::class_<IntegratedConvPlan>(module, "IntegratedConvPlan")
-      .def_static("of",
-                  [](nb::handle input, nb::handle pos_add, nb::handle pos_mul) {
-                    return IntegratedConvPlan(spec_of(input), spec_of(pos_add), spec_of(pos_mul));
-                  })
-      .def("output", [](const IntegratedConvPlan& plan) { return to_python(plan.output()); })
-      .def("forward", integrated_forward)
-      .def("backward", integrated_backward);
+      .def(nb::init<TensorSpec, TensorSpec, TensorSpec>(), "input"_a, "pos_add"_a, "pos_mul"_a)
+      .def_prop_ro("output_rule", &IntegratedConvPlan::output_rule)
+      .def("forward", integrated_forward, "input"_a, "pos_add"_a, "pos_mul"_a, "output"_a)
+      .def("backward", integrated_backward, "slope"_a, "upstream"_a, "input"_a, "pos_add"_a,
+           "pos_mul"_a, "grad_input"_a.none(), "grad_pos_add"_a.none(), "grad_pos_mul"_a.none());
 });
 
 }  // namespace

@@ -1,43 +1,39 @@
 #include "halofuse/filter.h"
 
-#include <nanobind/stl/pair.h>
-
-#include "arguments.h"
+#include "array.h"
 #include "operators.h"
 
 namespace halofuse::python {
 namespace {
 
-using SigmaAndWindow = std::pair<double, std::optional<std::int64_t>>;
-
-FilterPlan separable_filter(nb::handle x, std::vector<double> taps_y, std::vector<double> taps_x,
-                            int padding, bool channels_last) {
-  return FilterPlan::separable_filter(spec_of(x), std::move(taps_y), std::move(taps_x),
-                                      {static_cast<Padding>(padding), channels_last});
+void forward(const FilterPlan& plan, const Array& x, const OptionalArray& taps_y,
+             const OptionalArray& taps_x, const Array& result) {
+  run_beside(x, [&](const Context& context) { plan.run(x, result, context, {taps_y, taps_x}); });
 }
 
-FilterPlan gaussian_blur(nb::handle x, const SigmaAndWindow& along_y, const SigmaAndWindow& along_x,
-                         int padding, bool channels_last) {
-  return FilterPlan::gaussian_blur(spec_of(x), {along_y.first, along_y.second},
-                                   {along_x.first, along_x.second},
-                                   {static_cast<Padding>(padding), channels_last});
-}
-
-nb::list run(const FilterPlan& plan, nb::handle context, const nb::list& views, bool adjoint) {
-  const InputView in = view_of(views[0]);
-  const OutputView out = view_of(views[1]);
-  const DeviceTaps taps = {optional_view_of(views[2]), optional_view_of(views[3])};
-  return run_in(context, [&](const Context& native) {
-    adjoint ? plan.run_adjoint(in, out, native, taps) : plan.run(in, out, native, taps);
+void adjoint(const FilterPlan& plan, const Array& upstream, const OptionalArray& taps_y,
+             const OptionalArray& taps_x, const Array& grad_x) {
+  run_beside(upstream, [&](const Context& context) {
+    plan.run_adjoint(upstream, grad_x, context, {taps_y, taps_x});
   });
 }
 
 const Operator kFilter([](nb::module_& module) {
+  nb::class_<FilterOptions>(module, "FilterOptions")
+      .def(nb::init<Padding, bool, bool>(), nb::kw_only(), "padding"_a, "channels_last"_a,
+           "from_result"_a);
+  nb::class_<Gaussian>(module, "Gaussian")
+      .def(nb::init<double, std::optional<std::int64_t>>(), nb::kw_only(), "sigma"_a,
+           "window"_a.none());
   nb::class_<FilterPlan>(module, "FilterPlan")
-      .def_static("separable_filter", separable_filter)
-      .def_static("gaussian_blur", gaussian_blur)
-      .def("result", [](const FilterPlan& plan) { return to_python(plan.result()); })
-      .def("run", run);
+      .def_static("separable_filter", FilterPlan::separable_filter, "x"_a, "taps_y"_a, "taps_x"_a,
+                  "options"_a)
+      .def_static("gaussian_blur", FilterPlan::gaussian_blur, "x"_a, "along_y"_a, "along_x"_a,
+                  "options"_a)
+      .def_prop_ro("result", &FilterPlan::result)
+      .def_prop_ro("result_rule", &FilterPlan::result_rule)
+      .def("forward", forward, "x"_a, "taps_y"_a.none(), "taps_x"_a.none(), "result"_a)
+      .def("adjoint", adjoint, "upstream"_a, "taps_y"_a.none(), "taps_x"_a.none(), "grad_x"_a);
 });
 
 }  // namespace

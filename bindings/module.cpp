@@ -1,12 +1,13 @@
-// halofuse._core; its types are in _core.pyi.
+// halofuse._core. The build writes its types to _core.pyi.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
 #include <exception>
 
-#include "arguments.h"
+#include "array.h"
 #include "halofuse/backends.h"
 #include "halofuse/error.h"
+#include "host.h"
 #include "operators.h"
 
 namespace halofuse::python {
@@ -21,6 +22,31 @@ void translate_type_error(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
+void bind_host(nb::module_& module) {
+  const auto or_none = nb::for_setter(nb::arg().none());
+  nb::class_<Host>(module, "Host")
+      .def_rw("threads", &Host::threads, "() -> the most CPU threads to use, or 0 for all.")
+      .def_rw("instruction_set", &Host::instruction_set, or_none, "Overrides the widest.")
+      .def_rw("general_kernels", &Host::general_kernels, "Passes over the tuned CUDA kernels.")
+      .def_rw("is_forked", &Host::is_forked,
+              "A forked child has OpenMP's record of torch's thread pool, but not its threads.")
+      .def_rw("cpu_tensors_on", &Host::cpu_tensors_on,
+              "The back end for CPU tensors. Tests that emulate a GPU change it.")
+      .def_rw("explanation", &Host::explanation, or_none, "Receives each choice of a kernel.")
+      .def_rw("plain_types", &Host::plain_types, "The classes of tensors that add no behaviour.")
+      .def_rw("dtypes", &Host::dtypes, "From torch's dtypes to `DType`.")
+      .def_rw("device_of", &Host::device_of, "(torch.device) -> its `Device`, or None.")
+      .def_rw("exchange_api", &Host::exchange_api, or_none, "DLPack's capsule, if torch has one.")
+      .def_rw("parallel_for", &Host::parallel_for, "The address of `torch_parallel_for`, or 0.")
+      .def_rw("current_stream", &Host::current_stream, "(ordinal) -> a CUDA stream's address.")
+      .def_rw("allocate", &Host::allocate, "(tensor, bytes) -> workspace on the tensor's device.")
+      .def_rw(
+          "launch_on_metal", &Host::launch_on_metal,
+          "(tensor, kernel, groups, parameters, buffers) runs a launch on the tensor's device.");
+  module.attr("host") = nb::cast(&host(), nb::rv_policy::reference);
+  module.def("note", note, "choice"_a);
+}
+
 void bind_module(nb::module_& module) {
   // Cached plans are still alive when the interpreter exits.
   nb::set_leak_warnings(false);
@@ -29,16 +55,15 @@ void bind_module(nb::module_& module) {
   module.attr("max_rank") = Dims::kMaxRank;
   module.attr("metal_group_size") = MetalLaunch::kGroupSize;
   module.def("metal_source", metal_source);
-  module.def("instruction_sets", [] {
-    nb::list names;
-    for (const InstructionSet set : instruction_sets()) names.append(name_of(set));
-    return names;
-  });
-  module.def("cuda_status", [] {
-    const CudaStatus status = cuda_status();
-    return nb::make_tuple(status.built, status.architectures, status.obstacle);
-  });
+  module.def("instruction_sets", instruction_sets);
+  module.def("name_of", nb::overload_cast<InstructionSet>(name_of));
+  nb::class_<CudaStatus>(module, "CudaStatus")
+      .def_ro("built", &CudaStatus::built)
+      .def_ro("architectures", &CudaStatus::architectures)
+      .def_ro("obstacle", &CudaStatus::obstacle);
+  module.def("cuda_status", cuda_status);
   for (const Operator::Bind bind : Operator::all()) bind(module);
+  bind_host(module);
 }
 
 }  // namespace

@@ -1,36 +1,38 @@
 #include "halofuse/moments.h"
 
-#include "arguments.h"
+#include <nanobind/stl/array.h>
+
+#include <algorithm>
+
+#include "array.h"
 #include "operators.h"
 
 namespace halofuse::python {
 namespace {
 
-Moments moments_of(const nb::list& views) {
-  return {view_of(views[0]), view_of(views[1]), view_of(views[2]),
-          view_of(views[3]), view_of(views[4]), view_of(views[5])};
+using Six = std::array<Array, 6>;
+
+Moments moments_of(const Six& six) { return {six[0], six[1], six[2], six[3], six[4], six[5]}; }
+
+void forward(const Six& moments, double c1, double c2, const Array& map) {
+  run_beside(map, [&](const Context& context) {
+    ssim_from_moments(moments_of(moments), c1, c2, map, context);
+  });
 }
 
-nb::list forward(nb::handle context, const nb::list& views, double c1, double c2) {
-  const Moments moments = moments_of(views);
-  const OutputView map = view_of(views[6]);
-  return run_in(context,
-                [&](const Context& native) { ssim_from_moments(moments, c1, c2, map, native); });
-}
-
-nb::list backward(nb::handle context, const nb::list& views, double c1, double c2) {
-  const Moments moments = moments_of(views);
-  const InputView upstream = view_of(views[6]);
+void backward(const Six& moments, double c1, double c2, const Array& upstream,
+              const std::array<OptionalArray, 6>& wanted) {
   MomentGradients gradients;
-  for (std::size_t m = 0; m < gradients.size(); ++m) gradients[m] = optional_view_of(views[7 + m]);
-  return run_in(context, [&](const Context& native) {
-    ssim_from_moments_backward(moments, c1, c2, upstream, gradients, native);
+  std::copy(wanted.begin(), wanted.end(), gradients.begin());
+  run_beside(upstream, [&](const Context& context) {
+    ssim_from_moments_backward(moments_of(moments), c1, c2, upstream, gradients, context);
   });
 }
 
 const Operator kMoments([](nb::module_& module) {
-  module.def("ssim_from_moments", forward);
-  module.def("ssim_from_moments_backward", backward);
+  module.def("ssim_from_moments", forward, "moments"_a, "c1"_a, "c2"_a, "map"_a);
+  module.def("ssim_from_moments_backward", backward, "moments"_a, "c1"_a, "c2"_a, "upstream"_a,
+             "gradients"_a);
 });
 
 }  // namespace

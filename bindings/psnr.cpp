@@ -1,47 +1,39 @@
 #include "halofuse/psnr.h"
 
-#include "arguments.h"
+#include "array.h"
 #include "operators.h"
 
 namespace halofuse::python {
 namespace {
 
-PsnrPlan plan_of(nb::handle x, nb::handle y, nb::handle options) {
-  const auto [data_range, reduction, channels_last] =
-      nb::cast<std::tuple<std::optional<double>, int, bool>>(options);
-  return {spec_of(x), spec_of(y), {data_range, static_cast<Reduction>(reduction), channels_last}};
+void forward(const PsnrPlan& plan, const Array& x, const Array& y, const OptionalArray& mask,
+             const OptionalArray& data_range, const Array& result, const Array& errors) {
+  run_beside(x, [&](const Context& context) {
+    plan.run({x, y, mask, data_range}, result, errors, context);
+  });
 }
 
-PsnrInputs inputs_of(const nb::list& views) {
-  return {view_of(views[0]), view_of(views[1]), optional_view_of(views[2]),
-          optional_view_of(views[3])};
-}
-
-nb::list run(const PsnrPlan& plan, nb::handle context, const nb::list& views) {
-  const PsnrInputs inputs = inputs_of(views);
-  const OutputView result = view_of(views[4]);
-  const OutputView errors = view_of(views[5]);
-  return run_in(context, [&](const Context& native) { plan.run(inputs, result, errors, native); });
-}
-
-nb::list run_backward(const PsnrPlan& plan, nb::handle context, const nb::list& views) {
-  const PsnrInputs inputs = inputs_of(views);
-  const InputView errors = view_of(views[4]);
-  const InputView upstream = view_of(views[5]);
-  const std::optional<OutputView> grad_x = optional_view_of(views[6]);
-  const std::optional<OutputView> grad_y = optional_view_of(views[7]);
-  return run_in(context, [&](const Context& native) {
-    plan.run_backward(inputs, errors, upstream, grad_x, grad_y, native);
+void backward(const PsnrPlan& plan, const Array& upstream, const Array& x, const Array& y,
+              const OptionalArray& mask, const OptionalArray& data_range, const Array& errors,
+              const OptionalArray& grad_x, const OptionalArray& grad_y) {
+  run_beside(x, [&](const Context& context) {
+    plan.run_backward({x, y, mask, data_range}, errors, upstream, grad_x, grad_y, context);
   });
 }
 
 const Operator kPsnr([](nb::module_& module) {
+  nb::class_<PsnrOptions>(module, "PsnrOptions")
+      .def(nb::init<std::optional<double>, Reduction, bool>(), nb::kw_only(), "data_range"_a.none(),
+           "reduction"_a, "channels_last"_a);
   nb::class_<PsnrPlan>(module, "PsnrPlan")
-      .def_static("psnr", plan_of)
-      .def("result", [](const PsnrPlan& plan) { return to_python(plan.result()); })
-      .def("errors", [](const PsnrPlan& plan) { return to_python(plan.errors()); })
-      .def("run", run)
-      .def("run_backward", run_backward);
+      .def(nb::init<TensorSpec, TensorSpec, PsnrOptions>(), "x"_a, "y"_a, "options"_a)
+      .def_prop_ro("result", &PsnrPlan::result)
+      .def_prop_ro("result_rule", &PsnrPlan::result_rule)
+      .def_prop_ro("ratios_rule", &PsnrPlan::ratios_rule)
+      .def("forward", forward, "x"_a, "y"_a, "mask"_a.none(), "data_range"_a.none(), "result"_a,
+           "errors"_a)
+      .def("backward", backward, "upstream"_a, "x"_a, "y"_a, "mask"_a.none(), "data_range"_a.none(),
+           "errors"_a, "grad_x"_a.none(), "grad_y"_a.none());
 });
 
 }  // namespace

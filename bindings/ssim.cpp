@@ -1,59 +1,74 @@
 #include "halofuse/ssim.h"
 
-#include "arguments.h"
+#include "array.h"
+#include "halofuse/rescale.h"
 #include "operators.h"
 
 namespace halofuse::python {
 namespace {
 
-// From the tuple that _core.pyi calls _SsimOptions.
-SsimOptions options_of(nb::handle options) {
-  const auto fields = nb::cast<nb::tuple>(options);
-  SsimOptions native;
-  native.data_range = nb::cast<std::optional<double>>(fields[0]);
-  native.padding = static_cast<Padding>(nb::cast<int>(fields[1]));
-  if (nb::isinstance<nb::int_>(fields[2])) {
-    native.window.size = nb::cast<std::int64_t>(fields[2]);
-  } else {
-    native.window.taps = nb::cast<std::vector<double>>(fields[2]);
-  }
-  native.window.sigma = nb::cast<std::optional<double>>(fields[3]);
-  native.k1 = nb::cast<double>(fields[4]);
-  native.k2 = nb::cast<double>(fields[5]);
-  native.reduction = static_cast<Reduction>(nb::cast<int>(fields[6]));
-  native.channels_last = nb::cast<bool>(fields[7]);
-  native.volumes = nb::cast<bool>(fields[8]);
-  return native;
+void run(const SsimPlan& plan, const Array& x, const Array& y, const OptionalArray& mask,
+         const OptionalArray& data_range, const OptionalArray& result, const OptionalArray& l1_term,
+         const OptionalArray& ssim_term, const OptionalArray& grad_x, const OptionalArray& grad_y,
+         const OptionalArray& upstream, double gain) {
+  const SsimInputs inputs = {x, y, mask, data_range, upstream, gain};
+  const SsimOutputs outputs = {result, l1_term, ssim_term, grad_x, grad_y};
+  run_beside(x, [&](const Context& context) { plan.run(inputs, outputs, context); });
 }
 
-nb::list run(const SsimPlan& plan, nb::handle context, const nb::list& views, double gain) {
-  const auto optional = [&](int index) { return optional_view_of(views[index]); };
-  const SsimInputs inputs = {view_of(views[0]), view_of(views[1]), optional(2),
-                             optional(3),       optional(4),       gain};
-  const SsimOutputs outputs = {optional(5), optional(6), optional(7), optional(8), optional(9)};
-  return run_in(context, [&](const Context& native) { plan.run(inputs, outputs, native); });
+// A reduced result's upstream gradient, with each of its axes on the one of the images that it
+// stands for.
+InputView broadcast(const InputView& upstream, const ShapeRule& result, int image_rank) {
+  InputView factors(upstream.data, upstream.dtype, {}, {});
+  for (int axis = 0; axis < image_rank && !result.empty(); ++axis) {
+    factors.shape.push_back(1);
+    factors.strides.push_back(0);
+  }
+  for (int axis = 0; axis < std::ssize(result); ++axis) {
+    if (result[axis].axis == SizeRule::kNoAxis) continue;
+    factors.shape[result[axis].axis] = upstream.shape[axis];
+    factors.strides[result[axis].axis] = upstream.strides[axis];
+  }
+  return factors;
+}
+
+void rescale_gradients(const SsimPlan& plan, double gain, const Array& upstream,
+                       const OptionalArray& grad_x, const OptionalArray& grad_y) {
+  run_beside(upstream, [&](const Context& context) {
+    for (const OptionalArray* gradient : {&grad_x, &grad_y}) {
+      if (!*gradient) continue;
+      const int rank = (*gradient)->shape.rank();
+      rescale(**gradient, broadcast(upstream, plan.result_rule(), rank), gain, context);
+    }
+  });
 }
 
 const Operator kSsim([](nb::module_& module) {
+  using Numbers = std::vector<double>;
+  nb::class_<Window>(module, "Window")
+      .def(nb::init<std::int64_t, std::optional<double>, std::optional<Numbers>>(), nb::kw_only(),
+           "size"_a, "sigma"_a.none(), "taps"_a.none());
+  nb::class_<SsimOptions>(module, "SsimOptions")
+      .def(
+          nb::init<std::optional<double>, Padding, Window, double, double, Reduction, bool, bool>(),
+          nb::kw_only(), "data_range"_a.none(), "padding"_a, "window"_a, "k1"_a, "k2"_a,
+          "reduction"_a, "channels_last"_a, "volumes"_a);
+  nb::class_<Scales>(module, "Scales")
+      .def(nb::init<Numbers, bool>(), nb::kw_only(), "weights"_a, "pads_odd_sides"_a);
   nb::class_<SsimPlan>(module, "SsimPlan")
-      .def_static("ssim",
-                  [](nb::handle x, nb::handle y, nb::handle options) {
-                    return SsimPlan::ssim(spec_of(x), spec_of(y), options_of(options));
-                  })
-      .def_static("l1_ssim_loss",
-                  [](nb::handle x, nb::handle y, double ssim_weight, nb::handle options) {
-                    return SsimPlan::l1_ssim_loss(spec_of(x), spec_of(y), ssim_weight,
-                                                  options_of(options));
-                  })
-      .def_static("ms_ssim",
-                  [](nb::handle x, nb::handle y, const std::optional<std::vector<double>>& weights,
-                     bool pads_odd_sides, nb::handle options) {
-                    const Scales scales = {weights.value_or(Scales{}.weights), pads_odd_sides};
-                    return SsimPlan::ms_ssim(spec_of(x), spec_of(y), scales, options_of(options));
-                  })
-      .def("result", [](const SsimPlan& plan) { return to_python(plan.result()); })
-      .def("float16_gain", &SsimPlan::float16_gain)
-      .def("run", run);
+      .def_static("ssim", SsimPlan::ssim, "x"_a, "y"_a, "options"_a)
+      .def_static("l1_ssim_loss", SsimPlan::l1_ssim_loss, "x"_a, "y"_a, "ssim_weight"_a,
+                  "options"_a)
+      .def_static("ms_ssim", SsimPlan::ms_ssim, "x"_a, "y"_a, "scales"_a, "options"_a)
+      .def_prop_ro("result", &SsimPlan::result)
+      .def_prop_ro("result_rule", &SsimPlan::result_rule)
+      .def_prop_ro("float16_gain", &SsimPlan::float16_gain)
+      .def("run", run, "x"_a, "y"_a, "mask"_a.none(), "data_range"_a.none(),
+           "result"_a = nb::none(), "l1_term"_a = nb::none(), "ssim_term"_a = nb::none(),
+           "grad_x"_a = nb::none(), "grad_y"_a = nb::none(), "upstream"_a = nb::none(),
+           "gain"_a = 1.0)
+      .def("rescale", rescale_gradients, "gain"_a, "upstream"_a, "grad_x"_a.none(),
+           "grad_y"_a.none(), "The backward pass, in place, of gradients that `run` wrote.");
 });
 
 }  // namespace

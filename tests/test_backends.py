@@ -7,8 +7,7 @@ import pytest
 import torch
 
 import halofuse
-from halofuse._call import CUDA
-from halofuse._torch import call
+from support.host import cpu_tensors_on_cuda
 from support.images import pair
 
 
@@ -36,17 +35,12 @@ def test_an_instruction_set_that_is_not_here_is_refused():
         halofuse.force_kernels(instruction_set="mmx").__enter__()
 
 
-def test_a_missing_cuda_back_end_says_how_to_get_it(monkeypatch):
+def test_a_missing_cuda_back_end_says_how_to_get_it():
     status = halofuse.backends().cuda
     if status.available:
         pytest.skip("CUDA is available")
-
-    class AsIfOnCuda(call.TorchCall):
-        def run(self, function, *arguments):
-            function((CUDA, self.allocate, 0, 0, False), *arguments)
-
-    monkeypatch.setitem(call.CALLS, "cpu", AsIfOnCuda)
-    with pytest.raises(RuntimeError, match=r"^ssim: .*(reinstall|no CUDA-capable device)") as error:
+    remedy = r"^ssim: .*(reinstall|no CUDA-capable device)"
+    with cpu_tensors_on_cuda(), pytest.raises(RuntimeError, match=remedy) as error:
         halofuse.ssim(*pair((20, 20)))
     assert status.detail in str(error.value)
 

@@ -104,7 +104,7 @@ def test_float64_is_refused():
 
 
 def test_an_old_torch_is_told_to_upgrade(monkeypatch):
-    image = torch.zeros(12, 12)
+    image = torch.zeros(12, 19)[:, :13]  # A layout that has not been planned before.
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     with metal_executor.installed(), monkeypatch.context() as patch:
         patch.delattr(torch.mps, "compile_shader")

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from halofuse import _arguments
-from halofuse._active_row import ActiveRows
-from halofuse._torch.active_row import checked_mask
+from halofuse._api.active_row import ActiveRows, checked_mask
+from halofuse._base import arguments as _arguments
 from halofuse.nn.active_row import ActiveRowLinear, check_format, layers
 from halofuse.nn.row_parameters import is_distributed, is_sharded, parameters_of, what_couples_rows
 from halofuse.nn.row_passes import Active, union

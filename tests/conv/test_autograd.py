@@ -9,9 +9,8 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import halofuse
-from halofuse._conv_options import options_of
-from halofuse._torch.call import DTYPES
-from halofuse._torch.conv import Conv2dPlan
+from halofuse._plans.conv import lack_for_auto, native_plan, options_of
+from halofuse._torch.tensors import spec
 from support.conv import depthwise_tensors, integrated_tensors, normal, value_and_gradients
 
 native = partial(halofuse.conv2d, backend="native")
@@ -123,9 +122,10 @@ def test_auto_keeps_only_depthwise_shapes(weight, options, is_ours):
     ],
 )
 def test_autos_rule_on_gpus(device, images, side, dtype, channels_last, is_ours):
-    specs = [(DTYPES.index(dtype), shape) for shape in ((images, 96, 56, 56), (96, 1, side, side))]
-    plan = Conv2dPlan(*specs, None, options_of(1, "same", 1, 96))
-    assert plan.beats_vendor(device, channels_last) == is_ours
+    shapes = (images, 96, 56, 56), (96, 1, side, side)
+    specs = [spec(torch.empty(shape, dtype=dtype, device="meta")) for shape in shapes]
+    plan = native_plan(*specs, None, options_of(1, "same", 1, 96))
+    assert (not lack_for_auto(plan, side * side, device, channels_last)) == is_ours
 
 
 def test_auto_still_checks_a_call_that_resembles_one_it_handed_over():

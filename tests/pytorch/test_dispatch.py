@@ -41,6 +41,7 @@ PREPARED = Case(prepared_rows, OPERATORS["active_row_linear"].inputs, 3)
 CHECKED = [
     *("ssim-map", "l1_ssim_loss", "psnr", "separable_filter-fixed", "gaussian_blur"),
     *("ssim_from_moments", "conv2d-depthwise", "integrated_conv-1d", "active_row_linear"),
+    "l1_ssim_loss_and_grad",
 ]
 
 
@@ -52,7 +53,7 @@ def calls_of(case, device):
     return recorder.calls
 
 
-@each({name: OPERATORS[name] for name in CHECKED} | {"prepared": PREPARED})
+@each({name: CASES[name] for name in CHECKED} | {"prepared": PREPARED})
 def test_opcheck(device, case):
     """With gradients wanted of everything, so a backward operator's own are checked too."""
 
@@ -66,7 +67,7 @@ def test_opcheck(device, case):
 
 def test_opcheck_reaches_every_operator():
     halofuse.nn  # noqa: B018 - this registers them all
-    cases = [PREPARED, *(OPERATORS[name] for name in CHECKED)]
+    cases = [PREPARED, *(CASES[name] for name in CHECKED)]
     checked = {operator.name() for case in cases for operator in calls_of(case, "cpu")}
     names = torch._C._dispatch_get_all_op_names()
     composite = {"halofuse::conv2d_auto"}

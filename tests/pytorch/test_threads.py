@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -12,7 +13,8 @@ import torch
 from torch.testing import assert_close
 
 import halofuse
-from halofuse._torch.call import CpuCall
+from halofuse._base import core
+from halofuse._plans.plan import Plan
 from support.images import pair
 from support.operators import CASES, OPERATORS, each, step
 
@@ -50,33 +52,37 @@ def test_threads_that_run_one_backward_node():
 @each(OURS)
 def test_the_gil_is_released_around_the_kernels(case, set_threads):
     """With no switching by the clock, the other thread only runs if this one lets go."""
-    ticks, done, run = [0], threading.Event(), CpuCall.run
+    ticks, done, kernels, plan = [0], threading.Event(), [], Plan.__init__
 
     def tick():
         while not done.wait(1e-5):
             ticks[0] += 1
 
-    def run_until_it_ticks(call, function, *arguments):
-        def repeated(*arguments):
-            before, deadline = ticks[0], time.monotonic() + 20
-            while ticks[0] == before:
-                assert time.monotonic() < deadline
-                function(*arguments)
+    def run_until_it_ticks(kernel, *arguments):
+        kernels.append(kernel)
+        before, deadline = ticks[0], time.monotonic() + 20
+        while ticks[0] == before:
+            assert time.monotonic() < deadline
+            kernel(*arguments)
 
-        run(call, repeated, *arguments)
+    def repeating(self, kernel, *allocators):
+        plan(self, partial(run_until_it_ticks, kernel), *allocators)
 
     set_threads(1)
     interval, ticker = sys.getswitchinterval(), threading.Thread(target=tick)
     sys.setswitchinterval(1000)
     ticker.start()
     try:
-        with mock.patch.object(CpuCall, "run", run_until_it_ticks):
+        with (
+            mock.patch.object(Plan, "__init__", repeating),
+            mock.patch.object(core, "fingerprint", return_value=b""),  # No plan is remembered.
+        ):
             step(case, case.tensors(LARGE))
     finally:
         done.set()
         sys.setswitchinterval(interval)
         ticker.join()
-    assert ticks[0] > 0
+    assert kernels
 
 
 def share_of_other_threads(function):

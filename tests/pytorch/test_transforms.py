@@ -1,7 +1,6 @@
 """torch.func, against loops over plain autograd."""
 
 from functools import partial
-from unittest import mock
 
 import pytest
 import torch
@@ -9,7 +8,6 @@ from torch import func
 from torch.testing import assert_close
 
 import halofuse
-from halofuse._torch.call import CpuCall
 from support import reference
 from support.images import noise, pair
 from support.operators import CASES, DIFFERENTIABLE, OPERATORS, each, step, upstream_like
@@ -130,9 +128,8 @@ def test_more_samples_take_no_more_kernels(name):
     gradient = func.grad(lambda first: OPERATORS[name](first, *others)[0].sum())
     counts = []
     for size in (2, 5):
-        with mock.patch.object(CpuCall, "run", autospec=True, side_effect=CpuCall.run) as run:
-            func.vmap(gradient)(varied(first, size).movedim(-1, 0))
-        counts.append(run.call_count)
+        account = halofuse.explain(func.vmap(gradient), varied(first, size).movedim(-1, 0))
+        counts.append(len(account.choices))
     assert counts[0] == counts[1] > 0
 
 

@@ -74,10 +74,11 @@ def test_the_same_call_gives_the_same_bits(backend, options):
 def test_no_pytorch_operator_does_any_of_the_work(backend, reduction):
     x, y = backend.put(X).requires_grad_(), backend.put(Y)
     options = {"mask": y > 0.2, "padding": "replicate", "window": 25, "reduction": reduction}
-    upstream = torch.full_like(halofuse.l1_ssim_loss(x, y, **options), 0.3)
+    upstream = torch.full_like(first := halofuse.l1_ssim_loss(x, y, **options), 0.3)
+    torch.autograd.grad(first, x, upstream)
     with torch.autograd.profiler.profile() as profile:
         torch.autograd.grad(halofuse.l1_ssim_loss(x, y, **options), x, upstream)
     names = {event.name for event in profile.function_events}
     seen = {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
-    assert "empty_like" in seen
-    assert seen <= {"empty", "empty_like", "empty_strided", "detach"}
+    assert "empty_strided" in seen
+    assert seen <= {"empty", "new_empty", "empty_strided", "detach"}

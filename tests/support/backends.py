@@ -7,20 +7,13 @@ A back end that is named must be present, so a GPU run cannot pass by skipping.
 import contextlib
 import os
 from dataclasses import dataclass
-from unittest import mock
 
 import pytest
 import torch
 
 import halofuse
-from halofuse._call import CUDA
-from halofuse._torch import call
 from support import metal_compiler, metal_executor
-
-
-class _EmulatedCudaCall(call.TorchCall):
-    def run(self, function, *arguments):
-        function((CUDA, self.allocate, 0, 0, False), *arguments)
+from support.host import cpu_tensors_on_cuda
 
 
 @dataclass(frozen=True)
@@ -41,7 +34,7 @@ class Backend:
         if self.name == "metal-executor":
             return metal_executor.installed()
         if self.name == "cuda-emulated":
-            return mock.patch.dict(call.CALLS, cpu=_EmulatedCudaCall)
+            return cpu_tensors_on_cuda()
         if self.name.startswith("cpu-"):
             return halofuse.force_kernels(instruction_set=self.name.removeprefix("cpu-"))
         if self.name == "cuda-general":

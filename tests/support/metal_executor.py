@@ -13,8 +13,10 @@ from unittest import mock
 import numpy as np
 import torch
 
-from halofuse._torch import call, metal
+from halofuse._base import core
+from halofuse._torch import metal
 from support import metal_compiler
+from support.host import host_with
 
 CASTS = {
     "fp16": np.float16,
@@ -117,7 +119,7 @@ def installed(edit=None):
         return compile_shader(source if edit is None else edit(source))
 
     with (
-        mock.patch.dict(call.CALLS, cpu=call.MetalCall),
+        host_with(cpu_tensors_on=core.Device.metal),
         mock.patch.object(torch.mps, "compile_shader", compile_edited, create=True),
         mock.patch.multiple(metal, _library=None, _kernels={}),
     ):

@@ -198,6 +198,11 @@ OPERATORS = {
 }
 
 WRAPPERS = {
+    "l1_ssim_loss_and_grad": Case(
+        lambda x, y, scale: halofuse.l1_ssim_loss_and_grad(x, y, scale=scale, window=3),
+        lambda n: (*images(n), torch.tensor(2.5)),
+        0,
+    ),
     "SSIMLoss": Case(nn.SSIMLoss(window=3), masked, 2),
     "L1SSIMLoss": Case(nn.L1SSIMLoss(0.3, padding="zeros"), images, 2),
     "MSSSIMLoss": Case(nn.MSSSIMLoss([0.4, 0.6]), large, 2),

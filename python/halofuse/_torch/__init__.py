@@ -1,7 +1,7 @@
 """Everything that imports torch, apart from the public modules that subclass its classes.
 
-The front ends reach a module here as an attribute, `_torch.ssim`. That imports it on first use,
-costs nothing afterwards, and can be traced by `torch.compile`.
+The public functions reach a module here as an attribute, `_torch.ssim`. That imports it on first
+use, costs nothing afterwards, and can be traced by `torch.compile`.
 """
 
 import importlib
@@ -9,9 +9,18 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from halofuse._torch import active_row, call, conv, filter, integrated_conv, moments, psnr, ssim
+    from halofuse._torch import (
+        active_row,
+        conv,
+        filter,
+        integrated_conv,
+        moments,
+        psnr,
+        ssim,
+        tensors,
+    )
 
-__all__ = ["active_row", "call", "conv", "filter", "integrated_conv", "moments", "psnr", "ssim"]
+__all__ = ["active_row", "conv", "filter", "integrated_conv", "moments", "psnr", "ssim", "tensors"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,33 +1,47 @@
-"""The active-row backward pass as an operator, and its two routes."""
+"""The active-row backward pass as an operator, and its routes."""
 
 from __future__ import annotations
 
-import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from halofuse import _core
-from halofuse._call import CPU, CUDA, Spec
-from halofuse._torch.call import CpuCall, TorchCall, TracedCall
+from halofuse._base import core
+from halofuse._base.arguments import type_name
+from halofuse._plans.plan import ABSENT, Plan
+from halofuse._torch import private
+from halofuse._torch import tensors as library
 from halofuse._torch.operator import Operator, Options, Tensors
+from halofuse._torch.registration import register
 
 
-class Gradients(NamedTuple):
-    """Outputs to be filled; None for those that are not wanted."""
+def check_mask(op: str, mask: object, device: torch.device) -> None:
+    if not isinstance(mask, Tensor):
+        raise TypeError(f"{op}: active must be a bool tensor or ActiveRows; got {type_name(mask)}")
+    if mask.dtype is not torch.bool:
+        raise TypeError(f"{op}: active must be bool, a mask of the rows; got {mask.dtype}")
+    if mask.device != device:
+        raise ValueError(
+            f"{op}: active must be on the operands' device, {device}; got {mask.device}"
+        )
 
-    x: Tensor | None = None
-    weight: Tensor | None = None
-    bias: Tensor | None = None
 
+class ActiveRowOperator(Operator):
+    """Its tensors end with the mask and, for `ActiveRows`, the table."""
 
-@functools.lru_cache(maxsize=256)
-def plan_for(factory: str, *specs: Spec) -> _core.ActiveRowPlan:
-    plan: _core.ActiveRowPlan = getattr(_core.ActiveRowPlan, factory)(*specs)
-    return plan
+    def check(self, op: str, tensors: Tensors, given: Any) -> None:
+        for index, tensor in enumerate(tensors[:-2]):
+            if isinstance(tensor, Tensor) and not tensor.is_floating_point():
+                raise TypeError(
+                    f"{op}: {self.names[index]} must be floating point; got {tensor.dtype}"
+                )
+        check_mask(op, tensors[-2], tensors[0].device)
+        super().check(op, tensors, given)
 
 
 def as_rows(batched: Tensor) -> Tensor:
@@ -45,62 +59,72 @@ def multiply_into(result: Tensor, left: Tensor, right: Tensor) -> None:
         result.copy_(product.view(result.shape))
 
 
+def _note_vendor_products() -> None:
+    if core.host.explanation is not None:
+        core.note(core.KernelChoice("torch.mm", True, "PyTorch"))
+
+
 def _around_vendor_products(
-    call: TorchCall,
-    plan: _core.ActiveRowPlan,
-    grad_y: Tensor,
-    table: Tensor,
-    count: int,
-    x: Tensor | None,
-    weight: Tensor | None,
-    into: Gradients,
-) -> None:
-    # All GPUs pad alike.
-    columns_spec, rows_spec, sums_spec = plan.packing(
-        count, CPU if isinstance(call, CpuCall) else CUDA
+    native: core.ActiveRowPlan, grad_y: Tensor, count: int
+) -> Callable[..., None]:
+    specs = native.packing(count, library.backend_of(grad_y) or core.Device.cpu)
+    new_columns, new_rows, new_sums = (
+        library.allocator_in_order(grad_y, library.DTYPES[spec.dtype], spec.shape)
+        for spec in (specs.grad_y, specs.weight, specs.bias_sums)
     )
-    columns = call.empty(columns_spec)
-    packed = None if weight is None else call.empty(rows_spec)
-    sums = None if into.bias is None else call.empty(sums_spec)
-    call.run(plan.gather, count, call.views(table, grad_y, columns, weight, packed, sums))
-    if into.x is not None and packed is not None:
-        multiply_into(into.x, columns, packed)
-    if x is None:
-        packed = None
-    else:
-        packed = call.empty(rows_spec) if packed is None else packed  # The weight's rows are spent.
-        multiply_into(packed, columns.t(), as_rows(x))
-    if packed is not None or sums is not None:
-        call.run(plan.scatter, count, call.views(table, packed, into.weight, sums, into.bias))
+
+    def kernel(grad_y: Tensor, table: Tensor, x: Any, weight: Any, *gradients: Any) -> None:
+        by_x, by_weight, by_bias = gradients
+        columns = new_columns()
+        packed = None if weight is None else new_rows()
+        sums = None if by_bias is None else new_sums()
+        native.gather(table, count, grad_y, columns, weight, packed, sums)
+        _note_vendor_products()
+        if packed is not None:
+            multiply_into(by_x, columns, packed)
+        if x is None:
+            packed = None
+        else:
+            packed = new_rows() if packed is None else packed  # The weight's rows are spent.
+            multiply_into(packed, columns.t(), as_rows(x))
+        if packed is not None or sums is not None:
+            native.scatter(table, count, packed, by_weight, sums, by_bias)
+
+    return kernel
 
 
-def _dense(grad_y: Tensor, x: Tensor | None, weight: Tensor | None, into: Gradients) -> None:
-    grad_y = as_rows(grad_y)
-    if into.x is not None and weight is not None:
-        multiply_into(into.x, grad_y, weight)
-    if into.weight is not None and x is not None:
-        multiply_into(into.weight, grad_y.t(), as_rows(x))
-    if into.bias is not None:
-        into.bias.copy_(grad_y.sum(0))
+def _dense(grad_y: Tensor, _: object, x: Any, weight: Any, *gradients: Any) -> None:
+    (by_x, by_weight, by_bias), grad_y = gradients, as_rows(grad_y)
+    _note_vendor_products()
+    if by_x is not None:
+        multiply_into(by_x, grad_y, weight)
+    if by_weight is not None:
+        multiply_into(by_weight, grad_y.t(), as_rows(x))
+    if by_bias is not None:
+        by_bias.copy_(grad_y.sum(0))
 
 
-def _fill(
-    call: TorchCall, plan: _core.ActiveRowPlan, tensors: Tensors, options: Options, into: Gradients
-) -> None:
-    grad_y, x, weight, cast_weight, mask, table = tensors
+def _fill(route: Callable[..., None], exact_input_grad: bool, *tensors: Any) -> None:
+    """A route takes grad_y, the mask or else the table, x, the weight, and the three gradients."""
+    grad_y, x, weight, cast_weight, mask, table, by_x, by_weight, by_bias = tensors
     weight = weight if cast_weight is None else cast_weight
-    count, exact_input_grad = options[:2]
     if exact_input_grad and weight is not None:
-        _dense(grad_y, None, weight, Gradients(x=into.x))
-        weight, into = None, into._replace(x=None)
-        if into.weight is None and into.bias is None:
+        _dense(grad_y, None, None, weight, by_x, None, None)
+        weight = by_x = None
+        if by_weight is None and by_bias is None:
             return
-    if table is None:
-        call.run(plan.run, call.views(grad_y, mask, x, weight, *into))
-    elif count == grad_y.shape[-1]:
-        _dense(grad_y, x, weight, into)
-    else:
-        _around_vendor_products(call, plan, grad_y, table, count, x, weight, into)
+    route(grad_y, mask if table is None else table, x, weight, by_x, by_weight, by_bias)
+
+
+def _native_plan(tensors: Tensors) -> core.ActiveRowPlan:
+    grad_y, x, weight, cast_weight, mask, _ = tensors
+    upstream, active = library.spec(grad_y), library.spec(mask)
+    if x is not None or weight is None:  # For the bias alone, any x will do.
+        return core.ActiveRowPlan.grad_weight(
+            upstream if x is None else library.spec(x), upstream, active
+        )
+    operand = weight if cast_weight is None else cast_weight
+    return core.ActiveRowPlan.grad_input(upstream, library.spec(operand), active)
 
 
 def constant_unless(mask: Tensor, rows: Tensor) -> Tensor:
@@ -108,7 +132,7 @@ def constant_unless(mask: Tensor, rows: Tensor) -> Tensor:
     return torch.where(mask if rows.ndim == 1 else mask[:, None], rows, rows.detach())
 
 
-class LinearBackward(Operator):
+class LinearBackward(ActiveRowOperator):
     """The gradients of x, given the weight; of the weight, given x; and of the bias, given a dtype.
 
     `table` and `count` come from `ActiveRows`. The orders are those of the gradients' axes.
@@ -123,32 +147,23 @@ class LinearBackward(Operator):
         "int[] x_order, int[] weight_order"
     )
     sources = outputs = results = 3
+    names = ("grad_y", "x", "weight", "cast_weight", "active", "table")
 
-    def plan(self, call: TorchCall, tensors: Tensors, options: Options) -> _core.ActiveRowPlan:
-        grad_y, x, weight, cast_weight, mask, _ = tensors
-        upstream, active = call.spec(grad_y), call.spec(mask)
-        if x is not None:
-            return plan_for("grad_weight", call.spec(x), upstream, active)
-        if weight is None:  # For the bias alone, any x will do.
-            return plan_for("grad_weight", upstream, upstream, active)
-        operand = weight if cast_weight is None else cast_weight
-        return plan_for("grad_input", upstream, call.spec(operand), active)
-
-    def run(
-        self, call: TorchCall, plan: _core.ActiveRowPlan, tensors: Tensors, options: Options
-    ) -> Tensors:
-        grad_y, x, weight = tensors[:3]
-        weight_dtype, bias_dtype, x_order, weight_order = options[2:]
-        *batch, rows = grad_y.shape
-        empty = call.empty_in_order
-        into = Gradients(
-            None if weight is None else empty((*batch, weight.shape[1]), grad_y.dtype, x_order),
-            None if x is None else empty((rows, x.shape[-1]), weight_dtype, weight_order),
-            None if bias_dtype is None else empty((rows,), bias_dtype),
+    def plan(self, tensors: Tensors, options: Options) -> Plan:
+        (grad_y, x, weight, _, _, table), native = tensors, _native_plan(tensors)
+        count, exact_input_grad, weight_dtype, bias_dtype, x_order, weight_order = options
+        count = private.example_size(count)
+        route: Callable[..., None] = native.run
+        if table is not None:
+            is_whole = count == private.example_size(grad_y.shape[-1])
+            route = _dense if is_whole else _around_vendor_products(native, grad_y, count)
+        (*batch, rows), new = grad_y.shape, partial(library.allocator_in_order, grad_y)
+        return Plan(
+            partial(_fill, route, exact_input_grad),
+            ABSENT if weight is None else new(grad_y.dtype, (*batch, weight.shape[1]), x_order),
+            ABSENT if x is None else new(weight_dtype, (rows, x.shape[-1]), weight_order),
+            ABSENT if bias_dtype is None else new(bias_dtype, (rows,)),
         )
-        if type(call) is not TracedCall:
-            _fill(call, plan, tensors, options, into)
-        return tuple(into)
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         grad_y, x, weight, _, mask, _ = tensors
@@ -168,4 +183,4 @@ class LinearBackward(Operator):
         )
 
 
-BACKWARD = LinearBackward()
+BACKWARD = register(LinearBackward())

@@ -10,61 +10,40 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from halofuse import _filter_plan, _windows
-from halofuse._arguments import PADDINGS
-from halofuse._filter_plan import Plan, plan_for
+from halofuse._base import core
+from halofuse._base.arguments import PADDINGS, Padding
+from halofuse._base.windows import Taps, natural_window, taps_of
+from halofuse._plans import filter
+from halofuse._plans.plan import Plan
 from halofuse._torch import images
-from halofuse._torch.call import TorchCall, order_of
-from halofuse._torch.operator import Operator, Options, Tensors, pullback, replaced
+from halofuse._torch import tensors as library
+from halofuse._torch.operator import Operator, Options, Tensors, Wanted, pullback
+from halofuse._torch.registration import register
 
-_named = _filter_plan.Options._make
-_VALID = PADDINGS["valid"]
+_named = filter.Options._make
 
 
-def _image_axis(options: _filter_plan.Options, axis: int) -> int:
+def _image_axis(options: filter.Options, axis: int) -> int:
     """For the filter's axis 0 (y) or 1 (x)."""
     return axis - (3 if options.channels_last else 2)
 
 
-def _window(options: Options, axis: int) -> Options:
-    """Its sigma, size and taps."""
-    return options[axis:6:2]
-
-
-def _size(options: _filter_plan.Options, taps: Tensors, axis: int) -> int:
-    sigma, size, listed = _window(options, axis)
-    count: int = len(listed) if taps[axis] is None else taps[axis].shape[0]
-    return count if sigma is None else size or _windows.natural_window(sigma)
-
-
-def _image_shape(result_shape: tuple[int, ...], taps: Tensors, options: Options) -> tuple[int, ...]:
-    if options[6] != _VALID:
-        return result_shape
-    named, shape = _named(options), list(result_shape)
-    for axis in range(2):
-        shape[_image_axis(named, axis)] += _size(named, taps, axis) - 1
-    return tuple(shape)
-
-
-def _with_stand_ins(call: TorchCall, taps: Tensors, options: Options) -> Options:
-    """Taps that are tensors are planned as that many zeros."""
-    if taps[0] is None and taps[1] is None:
-        return options
-    pairs = zip(taps, options[4:6], strict=True)
-    listed = (known if t is None else (0.0,) * call.spec(t)[1][0] for t, known in pairs)
-    return *options[:4], *listed, *options[6:]
+def _image_shape(upstream: Tensor, native: core.FilterPlan) -> list[int]:
+    return [
+        size - rule.offset for size, rule in zip(upstream.shape, native.result_rule, strict=True)
+    ]
 
 
 def _taps_gradient(
-    call: TorchCall, image: Tensor, weights: Tensor, taps: Tensors, options: Options, axis: int
+    image: Tensor, weights: Tensor, taps: Tensors, options: Options, axis: int
 ) -> Tensor:
     """The gradient of `sum(weights * filter(image))` by the taps of one axis."""
     dtype, named = torch.promote_types(weights.dtype, torch.float32), _named(options)
     image, weights = image.to(dtype), weights.to(dtype)
     if axis == 0:
-        (lines,) = FILTER.apply(call, (image, None, taps[1]), named._replace(taps_y=(1.0,)))
+        (lines,) = FILTER((image, None, taps[1]), named._replace(taps_y=(1.0,)))
     else:
-        (lines,) = FILTER.apply(call, (image, taps[0], None), named._replace(taps_x=(1.0,)))
+        (lines,) = FILTER((image, taps[0], None), named._replace(taps_x=(1.0,)))
     along, size = _image_axis(named, axis), taps[axis].shape[0]
     lines = images.padded(lines, along, size // 2, named.padding)
     length = weights.shape[along]
@@ -72,10 +51,10 @@ def _taps_gradient(
 
 
 def _taps_gradients(
-    ctx: Any, call: TorchCall, image: Tensor, weights: Tensor, taps: Tensors, options: Options
+    ctx: Any, image: Tensor, weights: Tensor, taps: Tensors, options: Options
 ) -> list[Tensor | None]:
     return [
-        _taps_gradient(call, image, weights, taps, options, axis) if ctx.wanted[1 + axis] else None
+        _taps_gradient(image, weights, taps, options, axis) if ctx.step.wanted[1 + axis] else None
         for axis in range(2)
     ]
 
@@ -101,29 +80,22 @@ class Filter(Operator):
         "int padding, bool channels_last"
     )
     sources = 3
+    names = filter.NAMES
+    options_of = staticmethod(filter.options_of)
 
-    def plan(self, call: TorchCall, tensors: Tensors, options: Options) -> Plan:
-        return plan_for(call.spec(tensors[0]), _with_stand_ins(call, tensors[1:], options))
-
-    def generalise(self, plan: Plan, tensors: Tensors, options: Options) -> Any:
-        named, shape = _named(options), list(tensors[0].shape)
-        for axis in range(2 if named.padding == _VALID else 0):
-            shape[_image_axis(named, axis)] -= _size(named, tensors[1:], axis) - 1
-        return replaced(plan, result=(plan.result[0], tuple(shape)))
-
-    def run(self, call: TorchCall, plan: Plan, tensors: Tensors, options: Options) -> Tensors:
-        return (plan.apply(call, tensors[0], tensors[1:]),)
+    def plan(self, tensors: Tensors, options: Options) -> Plan:
+        return filter.plan(library, tensors, options)
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         x, named = tensors[0], _named(options)
         image = x.to(torch.float64 if x.dtype is torch.float64 else torch.float32)
         for axis, tensor in enumerate(tensors[1:]):
-            size, along = _size(named, tensors[1:], axis), _image_axis(named, axis)
-            sigma, _, taps = _window(named, axis)
+            along, (sigma, size, taps) = _image_axis(named, axis), options[axis:6:2]
             if tensor is not None:
                 taps = tensor.to(image.dtype).unbind()
             elif sigma is not None:
-                taps = _windows.taps_of(size, sigma)
+                taps = taps_of(size or natural_window(sigma), sigma)
+            size = len(taps)
             image = images.padded(image, along, size // 2, named.padding)
             length = image.shape[along] - size + 1
             image = sum(tap * image.narrow(along, k, length) for k, tap in enumerate(taps))
@@ -132,16 +104,19 @@ class Filter(Operator):
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         return _filter_batch(self, batch, options)
 
-    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> None:
+    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> Tensors:
         """Only the taps' gradients need the image's values; its own needs just its layout."""
-        ctx.save_for_backward(tensors[0] if True in ctx.wanted[1:] else None, *tensors[1:])
-        ctx.order = order_of(tensors[0])
+        ctx.save_for_backward(tensors[0] if True in ctx.step.wanted[1:] else None, *tensors[1:])
+        return outputs
 
-    def backward(self, ctx: Any, call: TorchCall, upstreams: Tensors) -> Tensors:
-        saved, upstream, by_image = ctx.saved_tensors, upstreams[0], None
-        if ctx.wanted[0]:
-            (by_image,) = _ADJOINT.apply(call, (upstream, *saved[1:]), (*ctx.options, ctx.order))
-        return by_image, *_taps_gradients(ctx, call, saved[0], upstream, saved[1:], ctx.options)
+    def backward_options(self, tensors: Tensors, options: Options, wanted: Wanted) -> Options:
+        return *options, library.order_of(tensors[0])
+
+    def backward(self, ctx: Any, upstreams: Tensors) -> Tensors:
+        saved, step, by_image = ctx.saved_tensors, ctx.step, None
+        if step.wanted[0]:
+            (by_image,) = _ADJOINT((upstreams[0], *saved[1:]), step.backward_options)
+        return by_image, *_taps_gradients(ctx, saved[0], upstreams[0], saved[1:], step.options)
 
 
 class Adjoint(Operator):
@@ -152,35 +127,38 @@ class Adjoint(Operator):
     option_schema = f"{Filter.option_schema}, int[] order"
     sources = 3
 
-    def plan(self, call: TorchCall, tensors: Tensors, options: Options) -> Plan:
-        dtype, shape = call.spec(tensors[0])
-        planned = _with_stand_ins(call, tensors[1:], options[:-1])
-        return plan_for((dtype, _image_shape(shape, (None, None), planned)), planned)
-
-    def generalise(self, plan: Plan, tensors: Tensors, options: Options) -> Any:
-        return replaced(plan, image_shape=_image_shape(tensors[0].shape, tensors[1:], options[:-1]))
-
-    def run(self, call: TorchCall, plan: Plan, tensors: Tensors, options: Options) -> Tensors:
-        result = call.empty_in_order(plan.image_shape, tensors[0].dtype, options[-1])
-        call.run(plan.native.run, call.views(tensors[0], result, *tensors[1:]), True)
-        return (result,)
+    def plan(self, tensors: Tensors, options: Options) -> Plan:
+        upstream, native = tensors[0], filter.native_plan(library, tensors, options[:-1], True)
+        shape = _image_shape(upstream, native)
+        return Plan(
+            native.adjoint, library.allocator_in_order(upstream, upstream.dtype, shape, options[-1])
+        )
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         taps, options = tensors[1:], options[:-1]
-        image = tensors[0].new_zeros(_image_shape(tensors[0].shape, taps, options))
+        shape = _image_shape(tensors[0], filter.native_plan(library, tensors, options, True))
+        image = tensors[0].new_zeros(shape)
         return pullback(lambda t: FILTER.formula(t, options), (image, *taps), tensors[:1], [True])
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         return _filter_batch(self, batch, (*options[:-1], ()))
 
-    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> None:
-        FILTER.save(ctx, tensors, outputs)
+    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> Tensors:
+        return FILTER.save(ctx, tensors, outputs)
 
-    def backward(self, ctx: Any, call: TorchCall, upstreams: Tensors) -> Tensors:
-        saved, options, upstream = ctx.saved_tensors, ctx.options[:-1], upstreams[0]
-        by_image = FILTER.apply(call, (upstream, *saved[1:]), options)[0] if ctx.wanted[0] else None
-        return by_image, *_taps_gradients(ctx, call, upstream, saved[0], saved[1:], options)
+    def backward(self, ctx: Any, upstreams: Tensors) -> Tensors:
+        saved, options, upstream = ctx.saved_tensors, ctx.step.options[:-1], upstreams[0]
+        by_image = FILTER((upstream, *saved[1:]), options)[0] if ctx.step.wanted[0] else None
+        return by_image, *_taps_gradients(ctx, upstream, saved[0], saved[1:], options)
 
 
-FILTER = Filter()
-_ADJOINT = Adjoint()
+FILTER = register(Filter())
+_ADJOINT = register(Adjoint())
+
+
+def with_taps(x: Tensor, taps_y: Taps, taps_x: Taps, *, padding: Padding) -> Tensor:
+    options = filter.Options(
+        None, None, None, None, (*taps_y,), (*taps_x,), PADDINGS[padding], False
+    )
+    result: Tensor = FILTER((x, None, None), options)[0]
+    return result

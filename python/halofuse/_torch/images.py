@@ -1,4 +1,4 @@
-"""What the image operators' shapes and formulas share."""
+"""What the image operators' batching rules and formulas share."""
 
 from __future__ import annotations
 
@@ -8,17 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from halofuse._arguments import PADDINGS
-from halofuse._ssim_options import CHANNEL, IMAGE, MEAN
-
-
-def reduced_shape(
-    shape: Sequence[int], spatial_rank: int, channels_last: bool, reduction: int
-) -> tuple[int, ...]:
-    others = len(shape) - spatial_rank
-    images = shape[0] if others == 2 else 1
-    channels = shape[-1 if channels_last else others - 1] if others else 1
-    return {MEAN: (), IMAGE: (images,), CHANNEL: (images, channels)}[reduction]
+from halofuse._base import core
+from halofuse._base.arguments import CHANNEL, IMAGE, MEAN, PADDINGS
+from halofuse._torch.tensors import DTYPES, spec
 
 
 def has_image_rank(rank: int, spatial_rank: int, channels_last: bool) -> bool:
@@ -86,18 +78,11 @@ def read_pair(
     x, y, mask, range_tensor = tensors
     assert x is not None
     assert y is not None
-    dtype = torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.float32
-    is_integer_pair = x.dtype == y.dtype and not x.is_floating_point()
-    span: Tensor | float = data_range or (torch.iinfo(x.dtype).max if is_integer_pair else 1.0)
-    if range_tensor is not None:
-        span = range_tensor.to(dtype).reshape(())
-
-    def read(image: Tensor) -> Tensor:
-        is_in_range = image.is_floating_point() or is_integer_pair
-        scaled = image.to(dtype) / (span if is_in_range else torch.iinfo(image.dtype).max)
-        return as_batch(scaled, spatial_rank, channels_last)
-
-    x, y = read(x), read(y)
+    units = core.pixel_units(spec(x).dtype, spec(y).dtype, data_range)
+    dtype = DTYPES[units.arithmetic]
+    span = units.data_range if range_tensor is None else range_tensor.to(dtype).reshape(())
+    x = as_batch(x.to(dtype) / (units.x_maximum or span), spatial_rank, channels_last)
+    y = as_batch(y.to(dtype) / (units.y_maximum or span), spatial_rank, channels_last)
     if mask is None:
         return x, y, x.new_ones(()).expand_as(x)
     is_last = channels_last and mask.ndim > spatial_rank

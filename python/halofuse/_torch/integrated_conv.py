@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
-from halofuse import _core
-from halofuse._torch.call import TorchCall, order_of, torch_call_for
+from halofuse._base import core
+from halofuse._plans.plan import Plan, shape_by
+from halofuse._torch import tensors as library
 from halofuse._torch.operator import FusedOperator, Options, Tensors, spread
-
-Plan = tuple[_core.IntegratedConvPlan, int]
-"""The core's, and relu's slope at 0."""
-
-_plan_for = functools.lru_cache(maxsize=256)(_core.IntegratedConvPlan.of)
+from halofuse._torch.registration import register
 
 
 class IntegratedConv(FusedOperator):
@@ -25,20 +22,16 @@ class IntegratedConv(FusedOperator):
     option_schema = "int slope_at_zero"
     sources = 3
 
-    def plan(self, call: TorchCall, tensors: Tensors, options: Options) -> Plan:
-        return _plan_for(*map(call.spec, tensors)), options[0]
+    def plan(self, tensors: Tensors, options: Options) -> Plan:
+        input, native = tensors[0], core.IntegratedConvPlan(*map(library.spec, tensors))
+        shape, order = shape_by(native.output_rule, input.shape), library.order_of(input)
+        return Plan(native.forward, library.allocator_in_order(input, input.dtype, shape, order))
 
-    def run(self, call: TorchCall, plan: Plan, tensors: Tensors, options: Options) -> Tensors:
-        input = tensors[0]
-        images, channels, *sides = input.shape
-        output = call.empty_in_order((images, channels // 2, *sides), input.dtype, order_of(input))
-        call.run(plan[0].forward, call.views(*tensors, output))
-        return (output,)
-
-    def run_backward(
-        self, call: TorchCall, plan: Plan, saved: Tensors, upstream: Tensor, gradients: Tensors
-    ) -> None:
-        call.run(plan[0].backward, call.views(*saved, upstream, *gradients), plan[1])
+    def backward_kernel(self, tensors: Tensors, options: Options) -> Callable[..., None]:
+        slope = core.SlopeAtZero.one if options[0] else core.SlopeAtZero.zero
+        return functools.partial(
+            core.IntegratedConvPlan(*map(library.spec, tensors)).backward, slope
+        )
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         dtype = torch.promote_types(tensors[0].dtype, torch.float32)
@@ -67,15 +60,4 @@ class IntegratedConv(FusedOperator):
         return (output.unflatten(1, (size, -1)).movedim(1, 0),)
 
 
-INTEGRATED_CONV = IntegratedConv()
-
-
-def accepted(input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> tuple[TorchCall, Tensors]:
-    call = torch_call_for("integrated_conv", "input", input)
-    input, pos_add = call.accept("input", input), call.accept("pos_add", pos_add)
-    return call, (input, pos_add, call.accept("pos_mul", pos_mul))
-
-
-def integrated_conv(input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:
-    output: Tensor = INTEGRATED_CONV.apply(*accepted(input, pos_add, pos_mul), (0,))[0]
-    return output
+INTEGRATED_CONV = register(IntegratedConv())

@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
-import torch
-from torch import Tensor
+from collections.abc import Callable
 
-from halofuse import _core
-from halofuse._moments import NAMES, OP, forward
-from halofuse._torch.call import TorchCall
+import torch
+
+from halofuse._base import core
+from halofuse._plans import moments
+from halofuse._plans.plan import Plan
+from halofuse._torch import tensors as library
 from halofuse._torch.operator import FusedOperator, Options, Tensors, spread
+from halofuse._torch.registration import register
 
 
 class Moments(FusedOperator):
-    """The core has no plan for it, so the two constants stand for one."""
-
-    name = OP
-    tensor_schema = ", ".join(f"Tensor {moment}" for moment in NAMES)
+    name = "ssim_from_moments"
+    tensor_schema = ", ".join(f"Tensor {moment}" for moment in moments.NAMES)
     option_schema = "float c1, float c2"
-    sources = len(NAMES)
+    sources = len(moments.NAMES)
+    options_of = staticmethod(moments.options_of)
 
-    def plan(self, call: TorchCall, tensors: Tensors, options: Options) -> Options:
-        return options
+    def plan(self, tensors: Tensors, options: Options) -> Plan:
+        return moments.plan(library, tensors, options)
 
-    def run(self, call: TorchCall, plan: Options, tensors: Tensors, options: Options) -> Tensors:
-        return (forward(call, tensors, *plan),)
-
-    def run_backward(
-        self, call: TorchCall, plan: Options, saved: Tensors, upstream: Tensor, gradients: Tensors
-    ) -> None:
-        call.run(_core.ssim_from_moments_backward, call.views(*saved, upstream, *gradients), *plan)
+    def backward_kernel(self, tensors: Tensors, options: Options) -> Callable[..., None]:
+        c1, c2 = options
+        return lambda upstream, *rest: core.ssim_from_moments_backward(
+            rest[:6], c1, c2, upstream, rest[6:]
+        )
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         is_double = any(moment.dtype is torch.float64 for moment in tensors)
@@ -40,11 +40,11 @@ class Moments(FusedOperator):
         return (luminance * (2 * (xy - mu1 * mu2) + c2) / (xx - mu1**2 + sigma2_sq + c2),)
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors:
-        moments = tuple(spread(size, moment) for moment in batch)
-        shape = moments[0].shape
+        tensors = tuple(spread(size, moment) for moment in batch)
+        shape = tensors[0].shape
         if len(shape) > 5:
-            moments = tuple(moment.flatten(0, 1) for moment in moments)
-        return (self.dispatch(moments, options)[0].reshape(shape),)
+            tensors = tuple(moment.flatten(0, 1) for moment in tensors)
+        return (self.dispatch(tensors, options)[0].reshape(shape),)
 
 
-MOMENTS = Moments()
+MOMENTS = register(Moments())

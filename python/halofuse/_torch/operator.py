@@ -1,12 +1,12 @@
 """What makes a pass of the core a PyTorch operator.
 
-Each is an `Operator`, which states its schema, its plan, how to run, and its formula in PyTorch's
-own operators. It is called with a tuple of tensors and a tuple of options, and takes one of three
-routes:
+Each is an `Operator`, which states its schema, its plan, and its formula in PyTorch's own
+operators. It is called with a tuple of tensors and a tuple of other arguments.
 
-- A bare call of the core, if the call is direct and no gradient is wanted.
-- One autograd node around that, if one is.
-- Otherwise its registered operator, `torch.ops.halofuse.<name>`: see `registration.py`.
+In plain eager mode the first call of its kind is checked and planned, and what came of that is
+remembered under the call's fingerprint: the plan itself, or an autograd node around it if a
+gradient is wanted. Later calls only look that up and run it. Compilers, transforms, modes and
+tensor subclasses get the registered operator instead: see `registration.py`.
 
 First derivatives come from kernels. Higher ones, and forward mode, come from the formula, which
 nothing evaluates until they are asked for.
@@ -14,75 +14,102 @@ nothing evaluates until they are asked for.
 
 from __future__ import annotations
 
-import copy
+import contextlib
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch.compiler import is_dynamo_compiling
 
-from halofuse._torch import nodes, registration
-from halofuse._torch.call import TorchCall
+from halofuse._base import core
+from halofuse._base.arguments import errors_named
+from halofuse._plans.plan import Arrays as Tensors
+from halofuse._plans.plan import Options, Plan, Wanted, gradients_of
+from halofuse._torch import metal, node, private
+from halofuse._torch import tensors as library
 
-Tensors: TypeAlias = tuple[Any, ...]
-"""Tensors, with None for those that are absent."""
-Options: TypeAlias = tuple[Any, ...]
-"""Hashable values, in the order of the schema."""
-Wanted: TypeAlias = Sequence[bool]
+__all__ = ["Entry", "FusedOperator", "Gradient", "Operator", "Options", "Tensors", "Wanted"]
 
+Runner: TypeAlias = Callable[..., Tensors]
 
-def pullback(
-    function: Callable[[Tensors], Tensors], tensors: Tensors, upstreams: Tensors, wanted: Wanted
-) -> Tensors:
-    """The wanted gradients of `Σ upstream · output`, which can be differentiated in turn."""
-    chosen = [index for index, is_wanted in enumerate(wanted) if is_wanted]
-    live = [index for index, upstream in enumerate(upstreams) if upstream is not None]
-
-    def of_chosen(*primals: Tensor) -> Tensors:
-        varied = dict(zip(chosen, primals, strict=True))
-        outputs = function(tuple(varied.get(i, tensor) for i, tensor in enumerate(tensors)))
-        return tuple(outputs[index] for index in live)
-
-    backward = torch.func.vjp(of_chosen, *(tensors[index] for index in chosen))[1]
-    gradients = dict(zip(chosen, backward(tuple(upstreams[index] for index in live)), strict=True))
-    return tuple(gradients.get(index) for index in range(len(wanted)))
+_MOST_REMEMBERED = 1024
 
 
-def replaced(plan: Any, **shapes: object) -> Any:
-    """A copy, because plans are cached."""
-    plan = copy.copy(plan)
-    vars(plan).update(shapes)
-    return plan
+class Entry(ABC):
+    """The one path from a call to whatever runs it."""
 
-
-class Operator(ABC):
     name: str
+
+    def __init__(self) -> None:
+        self._runners: dict[bytes | None, Runner] = {}
+
+    def __call__(self, tensors: Tensors, given: Any, op: str | None = None) -> Tensors:
+        """`op` names a public function, whose caller has `given` these arguments. Without one they
+        are options already."""
+        key = None
+        if not (is_dynamo_compiling() or private.is_observed()):
+            key = core.fingerprint(tensors, (op, is_grad_enabled(), given))
+            if run := self._runners.get(key):
+                return run(*tensors)
+        self.check(op or self.name, tensors, given)
+        options = given if op is None else self.options_of(op, tensors, given)
+        if key is None:
+            return self.dispatch(tensors, options)
+        with errors_named(op) if op else contextlib.nullcontext():
+            return self.remembered(key, tensors, self.prepare(tensors, options))
+
+    def remembered(self, key: bytes | None, tensors: Tensors, run: Runner) -> Tensors:
+        """The outputs of a first call. What ran it is kept for the next, if there is a key."""
+        if library.backend_of(tensors[0]) is core.Device.metal:
+            metal.check(self.name)
+        outputs = run(*tensors)
+        if len(self._runners) >= _MOST_REMEMBERED:
+            self._runners.clear()
+        if key:
+            self._runners[key] = run
+        return outputs
+
+    @abstractmethod
+    def check(self, op: str, tensors: Tensors, given: Any) -> None:
+        """That these are tensors which the core could be given. It checks their shapes itself."""
+
+    def options_of(self, op: str, tensors: Tensors, given: Any, /) -> Options:
+        return tuple(given)
+
+    @abstractmethod
+    def prepare(self, tensors: Tensors, options: Options) -> Runner:
+        """What runs this plain eager call, and any like it. It must not hold on to the tensors."""
+
+    @abstractmethod
+    def dispatch(self, tensors: Tensors, options: Options) -> Tensors:
+        """The call, by way of PyTorch's dispatcher."""
+
+
+class Operator(Entry):
     tensor_schema: str
     option_schema: str = ""
+    names: Sequence[str] = ()
+    """What errors call the tensors, if not as the schema does."""
     sources: int
     """How many tensors, from the first, can have gradients."""
     outputs: int = 1
     results: int = 1
     """How many outputs, from the first, can be differentiated."""
+    registered: Callable[..., Any]
 
     def __init__(self) -> None:
-        self.tensor_names = [field.split()[1] for field in self.tensor_schema.split(", ")]
-        self.no_gradients = (None,) * (len(self.tensor_names) - self.sources)
-        self._record_node = nodes.recorder(self.name)
-        self.registered = registration.register(self)
+        super().__init__()
+        fields = [field.split() for field in self.tensor_schema.split(", ")]
+        self.names = self.names or [name for _, name in fields]
+        self._optional = tuple(at for at, (kind, _) in enumerate(fields) if kind == "Tensor?")
+        self._record = node.recorder(self.name)
 
     @abstractmethod
-    def plan(self, call: TorchCall, tensors: Tensors, options: Options) -> Any:
-        """Have the core check the options against `call.spec` of the tensors."""
-
-    def generalise(self, plan: Any, tensors: Tensors, options: Options) -> Any:
-        """The plan with its shapes restated in these tensors' sizes, which may be symbols."""
-        return plan
-
-    @abstractmethod
-    def run(self, call: TorchCall, plan: Any, tensors: Tensors, options: Options) -> Tensors:
-        """Allocate the outputs and fill them. Absent ones at the end may be left out."""
+    def plan(self, tensors: Tensors, options: Options) -> Plan:
+        """The tensors may be fake, and their sizes symbols. Absent last outputs may be left out."""
 
     @abstractmethod
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
@@ -96,57 +123,74 @@ class Operator(ABC):
         """
         return None
 
-    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> None:
-        """Keep what `backward` needs. `ctx` has the `options`, and which sources are `wanted`."""
+    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> Tensors:
+        """Keep what `backward` needs, and return the outputs."""
         ctx.save_for_backward(*tensors)
+        return outputs
 
-    def backward(self, ctx: Any, call: TorchCall, upstreams: Tensors) -> Tensors:
-        """The sources' gradients, from those of the results; at least one of these is present."""
-        return pullback(
-            lambda tensors: self.formula(tensors, ctx.options),
-            ctx.saved_tensors,
-            upstreams,
-            ctx.wanted,
+    def backward_options(self, tensors: Tensors, options: Options, wanted: Wanted) -> Options:
+        """Whatever `backward` can be told beforehand, as `ctx.step.backward_options`."""
+        return *options, wanted
+
+    def backward(self, ctx: Any, upstreams: Tensors) -> Tensors:
+        """The sources' gradients, from those of the outputs; at least one of these is present."""
+        formula = functools.partial(self.formula, options=ctx.step.options)
+        return pullback(formula, ctx.saved_tensors, upstreams[: self.results], ctx.step.wanted)
+
+    def step(self, tensors: Tensors, options: Options, wanted: Wanted, run: Runner) -> node.Step:
+        later = self.backward_options(tensors, options, wanted)
+        padding = (None,) * (len(tensors) - self.sources)
+        return node.Step(
+            run, self.save, self.backward, options, later, wanted, self.results, padding
         )
 
-    def record(self, ctx: Any, call: TorchCall, tensors: Tensors) -> Tensors:
-        """The forward pass, when it is known that a backward pass may follow."""
-        outputs = self.evaluate(call, tensors, ctx.options)
-        self.save(ctx, tensors, outputs)
-        return outputs
+    def direct_step(self, tensors: Tensors, options: Options, wanted: Wanted) -> node.Step:
+        return self.step(tensors, options, wanted, self.plan(tensors, options).run)
 
-    def evaluate(self, call: TorchCall, tensors: Tensors, options: Options) -> Tensors:
-        """The outputs, with no autograd history."""
-        if call.direct:
-            return self.run(call, self.plan(call, tensors, options), tensors, options)
-        return registration.call_below_autograd(self, tensors, options)
+    def traced_step(self, tensors: Tensors, options: Options, wanted: Wanted) -> node.Step:
+        return self.step(tensors, options, wanted, functools.partial(self.below_autograd, options))
 
-    def needs_graph(self, tensors: Tensors) -> bool:
-        if torch.is_grad_enabled():
-            for tensor in tensors[: self.sources]:
-                if tensor is not None and tensor.requires_grad:
-                    return True
-        return False
+    def wanted(self, tensors: Tensors) -> Wanted:
+        enabled = is_grad_enabled()
+        return tuple(
+            [enabled and t is not None and t.requires_grad for t in tensors[: self.sources]]
+        )
 
-    def with_node(self, call: TorchCall, tensors: Tensors, options: Options) -> Tensors:
-        """The outputs, with a node that leads to the sources alone."""
-        for constant in tensors[self.sources :]:
-            if constant is not None and constant.requires_grad:
-                tensors = registration.detached(tensors, self.sources)
-        outputs: Tensors = self._record_node((self, call, options), *tensors)
-        return outputs
+    def in_node(self, tensors: Tensors, step: node.Step) -> Runner:
+        """The node leads to the sources alone."""
+        record = functools.partial(self._record, step)
+        if any(t is not None and t.requires_grad for t in tensors[self.sources :]):
+            return lambda *later: record(*detached(later, self.sources))
+        return record
 
-    def apply(self, call: TorchCall, tensors: Tensors, options: Options) -> Tensors:
-        """`call` must have accepted the tensors."""
-        if not call.direct:
-            return self.dispatch(tensors, options)
-        if self.needs_graph(tensors):
-            return self.with_node(call, tensors, options)
-        return self.run(call, self.plan(call, tensors, options), tensors, options)
+    def check(self, op: str, tensors: Tensors, given: Any) -> None:
+        library.check(op, self.names, tensors, self._optional)
+
+    def prepare(self, tensors: Tensors, options: Options) -> Runner:
+        if True not in (wanted := self.wanted(tensors)):
+            return self.plan(tensors, options).run
+        return self.in_node(tensors, self.direct_step(tensors, options, wanted))
+
+    def on_device(self, tensors: Tensors, options: Options) -> Tensors:
+        """The registered operator's kernel."""
+        key = core.fingerprint(tensors, (options,))
+        if run := self._runners.get(key):
+            return run(*tensors)
+        self.check(self.name, tensors, options)
+        return self.remembered(key, tensors, self.plan(tensors, options).run)
+
+    def without_values(self, tensors: Tensors, options: Options) -> Tensors:
+        """For fake tensors. The core checks this call's sizes; a graph's later calls, their own."""
+        self.check(self.name, tensors, options)
+        return self.plan(tensors, options).unfilled(*tensors)
 
     def dispatch(self, tensors: Tensors, options: Options) -> Tensors:
         outputs = self.registered(*tensors, *options)
         return (outputs,) if self.outputs == 1 else tuple(outputs)
+
+    def below_autograd(self, options: Options, *tensors: Any) -> Tensors:
+        with private.below_autograd():
+            return self.dispatch(tensors, options)
 
 
 class FusedOperator(Operator):
@@ -160,17 +204,15 @@ class FusedOperator(Operator):
         self.gradient = (gradient or Gradient)(self)
 
     @abstractmethod
-    def run_backward(
-        self, call: TorchCall, plan: Any, saved: Tensors, upstream: Tensor, gradients: Tensors
-    ) -> None:
-        """Fill those of the sources' gradients that are present."""
+    def backward_kernel(self, tensors: Tensors, options: Options) -> Callable[..., None]:
+        """It takes the upstream gradient, the tensors and kept outputs, and then the gradients."""
 
-    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> None:
+    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> Tensors:
         ctx.save_for_backward(*tensors, *(outputs[1:] if self.kept_schema else ()))
+        return outputs
 
-    def backward(self, ctx: Any, call: TorchCall, upstreams: Tensors) -> Tensors:
-        tensors = (upstreams[0], *ctx.saved_tensors)
-        return self.gradient.apply(call, tensors, (*ctx.options, ctx.wanted))
+    def backward(self, ctx: Any, upstreams: Tensors) -> Tensors:
+        return self.gradient((upstreams[0], *ctx.saved_tensors), ctx.step.backward_options)
 
 
 class Gradient(Operator):
@@ -180,32 +222,26 @@ class Gradient(Operator):
     def __init__(self, of: FusedOperator) -> None:
         self.of = of
         self.name = f"{of.name}_backward"
-        self.tensor_schema = registration.joined(
-            "Tensor upstream", of.tensor_schema, of.kept_schema
-        )
-        self.option_schema = registration.joined(of.option_schema, "int[] wanted")
+        self.tensor_schema = joined("Tensor upstream", of.tensor_schema, of.kept_schema)
+        self.option_schema = joined(of.option_schema, "int[] wanted")
         self.sources = 1 + of.sources
         self.outputs = self.results = of.sources
         super().__init__()
 
-    def plan(self, call: TorchCall, tensors: Tensors, options: Options) -> Any:
-        return self.of.plan(call, tensors[1:], options[:-1])
+    def options_of(self, op: str, tensors: Tensors, given: Any) -> Options:
+        return *self.of.options_of(op, tensors[1:], given[:-1]), given[-1]
 
-    def run(self, call: TorchCall, plan: Any, tensors: Tensors, options: Options) -> Tensors:
-        saved = tensors[1:]
-        gradients = empty_gradients(saved, options[-1])
-        self.of.run_backward(call, plan, saved, tensors[0], gradients)
-        return gradients
+    def plan(self, tensors: Tensors, options: Options) -> Plan:
+        gradients = gradients_of(library, tensors[1:], options[-1])
+        return Plan(self.of.backward_kernel(tensors[1:], options[:-1]), *gradients)
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
-        inputs = tensors[1 : 1 + len(self.of.tensor_names)]
-        return pullback(
-            lambda primals: self.of.formula(primals, options[:-1]), inputs, tensors[:1], options[-1]
-        )
+        formula = functools.partial(self.of.formula, options=options[:-1])
+        return pullback(formula, tensors[1 : 1 + len(self.of.names)], tensors[:1], options[-1])
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         """The gradients of the forward pass's one call, in which no sample shares a source."""
-        wanted, inputs = options[-1], batch[1 : 1 + len(self.of.tensor_names)]
+        wanted, inputs = options[-1], batch[1 : 1 + len(self.of.names)]
         inputs = tuple(
             spread(size, t) if any(wanted[i : i + 1]) else t for i, t in enumerate(inputs)
         )
@@ -226,11 +262,31 @@ class _NotInOneCallError(Exception):
     pass
 
 
+def pullback(
+    function: Callable[[Tensors], Tensors], tensors: Tensors, upstreams: Tensors, wanted: Wanted
+) -> Tensors:
+    """The wanted gradients of `Σ upstream · output`, which can be differentiated in turn."""
+    chosen = [index for index, is_wanted in enumerate(wanted) if is_wanted]
+    live = [index for index, upstream in enumerate(upstreams) if upstream is not None]
+
+    def of_chosen(*primals: Tensor) -> Tensors:
+        varied = dict(zip(chosen, primals, strict=True))
+        outputs = function(tuple(varied.get(i, tensor) for i, tensor in enumerate(tensors)))
+        return tuple(outputs[index] for index in live)
+
+    backward = torch.func.vjp(of_chosen, *(tensors[index] for index in chosen))[1]
+    gradients = dict(zip(chosen, backward(tuple(upstreams[index] for index in live)), strict=True))
+    return tuple(gradients.get(index) for index in range(len(wanted)))
+
+
+def joined(*schemas: str) -> str:
+    return ", ".join(filter(None, schemas))
+
+
+def detached(tensors: Tensors, first: int = 0) -> Tensors:
+    return tuple(t if t is None or index < first else t.detach() for index, t in enumerate(tensors))
+
+
 def spread(size: int, tensor: Tensor) -> Tensor:
     """A tensor of a batch, with an element for each sample."""
     return tensor.expand(size, *tensor.shape[1:])
-
-
-def empty_gradients(sources: Tensors, wanted: Wanted) -> Tensors:
-    pairs = zip(sources, wanted, strict=False)
-    return tuple([torch.empty_like(source) if is_wanted else None for source, is_wanted in pairs])

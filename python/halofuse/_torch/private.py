@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -33,7 +32,6 @@ in_transform: Callable[[], bool] = getattr(torch._C, "_are_functorch_transforms_
 _dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", _assume_so)
 _in_function_mode = getattr(torch._C, "_is_torch_function_mode_enabled", _assume_so)
 _in_jit_trace = getattr(torch._C, "_is_tracing", _assume_so)
-has_storage: Callable[[torch.Tensor], bool] = getattr(torch._C, "_has_storage", lambda _: False)
 
 
 def _in_pre_dispatch_trace() -> bool:
@@ -60,7 +58,12 @@ def is_observed() -> bool:
 
 
 def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`function.apply`, less several microseconds of preparation that only `torch.func` needs."""
+    """`function.apply`, less several microseconds of preparation that only `torch.func` needs.
+
+    Its nodes also call `backward` at once, rather than choose between it and `vjp` each time.
+    """
+    if node := getattr(function, "_backward_cls", None):
+        node.apply = function.backward
     base = super(torch.autograd.Function, function)
     apply: Callable[..., Any] = getattr(base, "apply", function.apply)
     return apply
@@ -83,7 +86,6 @@ def below_autograd() -> contextlib.AbstractContextManager[None]:
     return torch._C._AutoDispatchBelowAutograd()
 
 
-@functools.cache
 def parallel_for() -> int:
     """The address of `torch_parallel_for` (torch 2.10 on), or 0 for the core's own threads.
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import torch
-from torch import Tensor
 
-from halofuse._psnr import Plan, plan_for
-from halofuse._ssim_options import IMAGE, MEAN
+from halofuse._base.arguments import IMAGE, MEAN
+from halofuse._plans import psnr
+from halofuse._plans.plan import Plan
 from halofuse._torch import images
-from halofuse._torch.call import TorchCall
-from halofuse._torch.operator import FusedOperator, Options, Tensors, replaced
+from halofuse._torch import tensors as library
+from halofuse._torch.operator import FusedOperator, Options, Tensors
+from halofuse._torch.registration import register
 
 
 def _units(reduction: int) -> int:
@@ -27,23 +28,14 @@ class Psnr(FusedOperator):
     kept_schema = "Tensor errors"
     sources = 2
     outputs = 2
+    names = psnr.NAMES
+    options_of = staticmethod(psnr.options_of)
 
-    def plan(self, call: TorchCall, tensors: Tensors, options: Any) -> Plan:
-        return plan_for(call.spec(tensors[0]), call.spec(tensors[1]), options)
+    def plan(self, tensors: Tensors, options: Options) -> Plan:
+        return psnr.plan(library, tensors, options)
 
-    def generalise(self, plan: Plan, tensors: Tensors, options: Options) -> Any:
-        _, reduction, last = options
-        units = images.reduced_shape(tensors[0].shape, 2, last, _units(reduction))
-        dtype, shape = plan.result[0], () if reduction == MEAN else units
-        return replaced(plan, result=(dtype, shape), errors=(dtype, (math.prod(units),)))
-
-    def run(self, call: TorchCall, plan: Plan, tensors: Tensors, options: Options) -> Tensors:
-        return plan.forward(call, tensors)
-
-    def run_backward(
-        self, call: TorchCall, plan: Plan, saved: Tensors, upstream: Tensor, gradients: Tensors
-    ) -> None:
-        call.run(plan.native.run_backward, call.views(*saved, upstream, *gradients))
+    def backward_kernel(self, tensors: Tensors, options: Options) -> Callable[..., None]:
+        return psnr.native_plan(library, tensors, options).backward
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         data_range, reduction, last = options
@@ -62,4 +54,4 @@ class Psnr(FusedOperator):
         return ratios.mean(1) if reduction == MEAN else ratios, errors
 
 
-PSNR = Psnr()
+PSNR = register(Psnr())

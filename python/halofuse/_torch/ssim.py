@@ -8,56 +8,70 @@ backward operator.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from halofuse import _core, _ssim_options
-from halofuse._ssim_options import IMAGE, MEAN, NONE
-from halofuse._ssim_plan import Plan, plan_for
+from halofuse._base.arguments import IMAGE, MEAN, NONE
+from halofuse._plans import ssim
+from halofuse._plans.plan import Plan
 from halofuse._torch import images, ssim_formula
-from halofuse._torch.call import TorchCall
-from halofuse._torch.operator import (
-    FusedOperator,
-    Operator,
-    Options,
-    Tensors,
-    Wanted,
-    empty_gradients,
-    replaced,
-)
+from halofuse._torch import tensors as library
+from halofuse._torch.node import Step
+from halofuse._torch.operator import FusedOperator, Operator, Options, Tensors, Wanted
+from halofuse._torch.registration import register
 
-_named = _ssim_options.Options._make
+_named = ssim.Options._make
 
 
 def _has_float16_gradient(tensors: Tensors, wanted: Wanted) -> bool:
     """Divided by the pixel count, one would underflow before a GradScaler's factor reached it."""
-    return (wanted[0] and tensors[0].dtype is torch.float16) or (
-        wanted[1] and tensors[1].dtype is torch.float16
-    )
+    return any(wanted[at] and tensors[at].dtype is torch.float16 for at in range(2))
 
 
-def _early_gain(plan: Plan, tensors: Tensors, wanted: Wanted) -> float | None:
-    """The gain at which gradients can be stored during the forward pass, if they can be."""
-    if plan.is_map:
-        return None
+def _early_gain(passes: ssim.Passes, tensors: Tensors, wanted: Wanted) -> float:
+    """The gain at which gradients can be stored during the forward pass; 0 if they cannot be."""
+    if passes.options.reduction == NONE:
+        return 0
     if not _has_float16_gradient(tensors, wanted):
-        return 1.0
+        return 1
     # With a mask or a range on the device, their size depends on values that only the device has.
-    return (plan.float16_gain or None) if tensors[2] is None and tensors[3] is None else None
+    return passes.native.float16_gain if tensors[2] is None and tensors[3] is None else 0
 
 
-def _scale(call: TorchCall, plan: Plan, gradient: Tensor, upstream: Tensor, gain: float) -> None:
-    values = call.view(gradient)
-    address, dtype, shape, strides = call.view(upstream)
-    if shape:
-        spread = [(1, 0) if i is None else (shape[i], strides[i]) for i in plan.result_axes]
-        shape, strides = tuple(size for size, _ in spread), tuple(stride for _, stride in spread)
-    call.run(_core.rescale, values, (address, dtype, shape, strides), gain)
+def _save_with_gradients(ctx: Any, tensors: Tensors, outputs: Tensors) -> Tensors:
+    """As saved tensors, they are released or offloaded whenever the images are."""
+    ctx.save_for_backward(*tensors, outputs[1], outputs[2])
+    ctx.is_unscaled = True
+    return outputs[0], *outputs[3:]
 
 
-def _scaled(gradient: Tensor, upstream: Tensor, options: _ssim_options.Options) -> Tensor:
+def _scale_in_place(
+    plan: Plan, rescale: Callable[..., None], ctx: Any, upstreams: Tensors
+) -> Tensors:
+    """This runs on autograd's thread, where each line costs several times what it does on ours."""
+    x, y, mask, span, grad_x, grad_y = ctx.saved_tensors
+    if torch.is_grad_enabled() or not library.can_read(upstreams[0], grad_x, grad_y):
+        return SSIM.gradient((upstreams[0], x, y, mask, span), ctx.step.backward_options)
+    if not vars(ctx).pop("is_unscaled", False):  # Atomic, should two threads run this node.
+        grad_x, grad_y = plan.run(x, y, mask, span)[1:3]
+    rescale(upstreams[0], grad_x, grad_y)
+    # `data` has a version of its own, so the caller may change it while the graph is retained.
+    return None if grad_x is None else grad_x.data, None if grad_y is None else grad_y.data
+
+
+def _scale_by_operators(ctx: Any, upstreams: Tensors) -> Tensors:
+    saved, options = ctx.saved_tensors, _named(ctx.step.options)
+    if torch.is_grad_enabled():
+        return SSIM.gradient((upstreams[0], *saved[:4]), ctx.step.backward_options)
+    return tuple(None if g is None else _scaled(g, upstreams[0], options) for g in saved[4:])
+
+
+def _scaled(gradient: Tensor, upstream: Tensor, options: ssim.Options) -> Tensor:
     """By an operator that a compiler can fuse with whatever reads the gradient."""
     if upstream.ndim:
         rank = options.spatial_rank
@@ -79,28 +93,14 @@ class Ssim(FusedOperator):
     )
     sources = 2
     outputs = 3
+    names = ssim.NAMES
+    options_of = staticmethod(ssim.options_of)
 
-    def plan(self, call: TorchCall, tensors: Tensors, options: Options) -> Plan:
-        return plan_for(call.spec(tensors[0]), call.spec(tensors[1]), options)
+    def plan(self, tensors: Tensors, options: Options) -> Plan:
+        return ssim.Passes(library, tensors, options).value()
 
-    def generalise(self, plan: Plan, tensors: Tensors, options: Options) -> Any:
-        shape, named = tensors[0].shape, _named(options)
-        if plan.is_map:
-            sides = zip(shape, plan.image_shape, plan.result[1], strict=True)
-            shape = tuple(side - (before - after) for side, before, after in sides)
-        else:
-            shape = images.reduced_shape(
-                shape, named.spatial_rank, named.channels_last, named.reduction
-            )
-        return replaced(plan, result=(plan.result[0], shape))
-
-    def run(self, call: TorchCall, plan: Plan, tensors: Tensors, options: Options) -> Tensors:
-        return plan.forward(call, tensors)
-
-    def run_backward(
-        self, call: TorchCall, plan: Plan, saved: Tensors, upstream: Tensor, gradients: Tensors
-    ) -> None:
-        plan.backward(call, saved, upstream, gradients)
+    def backward_kernel(self, tensors: Tensors, options: Options) -> Callable[..., None]:
+        return ssim.Passes(library, tensors, options).backward_kernel()
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         return (ssim_formula.formula(tensors, _named(options)),)
@@ -122,51 +122,22 @@ class Ssim(FusedOperator):
         outputs = self.dispatch(tensors, named._replace(reduction=IMAGE) if is_mean else named)
         return tuple(None if output is None else by_sample(output) for output in outputs)
 
-    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> None:
-        ctx.save_for_backward(*tensors)
-        ctx.gain = None
+    def direct_step(self, tensors: Tensors, options: Options, wanted: Wanted) -> Step:
+        passes = ssim.Passes(library, tensors, options)
+        if not (gain := _early_gain(passes, tensors, wanted)):
+            return self.step(tensors, options, wanted, passes.value().run)
+        plan = passes.with_gradients(wanted, gain)
+        backward = partial(_scale_in_place, plan, partial(passes.native.rescale, 1 / gain))
+        step = self.step(tensors, options, wanted, plan.run)
+        return replace(step, save=_save_with_gradients, backward=backward)
 
-    def record(self, ctx: Any, call: TorchCall, tensors: Tensors) -> Tensors:
-        if not call.direct:
-            return self._record_traced(ctx, call, tensors)
-        plan = self.plan(call, tensors, ctx.options)
-        gain = _early_gain(plan, tensors, ctx.wanted)
-        ctx.save_for_backward(*tensors)
-        ctx.plan, ctx.gain = plan, gain
-        if gain is None:
-            return plan.forward(call, tensors)
-        ctx.early = [empty_gradients(tensors, ctx.wanted)]
-        return plan.forward(call, tensors, ctx.early[0], gain)
-
-    def _record_traced(self, ctx: Any, call: TorchCall, tensors: Tensors) -> Tensors:
+    def traced_step(self, tensors: Tensors, options: Options, wanted: Wanted) -> Step:
         """float16's gain depends on the size, which a graph must not, so that is computed late."""
-        if _named(ctx.options).reduction == NONE or _has_float16_gradient(tensors, ctx.wanted):
-            return super().record(ctx, call, tensors)
-        result, *rest = _WITH_GRADIENTS.evaluate(call, tensors, (*ctx.options, ctx.wanted))
-        self.save(ctx, (*tensors, *rest[:2]), ())
-        return result, *rest[2:]
-
-    def backward(self, ctx: Any, call: TorchCall, upstreams: Tensors) -> Tensors:
-        saved, upstream = ctx.saved_tensors, upstreams[0]
-        if not torch.is_grad_enabled():
-            if call.direct and ctx.gain is not None:
-                return _handed_over(ctx, call, saved, upstream)
-            if stored := saved[4:]:
-                options = _named(ctx.options)
-                return tuple(None if g is None else _scaled(g, upstream, options) for g in stored)
-        return self.gradient.apply(call, (upstream, *saved[:4]), (*ctx.options, ctx.wanted))
-
-
-def _handed_over(ctx: Any, call: TorchCall, inputs: Tensors, upstream: Tensor) -> Tensors:
-    try:
-        gradients: Tensors = ctx.early.pop()  # Atomic, should two threads run this node.
-    except IndexError:
-        gradients = empty_gradients(inputs, ctx.wanted)
-        ctx.plan.forward(call, inputs, gradients, ctx.gain)
-    for gradient in gradients:
-        if gradient is not None:
-            _scale(call, ctx.plan, gradient, upstream, 1 / ctx.gain)
-    return gradients
+        if _named(options).reduction == NONE or _has_float16_gradient(tensors, wanted):
+            return super().traced_step(tensors, options, wanted)
+        run = partial(_WITH_GRADIENTS.below_autograd, (*options, wanted))
+        step = self.step(tensors, options, wanted, run)
+        return replace(step, save=_save_with_gradients, backward=_scale_by_operators)
 
 
 class SsimWithGradients(Operator):
@@ -179,21 +150,32 @@ class SsimWithGradients(Operator):
     outputs = 5
     results = 3
 
-    def plan(self, call: TorchCall, tensors: Tensors, options: Options) -> Plan:
-        return SSIM.plan(call, tensors, options[:-1])
-
-    def generalise(self, plan: Plan, tensors: Tensors, options: Options) -> Any:
-        return SSIM.generalise(plan, tensors, options[:-1])
-
-    def run(self, call: TorchCall, plan: Plan, tensors: Tensors, options: Options) -> Tensors:
-        gradients = empty_gradients(tensors, options[-1])
-        result, *terms = plan.forward(call, tensors, gradients)
-        return result, *gradients, *terms
+    def plan(self, tensors: Tensors, options: Options) -> Plan:
+        return ssim.Passes(library, tensors, options[:-1]).with_gradients(options[-1])
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         (result,) = SSIM.formula(tensors, options[:-1])
         return result, *SSIM.gradient.formula((torch.ones_like(result), *tensors), options)
 
 
-SSIM = Ssim()
-_WITH_GRADIENTS = SsimWithGradients()
+class LossAndGrad(Operator):
+    """The loss, the scaled gradient of x, and any terms: none of them with any history."""
+
+    name = "l1_ssim_loss_and_grad"
+    tensor_schema = f"{Ssim.tensor_schema}, Tensor? scale_tensor"
+    option_schema = f"{Ssim.option_schema}, float scale"
+    sources = results = 0
+    outputs = 4
+    names = ssim.LOSS_AND_GRAD_NAMES
+    options_of = staticmethod(ssim.loss_and_grad_options)
+
+    def plan(self, tensors: Tensors, options: Options) -> Plan:
+        return ssim.loss_and_grad(library, tensors, options)
+
+    def formula(self, tensors: Tensors, options: Options) -> Tensors:
+        return ()
+
+
+SSIM = register(Ssim())
+LOSS_AND_GRAD = register(LossAndGrad())
+_WITH_GRADIENTS = register(SsimWithGradients())

@@ -8,15 +8,21 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from halofuse import _windows
-from halofuse._arguments import PADDINGS
-from halofuse._ssim_options import CHANNEL, IMAGE, MEAN, NONE, Options
+from halofuse._base.arguments import CHANNEL, IMAGE, MEAN, NONE, PADDINGS
+from halofuse._base.windows import Taps, filtered_by, taps_of
+from halofuse._plans.ssim import Options
 from halofuse._torch import images
+from halofuse._torch.filter import with_taps
+
+
+def _filtered(image: Tensor, windows: Sequence[Taps]) -> Tensor:
+    result: Tensor = filtered_by(with_taps, image, windows, "valid")
+    return result
 
 
 def _taps(options: Options) -> tuple[float, ...]:
     if options.window is not None:
-        return _windows.taps_of(options.window, options.sigma)
+        return taps_of(options.window, options.sigma)
     return tuple(tap / math.fsum(options.taps) for tap in options.taps)
 
 
@@ -33,7 +39,7 @@ def _terms(
         return image
 
     around = padded(weights, 1.0)
-    coverage = _windows.filtered(around, windows, "valid").clamp(min=1e-30)
+    coverage = _filtered(around, windows).clamp(min=1e-30)
 
     def centred(field: Tensor) -> tuple[Tensor, Tensor]:
         """Without its plane's mean, a variance does not drown in the rounding of a large offset."""
@@ -42,8 +48,8 @@ def _terms(
         return padded(field) - shift, shift
 
     def mean_and_variance(field: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
-        mean = _windows.filtered(around * field, windows, "valid") / coverage
-        variance = _windows.filtered(around * field * field, windows, "valid") / coverage - mean**2
+        mean = _filtered(around * field, windows) / coverage
+        variance = _filtered(around * field * field, windows) / coverage - mean**2
         # The clamp only undoes rounding, so it keeps the slope.
         return mean + shift, variance - variance.detach().clamp(max=0)
 

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import halofuse
-from halofuse._arguments import Padding
-from halofuse._windows import Taps, filtered
+from halofuse._api.filter import filtered
+from halofuse._base.arguments import Padding
+from halofuse._base.windows import Taps
 
 
 def is_fused(windows: Sequence[Taps]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from halofuse import _windows
+from halofuse._api import filter as _filter
 from halofuse._torch import private
 from halofuse.compat import _composed
 
@@ -67,12 +67,12 @@ def _are_fused(windows: Sequence[Any], data_range: object, k1: object, k2: objec
 def filtered(x: Tensor, windows: Sequence[Any], padding: Literal["valid", "reflect"]) -> Tensor:
     """Each axis's window is a tuple of taps, or a tensor of them for each channel, (C, taps)."""
     if not any(isinstance(taps, Tensor) for taps in windows):
-        result: Tensor = _windows.filtered(x, windows, padding)
+        result: Tensor = _filter.filtered(x, windows, padding)
         return result
     planes = []
     for channel, plane in enumerate(x.unbind(1)):
         own: list[Any] = [taps[channel] if isinstance(taps, Tensor) else taps for taps in windows]
-        planes.append(_windows.filtered(plane, own, padding))
+        planes.append(_filter.filtered(plane, own, padding))
     return torch.stack(planes, 1)
 
 

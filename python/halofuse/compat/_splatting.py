@@ -9,23 +9,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from halofuse import _arguments
-from halofuse._call import call_for
-from halofuse._moments import NAMES, OP
-from halofuse._ssim import evaluate
-from halofuse._ssim_options import Member, options_of, with_defaults
+from halofuse._api.ssim import evaluate
+from halofuse._base import arguments
+from halofuse._plans.ssim import Member
+from halofuse._torch import tensors
 from halofuse._torch.moments import MOMENTS
 from halofuse._torch.ssim import SSIM
 
 
-def _options(op: str, constants: tuple[float, float], padding: str) -> tuple[object, ...]:
-    options: dict[str, Any] = {"data_range": 1.0, "padding": padding, "reduction": "none"}
+def _options(op: str, constants: tuple[float, float], padding: str) -> dict[str, Any]:
+    """The constants are for a range of 1, and so hold for any range as k1² and k2²."""
+    options: dict[str, Any] = {"padding": padding, "reduction": "none"}
     for index, constant in enumerate(constants, 1):
-        value = _arguments.number(op, f"C{index}", constant)
+        value = arguments.number(op, f"C{index}", constant)
         if not value > 0:
             raise ValueError(f"{op}: C{index} must be positive; got {constant}")
         options[f"k{index}"] = value**0.5
-    return with_defaults(op, options)
+    return options
+
+
+def as_fractions(image: Tensor) -> Tensor:
+    """An integer image in the range of 1 that the originals assume."""
+    is_integer = isinstance(image, Tensor) and image.dtype in (torch.uint8, torch.uint16)
+    return image.float() / torch.iinfo(image.dtype).max if is_integer else image
 
 
 def ssim_map(
@@ -47,19 +53,18 @@ def map_backward(
     rank: int,
 ) -> Tensor:
     """The first image's gradient, in one pass."""
-    call: Any = call_for(op, "img1", images[0])
-    x, y, upstream = call.accept_all(("img1", "img2", "dL_dmap"), (*images, upstream))
+    x, y = images
+    arguments.check_tensor(op, "img1", x)
+    tensors.check(op, ("img1", "img2", "dL_dmap"), (x, y, upstream))
     if upstream.shape != x.shape:
         raise ValueError(
             f"{op}: dL_dmap must have the shape of img1, {tuple(x.shape)}; "
             f"got {tuple(upstream.shape)}"
         )
-    arguments = (None, *_options(op, constants, "same")[1:])
-    options = options_of(Member(op, rank), x.ndim, False, arguments, call.direct)
+    given = (Member(op, rank), _options(op, constants, "same"), None, False, (True, False))
     upstream = upstream.to(torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.float32)
     with torch.no_grad():
-        tensors = (upstream, x, y, None, None)
-        gradient: Tensor = SSIM.gradient.apply(call, tensors, (*options, (True, False)))[0]
+        gradient: Tensor = SSIM.gradient((upstream, x, y, None, None), given, op)[0]
     return gradient
 
 
@@ -70,9 +75,7 @@ def partials(
     if upstream is None:
         upstream = moments[0].new_ones(()).expand_as(moments[0])
     upstream = upstream.to(torch.promote_types(moments[0].dtype, torch.float32))
-    call: Any = call_for(OP, "mu1", moments[0])
-    tensors = call.accept_all(("the upstream gradient", *NAMES), (upstream, *moments))
     with torch.no_grad():
         wanted = (True, False, True, True, False, False)
-        gradients = MOMENTS.gradient.apply(call, tensors, (*constants, wanted))
+        gradients = MOMENTS.gradient((upstream, *moments), (*constants, wanted), MOMENTS.name)
     return gradients[0], gradients[2], gradients[3]

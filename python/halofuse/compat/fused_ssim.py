@@ -10,7 +10,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from halofuse import _arguments, _windows
+from halofuse._api.ssim import evaluate
+from halofuse._base import arguments as _arguments
+from halofuse._base import windows as _windows
+from halofuse._plans.ssim import Member
 from halofuse.compat import _composed, _splatting
 
 __all__ = [
@@ -25,17 +28,16 @@ __all__ = [
 ]
 
 allowed_padding = ["same", "valid"]
+_IMAGES, _VOLUMES = Member("fused_ssim"), Member("fused_ssim3d", 3)
 _PADDINGS = dict.fromkeys(allowed_padding, 0)
 
 
-def _gradients_if(train: bool) -> contextlib.AbstractContextManager[None]:
-    return contextlib.nullcontext() if train else torch.no_grad()
-
-
-def _mean(op: str, img1: Tensor, img2: Tensor, padding: str, train: bool, rank: int) -> Tensor:
-    _arguments.choice(op, "padding", padding, _PADDINGS)
-    with _gradients_if(train):
-        result: Tensor = _composed.fused(img1, img2, rank, data_range=1.0, padding=padding)
+def _mean(img1: Tensor, img2: Tensor, padding: str, train: bool, member: Member) -> Tensor:
+    _arguments.choice(member.name, "padding", padding, _PADDINGS)
+    if not train and torch.is_grad_enabled():
+        with torch.no_grad():
+            return _mean(img1, img2, padding, train, member)
+    result: Tensor = evaluate(member, img1, img2, {"padding": padding})[0]
     return result
 
 
@@ -46,14 +48,14 @@ def fused_ssim(
 
     `train=False` skips the gradients, so the result cannot be differentiated.
     """
-    return _mean("fused_ssim", img1, img2, padding, train, 2)
+    return _mean(img1, img2, padding, train, _IMAGES)
 
 
 def fused_ssim3d(
     img1: Tensor, img2: Tensor, padding: Literal["same", "valid"] = "same", train: bool = True
 ) -> Tensor:
     """`fused_ssim` for (N, C, D, H, W)."""
-    return _mean("fused_ssim3d", img1, img2, padding, train, 3)
+    return _mean(img1, img2, padding, train, _VOLUMES)
 
 
 class FusedSSIMMap:
@@ -73,7 +75,7 @@ class FusedSSIMMap:
         _arguments.choice(op, "padding", padding, _PADDINGS)
         if spatial_dims not in (2, 3):
             raise ValueError(f"{op}: spatial_dims must be 2 or 3; got {spatial_dims!r}")
-        with _gradients_if(train):
+        with contextlib.nullcontext() if train else torch.no_grad():
             return _splatting.ssim_map(op, (C1, C2), (img1, img2), spatial_dims, padding)
 
 
@@ -84,12 +86,7 @@ def _map_and_partials(
         result = _splatting.ssim_map(op, constants, images, rank)
         if not train:
             return result, *(result.new_empty(0) for _ in range(3))
-        x, y = (
-            image.to(result.dtype)
-            if image.is_floating_point()
-            else image / torch.iinfo(image.dtype).max
-            for image in images
-        )
+        x, y = (_splatting.as_fractions(image).to(result.dtype) for image in images)
         moments = _composed.moments_of(x, y, [_windows.taps_of(11, 1.5)] * rank, "zeros")
         return result, *_splatting.partials(constants, moments)
 

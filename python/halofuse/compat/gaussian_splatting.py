@@ -17,7 +17,6 @@ def ssim(img1: Tensor, img2: Tensor, window_size: int = 11, size_average: bool =
     return halofuse.ssim(
         img1,
         img2,
-        data_range=1.0,
         padding="zeros",
         window=window_size,
         reduction="mean" if size_average else "image",
@@ -36,7 +35,7 @@ def fusedssim_backward(C1: float, C2: float, img1: Tensor, img2: Tensor, dL_dmap
 
 def conv2DForward(img: Tensor) -> Tensor:
     """The blur that SSIM's window applies."""
-    return halofuse.gaussian_blur(img, 1.5, 11, padding="zeros")
+    return halofuse.gaussian_blur(_splatting.as_fractions(img), 1.5, 11, padding="zeros")
 
 
 def ssimrest(

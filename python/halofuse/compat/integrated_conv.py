@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 import halofuse
-from halofuse._arguments import type_name
-from halofuse._torch.integrated_conv import INTEGRATED_CONV, accepted
+from halofuse._base.arguments import check_tensor
+from halofuse._torch import tensors
+from halofuse._torch.integrated_conv import INTEGRATED_CONV
 
 __all__ = ["integrated_conv_backward_cuda", "integrated_conv_cuda"]
 
@@ -25,9 +26,8 @@ def integrated_conv_backward_cuda(
 
     As in the original, and unlike `halofuse.integrated_conv`, relu's slope at 0 is 1.
     """
-    if not isinstance(input, Tensor):
-        raise TypeError(f"integrated_conv: input must be a tensor; got {type_name(input)}")
-    call, tensors = accepted(input, pos_add, pos_mul)
-    tensors = (call.accept("grad_output", grad_output), *tensors)
+    op, inputs = "integrated_conv", (input, pos_add, pos_mul)
+    check_tensor(op, "input", input)
+    tensors.check(op, (*INTEGRATED_CONV.names, "grad_output"), (*inputs, grad_output))
     with torch.no_grad():
-        return list(INTEGRATED_CONV.gradient.apply(call, tensors, (1, (True, True, True))))
+        return list(INTEGRATED_CONV.gradient((grad_output, *inputs), (1, (True, True, True))))

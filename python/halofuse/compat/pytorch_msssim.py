@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from halofuse import _arguments, _windows
-from halofuse._ssim import evaluate
-from halofuse._ssim_options import Member, with_defaults
+from halofuse._api.ssim import evaluate
+from halofuse._base import arguments as _arguments
+from halofuse._base import windows as _windows
+from halofuse._plans.ssim import Member, with_defaults
 from halofuse.compat import _similarity
 
 # ruff: noqa: N801, N803 (the names are the original's)

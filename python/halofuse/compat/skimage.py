@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import halofuse
-from halofuse import _arguments, _windows
+from halofuse._api.filter import filtered
+from halofuse._base import arguments as _arguments
+from halofuse._base import windows as _windows
 from halofuse.compat import _composed
 
 __all__ = ["peak_signal_noise_ratio", "structural_similarity"]
@@ -55,7 +57,7 @@ class _Formula(NamedTuple):
         return np.pad(x, [(0, 0)] + [(radius, radius)] * self.rank, mode="symmetric")
 
     def filtered(self, x: NDArray[Any]) -> Any:
-        return _windows.filtered(self.padded(x), [self.taps] * self.rank, "valid")
+        return filtered(self.padded(x), [self.taps] * self.rank, "valid")
 
     def map_and_gradient(self, x: NDArray[Any], y: NDArray[Any], gradient: bool) -> tuple[Any, Any]:
         if self.is_fused and not gradient:
@@ -131,6 +133,7 @@ def structural_similarity(
     K1: float = 0.01,
     K2: float = 0.03,
     sigma: float = 1.5,
+    multichannel: bool = False,
     **ignored: object,
 ) -> Any:
     """The mean SSIM; then, if asked for, the gradient by `im2` and the full map.
@@ -138,7 +141,7 @@ def structural_similarity(
     The window is uniform and 7 wide unless `win_size` or `gaussian_weights` says otherwise. Every
     axis but `channel_axis` is filtered. The mean leaves out a border of `win_size // 2`.
     """
-    if ignored.pop("multichannel", False) and channel_axis is None:
+    if multichannel and channel_axis is None:
         message = "multichannel is ignored, as in scikit-image; for colour pass channel_axis=-1"
         warnings.warn(f"{_OP}: {message}", stacklevel=2)
     if ignored:

@@ -16,7 +16,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import halofuse
-from halofuse import _arguments, _windows
+from halofuse._base import arguments as _arguments
+from halofuse._base import windows as _windows
 from halofuse.compat import _composed, _similarity
 from halofuse.compat._similarity import wide
 

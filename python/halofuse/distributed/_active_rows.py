@@ -9,8 +9,8 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.hooks import RemovableHandle
 
-from halofuse._active_row import ActiveRows
-from halofuse._arguments import type_name
+from halofuse._api.active_row import ActiveRows
+from halofuse._base.arguments import type_name
 from halofuse.nn.active_row import ActiveRowLinear
 
 

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 import halofuse
-from halofuse import _arguments
-from halofuse._ssim_options import with_defaults
+from halofuse._base import arguments as _arguments
+from halofuse._plans.ssim import with_defaults
 from halofuse.distributed._dtensor import DTensor, Replicate, Shard, shard_of
 from halofuse.distributed._shards import AXIS_NAMES, BATCH, CHANNEL, HEIGHT, WIDTH
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import halofuse
-from halofuse._ssim_options import SsimKeywords
+from halofuse._plans.ssim import SsimKeywords
 from halofuse.distributed._agreement import agree, sharing_errors
 from halofuse.distributed._dtensor import DTensor, Replicate, sharded_like
 from halofuse.distributed._halo import Part

@@ -12,10 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from halofuse._active_row import ActiveRows, active_row_linear
-from halofuse._arguments import type_name
+from halofuse._api.active_row import ActiveRows, active_row_linear, checked_mask, mask_of
+from halofuse._base.arguments import type_name
 from halofuse._torch import private
-from halofuse._torch.active_row import checked_mask, mask_of
 from halofuse.nn.errors import name_module_in
 from halofuse.nn.row_parameters import is_sharded, parameters_of
 from halofuse.nn.row_passes import Active, Passes

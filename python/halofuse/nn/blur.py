@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import torch
 
-from halofuse._arguments import Padding
-from halofuse._filter import gaussian_blur
+from halofuse._api.filter import gaussian_blur
+from halofuse._base.arguments import Padding
 from halofuse.nn.errors import name_module_in
 
 torch.fx.wrap("gaussian_blur")  # A symbolic trace records the call, and does not enter it.

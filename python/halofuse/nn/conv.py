@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from halofuse import _arguments
-from halofuse._conv import ConvBackend, conv2d, integrated_conv
-from halofuse._conv_options import is_native
+from halofuse._api.conv import ConvBackend, conv2d, integrated_conv
+from halofuse._base import arguments as _arguments
+from halofuse._plans.conv import is_native
 from halofuse.nn.errors import name_module_in
 
 Model = TypeVar("Model", bound=torch.nn.Module)

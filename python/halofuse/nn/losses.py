@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 import halofuse
-from halofuse._arguments import numbers_of
-from halofuse._ssim_options import SsimKeywords, with_defaults
+from halofuse._base.arguments import numbers_of
+from halofuse._plans.ssim import SsimKeywords, with_defaults
 from halofuse.nn.errors import name_module_in
 
 if TYPE_CHECKING:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from halofuse._active_row import ActiveRows
-from halofuse._torch.active_row import mask_of
+from halofuse._api.active_row import ActiveRows, mask_of
 
 Active = Tensor | ActiveRows
 

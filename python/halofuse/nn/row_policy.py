@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from halofuse import _arguments
+from halofuse._base import arguments as _arguments
 
 
 @dataclasses.dataclass(frozen=True)

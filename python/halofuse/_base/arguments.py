@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
+import enum
 import numbers
+import re
 import sys
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeGuard
+from collections.abc import Container, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
+
+from halofuse._base import core
 
 if TYPE_CHECKING:
     import torch
 
 Padding: TypeAlias = Literal["valid", "zeros", "same", "reflect", "replicate"]
 
-# The values of the core's enumeration.
-PADDINGS = {"valid": 0, "zeros": 1, "same": 1, "reflect": 2, "replicate": 3}
+Enum = TypeVar("Enum", bound=enum.Enum)
+
+# The registered operators take the core's enumerations as integers.
+PADDINGS = {
+    name: core.Padding["zeros" if name == "same" else name].value
+    for name in ("valid", "zeros", "same", "reflect", "replicate")
+}
+REDUCTIONS = {reduction.name: reduction.value for reduction in core.Reduction}
+MEAN, IMAGE, CHANNEL, NONE = (REDUCTIONS[name] for name in ("mean", "image", "channel", "none"))
 
 
 def is_tensor(value: object) -> TypeGuard[torch.Tensor]:
@@ -26,6 +38,22 @@ def is_tensor(value: object) -> TypeGuard[torch.Tensor]:
 
 def type_name(value: object) -> str:
     return "None" if value is None else type(value).__name__
+
+
+@contextlib.contextmanager
+def errors_named(op: str) -> Iterator[None]:
+    """Several functions share an operator, whose errors should name the one that was called."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if type(error) in (TypeError, ValueError) and (named := re.match(r"\w+: ", str(error))):
+            error.args = (f"{op}: {str(error)[named.end() :]}",)
+        raise
+
+
+def check_tensor(op: str, name: str, value: object) -> None:
+    if not is_tensor(value):
+        raise TypeError(f"{op}: {name} must be a tensor; got {type_name(value)}")
 
 
 def fixed(value: Any) -> Any:
@@ -42,6 +70,10 @@ def number(op: str, name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{op}: {name} must be a number; got {type_name(value)}")
     return float(fixed(value))
+
+
+def number_or_none(op: str, name: str, value: object) -> float | None:
+    return None if value is None else number(op, name, value)
 
 
 def integer(op: str, name: str, value: object) -> int:
@@ -71,6 +103,24 @@ def choice(op: str, name: str, value: object, choices: Mapping[str, int]) -> int
         return choices[value]
     error = ValueError if isinstance(value, str) else TypeError
     raise error(f"{op}: {name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def enumerator(op: str, kind: type[Enum], value: int) -> Enum:
+    known = {member.value: member for member in kind}
+    if value not in known:
+        listed = ", ".join(f"{member.value} ({member.name})" for member in kind)
+        raise ValueError(f"{op}: {kind.__name__.lower()} must be one of {listed}; got {value}")
+    return known[value]
+
+
+def check_array(op: str, name: str, dtype: object, rank: int, dtypes: Container[Any]) -> None:
+    if dtype not in dtypes:
+        raise TypeError(
+            f"{op}: {name} must be float32, float16, bfloat16, float64, uint8, uint16 or, "
+            f"for a mask, bool; got {dtype}"
+        )
+    if rank > core.max_rank:
+        raise ValueError(f"{op}: {name} has too many axes; got {rank}")
 
 
 def channels_last(op: str, channel_axis: object, rank: int, spatial_rank: int) -> bool:

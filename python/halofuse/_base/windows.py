@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from halofuse._arguments import Padding
-from halofuse._filter import separable_filter
+from halofuse._base.arguments import Padding
 
 Taps = Sequence[float]
 
@@ -24,7 +23,9 @@ def natural_window(sigma: float) -> int:
     return 2 * math.floor(3.5 * sigma + 0.5) + 1
 
 
-def filtered(x: Any, windows: Sequence[Taps], padding: Padding) -> Any:
+def filtered_by(
+    separable_filter: Callable[..., Any], x: Any, windows: Sequence[Taps], padding: Padding
+) -> Any:
     """Filter the last axes of a tensor or array, one for each window."""
     outer = windows
     if len(windows) >= 2:

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from halofuse import _torch
-from halofuse._arguments import Padding
-from halofuse._call import NumpyCall, call_for
-from halofuse._ssim_options import Member, Reduction, SsimKeywords, options_of, with_defaults
-from halofuse._ssim_plan import plan_for
+from halofuse._base.arguments import Padding, is_tensor
+from halofuse._plans import ssim as on_arrays
+from halofuse._plans.ssim import Member, Reduction, SsimKeywords
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -25,26 +24,23 @@ _MS_SSIM = Member("ms_ssim")
 _LOSS = Member("l1_ssim_loss")
 
 
+def _arrays(op: str, x: Any, y: Any, keywords: Any) -> tuple[Any, ...]:
+    """Takes the mask out of the keywords, and the data range too if it is a tensor."""
+    span = None
+    if is_tensor(keywords.get("data_range")) and is_tensor(x):
+        span, keywords["data_range"] = _torch.tensors.scalar(
+            op, "data_range", keywords["data_range"], x
+        )
+    return x, y, keywords.pop("mask", None), span
+
+
 def evaluate(
-    member: Member,
-    x: Any,
-    y: Any,
-    keywords: tuple[object, ...],
-    own: object = None,
-    with_terms: bool = False,
+    member: Member, x: Any, y: Any, keywords: Any, own: object = None, with_terms: bool = False
 ) -> Any:
-    """`keywords` is what `with_defaults` returns, and `own` the member's own argument, if it has
-    one. The result comes first in a tuple, before any terms."""
-    call: Any = call_for(member.name, "x", x)
-    mask = keywords[0]
-    range_on_device, data_range = call.split_scalar("data_range", keywords[1])
-    x, y = call.accept("x", x), call.accept("y", y)
-    inputs = (x, y, None if mask is None else call.accept("mask", mask), range_on_device)
-    options = options_of(member, x.ndim, with_terms, (own, data_range, *keywords[2:]), call.direct)
-    if type(call) is NumpyCall:
-        results = plan_for(call.spec(x), call.spec(y), options).forward(call, inputs)
-        return tuple(result[()] for result in results)
-    return _torch.ssim.SSIM.apply(call, inputs, options)
+    """The result and any terms, in a tuple. `own` is the member's own argument, if it has one."""
+    operator = _torch.ssim.SSIM if is_tensor(x) else on_arrays.SSIM
+    arrays = _arrays(member.name, x, y, keywords)
+    return operator(arrays, (member, keywords, own, with_terms), member.name)
 
 
 def ssim(
@@ -84,7 +80,17 @@ def ssim(
     Returns:
         float64 if either image is, and otherwise float32.
     """
-    options = (mask, data_range, padding, window, sigma, k1, k2, reduction, channel_axis)
+    options = {
+        "mask": mask,
+        "data_range": data_range,
+        "padding": padding,
+        "window": window,
+        "sigma": sigma,
+        "k1": k1,
+        "k2": k2,
+        "reduction": reduction,
+        "channel_axis": channel_axis,
+    }
     result: Image = evaluate(_SSIM, x, y, options)[0]
     return result
 
@@ -131,10 +137,43 @@ def l1_ssim_loss(
         return_terms: Return `(loss, l1, ssim)`, the last two detached, for logging.
         **ssim_options: The keyword arguments of `ssim`.
     """
-    options = with_defaults("l1_ssim_loss", ssim_options)
-    results = evaluate(_LOSS, x, y, options, ssim_weight, return_terms)
+    results = evaluate(_LOSS, x, y, ssim_options, ssim_weight, return_terms)
     loss: Image | tuple[Image, Image, Image] = results if return_terms else results[0]
     return loss
+
+
+def l1_ssim_loss_and_grad(
+    x: Image,
+    y: Image,
+    *,
+    scale: float | Tensor = 1.0,
+    ssim_weight: float = 0.2,
+    return_terms: bool = False,
+    **ssim_options: Unpack[SsimKeywords],
+) -> tuple[Image, ...]:
+    """`l1_ssim_loss` and its gradient, from one pass and with no autograd history.
+
+    Go on with `x.backward(grad_x)`.
+
+    Args:
+        x: As for `ssim`, and floating point.
+        y: As for `ssim`.
+        scale: `grad_x` is the gradient of `scale * loss`; the loss itself is not scaled. One that
+            changes from step to step is best a scalar tensor on the device.
+        ssim_weight: As for `l1_ssim_loss`.
+        return_terms: Also return the L1 and SSIM terms, after the gradient.
+        **ssim_options: The keyword arguments of `ssim`; the reduction must be "mean".
+
+    Returns:
+        `(loss, grad_x)`, the gradient in the dtype and layout of `x`.
+    """
+    op, scale_tensor = "l1_ssim_loss_and_grad", None
+    operator = _torch.ssim.LOSS_AND_GRAD if is_tensor(x) else on_arrays.LOSS_AND_GRAD
+    if is_tensor(scale) and is_tensor(x):
+        scale_tensor, scale = _torch.tensors.scalar(op, "scale", scale, x, default=1.0)
+    arrays = (*_arrays(op, x, y, ssim_options), scale_tensor)
+    outputs = operator(arrays, (_LOSS, ssim_options, ssim_weight, return_terms, scale), op)
+    return outputs if return_terms else outputs[:2]
 
 
 def ssim3d(x: Image, y: Image, **ssim_options: Unpack[SsimKeywords]) -> Image:
@@ -145,7 +184,7 @@ def ssim3d(x: Image, y: Image, **ssim_options: Unpack[SsimKeywords]) -> Image:
         y: The same shape.
         **ssim_options: The keyword arguments of `ssim`. A mask is (D, H, W), or has the rank of x.
     """
-    result: Image = evaluate(_SSIM3D, x, y, with_defaults("ssim3d", ssim_options))[0]
+    result: Image = evaluate(_SSIM3D, x, y, ssim_options)[0]
     return result
 
 
@@ -168,5 +207,5 @@ def ms_ssim(
         weights: One for each scale, finest first; (0.0448, 0.2856, 0.3001, 0.2363, 0.1333) if None.
         **ssim_options: The keyword arguments of `ssim`, except for `reduction="none"`.
     """
-    result: Image = evaluate(_MS_SSIM, x, y, with_defaults("ms_ssim", ssim_options), weights)[0]
+    result: Image = evaluate(_MS_SSIM, x, y, ssim_options, weights)[0]
     return result

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from halofuse import _core
+from halofuse._base import core
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,14 @@ class Backends:
     instruction_sets: tuple[str, ...]
 
 
-@dataclass
-class _Forced:
-    instruction_set: int | None = None
-    general_cuda: bool = False
+def _threads() -> int:
+    """torch's limit holds for arrays too: a DataLoader's worker must not take every core."""
+    return getattr(sys.modules.get("torch"), "get_num_threads", int)()
 
 
-forced = _Forced()
+core.host.threads = _threads
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(core.host, "is_forked", True))
 
 
 def metal_obstacle() -> str:
@@ -56,13 +58,15 @@ def metal_obstacle() -> str:
 
 def backends() -> Backends:
     """Report what this build holds, what can run here, and the CPU instruction set in use."""
-    sets = tuple(_core.instruction_sets())
-    in_use = sets[-1 if forced.instruction_set is None else forced.instruction_set]
-    has_cuda, architectures, cuda_obstacle = _core.cuda_status()
+    sets = tuple(map(core.name_of, core.instruction_sets()))
+    forced, cuda = core.host.instruction_set, core.cuda_status()
+    in_use = sets[-1] if forced is None else core.name_of(forced)
     no_metal = metal_obstacle()
     return Backends(
         cpu=Backend(built=True, available=True, detail=in_use),
-        cuda=Backend(has_cuda, not cuda_obstacle, cuda_obstacle or f"built for {architectures}"),
+        cuda=Backend(
+            cuda.built, not cuda.obstacle, cuda.obstacle or f"built for {cuda.architectures}"
+        ),
         metal=Backend(
             built=True, available=not no_metal, detail=no_metal or "compiled on first use"
         ),
@@ -83,15 +87,16 @@ def force_kernels(
         instruction_set: One of `backends().instruction_sets`.
         general_cuda: Run the general kernels, which Metal shares, even where a tuned one applies.
     """
-    sets = _core.instruction_sets()
+    host, sets = core.host, {core.name_of(one): one for one in core.instruction_sets()}
     if instruction_set is not None and instruction_set not in sets:
         raise ValueError(
-            f"force_kernels: instruction_set must be one of {sets} here; got {instruction_set!r}"
+            f"force_kernels: instruction_set must be one of {list(sets)} here; "
+            f"got {instruction_set!r}"
         )
-    before = (forced.instruction_set, forced.general_cuda)
-    forced.instruction_set = None if instruction_set is None else sets.index(instruction_set)
-    forced.general_cuda = general_cuda
+    before = host.instruction_set, host.general_kernels
+    host.instruction_set = None if instruction_set is None else sets[instruction_set]
+    host.general_kernels = bool(general_cuda)
     try:
         yield
     finally:
-        forced.instruction_set, forced.general_cuda = before
+        host.instruction_set, host.general_kernels = before

@@ -6,18 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from halofuse import _torch
-from halofuse._arguments import is_tensor, type_name
+from halofuse._base.arguments import check_tensor
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 ConvBackend: TypeAlias = Literal["auto", "native"]
 OneOrTwo: TypeAlias = int | Sequence[int]
-
-
-def _check_input(op: str, input: object) -> None:
-    if not is_tensor(input):
-        raise TypeError(f"{op}: input must be a tensor; got {type_name(input)}")
 
 
 def conv2d(
@@ -47,8 +42,10 @@ def conv2d(
     Returns:
         (N, Out, H', W'), channels-last if `input` or `weight` is.
     """
-    _check_input("conv2d", input)
-    return _torch.conv.conv2d(input, weight, bias, stride, padding, dilation, groups, backend)
+    check_tensor("conv2d", "input", input)
+    given = (stride, padding, dilation, groups, backend, _torch.tensors.autocast_dtype(input))
+    output: Tensor = _torch.conv.ANY_BACKEND((input, weight, bias), given, "conv2d")[0]
+    return output
 
 
 def integrated_conv(input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:
@@ -68,5 +65,6 @@ def integrated_conv(input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:
     Returns:
         (N, C, H, W) or (N, C, W), in the input's dtype and layout.
     """
-    _check_input("integrated_conv", input)
-    return _torch.integrated_conv.integrated_conv(input, pos_add, pos_mul)
+    check_tensor("integrated_conv", "input", input)
+    output: Tensor = _torch.integrated_conv.INTEGRATED_CONV((input, pos_add, pos_mul), (0,))[0]
+    return output

@@ -5,18 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from halofuse import _torch
-from halofuse._arguments import is_tensor, type_name
+from halofuse._base.arguments import check_tensor
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
-
-    from halofuse._torch.call import TorchCall
-
-
-def _call_for(op: str, name: str, first: object) -> TorchCall:
-    if not is_tensor(first):
-        raise TypeError(f"{op}: {name} must be a tensor; got {type_name(first)}")
-    return _torch.call.torch_call_for(op, name, first)
 
 
 class ActiveRows:
@@ -29,10 +22,11 @@ class ActiveRows:
         mask: Bool, (Out,), on the device of the weight.
     """
 
+    __module__ = "halofuse._active_row"  # Checkpoints name it so; see halofuse/__init__.py.
     __slots__ = ("_indices", "_mask", "_table")
 
     def __init__(self, mask: Tensor) -> None:
-        call = _call_for("ActiveRows", "mask", mask)
+        check_tensor("ActiveRows", "mask", mask)
         import torch
 
         if mask.dtype is not torch.bool:
@@ -40,8 +34,8 @@ class ActiveRows:
         if mask.ndim != 1:
             raise ValueError(f"ActiveRows: mask must have one axis; got {tuple(mask.shape)}")
         with torch.inference_mode(False):  # It may outlive the mode, and serve in training.
-            self._mask = call.accept("mask", mask).clone()
-            (self._table,) = _torch.active_row.TABLE.apply(call, (self._mask,), (not call.direct,))
+            self._mask = mask.clone()
+            (self._table,) = _torch.active_row.TABLE((self._mask,), (False,), "ActiveRows")
             self._indices = self._mask.nonzero().view(-1)
 
     @property
@@ -66,6 +60,28 @@ class ActiveRows:
         return ActiveRows, (self._mask,)  # The table's layout is not a stored format.
 
 
+def mask_of(active: Tensor | ActiveRows) -> Tensor:
+    return active._mask if isinstance(active, ActiveRows) else active
+
+
+def checked_mask(op: str, active: Any, rows: int, device: torch.device) -> Tensor:
+    """The mask of an `active` that suits a weight of so many rows on this device."""
+    mask = mask_of(active)
+    _torch.active_row.check_mask(op, mask, device)
+    if mask.shape != (rows,):
+        raise ValueError(
+            f"{op}: active must have an element for each output, ({rows},); got {tuple(mask.shape)}"
+        )
+    return mask
+
+
+def _unpacked(active: Tensor | ActiveRows) -> tuple[Tensor, Tensor | None, int]:
+    """The mask; and for `ActiveRows`, its table and count."""
+    if isinstance(active, ActiveRows):
+        return active._mask, active._table, active._indices.shape[0]
+    return active, None, 0
+
+
 def active_row_linear(
     x: Tensor,
     weight: Tensor,
@@ -87,8 +103,22 @@ def active_row_linear(
         exact_input_grad: By default only the active rows contribute to the gradient of `x`, which
             is therefore biased. True computes it from all rows, at the dense cost.
     """
-    call = _call_for("active_row_linear", "x", x)
-    return _torch.active_row.linear(call, x, weight, bias, active, exact_input_grad)
+    op, (mask, table, count) = "active_row_linear", _unpacked(active)
+    check_tensor(op, "x", x)
+    if (autocast := _torch.tensors.autocast_dtype(x)) is not None:
+        x = x.to(_torch.tensors.dtype_under(autocast, x))
+    given = (count, exact_input_grad, autocast)
+    y: Tensor = _torch.active_row.LINEAR((x, weight, bias, mask, table), given, op)[0]
+    return y
+
+
+def _gradients(
+    op: str, grad_y: Tensor, x: Tensor | None, weight: Tensor | None, active: Tensor | ActiveRows
+) -> tuple[Any, ...]:
+    check_tensor(op, "grad_y", grad_y)
+    mask, table, count = _unpacked(active)
+    options = count, False, grad_y.dtype, None if x is None else grad_y.dtype, (), ()
+    return _torch.active_row.BACKWARD((grad_y, x, weight, None, mask, table), options, op)
 
 
 def active_row_grad_weight(
@@ -101,8 +131,9 @@ def active_row_grad_weight(
         grad_y: (..., Out). Its inactive columns are never read.
         active: As for `active_row_linear`.
     """
-    call = _call_for("active_row_grad_weight", "x", x)
-    return _torch.active_row.grad_weight(call, x, grad_y, active)
+    check_tensor("active_row_grad_weight", "x", x)
+    _, weight, bias = _gradients("active_row_grad_weight", grad_y, x, None, active)
+    return weight, bias
 
 
 def active_row_grad_input(grad_y: Tensor, weight: Tensor, active: Tensor | ActiveRows) -> Tensor:
@@ -113,5 +144,6 @@ def active_row_grad_input(grad_y: Tensor, weight: Tensor, active: Tensor | Activ
         weight: (Out, In).
         active: As for `active_row_linear`.
     """
-    call = _call_for("active_row_grad_input", "grad_y", grad_y)
-    return _torch.active_row.grad_input(call, grad_y, weight, active)
+    check_tensor("active_row_grad_input", "weight", weight)
+    grad_x: Tensor = _gradients("active_row_grad_input", grad_y, None, weight, active)[0]
+    return grad_x

@@ -1,0 +1,119 @@
+#include "array.h"
+
+#include <nanobind/ndarray.h>
+
+#include <cstdint>
+#include <exception>
+
+#include "host.h"
+
+namespace halofuse::python {
+namespace {
+
+namespace dlpack = nb::dlpack;
+
+// DLPack's C exchange API, version 1, as far as the one function that is used. torch 2.10 and later
+// describe a tensor through it without running any Python.
+struct ExchangeApi {
+  std::uint32_t major;
+  std::uint32_t minor;
+  const void* older;
+  const void* other_functions[3];
+  int (*describe)(PyObject* tensor, dlpack::dltensor* description);
+};
+
+const ExchangeApi* exchange_api() {
+  constexpr const char* kName = "dlpack_exchange_api";
+  PyObject* capsule = host().exchange_api.ptr();
+  if (PyCapsule_IsValid(capsule, kName) == 0) return nullptr;
+  const auto* api = static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule, kName));
+  return api->major == 1 && api->describe != nullptr ? api : nullptr;
+}
+
+std::optional<DType> dtype_of(dlpack::dtype type) {
+  const auto is = [&](dlpack::dtype_code code, int bits) {
+    return type.code == static_cast<std::uint8_t>(code) && type.bits == bits && type.lanes == 1;
+  };
+  if (is(dlpack::dtype_code::Float, 32)) return DType::float32;
+  if (is(dlpack::dtype_code::Float, 16)) return DType::float16;
+  if (is(dlpack::dtype_code::Bfloat, 16)) return DType::bfloat16;
+  if (is(dlpack::dtype_code::Float, 64)) return DType::float64;
+  if (is(dlpack::dtype_code::UInt, 8)) return DType::uint8;
+  if (is(dlpack::dtype_code::UInt, 16)) return DType::uint16;
+  if (is(dlpack::dtype_code::Bool, 8)) return DType::boolean;
+  return std::nullopt;
+}
+
+bool describe(Array& array, void* data, dlpack::dtype type, int rank, const std::int64_t* shape,
+              const std::int64_t* strides) {
+  const std::optional<DType> dtype = dtype_of(type);
+  if (!dtype || rank > Dims::kMaxRank) return false;
+  array.data = data;
+  array.dtype = *dtype;
+  for (int axis = 0; axis < rank; ++axis) {
+    array.shape.push_back(shape[axis]);
+    array.strides.push_back(strides[axis]);
+  }
+  return true;
+}
+
+bool read_by_exchange(nb::handle tensor, Array& array) {
+  const ExchangeApi* api = exchange_api();
+  if (api == nullptr) return false;
+  dlpack::dltensor view;
+  if (api->describe(tensor.ptr(), &view) != 0) throw nb::python_error();
+  const bool on_cuda = view.device.device_type == nb::device::cuda::value;
+  if (!on_cuda && view.device.device_type != nb::device::cpu::value) return false;
+  array.device = on_cuda ? Device::cuda : Device::cpu;
+  array.ordinal = view.device.device_id;
+  return describe(array, static_cast<char*>(view.data) + view.byte_offset, view.dtype, view.ndim,
+                  view.shape, view.strides);
+}
+
+// For earlier releases of torch, and for Metal. It throws if the tensor is not one for the core.
+void read_by_attributes(nb::handle tensor, Array& array) {
+  static const nb::handle kDataPtr = interned("data_ptr");
+  static const nb::handle kDevice = interned("device");
+  static const nb::handle kDtype = interned("dtype");
+  static const nb::handle kGetDevice = interned("get_device");
+  static const nb::handle kShape = interned("shape");
+  static const nb::handle kStride = interned("stride");
+
+  array.device = nb::cast<Device>(host().device_of(tensor.attr(kDevice)));
+  array.ordinal = array.device == Device::cuda ? nb::cast<int>(tensor.attr(kGetDevice)()) : 0;
+  array.dtype = nb::cast<DType>(host().dtypes[tensor.attr(kDtype)]);
+  // NOLINTNEXTLINE(*-int-to-ptr)
+  array.data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(tensor.attr(kDataPtr)()));
+  for (const nb::handle size : nb::cast<nb::tuple>(tensor.attr(kShape))) {
+    array.shape.push_back(nb::cast<std::int64_t>(size));
+  }
+  for (const nb::handle stride : nb::cast<nb::tuple>(tensor.attr(kStride)())) {
+    array.strides.push_back(nb::cast<std::int64_t>(stride));
+  }
+}
+
+}  // namespace
+
+bool read_tensor(nb::handle object, Array& array) noexcept {
+  try {
+    if (!read_by_exchange(object, array)) read_by_attributes(object, array);
+  } catch (const std::exception&) {
+    return false;
+  }
+  array.object = object;
+  array.is_tensor = true;
+  if (array.device == Device::cpu) array.device = host().cpu_tensors_on;
+  if (array.device == Device::metal) array.data = object.ptr();
+  return array.data != nullptr || array.shape.product() == 0;
+}
+
+bool read_tensor_or_array(nb::handle object, Array& array) noexcept {
+  if (PyObject_CheckBuffer(object.ptr()) == 0) return read_tensor(object, array);
+  nb::ndarray<nb::ro, nb::device::cpu> view;
+  array.object = object;
+  return nb::try_cast(object, view, false) &&
+         describe(array, const_cast<void*>(view.data()), view.dtype(),
+                  static_cast<int>(view.ndim()), view.shape_ptr(), view.stride_ptr());
+}
+
+}  // namespace halofuse::python

@@ -1,0 +1,53 @@
+// What Python tells the binding about the process. The binding links no PyTorch, so whatever it
+// needs of one is lent to it here, when halofuse first meets a tensor.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/typing.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "halofuse/context.h"
+#include "halofuse/explain.h"
+#include "halofuse/tensor.h"
+
+namespace halofuse::python {
+
+namespace nb = nanobind;
+
+// module.cpp describes each member to Python.
+struct Host {
+  nb::object threads;
+  std::optional<InstructionSet> instruction_set;
+  bool general_kernels = false;
+  bool is_forked = false;
+  Device cpu_tensors_on = Device::cpu;
+  nb::object explanation = nb::none();
+
+  nb::typed<nb::tuple, nb::object, nb::ellipsis> plain_types;
+  nb::typed<nb::dict, nb::any, DType> dtypes;
+  nb::object device_of;
+  nb::object exchange_api = nb::none();
+  std::uintptr_t parallel_for = 0;
+  nb::object current_stream;
+  nb::object allocate;
+  nb::object launch_on_metal;
+};
+
+// An attribute's name, made once and kept.
+inline nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
+
+// Never destroyed, since its objects must not outlive the interpreter's own clean-up.
+inline Host& host() {
+  static Host* const only = new Host;
+  return *only;
+}
+
+// Adds to the explanation that is being recorded, if one is.
+inline void note(const KernelChoice& choice) {
+  if (host().explanation.is_none()) return;
+  nb::cast<Explanation&>(host().explanation).choices.push_back(choice);
+}
+
+}  // namespace halofuse::python

@@ -1,0 +1,103 @@
+// The enumerations and small values that the operators share.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include <sstream>
+
+#include "array.h"
+#include "halofuse/halofuse.h"
+#include "operators.h"
+
+namespace halofuse::python {
+namespace {
+
+void bind_enumerations(nb::module_& module) {
+  nb::enum_<DType>(module, "DType")
+      .value("float32", DType::float32)
+      .value("float16", DType::float16)
+      .value("bfloat16", DType::bfloat16)
+      .value("float64", DType::float64)
+      .value("uint8", DType::uint8)
+      .value("uint16", DType::uint16)
+      .value("bool", DType::boolean);
+  nb::enum_<Device>(module, "Device")
+      .value("cpu", Device::cpu)
+      .value("cuda", Device::cuda)
+      .value("metal", Device::metal);
+  nb::enum_<InstructionSet>(module, "InstructionSet")
+      .value("baseline", InstructionSet::baseline)
+      .value("avx2", InstructionSet::avx2)
+      .value("avx512", InstructionSet::avx512);
+  nb::enum_<Padding>(module, "Padding")
+      .value("valid", Padding::valid)
+      .value("zeros", Padding::zeros)
+      .value("reflect", Padding::reflect)
+      .value("replicate", Padding::replicate);
+  nb::enum_<Reduction>(module, "Reduction")
+      .value("mean", Reduction::mean)
+      .value("image", Reduction::image)
+      .value("channel", Reduction::channel)
+      .value("none", Reduction::none);
+}
+
+void bind_shapes(nb::module_& module) {
+  using Sizes = std::vector<std::int64_t>;
+  nb::class_<TensorSpec>(module, "TensorSpec")
+      .def(
+          "__init__",
+          [](TensorSpec* spec, DType dtype, const Sizes& sizes) {
+            Dims shape;
+            for (const std::int64_t size : sizes) shape.push_back(size);
+            new (spec) TensorSpec{dtype, shape};
+          },
+          "dtype"_a, "shape"_a)
+      .def_ro("dtype", &TensorSpec::dtype)
+      .def_prop_ro("shape", [](const TensorSpec& spec) {
+        return Sizes(spec.shape.begin(), spec.shape.end());
+      });
+  nb::class_<SizeRule>(module, "SizeRule")
+      .def_prop_ro("axis",
+                   [](const SizeRule& rule) {
+                     return rule.axis == SizeRule::kNoAxis ? std::nullopt
+                                                           : std::optional(rule.axis);
+                   })
+      .def_ro("offset", &SizeRule::offset)
+      .def_ro("divisor", &SizeRule::divisor);
+  nb::class_<PixelUnits>(module, "PixelUnits")
+      .def_ro("data_range", &PixelUnits::data_range)
+      .def_ro("x_maximum", &PixelUnits::x_maximum)
+      .def_ro("y_maximum", &PixelUnits::y_maximum)
+      .def_ro("arithmetic", &PixelUnits::arithmetic);
+  module.def("pixel_units", pixel_units, "x"_a, "y"_a, "data_range"_a = nb::none());
+}
+
+std::string text_of(const Explanation& explanation) {
+  if (explanation.choices.empty()) return "no kernel of halofuse ran";
+  std::ostringstream out;
+  out << explanation;
+  std::string text = out.str();
+  text.pop_back();  // `print` ends the last line itself.
+  return text;
+}
+
+void bind_explanation(nb::module_& module) {
+  nb::class_<KernelChoice>(module, "KernelChoice")
+      .def(nb::init<std::string, bool, std::string>(), "kernel"_a, "ran"_a, "detail"_a)
+      .def_ro("kernel", &KernelChoice::kernel)
+      .def_ro("ran", &KernelChoice::ran)
+      .def_ro("detail", &KernelChoice::detail, "Where it ran, or why it stood aside.");
+  nb::class_<Explanation>(module, "Explanation", "What `halofuse.explain` found. Print it.")
+      .def(nb::init<>())
+      .def_ro("choices", &Explanation::choices, nb::rv_policy::copy)
+      .def("ran", &Explanation::ran, "kernel"_a)
+      .def("__repr__", text_of);
+}
+
+const Operator kTypes([](nb::module_& module) {
+  bind_enumerations(module);
+  bind_shapes(module);
+  bind_explanation(module);
+});
+
+}  // namespace
+}  // namespace halofuse::python

@@ -1,0 +1,80 @@
+"""SSIM's formula alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from halofuse import _torch
+from halofuse._base.arguments import is_tensor
+from halofuse._plans import moments as on_arrays
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
+
+    Image = TypeVar("Image", Tensor, NDArray[Any])
+
+_OP = "ssim_from_moments"
+
+
+def _broadcast(name: str, shape: tuple[int, ...], other: tuple[int, ...]) -> tuple[int, ...]:
+    """NumPy's rule, for sizes that may be symbols."""
+    rank = max(len(shape), len(other))
+    pairs = list(zip(*((1,) * (rank - len(s)) + s for s in (shape, other)), strict=True))
+    if any(first != second and first != 1 and second != 1 for first, second in pairs):
+        raise ValueError(f"{_OP}: {name} must broadcast with the shape {shape}; got {other}")
+    return tuple(second if first == 1 else first for first, second in pairs)
+
+
+def _in_one_shape(moments: Sequence[Any]) -> tuple[Any, ...]:
+    """What is neither a tensor nor an array is left for the operator to refuse."""
+    shapes = [tuple(getattr(moment, "shape", ())) for moment in moments]
+    shape = shapes[0]
+    for name, other in zip(on_arrays.NAMES, shapes, strict=True):
+        if other != shape:
+            shape = _broadcast(name, shape, other)
+
+    def widened(moment: Any) -> Any:
+        if isinstance(moment, np.ndarray):
+            return np.broadcast_to(moment, shape, subok=True)
+        return moment.expand(shape) if is_tensor(moment) else moment
+
+    return tuple(
+        [m if own == shape else widened(m) for m, own in zip(moments, shapes, strict=True)]
+    )
+
+
+def ssim_from_moments(
+    mu1: Image,
+    mu2: Image,
+    xx: Image,
+    xy: Image,
+    mu2_sq: Image,
+    sigma2_sq: Image,
+    c1: float,
+    c2: float,
+) -> Image:
+    """The SSIM map from filtered images, for callers who filter a fixed target only once.
+
+    The six are floating-point tensors or NumPy arrays that broadcast together, to at most five
+    axes. Each gets its own gradient, as if they were independent.
+
+    Args:
+        mu1: G*x, with G the window.
+        mu2: G*y.
+        xx: G*x².
+        xy: G*(x·y).
+        mu2_sq: mu2².
+        sigma2_sq: G*y² − mu2².
+        c1: (k1 * data_range)².
+        c2: (k2 * data_range)².
+
+    Returns:
+        float64 if any moment is, and otherwise float32.
+    """
+    operator = _torch.moments.MOMENTS if is_tensor(mu1) else on_arrays.MOMENTS
+    result: Image = operator(_in_one_shape((mu1, mu2, xx, xy, mu2_sq, sigma2_sq)), (c1, c2), _OP)[0]
+    return result

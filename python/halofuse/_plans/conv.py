@@ -1,0 +1,75 @@
+"""conv2d's options, and the rule by which "auto" chooses between our kernels and PyTorch's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from halofuse._base import arguments, core
+
+_OP = "conv2d"
+_NAMED_PADDINGS = {"valid": 0, "same": 1}
+_BACKENDS = {"auto": 0, "native": 1}
+
+
+class ConvOptions(NamedTuple):
+    stride: tuple[int, int]
+    padding: tuple[int, int] | None  # None is "same".
+    dilation: tuple[int, int]
+    groups: int
+
+
+def _pair(name: str, value: object) -> tuple[int, int]:
+    values = value if isinstance(value, (tuple, list)) else (value,)
+    if not 1 <= len(values) <= 2:
+        raise ValueError(f"{_OP}: {name} must be an integer or a pair of them; got {value!r}")
+    return arguments.integer(_OP, name, values[0]), arguments.integer(_OP, name, values[-1])
+
+
+def options_of(stride: object, padding: object, dilation: object, groups: object) -> ConvOptions:
+    if isinstance(padding, str):
+        zeros = None if arguments.choice(_OP, "padding", padding, _NAMED_PADDINGS) else (0, 0)
+    else:
+        zeros = _pair("padding", padding)
+    return ConvOptions(
+        _pair("stride", stride),
+        zeros,
+        _pair("dilation", dilation),
+        arguments.integer(_OP, "groups", groups),
+    )
+
+
+def is_native(op: str, backend: object) -> bool:
+    return bool(arguments.choice(op, "backend", backend, _BACKENDS))
+
+
+def native_plan(
+    input: core.TensorSpec,
+    weight: core.TensorSpec,
+    bias: core.TensorSpec | None,
+    options: Sequence[Any],
+) -> core.Conv2dPlan:
+    return core.Conv2dPlan(
+        input, weight, bias, core.Conv2dOptions(**ConvOptions(*options)._asdict())
+    )
+
+
+def lack_for_auto(plan: core.Conv2dPlan, taps: int, device_type: str, channels_last: bool) -> str:
+    """What our kernels would need in order to beat PyTorch's; nothing, if they do as it is.
+
+    docs/convolutions.md has the measurements behind this.
+    """
+    output = plan.output
+    if device_type not in ("cpu", "cuda"):
+        return "a CPU or an NVIDIA GPU"
+    if not plan.is_depthwise:
+        return "one kernel of at most 63 x 63 for each channel, and a stride and dilation of 1"
+    if device_type == "cpu":
+        return "" if taps > 3 * 3 else "more than 3 x 3 taps"
+    if output.dtype is core.DType.float64:
+        return "a dtype narrower than float64"
+    if taps * math.prod(output.shape) < 50_000_000:  # Below that, the host sets the pace.
+        return "at least 50 million multiplications"
+    side = 5 if channels_last or output.dtype is core.DType.float16 else 3
+    return "" if taps >= side * side else f"at least {side} x {side} taps in this dtype and layout"

@@ -1,0 +1,159 @@
+"""PyTorch's tensors: their checks, their outputs, and what the binding needs in order to read them.
+
+The module itself is the `Library` that plans are given.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.amp.autocast_mode import is_autocast_available
+from torch.compiler import is_dynamo_compiling
+from torch.utils._pytree import tree_leaves
+
+from halofuse._base import core
+from halofuse._base.arguments import check_array, type_name
+from halofuse._plans.plan import Allocator
+from halofuse._torch import metal, private
+
+DTYPES: dict[core.DType, torch.dtype] = {code: getattr(torch, code.name) for code in core.DType}
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
+_KNOWN_DTYPES = tuple(_CODES)
+
+_DEVICES = {"cpu": core.Device.cpu, "mps": core.Device.metal}
+if torch.version.hip is None:  # ROCm's tensors say that they are on "cuda" too.
+    _DEVICES["cuda"] = core.Device.cuda
+DEVICE_TYPES = tuple(_DEVICES)
+
+
+def _workspace(like: Tensor, size: int) -> Tensor:
+    return like.new_empty(size, dtype=torch.uint8)
+
+
+core.host.plain_types = (Tensor, torch.nn.Parameter)
+core.host.dtypes = _CODES
+core.host.device_of = functools.cache(lambda device: _DEVICES.get(device.type))
+core.host.exchange_api = getattr(Tensor, "__dlpack_c_exchange_api__", None)
+core.host.parallel_for = private.parallel_for()
+core.host.current_stream = private.current_stream
+core.host.allocate = _workspace
+core.host.launch_on_metal = metal.launch
+
+
+def backend_of(tensor: Tensor) -> core.Device | None:
+    return core.host.cpu_tensors_on if tensor.is_cpu else _DEVICES.get(tensor.device.type)
+
+
+def can_read(*tensors: Tensor | None) -> bool:
+    """Whether we may use their values straight away, with nothing in PyTorch waiting to see it."""
+    return not (is_dynamo_compiling() or private.is_observed()) and core.are_plain(*tensors)
+
+
+def check(op: str, names: Sequence[str], values: Sequence[Any], may_be_none: Any = ()) -> None:
+    """The first value is known to be a tensor."""
+    device = values[0].device
+    if device.type not in DEVICE_TYPES and device.type != "meta":
+        raise ValueError(
+            f"{op}: {names[0]} must be on the CPU, an NVIDIA GPU or an Apple GPU; got {device}"
+            + (" of ROCm" if device.type == "cuda" else "")
+        )
+    for index, value in enumerate(values):
+        if value is not None or index not in may_be_none:
+            _check_one(op, names[index], value, device)
+
+
+def _check_one(op: str, name: str, value: object, device: torch.device) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(
+            f"{op}: {name} must be a tensor, as the first argument is; got {type_name(value)}"
+        )
+    if value.device != device:
+        raise ValueError(
+            f"{op}: {name} must be on the first argument's device, {device}; got {value.device}"
+        )
+    if value.layout is not torch.strided or value.is_nested:
+        kind = "a nested tensor" if value.is_nested else value.layout
+        raise TypeError(f"{op}: {name} must be a dense tensor; got {kind}")
+    check_array(op, name, value.dtype, value.ndim, _KNOWN_DTYPES)
+
+
+def scalar(
+    op: str, name: str, value: Tensor, first: Tensor, default: float | None = None
+) -> tuple[Tensor | None, Any]:
+    """A tensor that stands for a number: as one for the kernel to read, or else as that number."""
+    if value.numel() != 1:
+        raise ValueError(f"{op}: {name} must be a scalar; got the shape {tuple(value.shape)}")
+    if value.is_cpu and not first.is_cpu:
+        if can_read(value, first):
+            return None, value.item()
+        value = value.to(first.device)
+    return value if value.is_floating_point() else value.float(), default
+
+
+def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
+    # `device.type` builds a new string each time.
+    kind = "cuda" if tensor.is_cuda else "cpu" if tensor.is_cpu else tensor.device.type
+    is_known = kind in ("cpu", "cuda") or is_autocast_available(kind)
+    return torch.get_autocast_dtype(kind) if is_known and torch.is_autocast_enabled(kind) else None
+
+
+def dtype_under(autocast: torch.dtype | None, tensor: Tensor) -> torch.dtype:
+    """Autocast leaves float64 and integers as they are."""
+    if autocast is None or tensor.dtype is torch.float64 or not tensor.is_floating_point():
+        return tensor.dtype
+    return autocast
+
+
+def spec(tensor: Tensor, autocast: torch.dtype | None = None) -> core.TensorSpec:
+    """Sizes that are symbols are given as in the call being traced."""
+    sizes = [private.example_size(size) for size in tensor.shape]
+    return core.TensorSpec(_CODES[dtype_under(autocast, tensor)], sizes)
+
+
+def order_of(tensor: Tensor) -> tuple[int, ...]:
+    """The axes of `empty_like(tensor)`, from the outermost in memory; none if they are in order."""
+    if tensor.is_contiguous():
+        return ()
+    strides, sizes = torch.empty_like(tensor, device="meta").stride(), tensor.shape
+    return tuple(sorted(range(tensor.ndim), key=lambda axis: (-strides[axis], -sizes[axis])))
+
+
+def _copies_of(first: Tensor) -> Allocator:
+    shape, strides = tuple(first.shape), first.stride()
+    return functools.partial(
+        torch.empty_strided, shape, strides, dtype=first.dtype, device=first.device
+    )
+
+
+def allocator_in_order(
+    beside: Tensor, dtype: torch.dtype, shape: Sequence[int], order: Sequence[int] = ()
+) -> Allocator:
+    order = tuple(order or range(len(shape)))
+    return _copies_of(torch.empty_permuted(shape, order, dtype=dtype, device=beside.device))
+
+
+def allocator(like: Tensor, dtype: core.DType, shape: Sequence[int]) -> Allocator:
+    if len(shape) != like.ndim:
+        return allocator_in_order(like, DTYPES[dtype], shape)
+    if like.shape == shape:
+        return _copies_of(torch.empty_like(like, dtype=DTYPES[dtype]))
+    return allocator_in_order(like, DTYPES[dtype], shape, order_of(like))
+
+
+def differentiate(outputs: object, arguments: Iterable[object]) -> None:
+    """Run the backward pass to these tensors, and these modules' parameters, and keep nothing."""
+
+    def tracked(values: object) -> list[Tensor]:
+        return [t for t in tree_leaves(values) if isinstance(t, Tensor) and t.requires_grad]
+
+    results = tracked(outputs)
+    sources = tracked(
+        [list(a.parameters()) if isinstance(a, torch.nn.Module) else a for a in arguments]
+    )
+    if results and sources:
+        upstreams = [torch.ones_like(result) for result in results]
+        torch.autograd.grad(results, sources, upstreams, allow_unused=True, retain_graph=True)

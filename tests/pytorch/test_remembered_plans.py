@@ -1,0 +1,101 @@
+"""An eager call runs what an earlier one planned, so all that a plan depends on must be its key."""
+
+import gc
+import weakref
+from unittest import mock
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import halofuse
+from halofuse._base import core
+from halofuse._torch import operator
+from halofuse._torch.ssim import SSIM
+from support.host import host_with
+from support.images import LAYOUTS, pair
+from support.operators import CASES, OPERATORS, each, step
+
+X, Y = pair((2, 3, 14, 15))
+
+
+@each(OPERATORS)
+def test_a_second_call_is_neither_checked_nor_planned_again(device, case):
+    first = step(case, case.tensors(device=device))
+    with mock.patch.object(operator.Entry, "remembered") as planned:
+        assert_close(step(case, case.tensors(device=device)), first, rtol=0, atol=0)
+    assert not planned.called
+
+
+@each(CASES)
+def test_a_plan_keeps_no_tensor_alive(case):
+    tensors = case.tensors(3)
+    references = [weakref.ref(tensor) for tensor in tensors]
+    gc.disable()
+    try:
+        step(case, tensors)
+        del tensors
+        assert [reference() for reference in references] == [None] * len(references)
+    finally:
+        gc.enable()
+
+
+@each(CASES)
+def test_tensors_read_by_their_attributes_as_before_torch_2_10(device, case):
+    tensors = case.tensors(device=device)
+    with host_with(exchange_api=None):
+        by_attributes = step(case, tensors)
+    assert_close(by_attributes, step(case, tensors), rtol=0, atol=0)
+
+
+def test_calls_that_differ_have_different_fingerprints():
+    tensors = [X, X[:1], X.half(), LAYOUTS["interleaved"](X), X.clone().requires_grad_(), None]
+    values = [
+        1,
+        1.0,
+        True,
+        "1",
+        (1,),
+        ((1,),),
+        (1, 1),
+        {"k1": 1},
+        {"k2": 1},
+        None,
+        torch.half,
+        0.0,
+        -0.0,
+    ]
+    keys = [core.fingerprint((t,), (value,)) for t in tensors for value in values]
+    assert all(keys)
+    assert len(set(keys)) == len(keys)
+    assert core.fingerprint((X,), 1) == core.fingerprint((Y,), 1)
+
+
+@pytest.mark.parametrize("value", [torch.ones(3), 2**70, object(), [[[[[[1]]]]]]], ids=type)
+def test_a_value_that_could_change_unseen_is_never_a_key(value):
+    assert core.fingerprint((X,), value) == b""
+
+
+def test_taps_that_change_in_place():
+    for taps in (
+        [1.0, 2.0, 1.0],
+        torch.tensor([1.0, 2.0, 1.0]),
+        torch.tensor([1.0, 2.0, 1.0]).numpy(),
+    ):
+        halofuse.ssim(X, Y, window=taps)
+        taps[0] = 5.0
+        assert halofuse.ssim(X, Y, window=taps) == halofuse.ssim(X, Y, window=(5, 2, 1))
+
+
+def test_grad_mode_is_part_of_the_key():
+    x = X.clone().requires_grad_()
+    for is_enabled in (True, False, True):
+        with torch.set_grad_enabled(is_enabled):
+            assert halofuse.ssim(x, Y).requires_grad == is_enabled
+
+
+def test_ever_new_options_take_no_more_memory():
+    with mock.patch.object(operator, "_MOST_REMEMBERED", 8):
+        for index in range(30):
+            halofuse.l1_ssim_loss(X, Y, ssim_weight=index / 31)
+        assert 0 < len(SSIM._runners) <= 8
