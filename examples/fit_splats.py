@@ -12,7 +12,6 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +24,8 @@ from torch.nn import functional as F
 
 import halofuse
 
-Loss = Callable[[Tensor, Tensor], Tensor]
+Backward = Callable[[Tensor, Tensor], None]
+"""Takes the loss of a render against its target, and runs the backward pass."""
 
 
 class Splats(torch.nn.Module):
@@ -66,7 +66,7 @@ def plain_ssim(x: Tensor, y: Tensor) -> Tensor:
     return (luminance * contrast).mean()
 
 
-def usual_loss(device: str) -> tuple[str, Loss]:
+def usual_loss(device: str) -> tuple[str, Backward]:
     name, ssim = "plain PyTorch", plain_ssim
     if device == "cuda":
         try:
@@ -75,7 +75,12 @@ def usual_loss(device: str) -> tuple[str, Loss]:
             name, ssim = "fused-ssim", fused_ssim
         except ImportError:
             pass
-    return name, lambda x, y: 0.8 * F.l1_loss(x, y) + 0.2 * (1 - ssim(x, y))
+    return name, lambda x, y: (0.8 * F.l1_loss(x, y) + 0.2 * (1 - ssim(x, y))).backward()
+
+
+def fused_loss(render: Tensor, target: Tensor) -> None:
+    _, gradient = halofuse.l1_ssim_loss_and_grad(render, target, padding="zeros")
+    render.backward(gradient)
 
 
 def milliseconds(work: Callable[[], object], device: str) -> float:
@@ -115,7 +120,7 @@ class Fit(NamedTuple):
     costs: dict[str, float]
 
 
-def fit(loss: Loss, target: Tensor, count: int, steps: int) -> Fit:
+def fit(backward: Backward, target: Tensor, count: int, steps: int) -> Fit:
     device = target.device.type
     splats = Splats(count, target).to(device)
     rates = {splats.centres: 0.1 * count**-0.5, splats.log_widths: 0.1, splats.colours: 0.02}
@@ -123,7 +128,7 @@ def fit(loss: Loss, target: Tensor, count: int, steps: int) -> Fit:
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
 
     def step() -> None:
-        loss(splats(), target).backward()
+        backward(splats(), target)
         optimiser.step()
         optimiser.zero_grad()
 
@@ -138,7 +143,7 @@ def fit(loss: Loss, target: Tensor, count: int, steps: int) -> Fit:
 
     def loss_alone() -> None:
         render = image.detach().requires_grad_()
-        loss(render, target).backward()
+        backward(render, target)
 
     costs = {
         f"{name}, {unit}": measure(work, device)
@@ -184,7 +189,7 @@ def main() -> None:
 
     torch.backends.cuda.matmul.allow_tf32 = True  # for the renderer
     torch.backends.cudnn.allow_tf32 = False  # Variances need all of float32.
-    losses = dict([usual_loss(device)], halofuse=partial(halofuse.l1_ssim_loss, padding="zeros"))
+    losses = dict([usual_loss(device)], halofuse=fused_loss)
     fits = {
         name: fit(loss, target, arguments.splats, arguments.steps) for name, loss in losses.items()
     }

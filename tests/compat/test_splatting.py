@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import skimage.data
 import torch
+from torch.testing import assert_close
 
 from halofuse.compat import fused_ssim, gaussian_splatting
 from support import reference
@@ -112,3 +114,28 @@ def test_errors_name_the_originals_arguments():
         fused_ssim.FusedSSIMMap.apply(*C, x, y, "same", True, 1)
     with pytest.raises(ValueError, match="fused_ssim3d: padding must be one of 'same', 'valid'"):
         fused_ssim.fused_ssim3d(x, y, "reflect")
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16], ids=str)
+def test_integer_images_are_fractions_of_their_maximum(backend, dtype):
+    camera = torch.from_numpy(skimage.data.camera())[None, None]
+    if backend.is_emulated:
+        camera = camera[..., 100:130, 200:240]
+    levels = [
+        image.int() * (1 if dtype is torch.uint8 else 257) for image in (camera, camera // 8 * 8)
+    ]
+    x, y = (backend.put(image.to(dtype)) for image in levels)
+    fractions = [backend.put(image / torch.iinfo(dtype).max) for image in levels]
+    expected = fused_ssim.fused_ssim(*fractions).item() if backend.is_emulated else 0.9480985
+    for result in (
+        fused_ssim.fused_ssim(x, y),
+        fused_ssim.FusedSSIMMap.apply(1e-4, 9e-4, x, y),
+        fused_ssim.fusedssim(1e-4, 9e-4, x, y)[0],
+        gaussian_splatting.ssim(x, y),
+        gaussian_splatting.fusedssim(1e-4, 9e-4, x[0], y[0]),
+    ):
+        assert result.cpu().double().mean().item() == pytest.approx(expected, abs=1e-6)
+    assert_close(*map(gaussian_splatting.conv2DForward, (x[0], fractions[0][0])))
+    partials = (fused_ssim.fusedssim(1e-4, 9e-4, *images)[1] for images in ((x, y), fractions))
+    actual, wanted = partials
+    assert (actual - wanted).norm() < 1e-3 * wanted.norm()

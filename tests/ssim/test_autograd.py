@@ -1,8 +1,12 @@
 """The life of the gradient that the forward pass stores."""
 
+import weakref
+from unittest import mock
+
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import halofuse
 from support.images import noise, pair
@@ -82,3 +86,41 @@ def test_no_pytorch_operator_does_any_of_the_work(backend, reduction):
     seen = {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
     assert "empty_strided" in seen
     assert seen <= {"empty", "new_empty", "empty_strided", "detach"}
+
+
+def test_a_gradient_that_was_handed_over_may_be_changed(backend):
+    x = backend.put(X).requires_grad_()
+    loss = 3 * halofuse.ssim(x, backend.put(Y))
+    (first,) = torch.autograd.grad(loss, x, retain_graph=True)
+    kept = first.clone()
+    first.zero_()
+    assert_close(torch.autograd.grad(loss, x)[0], kept, rtol=0, atol=0)
+
+
+def test_a_leaf_takes_the_stored_gradient_without_a_copy(hardware):
+    x = hardware.put(X).requires_grad_()
+    loss = halofuse.ssim(x, hardware.put(Y))
+    stored = loss.grad_fn.saved_tensors[4].data_ptr()
+    loss.backward()
+    assert x.grad.data_ptr() == stored
+
+
+@pytest.mark.parametrize("kind", ["checkpoint", "offload"])
+def test_the_stored_gradient_is_released_like_a_saved_tensor(backend, kind):
+    x, y, stored = backend.put(X).requires_grad_(), backend.put(Y), []
+    expected = torch.autograd.grad(2 * halofuse.ssim(x, y), x)
+    save = torch.autograd.function.FunctionCtx.save_for_backward
+
+    def watch(ctx, *tensors):
+        stored.append(weakref.ref(tensors[4]))
+        save(ctx, *tensors)
+
+    with mock.patch.object(torch.autograd.function.FunctionCtx, "save_for_backward", watch):
+        if kind == "checkpoint":
+            loss = checkpoint(halofuse.ssim, x, y, use_reentrant=False)
+        else:
+            with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda copy: copy):
+                loss = halofuse.ssim(x, y)
+    assert [reference() for reference in stored] == [None]
+    for _ in range(2):
+        assert_close(torch.autograd.grad(2 * loss, x, retain_graph=True), expected, rtol=0, atol=0)

@@ -87,6 +87,10 @@ def separable_filter(
     return result
 
 
+def _of_planes(planes: Any, taps_y: Taps, taps_x: Taps, *, padding: Padding) -> Any:
+    return separable_filter(planes, taps_y, taps_x, padding=padding, channel_axis=0)
+
+
 def filtered(x: Any, windows: Sequence[Taps], padding: Padding) -> Any:
     """Filter the last axes of a tensor or array, one for each window."""
-    return filtered_by(separable_filter, x, windows, padding)
+    return filtered_by(_of_planes, x, windows, padding)

@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict
 
-from halofuse._base import arguments, core
+from halofuse._base import arguments, core, mistakes
 from halofuse._base.arguments import MEAN, PADDINGS, REDUCTIONS, Padding
 from halofuse._plans.arrays import OnArrays
 from halofuse._plans.plan import Allocator, Arrays, Library, Plan, Wanted, gradients_of, shape_by
@@ -94,6 +94,10 @@ def options_of(op: str, arrays: Arrays, given: tuple[Any, ...]) -> Options:
     keywords, weights = with_defaults(op, keywords), None
     if member.name == "ms_ssim":
         weights = _MS_SSIM_WEIGHTS if own is None else arguments.numbers_of(op, "weights", own)
+    rank = member.spatial_rank
+    mistakes.warn_of(op, mistakes.channels_last, arrays[0], keywords["channel_axis"], rank)
+    mistakes.warn_of(op, mistakes.sizes_as_taps, keywords["window"])
+    mistakes.warn_of(op, mistakes.learned_constant, arrays[2], arrays[3])
     return Options(
         arguments.number_or_none(op, "data_range", keywords["data_range"]),
         arguments.choice(op, "padding", keywords["padding"], PADDINGS),
@@ -102,8 +106,8 @@ def options_of(op: str, arrays: Arrays, given: tuple[Any, ...]) -> Options:
         arguments.number(op, "k1", keywords["k1"]),
         arguments.number(op, "k2", keywords["k2"]),
         arguments.choice(op, "reduction", keywords["reduction"], REDUCTIONS),
-        arguments.channels_last(op, keywords["channel_axis"], arrays[0].ndim, member.spatial_rank),
-        member.spatial_rank,
+        arguments.channels_last(op, keywords["channel_axis"], arrays[0].ndim, rank),
+        rank,
         arguments.number(op, "ssim_weight", own) if member.name == "l1_ssim_loss" else None,
         weights,
         member.pads_odd_sides,
