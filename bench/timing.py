@@ -54,16 +54,26 @@ def alternating_times(works: Mapping[str, Work], repeats: int = REPEATS) -> dict
     return {name: 1e6 * statistics.median(one[name] for one in rounds) for name in works}
 
 
-def gpu_wall_times(works: Mapping[str, Work], calls: int = 100) -> dict[str, float]:
-    """The wall time of a call, in a loop of them with one sync at its end."""
+def gpu_wall_times(works: Mapping[str, Work]) -> dict[str, float]:
+    """The wall time of a call, in a loop of them with one sync at its end.
 
-    def loop(work: Work) -> None:
+    A loop has 100 calls, or as many as take about 50 ms.
+    """
+
+    def loop(work: Work, calls: int) -> None:
         for _ in range(calls):
             work()
         torch.cuda.synchronize()
 
-    loops = {name: functools.partial(loop, work) for name, work in works.items()}
-    return {name: total / calls for name, total in alternating_times(loops, 15).items()}
+    def times(counts: Mapping[str, int], repeats: int) -> dict[str, float]:
+        loops = {
+            name: functools.partial(loop, works[name], calls) for name, calls in counts.items()
+        }
+        totals = alternating_times(loops, repeats)
+        return {name: totals[name] / calls for name, calls in counts.items()}
+
+    rough = times(dict.fromkeys(works, 2), 1)
+    return times({name: min(100, max(3, int(50_000 / t))) for name, t in rough.items()}, 15)
 
 
 def peak_mib(work: Work) -> float:

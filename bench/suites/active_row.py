@@ -98,8 +98,7 @@ def on_cuda(report: Report) -> None:
     chosen = cases(LARGE) + aligned + cases(SMALL)
     report.table("Linear backward, GPU time in µs", rows_of("cuda", chosen, gpu_times))
     chosen = [(shape, torch.bfloat16, 0.1) for shape in (LARGE, SMALL)]
-    wall_times = partial(timing.gpu_wall_times, calls=20)
-    report.table("Linear backward, wall time in µs", rows_of("cuda", chosen, wall_times))
+    report.table("Linear backward, wall time in µs", rows_of("cuda", chosen, timing.gpu_wall_times))
 
 
 def on_cpu(report: Report) -> None:

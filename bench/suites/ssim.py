@@ -87,21 +87,27 @@ def _gpu_rows(libraries: dict[str, tuple[Metric, str]], trains: bool) -> Iterato
         floor = timing.floor(
             "cuda", *(x.numel() * n for n in (TRAINING_COST if trains else VALUE_COST))
         )
-        own_time = 0.0
         for name, (metric, padding) in libraries.items():
             check_agreement(
                 name, with_channels(metric, x), partial(halofuse.ssim, padding=padding), x, y
             )
+        own_time = 0.0
+        wall = timing.gpu_wall_times(
+            {name: make(side[0], x, y) for name, side in libraries.items()}
+        )
+        for name, (metric, _) in libraries.items():
             time = timing.gpu_time(make(metric, x, y))
             own_time = own_time or time
             row = {
                 "shape": shape_name(shape),
                 "library": name,
-                "µs": time,
-                "ratio": time / own_time,
+                "wall µs": wall[name],
+                "wall ratio": wall[name] / wall["halofuse"],
+                "GPU µs": time,
+                "GPU ratio": time / own_time,
             }
             if trains:
-                row["0.2·(1 − ssim), µs"] = timing.gpu_time(scaled_training(metric, x, y))
+                row["0.2·(1 − ssim), GPU µs"] = timing.gpu_time(scaled_training(metric, x, y))
             yield {
                 **row,
                 "floor, %": 100 * floor / time,
@@ -179,11 +185,6 @@ def on_cuda(report: Report) -> None:
         {"side": n, "µs": t, "ratio": t / general["general kernel"]} for n, t in general.items()
     ]
     report.table("The general kernel, value and gradient at 1080p", rows)
-
-    x, y = images((1, 3, 32, 32), "cuda")
-    works = {n: training(with_channels(metric, x), x, y) for n, (metric, _) in libraries.items()}
-    rows = [{"library": name, "µs": time} for name, time in timing.gpu_wall_times(works).items()]
-    report.table("Wall time of a training step at 1×3×32×32", rows)
 
 
 def _cpu_rows(libraries: dict[str, tuple[Metric, str]], trains: bool) -> Iterator[Row]:
