@@ -40,14 +40,19 @@ def type_name(value: object) -> str:
     return "None" if value is None else type(value).__name__
 
 
+def rename_error(error: Exception, op: str) -> None:
+    """Make one of our messages name what the user called, rather than what that called in turn."""
+    if type(error) in (TypeError, ValueError) and (named := re.match(r"\w+: ", str(error))):
+        error.args = (f"{op}: {str(error)[named.end() :]}",)
+
+
 @contextlib.contextmanager
 def errors_named(op: str) -> Iterator[None]:
-    """Several functions share an operator, whose errors should name the one that was called."""
+    """Where a microsecond counts, use `rename_error` in an `except`, which costs nothing."""
     try:
         yield
     except (TypeError, ValueError) as error:
-        if type(error) in (TypeError, ValueError) and (named := re.match(r"\w+: ", str(error))):
-            error.args = (f"{op}: {str(error)[named.end() :]}",)
+        rename_error(error, op)
         raise
 
 

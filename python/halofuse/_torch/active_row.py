@@ -109,6 +109,12 @@ class Linear(ActiveRowOperator):
         active = F.linear(x, torch.where(mask[:, None], weight, 0), bias)
         return (torch.where(mask, active, F.linear(x, weight, bias).detach()),)
 
+    def for_onnx(self, tensors: Tensors, options: Options) -> Tensors:
+        return (F.linear(*tensors[:3]),)
+
+    def flops(self, tensors: Tensors, options: Options, outputs: Tensors) -> int:
+        return 2 * int(tensors[0].numel()) * len(tensors[1])
+
     def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> Tensors:
         (x, weight, _, mask, table), (wants_x, wants_weight, _) = tensors, ctx.step.wanted
         cast = outputs[1] if wants_x and len(outputs) > 1 else None

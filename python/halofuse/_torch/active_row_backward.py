@@ -182,5 +182,19 @@ class LinearBackward(ActiveRowOperator):
             None if bias_dtype is None else as_rows(active).sum(0).to(bias_dtype),
         )
 
+    def flops(self, tensors: Tensors, options: Options, outputs: Tensors) -> int:
+        """Only the device knows a bare mask, so all of its rows are counted."""
+        (grad_y, x, _, _, _, table), (count, exact_input_grad), by_x = (
+            tensors,
+            options[:2],
+            outputs[0],
+        )
+        rows = grad_y.shape[-1] if table is None else count
+        of_weight = 0 if x is None else x.numel() * rows
+        of_x = (
+            0 if by_x is None else by_x.numel() * (grad_y.shape[-1] if exact_input_grad else rows)
+        )
+        return 2 * int(of_weight + of_x)
+
 
 BACKWARD = register(LinearBackward())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from torch.compiler import is_dynamo_compiling
 from halofuse._base import core
 from halofuse._plans import conv
 from halofuse._plans.plan import Plan, shape_by
+from halofuse._torch import private
 from halofuse._torch import tensors as library
 from halofuse._torch.operator import (
     Entry,
@@ -63,6 +65,21 @@ class Conv2d(FusedOperator):
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         return (_vendor(tensors, options),)
+
+    for_onnx = formula
+
+    def flops(self, tensors: Tensors, options: Options, outputs: Tensors) -> int:
+        return 2 * int(outputs[0].numel()) * math.prod(tensors[1].shape[1:])
+
+    def backward_flops(self, tensors: Tensors, upstream: Tensor, gradients: Tensors) -> int:
+        """By PyTorch's formula, which counts a grouped weight's gradient as if it were dense, so
+        that converting a model does not change its total."""
+        formula = sys.modules["torch.utils.flop_counter"].conv_backward_flop
+        of_upstream, of_input = ((1, *t.shape)[-4:] for t in (upstream, tensors[0]))
+        shapes, wanted = (of_input, tensors[1].shape), [g is not None for g in gradients]
+        # The bias, stride, padding, dilation, transposition, output padding and groups.
+        unread = (None, None, None, None, False, None, None)
+        return int(formula(of_upstream, *shapes, *unread, wanted, out_val=shapes))
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         """Samples are more images if they share their parameters, and otherwise more groups."""
@@ -164,6 +181,8 @@ class AnyBackend(Entry):
             return (_vendor(tensors, options),)
         if is_dynamo_compiling():
             return (_auto(*tensors, *options),)
+        if private.in_onnx_export():  # Reading the sizes to choose would draw a tracer's warnings.
+            return (_vendor(tensors, options),)
         return _choose_while_tracing(tensors, options)
 
 

@@ -5,10 +5,12 @@ A filter is linear, so its backward pass is its adjoint, and the adjoint's is th
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from halofuse._base import core
 from halofuse._base.arguments import PADDINGS, Padding
@@ -32,6 +34,28 @@ def _image_shape(upstream: Tensor, native: core.FilterPlan) -> list[int]:
     return [
         size - rule.offset for size, rule in zip(upstream.shape, native.result_rule, strict=True)
     ]
+
+
+def _taps_of(taps: Tensors, options: Options, axis: int) -> Any:
+    """A tensor, or numbers."""
+    sigma, size, listed = options[axis:6:2]
+    if taps[axis] is not None:
+        return taps[axis]
+    return listed if sigma is None else taps_of(size or natural_window(sigma), sigma)
+
+
+def _flops(result: Tensor, taps: Tensors, options: Options) -> int:
+    return 2 * result.numel() * sum(len(_taps_of(taps, options, axis)) for axis in range(2))
+
+
+def _padded_for_onnx(batch: Tensor, radii: list[int], sides: list[int], padding: int) -> Tensor:
+    """By one Pad, unless a side is too short for a single reflection."""
+    if padding == PADDINGS["valid"]:
+        return batch
+    if padding == PADDINGS["reflect"] and any(map(int.__le__, sides, radii)):
+        return images.padded(images.padded(batch, 2, radii[0], padding), 3, radii[1], padding)
+    mode = "constant" if padding == PADDINGS["zeros"] else core.Padding(padding).name
+    return F.pad(batch, [radii[1], radii[1], radii[0], radii[0]], mode)
 
 
 def _taps_gradient(
@@ -89,17 +113,38 @@ class Filter(Operator):
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         x, named = tensors[0], _named(options)
         image = x.to(torch.float64 if x.dtype is torch.float64 else torch.float32)
-        for axis, tensor in enumerate(tensors[1:]):
-            along, (sigma, size, taps) = _image_axis(named, axis), options[axis:6:2]
-            if tensor is not None:
-                taps = tensor.to(image.dtype).unbind()
-            elif sigma is not None:
-                taps = taps_of(size or natural_window(sigma), sigma)
+        for axis in range(2):
+            along, taps = _image_axis(named, axis), _taps_of(tensors[1:], options, axis)
+            taps = taps.to(image.dtype).unbind() if isinstance(taps, Tensor) else taps
             size = len(taps)
             image = images.padded(image, along, size // 2, named.padding)
             length = image.shape[along] - size + 1
             image = sum(tap * image.narrow(along, k, length) for k, tap in enumerate(taps))
         return (image.to(x.dtype) if x.is_floating_point() else image,)
+
+    def for_onnx(self, tensors: Tensors, options: Options) -> Tensors:
+        """Two depthwise convolutions, which tie the graph to this number of channels."""
+        x, named = tensors[0], _named(options)
+        image = x if x.is_floating_point() else x.float()
+        # The TorchScript exporter writes a negative axis into a Transpose as it is.
+        image = image.movedim(x.ndim - 1, x.ndim - 3) if named.channels_last else image
+        batch = image[(None,) * (4 - x.ndim)]
+        windows = [_taps_of(tensors[1:], options, axis) for axis in range(2)]
+        with warnings.catch_warnings():  # The channels and the taps are meant to be constants.
+            warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
+            filter.native_plan(library, tensors, options)  # for its checks
+            _, channels, *sides = library.spec(batch).shape
+            radii = [len(taps) // 2 for taps in windows]
+            kernels = [torch.as_tensor(t, dtype=batch.dtype, device=x.device) for t in windows]
+        batch = _padded_for_onnx(batch, radii, sides, named.padding)
+        for kernel, shape in zip(kernels, ((-1, 1), (1, -1)), strict=True):
+            weight = kernel.reshape(1, 1, *shape).repeat(channels, 1, 1, 1)
+            batch = F.conv2d(batch, weight, groups=channels)
+        image = batch[(0,) * (4 - x.ndim)]
+        return (image.movedim(x.ndim - 3, x.ndim - 1) if named.channels_last else image,)
+
+    def flops(self, tensors: Tensors, options: Options, outputs: Tensors) -> int:
+        return _flops(outputs[0], tensors[1:], options)
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         return _filter_batch(self, batch, options)
@@ -139,6 +184,9 @@ class Adjoint(Operator):
         shape = _image_shape(tensors[0], filter.native_plan(library, tensors, options, True))
         image = tensors[0].new_zeros(shape)
         return pullback(lambda t: FILTER.formula(t, options), (image, *taps), tensors[:1], [True])
+
+    def flops(self, tensors: Tensors, options: Options, outputs: Tensors) -> int:
+        return _flops(tensors[0], tensors[1:], options)
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         return _filter_batch(self, batch, (*options[:-1], ()))

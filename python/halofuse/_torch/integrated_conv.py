@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from halofuse._base import core
 from halofuse._plans.plan import Plan, shape_by
@@ -49,6 +51,16 @@ class IntegratedConv(FusedOperator):
             is_off = total < 0 if options[0] else total <= 0
             output = output + pos_mul[of_tap] * torch.where(is_off, 0, total)
         return (output.to(tensors[0].dtype),)
+
+    for_onnx = formula
+
+    def flops(self, tensors: Tensors, options: Options, outputs: Tensors) -> int:
+        return 2 * int(outputs[0].numel()) * math.prod(tensors[1].shape[1:])
+
+    def backward_flops(self, tensors: Tensors, upstream: Tensor, gradients: Tensors) -> int:
+        """A pass for the input's gradient, and one for the parameters'."""
+        by_input, *by_parameters = (gradient is not None for gradient in gradients)
+        return (by_input + any(by_parameters)) * self.flops(tensors, (), (upstream,))
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         """Samples are more channels, in each half of the input."""

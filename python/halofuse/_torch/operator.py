@@ -123,6 +123,14 @@ class Operator(Entry):
         """
         return None
 
+    def for_onnx(self, tensors: Tensors, options: Options) -> Tensors | None:
+        """The results from operators that ONNX has; or None, and the exporter refuses this one."""
+        return None
+
+    def flops(self, tensors: Tensors, options: Options, outputs: Tensors) -> int:
+        """As `FlopCounterMode` counts: two for each multiply-add of a convolution or a product."""
+        return 0
+
     def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> Tensors:
         """Keep what `backward` needs, and return the outputs."""
         ctx.save_for_backward(*tensors)
@@ -185,8 +193,19 @@ class Operator(Entry):
         return self.plan(tensors, options).unfilled(*tensors)
 
     def dispatch(self, tensors: Tensors, options: Options) -> Tensors:
-        outputs = self.registered(*tensors, *options)
+        if not is_dynamo_compiling():
+            if private.in_onnx_export() and (standard := self.for_onnx(tensors, options)):
+                return standard
+            for formulas in private.flop_formulas():
+                formulas.setdefault(getattr(torch.ops.halofuse, self.name), self._flop_formula)
+        return self._as_tuple(self.registered(*tensors, *options))
+
+    def _as_tuple(self, outputs: Any) -> Tensors:
         return (outputs,) if self.outputs == 1 else tuple(outputs)
+
+    def _flop_formula(self, *arguments: Any, out_val: Any) -> int:
+        count = len(self.names)
+        return self.flops(arguments[:count], arguments[count:], self._as_tuple(out_val))
 
     def below_autograd(self, options: Options, *tensors: Any) -> Tensors:
         with private.below_autograd():
@@ -206,6 +225,9 @@ class FusedOperator(Operator):
     @abstractmethod
     def backward_kernel(self, tensors: Tensors, options: Options) -> Callable[..., None]:
         """It takes the upstream gradient, the tensors and kept outputs, and then the gradients."""
+
+    def backward_flops(self, tensors: Tensors, upstream: Tensor, gradients: Tensors) -> int:
+        return 0
 
     def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> Tensors:
         ctx.save_for_backward(*tensors, *(outputs[1:] if self.kept_schema else ()))
@@ -230,6 +252,9 @@ class Gradient(Operator):
 
     def options_of(self, op: str, tensors: Tensors, given: Any) -> Options:
         return *self.of.options_of(op, tensors[1:], given[:-1]), given[-1]
+
+    def flops(self, tensors: Tensors, options: Options, outputs: Tensors) -> int:
+        return self.of.backward_flops(tensors[1:], tensors[0], outputs)
 
     def plan(self, tensors: Tensors, options: Options) -> Plan:
         gradients = gradients_of(library, tensors[1:], options[-1])

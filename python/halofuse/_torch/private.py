@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.utils import _python_dispatch
 
 
 def _public_current_stream(device_index: int) -> int:
@@ -55,6 +57,23 @@ def is_observed() -> bool:
         or in_forward_ad()
         or (_in_function_mode() and _in_pre_dispatch_trace())
     )
+
+
+def in_onnx_export() -> bool:
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
+
+
+def flop_formulas() -> list[dict[Any, Any]]:
+    """Each running `FlopCounterMode`'s own table of them.
+
+    The public `register_flop_formula` reaches only counters that are made afterwards, and calling
+    it at import would load Triton for every user.
+    """
+    if "torch.utils.flop_counter" not in sys.modules:
+        return []
+    modes: list[Any] = getattr(_python_dispatch, "_get_current_dispatch_mode_stack", list)()
+    counters = [getattr(mode, "counter", mode) for mode in modes]
+    return [counter.flop_registry for counter in counters if hasattr(counter, "flop_registry")]
 
 
 def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

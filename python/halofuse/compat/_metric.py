@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from halofuse.compat import torchmetrics as functional
+from halofuse._base.arguments import errors_named
+from halofuse.compat import _measures
 
 try:
     from torchmetrics import image
@@ -50,7 +51,8 @@ class StructuralSimilarityIndexMeasure(image.StructuralSimilarityIndexMeasure):
 
     def update(self, preds: Tensor, target: Tensor) -> None:
         options = _options_of(self, "return_full_image", "return_contrast_sensitivity")
-        scores = functional.structural_similarity_index_measure(preds, target, **options)
+        with errors_named(type(self).__name__):
+            scores = _measures.structural_similarity_index_measure(preds, target, **options)
         if isinstance(scores, tuple):
             scores, extra = scores
             self.image_return.append(extra)
@@ -72,8 +74,9 @@ class MultiScaleStructuralSimilarityIndexMeasure(image.MultiScaleStructuralSimil
 
     def update(self, preds: Tensor, target: Tensor) -> None:
         options = _options_of(self, "betas", "normalize")
-        measure = functional.multiscale_structural_similarity_index_measure
-        _add(self, measure(preds, target, **options))
+        measure = _measures.multiscale_structural_similarity_index_measure
+        with errors_named(type(self).__name__):
+            _add(self, measure(preds, target, **options))
 
     def _sync_dist(self, dist_sync_fn: Any = gather_all_tensors, process_group: Any = None) -> None:
         _even_out_batches(self, dist_sync_fn, process_group)
@@ -92,7 +95,7 @@ class PeakSignalNoiseRatio(image.PeakSignalNoiseRatio):
         x, y = (t if t.is_floating_point() else t.float() for t in (preds, target))
         if self.clamping_fn is not None:
             x, y = self.clamping_fn(x), self.clamping_fn(y)
-        errors, count = functional._squared_errors(x, y, self.dim)
+        errors, count = _measures.squared_errors(x, y, self.dim)
         if self.dim is None:
             self.sum_squared_error += errors
             self.total += count

@@ -256,7 +256,11 @@ class SSIM(_Metric):
         self.nonnegative_ssim = nonnegative_ssim
 
     def forward(self, X: Tensor, Y: Tensor) -> Tensor:
-        return ssim(X, Y, *self._arguments(), K=self.K, nonnegative_ssim=self.nonnegative_ssim)
+        try:
+            return ssim(X, Y, *self._arguments(), K=self.K, nonnegative_ssim=self.nonnegative_ssim)
+        except (TypeError, ValueError) as error:
+            _arguments.rename_error(error, type(self).__name__)
+            raise
 
 
 class MS_SSIM(_Metric):
@@ -275,4 +279,8 @@ class MS_SSIM(_Metric):
         self.weights = weights
 
     def forward(self, X: Tensor, Y: Tensor) -> Tensor:
-        return ms_ssim(X, Y, *self._arguments(), weights=self.weights, K=self.K)
+        try:
+            return ms_ssim(X, Y, *self._arguments(), weights=self.weights, K=self.K)
+        except (TypeError, ValueError) as error:
+            _arguments.rename_error(error, type(self).__name__)
+            raise

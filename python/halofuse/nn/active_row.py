@@ -13,9 +13,8 @@ import torch
 from torch import Tensor
 
 from halofuse._api.active_row import ActiveRows, active_row_linear, checked_mask, mask_of
-from halofuse._base.arguments import type_name
+from halofuse._base.arguments import rename_error, type_name
 from halofuse._torch import private
-from halofuse.nn.errors import name_module_in
 from halofuse.nn.row_parameters import is_sharded, parameters_of
 from halofuse.nn.row_passes import Active, Passes
 from halofuse.nn.row_policy import TopRows, TopRowsState
@@ -186,7 +185,7 @@ class ActiveRowLinear(torch.nn.Linear):
                     input, weight, self.bias, active, exact_input_grad=self.exact_input_grad
                 )
             except (TypeError, ValueError) as error:
-                name_module_in(error, self, "active_row_linear")
+                rename_error(error, type(self).__name__)
                 raise
         if torch.compiler.is_dynamo_compiling():
             is_training = y.requires_grad and any(p.requires_grad for p in self.parameters())

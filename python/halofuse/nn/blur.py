@@ -5,8 +5,7 @@ from __future__ import annotations
 import torch
 
 from halofuse._api.filter import gaussian_blur
-from halofuse._base.arguments import Padding
-from halofuse.nn.errors import name_module_in
+from halofuse._base.arguments import Padding, rename_error
 
 torch.fx.wrap("gaussian_blur")  # A symbolic trace records the call, and does not enter it.
 
@@ -33,7 +32,7 @@ class GaussianBlur(torch.nn.Module):
                 x, self.sigma, self.window, padding=self.padding, channel_axis=self.channel_axis
             )
         except (TypeError, ValueError) as error:
-            name_module_in(error, self, "gaussian_blur")
+            rename_error(error, type(self).__name__)
             raise
 
     def extra_repr(self) -> str:

@@ -13,7 +13,6 @@ from torch.nn import functional as F
 from halofuse._api.conv import ConvBackend, conv2d, integrated_conv
 from halofuse._base import arguments as _arguments
 from halofuse._plans.conv import is_native
-from halofuse.nn.errors import name_module_in
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -45,7 +44,7 @@ class Conv2d(torch.nn.Conv2d):
         try:
             return conv2d(input, self.weight, self.bias, *options, backend=self.backend)
         except (TypeError, ValueError) as error:
-            name_module_in(error, self, "conv2d")
+            _arguments.rename_error(error, type(self).__name__)
             raise
 
     def _sides(self) -> list[int]:
@@ -106,7 +105,7 @@ class IntegratedConv(torch.nn.Module):
         try:
             return integrated_conv(input, self.pos_add, self.pos_mul)
         except (TypeError, ValueError) as error:
-            name_module_in(error, self, "integrated_conv")
+            _arguments.rename_error(error, type(self).__name__)
             raise
 
     def extra_repr(self) -> str:

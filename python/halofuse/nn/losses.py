@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 import halofuse
-from halofuse._base.arguments import numbers_of
+from halofuse._base.arguments import numbers_of, rename_error
 from halofuse._plans.ssim import SsimKeywords, with_defaults
-from halofuse.nn.errors import name_module_in
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -61,7 +60,7 @@ class SSIMLoss(_Loss):
             # The kernel's own 1 - ssim is precise near 0, and its gradient needs no scaling.
             loss: Tensor = halofuse.l1_ssim_loss(x, y, ssim_weight=1.0, **options)
         except (TypeError, ValueError) as error:
-            name_module_in(error, self, "ssim", "l1_ssim_loss")
+            rename_error(error, type(self).__name__)
             raise
         return loss
 
@@ -84,7 +83,7 @@ class L1SSIMLoss(_Loss):
         try:
             loss: Tensor = halofuse.l1_ssim_loss(x, y, **self._options_with(mask))
         except (TypeError, ValueError) as error:
-            name_module_in(error, self, "l1_ssim_loss")
+            rename_error(error, type(self).__name__)
             raise
         return loss
 
@@ -102,5 +101,5 @@ class MSSSIMLoss(_Loss):
         try:
             return 1 - halofuse.ms_ssim(x, y, **self._options_with(mask))
         except (TypeError, ValueError) as error:
-            name_module_in(error, self, "ms_ssim")
+            rename_error(error, type(self).__name__)
             raise
