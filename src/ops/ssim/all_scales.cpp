@@ -142,7 +142,8 @@ class Pyramid {
       return;
     const double work = 1000.0 * static_cast<double>(scale.plan.x.shape.product());
     cpu::run_tasks(context_, "ssim_recount", planes_ * chunks_, work, 0, [&](int64_t task, void*) {
-      sum_alone<RecountTerms<Real>>(recount, buffers, task);
+      if (RecountTerms<Real>::is_needed(recount, buffers, task))
+        sum_alone<RecountTerms<Real>>(recount, buffers, task);
     });
   }
 

@@ -156,16 +156,20 @@ struct RecountTerms {
     return totals;
   }
 
+  static HF_FUNCTION bool is_needed(HF_CONSTANT Parameters& recount,
+                                    HF_THREAD const Buffers& buffers, int64_t group) {
+    HF_CONSTANT Extents& size = recount.problem.extents;
+    const int64_t index =
+        recount.scale * size.images * size.channels + uint32_t(group) / uint32_t(recount.chunks);
+    return needs_recount(buffer_of<Real>(buffers, kScaleValues)[index], recount.is_coarsest != 0);
+  }
+
   static HF_FUNCTION Pair<Real> sum(HF_CONSTANT Parameters& recount,
                                     HF_THREAD const Buffers& buffers, int64_t group, int first,
                                     int step) {
     HF_CONSTANT Problem<Real>& problem = recount.problem;
     HF_CONSTANT Extents& size = problem.extents;
     const int64_t index = uint32_t(group) / uint32_t(recount.chunks);
-    const Real mean =
-        buffer_of<Real>(buffers, kScaleValues)[recount.scale * size.images * size.channels + index];
-    if (!needs_recount(mean, recount.is_coarsest != 0)) return {0, 0};
-
     const int64_t columns = size.columns - 2 * problem.margin;
     const int64_t bands = ceil_div(size.rows - 2 * problem.margin, int(kRows));
     const int64_t tasks = (size.slices - 2 * problem.slice_margin) * bands * columns;
@@ -194,7 +198,16 @@ struct RecountTerms {
 };
 
 template <class Real>
-using RecountKernel = GroupSums<Real, RecountTerms<Real>>;
+struct RecountKernel {
+  using Parameters = Recount<Real>;
+  using Shared = SumScratch<Real>;
+
+  static HF_FUNCTION void run(HF_CONSTANT Parameters& recount, HF_THREAD const Buffers& buffers,
+                              HF_SHARED Shared& shared, Place place) {
+    if (RecountTerms<Real>::is_needed(recount, buffers, place.group))
+      GroupSums<Real, RecountTerms<Real>>::run(recount, buffers, shared, place);
+  }
+};
 
 template <class Real>
 struct Product {

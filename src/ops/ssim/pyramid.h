@@ -65,8 +65,27 @@ struct Pool {
     return step.coarse_extents;
   }
 
-  static HF_FUNCTION void at(HF_CONSTANT Parameters& step, HF_THREAD const Buffers& buffers,
-                             Plane plane, int slice, int top, int column) {
+  struct Sums {
+    Shift<Real> origin;
+    Real difference;
+    Real sum;
+    Real mask;
+  };
+
+  template <bool Masked>
+  static HF_FUNCTION void add(Real x, Real y, Real weight, Real mixing, bool is_first,
+                              HF_THREAD Sums& sums) {
+    const Real difference = difference_of(x, y, mixing);
+    if (Masked ? sums.mask == 0 : is_first)
+      sums.origin = Shift<Real>{shifted_sum(x, y, mixing, Real(0)), difference};
+    sums.mask += weight;
+    sums.difference += weight * (difference - sums.origin.difference);
+    sums.sum += weight * shifted_sum(x, y, mixing, sums.origin.sum);
+  }
+
+  template <bool Masked>
+  static HF_FUNCTION void pool(HF_CONSTANT Parameters& step, HF_THREAD const Buffers& buffers,
+                               Plane plane, int slice, int top, int column) {
     HF_CONSTANT Problem<Real>& fine = step.fine;
     const bool pads = step.pads_odd_sides != 0;
     const bool is_volume = fine.slice_radius > 0;
@@ -77,37 +96,27 @@ struct Pool {
       rows[i] = max(pooled_pixel(top, i, fine.extents.rows, pads), 0);
     const bool black_row = pooled_pixel(top, 0, fine.extents.rows, pads) < 0;
 
-    Real difference[kRows] = {};
-    Real sum[kRows] = {};
-    Real mask[kRows] = {};
-    Shift<Real> origins[kRows] = {};
-    for (int layer = 0; layer < (is_volume ? 2 : 1); ++layer) {
+    // A pool's pixels lie in two columns of each slice.
+    Sums sums[kRows] = {};
+    HF_NO_UNROLL
+    for (int line = 0; line < (is_volume ? 4 : 2); ++line) {
       const int source_slice =
-          is_volume ? pooled_pixel(slice, layer, fine.extents.slices, pads) : 0;
+          is_volume ? pooled_pixel(slice, line / 2, fine.extents.slices, pads) : 0;
+      const int source_column = pooled_pixel(column, line % 2, fine.extents.columns, pads);
+      const int safe_slice = max(source_slice, 0);
+      const int safe_column = max(source_column, 0);
+      const Pixels<Real, 2 * kRows> pixels =
+          read_pixels(fine, buffers, range, plane, safe_slice, rows, safe_column);
+      Real weights[2 * kRows];
+      if (Masked)
+        gather_rows(buffers, kMask, fine.mask, plane, safe_slice, rows, safe_column, weights);
       HF_UNROLL
-      for (int side = 0; side < 2; ++side) {
-        const int source_column = pooled_pixel(column, side, fine.extents.columns, pads);
-        const int safe_slice = max(source_slice, 0);
-        const int safe_column = max(source_column, 0);
-        const Pixels<Real, 2 * kRows> pixels =
-            read_pixels(fine, buffers, range, plane, safe_slice, rows, safe_column);
-        Real weights[2 * kRows];
-        if (present(fine.mask))
-          gather_rows(buffers, kMask, fine.mask, plane, safe_slice, rows, safe_column, weights);
-        HF_UNROLL
-        for (int i = 0; i < 2 * kRows; ++i) {
-          const bool black = source_slice < 0 || source_column < 0 || (i == 0 && black_row);
-          const Real weight = black || !present(fine.mask) ? 1 : weights[i];
-          if (weight == 0) continue;
-          const Real x = black ? 0 : pixels.x[i];
-          const Real y = black ? 0 : pixels.y[i];
-          const Real d = difference_of(x, y, fine.mixing);
-          HF_THREAD Shift<Real>& origin = origins[i / 2];
-          if (mask[i / 2] == 0) origin = Shift<Real>{shifted_sum(x, y, fine.mixing, Real(0)), d};
-          mask[i / 2] += weight;
-          difference[i / 2] += weight * (d - origin.difference);
-          sum[i / 2] += weight * shifted_sum(x, y, fine.mixing, origin.sum);
-        }
+      for (int i = 0; i < 2 * kRows; ++i) {
+        const bool black = source_slice < 0 || source_column < 0 || (i == 0 && black_row);
+        const Real weight = Masked && !black ? weights[i] : 1;
+        const bool seen = !black && weight != 0;
+        add<Masked>(seen ? pixels.x[i] : 0, seen ? pixels.y[i] : 0, weight, fine.mixing,
+                    line == 0 && i % 2 == 0, sums[i / 2]);
       }
     }
 
@@ -116,12 +125,18 @@ struct Pool {
     HF_UNROLL
     for (int i = 0; i < kRows; ++i, offset += step.coarse.row) {
       if (top + i >= step.coarse_extents.rows) continue;
-      const Real inverse = present(fine.mask) ? inverse_coverage(mask[i]) : fraction;
+      const Real inverse = Masked ? inverse_coverage(sums[i].mask) : fraction;
       buffer_of<Real>(buffers, kCoarseDifference)[offset] =
-          origins[i].difference + difference[i] * inverse;
-      buffer_of<Real>(buffers, kCoarseSum)[offset] = origins[i].sum + sum[i] * inverse;
-      if (present(fine.mask)) buffer_of<Real>(buffers, kCoarseMask)[offset] = mask[i] * fraction;
+          sums[i].origin.difference + sums[i].difference * inverse;
+      buffer_of<Real>(buffers, kCoarseSum)[offset] = sums[i].origin.sum + sums[i].sum * inverse;
+      if (Masked) buffer_of<Real>(buffers, kCoarseMask)[offset] = sums[i].mask * fraction;
     }
+  }
+
+  static HF_FUNCTION void at(HF_CONSTANT Parameters& step, HF_THREAD const Buffers& buffers,
+                             Plane plane, int slice, int top, int column) {
+    if (present(step.fine.mask)) return pool<true>(step, buffers, plane, slice, top, column);
+    pool<false>(step, buffers, plane, slice, top, column);
   }
 };
 
