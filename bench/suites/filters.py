@@ -63,6 +63,8 @@ def _blur_rows(x: Tensor) -> Iterator[Row]:
         "halofuse, general kernel": partial(_general, partial(blur, x)),
         "halofuse, 31 taps": partial(blur, x, 4.3),
         "halofuse, 255 taps": partial(blur, x, 36.3),
+        "halofuse, 1023 taps": partial(blur, x, 146.0),
+        "halofuse, 1023 taps, backward": _backward(partial(blur, sigma=146.0), x),
         **peers,
     }
     times = {name: timing.gpu_time(work) for name, work in works.items()}

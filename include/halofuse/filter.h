@@ -24,7 +24,7 @@ struct FilterOptions {
 /// The Gaussian along one axis.
 struct Gaussian {
   double sigma = 1.5;
-  /// An odd size from 1 to 255; `2 * floor(3.5 * sigma + 0.5) + 1` unless given.
+  /// An odd size from 1 to 4095; `2 * floor(3.5 * sigma + 0.5) + 1` unless given.
   std::optional<std::int64_t> window = std::nullopt;
 };
 
@@ -37,7 +37,7 @@ struct DeviceTaps {
 /// A checked filter for images of one shape and dtype. Immutable, and cheap to copy.
 class FilterPlan {
  public:
-  /// Cross-correlation with an odd number of taps, from 1 to 255, along each axis. The taps are
+  /// Cross-correlation with an odd number of taps, from 1 to 4095, along each axis. The taps are
   /// used as they are: they may be negative, and are not normalised.
   static FilterPlan separable_filter(const TensorSpec& x, std::vector<double> taps_y,
                                      std::vector<double> taps_x, const FilterOptions& options = {});

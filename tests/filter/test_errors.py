@@ -15,12 +15,11 @@ X = torch.zeros(3, 8, 20)
     ("options", "error", "message"),
     [
         ({"sigma": 0}, ValueError, "sigma must be positive and finite; got 0"),
-        ({"sigma": 40}, ValueError, "sigma must need at most 255 taps unless window is given"),
+        ({"sigma": 600}, ValueError, "sigma must need at most 4095 taps unless window is given"),
         ({"sigma": "1"}, TypeError, "sigma must be a number; got str"),
         ({"sigma": (1, 2, 3)}, ValueError, "sigma must be one value or a pair (y, x)"),
-        ({"window": 4}, ValueError, "window must have an odd size from 1 to 255; got 4"),
+        ({"window": 4}, ValueError, "window must have an odd size from 1 to 4095; got 4"),
         ({"window": 3.0}, TypeError, "window must be an integer; got float"),
-        ({"window": 17}, ValueError, 'with padding="reflect" and 17 taps, x must have at least 9'),
         (
             {"padding": "valid"},
             ValueError,
@@ -39,9 +38,9 @@ def test_gaussian_blur(options, error, message):
 @pytest.mark.parametrize(
     ("x", "taps", "error", "message"),
     [
-        (X, [1, 1], ValueError, "must have an odd size from 1 to 255; got 2"),
-        (X, [], ValueError, "must have an odd size from 1 to 255; got 0"),
-        (X, [1] * 257, ValueError, "must have an odd size from 1 to 255; got 257"),
+        (X, [1, 1], ValueError, "must have an odd size from 1 to 4095; got 2"),
+        (X, [], ValueError, "must have an odd size from 1 to 4095; got 0"),
+        (X, [1] * 4097, ValueError, "must have an odd size from 1 to 4095; got 4097"),
         (X, [np.nan], ValueError, "must be finite; got nan"),
         (X, 3, TypeError, "must be a sequence of numbers; got int"),
         (X, torch.ones(1, 3, requires_grad=True), ValueError, "must have one axis"),

@@ -17,8 +17,10 @@ def taps(size, seed=3):
     return ((noise((size,), seed).double() - 0.3) / size**0.5).tolist()
 
 
-def assert_close(actual, expected):
-    limit = {16: torch.finfo(actual.dtype).eps, 32: 2e-6, 64: 1e-13}[8 * actual.element_size()]
+def assert_close(actual, expected, taps=1):
+    """The rounding of a long sum grows as the root of its length."""
+    summed = 2e-6 * max(1, taps / 1000) ** 0.5
+    limit = {16: torch.finfo(actual.dtype).eps, 32: summed, 64: 1e-13}[8 * actual.element_size()]
     assert actual.shape == expected.shape
     assert (actual.detach().cpu().double() - expected).abs().max() <= limit * expected.abs().max()
 
@@ -30,13 +32,13 @@ def check(backend, x, sizes, padding):
     actual = halofuse.separable_filter(image, *both, padding=padding)
     expected = filter_reference.separable_filter(exact, *both, padding)
     assert actual.dtype is (x.dtype if x.is_floating_point() else torch.float32)
-    assert_close(actual, expected)
+    assert_close(actual, expected, max(sizes))
     if not x.is_floating_point():
         return
     upstream = noise(expected.shape, 5).to(x.dtype)
     (gradient,) = torch.autograd.grad(actual, image, backend.put(upstream))
     assert gradient.stride() == torch.empty_like(x).stride()
-    assert_close(gradient, torch.autograd.grad(expected, exact, upstream.double())[0])
+    assert_close(gradient, torch.autograd.grad(expected, exact, upstream.double())[0], max(sizes))
 
 
 @pytest.mark.parametrize("padding", PADDINGS)
@@ -56,14 +58,28 @@ def test_any_window(backend, sizes, padding):
 
 @pytest.mark.parametrize("padding", PADDINGS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_the_widest_window(backend, dtype, padding):
+def test_wide_windows(backend, dtype, padding):
     shape = {"valid": (257, 260), "reflect": (128, 131)}.get(padding, (20, 140))
     check(backend, noise((1, 1, *shape), 0).to(dtype), (255, 255), padding)
 
 
 @pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize("sizes", [(4095, 3), (1, 4095), (601, 301)], ids=str)
+def test_the_widest_windows(backend, sizes, padding):
+    """Each long side holds several tiles. Where it can be, it is shorter than its window."""
+    sides = (size + 1 if padding == "valid" else size // 5 + 2 for size in sizes)
+    check(backend, LAYOUTS["interleaved"](noise((1, 2, *sides), 0)), sizes, padding)
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+def test_a_wide_window_inside_a_wider_image(backend, padding):
+    check(backend, noise((1, 1, 35, 700), 0), (3, 301), padding)
+    check(backend, noise((1, 1, 700, 35), 0).half(), (301, 3), padding)
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
 def test_every_small_size(backend, padding):
-    least = {"valid": 7, "reflect": 4}.get(padding, 1)
+    least = 7 if padding == "valid" else 1
     for extra in range(10):
         check(backend, noise((1, 1, least + extra, least + 9 - extra), 0), (7, 7), padding)
         check(backend, noise((1, 1, least + extra, 56 + extra), 0), (7, 7), padding)
@@ -98,9 +114,14 @@ def test_an_expanded_image_and_upstream(backend):
 
 @pytest.mark.parametrize("padding", PADDINGS)
 @pytest.mark.parametrize("channel_axis", [None, -1])
-@pytest.mark.parametrize("sizes", [(5, 5), (1, 3)], ids=str)
+@pytest.mark.parametrize("sizes", [(5, 5), (1, 3), (41, 301)], ids=str)
 def test_tensors_of_taps_get_gradients(backend, sizes, channel_axis, padding):
-    inputs = [noise((2, 3, 9, 52), 0), noise((2 * sizes[0],), 1)[::2], noise(sizes[1:], 2)]
+    shape = (
+        (2, 3, 9, 52)
+        if max(sizes) < 9
+        else (1, 1, *((42, 303) if padding == "valid" else (4, 135)))
+    )
+    inputs = [noise(shape, 0), noise((2 * sizes[0],), 1)[::2], noise(sizes[1:], 2)]
     ours = [backend.put(t).requires_grad_() for t in inputs]
     exact = [t.double().requires_grad_() for t in inputs]
     axis = channel_axis or 1
@@ -118,7 +139,8 @@ def test_tensors_of_taps_get_gradients(backend, sizes, channel_axis, padding):
 
 @pytest.mark.parametrize("padding", PADDINGS)
 def test_second_derivatives(padding):
-    inputs = [noise(shape, 0).double().requires_grad_() for shape in ((4, 6), (3,), (5,))]
+    shapes = (4, 6), (3 if padding == "valid" else 15,), (5,)
+    inputs = [noise(shape, 0).double().requires_grad_() for shape in shapes]
     assert torch.autograd.gradgradcheck(
         lambda *tensors: halofuse.separable_filter(*tensors, padding=padding), inputs
     )
@@ -146,6 +168,19 @@ def test_numpy_agrees_with_scipy(padding, mode, dtype):
     expected = scipy.ndimage.gaussian_filter(x.astype(float), (1, 2.5, 0), mode=mode, truncate=3.5)
     assert isinstance(actual, np.ndarray)
     assert_close(torch.from_numpy(actual), torch.from_numpy(expected))
+
+
+@pytest.mark.parametrize(
+    ("shape", "sigma", "radius"),
+    [((3, 78), 1.0, 3), ((350, 500), 50.0, 175), ((1, 40), 584.0, 2044)],
+)
+def test_a_short_side_is_mirrored_again_and_again(hardware, shape, sigma, radius):
+    x = noise(shape, 0)
+    expected = scipy.ndimage.gaussian_filter(
+        x.double().numpy(), sigma, mode="mirror", radius=radius
+    )
+    actual = halofuse.gaussian_blur(hardware.put(x), sigma, 2 * radius + 1)
+    assert_close(actual, torch.from_numpy(expected))
 
 
 def test_a_nan_spreads_over_its_window_and_no_further(backend):

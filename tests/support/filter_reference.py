@@ -1,16 +1,23 @@
 """Filters, PSNR and SSIM's formula from their definitions, in float64 and under autograd."""
 
+import numpy as np
 import torch
 
 from support import reference
 
 
+def _matrix(taps, side, padding):
+    """The filter along one axis, as (outputs, side). NumPy says where the padding comes from."""
+    radius = 0 if padding == "valid" else len(taps) // 2
+    mode = {"reflect": "reflect", "replicate": "edge"}.get(padding, "constant")
+    sources = torch.from_numpy(np.pad(np.arange(1, side + 1), radius, mode)).unfold(0, len(taps), 1)
+    taps = torch.as_tensor(taps, dtype=torch.float64).expand(sources.shape)
+    return taps.new_zeros(len(sources), 1 + side).scatter_add(1, sources, taps)[:, 1:]
+
+
 def separable_filter(x, taps_y, taps_x, padding="reflect"):
     """For (N, C, H, W). The taps may be tensors that require gradients."""
-    x = reference.padded(x, [len(taps_y) // 2, len(taps_x) // 2], padding)
-    for axis, taps in ((2, taps_y), (3, taps_x)):
-        x = x.unfold(axis, len(taps), 1) @ torch.as_tensor(taps, dtype=torch.float64)
-    return x
+    return _matrix(taps_y, x.shape[2], padding) @ x @ _matrix(taps_x, x.shape[3], padding).T
 
 
 def psnr(x, y, *, data_range=None, mask=None, reduction="mean"):

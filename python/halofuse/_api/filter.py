@@ -45,7 +45,7 @@ def gaussian_blur(
         x: (H, W), (C, H, W) or (N, C, H, W), with any strides: a floating-point, uint8 or uint16
             tensor or NumPy array.
         sigma: The standard deviation in pixels, or a pair (y, x).
-        window: An odd size up to 255, or a pair (y, x); by default
+        window: An odd size up to 4095, or a pair (y, x); by default
             `2 * floor(3.5 * sigma + 0.5) + 1`.
         padding: "reflect", "replicate" and "zeros" (or "same") keep the size; "valid" takes
             `window - 1` off it.
@@ -74,7 +74,7 @@ def separable_filter(
 
     Args:
         x: As for `gaussian_blur`, as is the result.
-        taps_y: The weights from top to bottom: an odd number of them, up to 255, used as they are.
+        taps_y: The weights from top to bottom: an odd number of them, up to 4095, used as they are.
             A tensor that is on a GPU, or that requires a gradient, must be on the device of `x`.
         taps_x: The weights from left to right, likewise.
         padding: As for `gaussian_blur`.

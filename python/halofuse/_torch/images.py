@@ -41,6 +41,14 @@ def as_more_images(
     return merged(x), merged(y), mask, None if range_tensor is None else range_tensor[0]
 
 
+def _mirrored_repeatedly(image: Tensor, axis: int, radius: int) -> Tensor:
+    side = image.shape[axis]
+    period = torch.cat([image, image.narrow(axis, 1, max(side - 2, 0)).flip(axis)], axis)
+    start, length, repeats = -radius % period.shape[axis], side + 2 * radius, [1] * image.ndim
+    repeats[axis] = (start + length) // period.shape[axis] + 1
+    return period.repeat(repeats).narrow(axis, start, length)
+
+
 def padded(image: Tensor, axis: int, radius: int, padding: int, fill: float = 0.0) -> Tensor:
     """From slices, because the backward pass of `F.pad` is not repeatable on CUDA."""
     if padding == PADDINGS["valid"] or radius == 0:

@@ -1,10 +1,13 @@
 // A checked call, and the back ends that can run it.
 #pragma once
 
+#include <type_traits>
+#include <utility>
 #include <vector>
 
+#include "core/workspace.h"
 #include "halofuse/context.h"
-#include "ops/filter/problem.h"
+#include "ops/filter/taps.h"
 
 namespace halofuse::filter {
 
@@ -12,10 +15,7 @@ namespace halofuse::filter {
 template <class Real>
 struct Taps {
   std::vector<Real> values;
-  // If present, tap k is instead element `first + k * stride` of the axis's buffer.
-  Element type = kAbsent;
-  int64_t first = 0;
-  int64_t stride = 0;
+  TapSource source = {0, 0, kAbsent, 0};  // if present, in place of the values
 };
 
 template <class Real>
@@ -25,6 +25,30 @@ struct Call {
   Taps<Real> down;
   Taps<Real> along;
 };
+
+// For windows whose halos outgrow a tile: a call that filters only down, into planar workspace, and
+// one that filters that only along. With `transposed`, the workspace holds columns as rows.
+template <class Real>
+std::pair<Call<Real>, Call<Real>> split_axes(const Call<Real>& call, Workspace& workspace,
+                                             bool transposed) {
+  const int32_t rows = call.problem.down.outputs;
+  const int32_t columns = call.problem.along.inputs;
+  const int64_t plane = int64_t{rows} * columns;
+  Call<Real> first = call;
+  Call<Real> second = call;
+  first.problem.output = second.problem.input = {call.problem.channels * plane,
+                                                 plane,
+                                                 0,
+                                                 transposed ? 1 : columns,
+                                                 transposed ? rows : 1,
+                                                 std::is_same_v<Real, float> ? kFloat32 : kFloat64};
+  first.buffers.at[kOutput] = second.buffers.at[kInput] =
+      workspace.take<Real>(call.problem.images * call.problem.channels * plane);
+  first.problem.along = {columns, columns, 0, 0, kZeros, kZeros};
+  second.problem.down = {rows, rows, 0, 0, kZeros, kZeros};
+  first.along = second.down = {{1}};
+  return {std::move(first), std::move(second)};
+}
 
 template <class Real>
 void run_on_cpu(Call<Real>& call, const Context& context);

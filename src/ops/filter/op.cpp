@@ -43,11 +43,9 @@ void check_taps(const Checker& check, std::string_view name, const std::vector<d
   check.that(size % 2 == 1 && size <= filter::kMaxTaps, name, " must have an odd size from 1 to ",
              filter::kMaxTaps, "; got ", size);
   for (const double tap : taps) check.that(std::isfinite(tap), name, " must be finite; got ", tap);
-  const bool valid = padding == Padding::valid;
-  const int64_t least = valid ? size : (padding == Padding::reflect ? size / 2 + 1 : 1);
-  check.that(side >= least, "with padding=\"", valid ? "valid" : "reflect", "\" and ", size,
-             " taps, x must have at least ", least, " ", side_name, "; got ", side,
-             ". Use padding=\"zeros\" or \"replicate\", or fewer taps",
+  check.that(padding != Padding::valid || side >= size, "with padding=\"valid\" and ", size,
+             " taps, x must have at least ", size, " ", side_name, "; got ", side,
+             ". Use another padding, or fewer taps",
              side <= 4 ? "; if that axis is the channels, pass channel_axis=-1" : "");
 }
 
@@ -88,7 +86,8 @@ void check_device_taps(const Checked& plan, const DeviceTaps& taps, const Contex
 
 filter::Axis axis_of(int64_t inputs, int64_t outputs, std::size_t taps, Padding padding,
                      bool adjoint) {
-  const auto radius = static_cast<int32_t>(taps / 2);
+  const auto radius = static_cast<int32_t>(
+      std::min<int64_t>(static_cast<int64_t>(taps / 2), std::max(inputs, outputs) - 1));
   const Border border = border_of(padding);
   return {static_cast<int32_t>(inputs),
           static_cast<int32_t>(outputs),
@@ -99,16 +98,18 @@ filter::Axis axis_of(int64_t inputs, int64_t outputs, std::size_t taps, Padding 
 }
 
 template <class Real>
-filter::Taps<Real> taps_of(const std::vector<double>& planned,
+filter::Taps<Real> taps_of(const filter::Axis& axis, const std::vector<double>& planned,
                            const std::optional<InputView>& on_device, bool flipped) {
-  filter::Taps<Real> taps;
-  for (const double tap : planned) taps.values.push_back(static_cast<Real>(tap));
-  if (flipped) std::reverse(taps.values.begin(), taps.values.end());
+  const auto last = static_cast<int>(planned.size()) - 1;
+  const int excess = last / 2 - axis.radius;
+  const auto read = [&](int i) { return planned[flipped ? last - i : i]; };
+  filter::Taps<Real> taps = {std::vector<Real>(size_of_window(axis))};
+  for (int k = 0; k < size_of_window(axis); ++k)
+    taps.values[k] = static_cast<Real>(filter::collapsed_tap<double>(axis, excess, k, read));
   if (on_device) {
     const int64_t stride = on_device->strides[0];
-    taps.type = element_of(on_device->dtype);
-    taps.first = flipped ? (on_device->shape[0] - 1) * stride : 0;
-    taps.stride = flipped ? -stride : stride;
+    taps.source = {flipped ? last * stride : 0, flipped ? -stride : stride,
+                   element_of(on_device->dtype), excess};
   }
   return taps;
 }
@@ -118,13 +119,14 @@ void run_as(const Checked& plan, const InputView& in, const OutputView& out, con
             bool adjoint, const Context& context) {
   const Extents from = plan.axes.extents(in.shape);
   const Extents to = plan.axes.extents(out.shape);
+  const filter::Axis down = axis_of(from.rows, to.rows, plan.taps_y.size(), plan.padding, adjoint);
+  const filter::Axis along =
+      axis_of(from.columns, to.columns, plan.taps_x.size(), plan.padding, adjoint);
   filter::Call<Real> call = {
-      {from.images, from.channels, plan.axes.layout(in), plan.axes.layout(out),
-       axis_of(from.rows, to.rows, plan.taps_y.size(), plan.padding, adjoint),
-       axis_of(from.columns, to.columns, plan.taps_x.size(), plan.padding, adjoint)},
+      {from.images, from.channels, plan.axes.layout(in), plan.axes.layout(out), down, along},
       {{bytes_of(in), bytes_of(out), bytes_of(taps.y), bytes_of(taps.x)}},
-      taps_of<Real>(plan.taps_y, taps.y, adjoint),
-      taps_of<Real>(plan.taps_x, taps.x, adjoint)};
+      taps_of<Real>(down, plan.taps_y, taps.y, adjoint),
+      taps_of<Real>(along, plan.taps_x, taps.x, adjoint)};
   context.device == Device::cpu ? run_on_cpu(call, context) : run_on_gpu(call, context);
 }
 

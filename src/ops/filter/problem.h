@@ -4,6 +4,8 @@
 //
 // along each axis. The adjoint has the taps flipped and sees zeros beyond the edge; where the
 // filter's padding repeats pixels, it then folds the padding back onto them.
+//
+// The radius is less than the image's side: a wider window is first collapsed (see taps.h).
 #pragma once
 
 #include "portable/border.h"
@@ -13,7 +15,7 @@
 namespace halofuse {
 namespace filter {
 
-HF_CONSTEXPR int kMaxTaps = 255;
+HF_CONSTEXPR int kMaxTaps = 4095;
 
 enum Slot : int32_t { kInput, kOutput, kDownTaps, kAlongTaps };
 
@@ -64,13 +66,18 @@ HF_FUNCTION T folded(HF_CONSTANT Axis& axis, int side, int output, HF_SHARED con
                      HF_THREAD const Read& read) {
   const int edge = side == 0 ? 0 : axis.inputs - 1;
   const int inward = side == 0 ? 1 : -1;
-  const int nearest = axis.folds == kReflect ? (output - edge) * inward : 1;
-  const int farthest = axis.folds == kReflect ? nearest : axis.radius;
   T sum = Real(0);
-  for (int distance = nearest; distance <= farthest; ++distance) {
-    for (int i = 0; i < min(axis.radius - distance + 1, axis.inputs); ++i) {
+  if (axis.folds == kReflect) {
+    const int distance = (output - edge) * inward;
+    for (int i = 0; i <= axis.radius - distance; ++i)
       sum += T(taps[axis.radius + inward * (distance + i)]) * read(edge + inward * i);
-    }
+    return sum;
+  }
+  // The edge has a copy at every distance, so input i meets all the taps beyond the i'th.
+  Real outer_taps = 0;
+  for (int i = axis.radius - 1; i >= 0; --i) {
+    outer_taps += taps[axis.radius + inward * (i + 1)];
+    sum += T(outer_taps) * read(edge + inward * i);
   }
   return sum;
 }

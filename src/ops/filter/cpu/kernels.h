@@ -11,6 +11,9 @@ namespace filter {
 // several of them.
 constexpr int kCpuBatch = 4;
 
+// Whether a window has too many rows for long ones to stay in cache.
+HF_FUNCTION bool is_tall(const Axis& down) { return down.radius > 32; }
+
 // A rectangle of outputs, in `channels` neighbouring channels.
 struct CpuTile {
   Plane plane;
@@ -25,14 +28,15 @@ template <class Real>
 struct CpuJob {
   Problem problem;
   Buffers buffers;
-  const Real* down_taps;
+  const Real* down_taps;  // Each is followed by its reverse.
   const Real* along_taps;
   int64_t pitch;  // of the scratch memory's lines
 };
 
-// The window's rows, a batch that has been filtered down, a line of zeros, and one for output.
+// The window's rows, a batch that has been filtered down, one for what folds onto it, a line of
+// zeros, and one for output.
 HF_FUNCTION int scratch_lines(const Problem& problem) {
-  return (2 * problem.down.radius + kCpuBatch) + kCpuBatch + 2;
+  return (2 * problem.down.radius + kCpuBatch) + 2 * kCpuBatch + 2;
 }
 
 }  // namespace filter

@@ -103,6 +103,34 @@ void filter_along(const Real* line, int step, const Real* taps, int size, Real* 
 }
 
 template <class Real>
+void add(const Real* terms, int length, Real* __restrict sums) {
+  for (int e = 0; e < length; ++e) sums[e] += terms[e];
+}
+
+// The adjoint of reflection adds the input's mirror image about each edge, filtered with the taps
+// turned round. This is the part of that sum which a span of outputs on one side (0 or 1) has.
+struct Mirror {
+  int first_tap;
+  int taps;
+  int edge;
+  int inward;
+  int first_position;  // in the padded input, under the first output's first tap
+
+  Mirror(const filter::Axis& axis, int side, filter::Span span)
+      : first_tap(side == 0 ? 0 : axis.radius + axis.inputs - span.end),
+        taps(side == 0 ? axis.radius - span.first + 1 : size_of_window(axis) - first_tap),
+        edge(side == 0 ? 0 : axis.inputs - 1),
+        inward(side == 0 ? 1 : -1),
+        first_position(span.first + first_tap - axis.radius) {}
+
+  // The input that stands k positions further on, or -1 where the mirror image does not reach.
+  int input(int k) const {
+    const int distance = (edge - first_position - k) * inward;
+    return distance < 0 ? -1 : edge + inward * distance;
+  }
+};
+
+template <class Real>
 class TileFilter {
  public:
   TileFilter(const filter::CpuJob<Real>& job, const filter::CpuTile& tile, Real* scratch)
@@ -121,7 +149,8 @@ class TileFilter {
         lines_(scratch),
         zeros_(lines_ + kCpuBatch * job.pitch),
         spare_(zeros_ + job.pitch),
-        ring_(spare_ + job.pitch) {
+        folds_(spare_ + job.pitch),
+        ring_(folds_ + kCpuBatch * job.pitch) {
     for (int e = 0; e < length_; ++e) zeros_[e] = 0;
   }
 
@@ -147,10 +176,30 @@ class TileFilter {
   const Real* fetch(int k) const {
     const int row = input_of(down_, tile_.first_row + k);
     if (row < 0) return zeros_;
-    return input_.read(row, ring_ + k % (2 * down_.radius + kCpuBatch) * job_.pitch);
+    Real* slot = ring_ + k % (2 * down_.radius + kCpuBatch) * job_.pitch;
+    const Real* values = input_.read(row, slot);
+    if (values == slot || !is_tall(down_)) return values;
+    // Left in place, a tall window's rows would each need a page, and might share a few cache sets.
+    std::memcpy(slot, values, length_ * sizeof(Real));
+    return slot;
   }
 
-  void fold_down(int first_row) const {
+  void mirror_down(int side, filter::Span span, int first_row) {
+    const Mirror mirror(down_, side, span);
+    const int rows = span.end - span.first;
+    for (int k = 0; k < mirror.taps + kCpuBatch - 1; ++k) {
+      const int row = k < mirror.taps + rows - 1 ? mirror.input(k) : -1;
+      mirrored_rows_[k] = row < 0 ? zeros_ : rows_[row - first_row + down_.before];
+    }
+    const Real* taps = job_.down_taps + size_of_window(down_) + mirror.first_tap;
+    filter_down(mirrored_rows_, taps, mirror.taps, folds_, job_.pitch, length_);
+    for (int j = 0; j < rows; ++j) {
+      add(folds_ + j * job_.pitch, length_,
+          pixel(lines_ + (span.first + j - first_row) * job_.pitch, first_));
+    }
+  }
+
+  void fold_down(int first_row) {
     using V = Vec<Real>;
     const auto fold = [&]<class T>(int side, int row, int e) {
       Real* sum = pixel(lines_ + (row - first_row) * job_.pitch, first_) + e;
@@ -159,6 +208,10 @@ class TileFilter {
     };
     for (int side = 0; side < 2; ++side) {
       const filter::Span span = folded_span(down_, side, first_row, kCpuBatch);
+      if (down_.folds == kReflect && span.first < span.end) {
+        mirror_down(side, span, first_row);
+        continue;
+      }
       for (int row = span.first; row < span.end; ++row) {
         int e = 0;
         for (; e + V::kLanes <= length_; e += V::kLanes) fold.template operator()<V>(side, row, e);
@@ -176,9 +229,34 @@ class TileFilter {
     }
   }
 
+  // In blocks, each of which leaves out the taps that do not reach the mirror image from it.
+  void mirror_along(int side, filter::Span span, Real* line, Real* out) const {
+    constexpr int kBlock = 8 * Vec<Real>::kLanes;
+    const int step = tile_.channels;
+    const Mirror whole(along_, side, span);
+    Real* mirrored = folds_ + job_.pitch;
+    for (int k = 0; k < whole.taps + span.end - span.first - 1; ++k) {
+      const int column = whole.input(k);
+      for (int c = 0; c < step; ++c)
+        mirrored[k * step + c] = column < 0 ? Real(0) : pixel(line, column)[c];
+    }
+    for (int first = span.first; first < span.end; first += kBlock) {
+      const int count = min(kBlock, span.end - first);
+      const Mirror block(along_, side, {first, first + count});
+      filter_along(mirrored + (block.first_position - whole.first_position) * step, step,
+                   job_.along_taps + size_of_window(along_) + block.first_tap, block.taps, folds_,
+                   count * step, folds_);
+      add(folds_, count * step, out + (first - tile_.first_column) * step);
+    }
+  }
+
   void fold_along(Real* line, Real* out) const {
     for (int side = 0; side < 2; ++side) {
       const filter::Span span = folded_span(along_, side, tile_.first_column, tile_.columns);
+      if (span.end - span.first > Vec<Real>::kLanes) {
+        mirror_along(side, span, line, out);
+        continue;
+      }
       for (int column = span.first; column < span.end; ++column) {
         for (int c = 0; c < tile_.channels; ++c) {
           out[(column - tile_.first_column) * tile_.channels + c] += filter::folded<Real>(
@@ -214,8 +292,10 @@ class TileFilter {
   Real* lines_;
   Real* zeros_;
   Real* spare_;
+  Real* folds_;
   Real* ring_;
-  const Real* rows_[filter::kMaxTaps + kCpuBatch - 1] = {};
+  const Real* rows_[filter::kMaxTaps + kCpuBatch - 1];
+  const Real* mirrored_rows_[filter::kMaxTaps / 2 + 2 * kCpuBatch];
 };
 
 }  // namespace

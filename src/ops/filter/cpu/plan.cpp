@@ -1,6 +1,7 @@
 // Cuts a call into tiles for the CPU's threads.
 #include <algorithm>
 #include <cstdlib>
+#include <vector>
 
 #include "backends/cpu/team.h"
 #include "ops/filter/call.h"
@@ -11,7 +12,8 @@ namespace {
 
 // Interleaved channels are filtered together, as one flat row.
 int channels_together(const Problem& problem) {
-  if (std::abs(problem.input.channel) >= std::abs(problem.input.column)) return 1;
+  if (is_tall(problem.down) || std::abs(problem.input.channel) >= std::abs(problem.input.column))
+    return 1;
   int channels = 16;
   while (problem.channels % channels != 0) --channels;
   return channels;
@@ -23,22 +25,24 @@ int tile_columns(const Problem& problem, int channels, int element_bytes) {
   constexpr int kWindowBytes = 512 << 10;
   const int bytes = std::min(kRowBytes, kWindowBytes / scratch_lines(problem));
   const int most = std::max(bytes / (element_bytes * channels), 4 * size_of_window(problem.along));
+  if (is_tall(problem.down)) {  // Its rows are short, so they should be whole vectors.
+    const int step = 256 / element_bytes;
+    return std::min(std::max(most / 2 / step, 1) * step, problem.along.outputs);
+  }
   return ceil_div(problem.along.outputs, ceil_div(problem.along.outputs, most));
 }
 
 template <class Real>
-const Real* read_taps(Taps<Real>& taps, const uint8_t* buffer) {
-  if (taps.type != kAbsent) {
-    int64_t offset = taps.first - taps.stride;
-    for (Real& tap : taps.values) tap = load<Real>(buffer, taps.type, offset += taps.stride);
-  }
+const Real* read_taps(const Axis& axis, Taps<Real>& taps, const uint8_t* buffer) {
+  for (int k = 0; taps.source.type != kAbsent && k < size_of_window(axis); ++k)
+    taps.values[k] = load_tap<Real>(axis, taps.source, buffer, k);
+  const std::vector<Real> forwards = taps.values;
+  taps.values.insert(taps.values.end(), forwards.rbegin(), forwards.rend());
   return taps.values.data();
 }
 
-}  // namespace
-
 template <class Real>
-void run_on_cpu(Call<Real>& call, const Context& context) {
+void run_tiles(Call<Real>& call, const Context& context) {
   const Problem& problem = call.problem;
   const int channels = channels_together(problem);
   const int columns = tile_columns(problem, channels, sizeof(Real));
@@ -50,8 +54,9 @@ void run_on_cpu(Call<Real>& call, const Context& context) {
   // An odd number of cache lines keeps one column of many lines from falling into one cache set.
   constexpr int64_t kLine = 64 / sizeof(Real);
   const int64_t length = int64_t{columns + 2 * problem.along.radius} * channels;
-  const CpuJob<Real> job = {problem, call.buffers, read_taps(call.down, call.buffers.at[kDownTaps]),
-                            read_taps(call.along, call.buffers.at[kAlongTaps]),
+  const CpuJob<Real> job = {problem, call.buffers,
+                            read_taps(problem.down, call.down, call.buffers.at[kDownTaps]),
+                            read_taps(problem.along, call.along, call.buffers.at[kAlongTaps]),
                             (ceil_div(length, kLine) | 1) * kLine};
 
   const auto kernel = HF_CHOOSE(context, filter_tile<Real>);
@@ -72,6 +77,19 @@ void run_on_cpu(Call<Real>& call, const Context& context) {
                                          std::min(columns, problem.along.outputs - column)};
                    kernel(job, tile, static_cast<Real*>(scratch));
                  });
+}
+
+}  // namespace
+
+template <class Real>
+void run_on_cpu(Call<Real>& call, const Context& context) {
+  // A tall window wants narrow tiles, and a wide one long rows.
+  if (!is_tall(call.problem.down) || call.problem.along.radius == 0)
+    return run_tiles(call, context);
+  Workspace workspace(context);
+  auto [down, along] = split_axes(call, workspace, false);
+  run_tiles(down, context);
+  run_tiles(along, context);
 }
 
 template void run_on_cpu(Call<float>&, const Context&);

@@ -69,7 +69,8 @@ bool launch_columns(const Call<float>& call, const Context& context) {
                   "planar channels, or three interleaved ones") &&
       tuned.needs(radius == problem.along.radius && radius >= 1 && radius <= kLargestRadius,
                   "a square window of 3 to 15 taps") &&
-      tuned.needs(call.down.type == kAbsent && call.along.type == kAbsent, "taps on the host") &&
+      tuned.needs(call.down.source.type == kAbsent && call.along.source.type == kAbsent,
+                  "taps on the host") &&
       tuned.needs(fits_32_bits(problem.input.row, problem.down.inputs) &&
                       fits_32_bits(output.column, length),
                   "planes of under 2^30 elements");

@@ -6,13 +6,19 @@
 #include <limits>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "core/workspace.h"
 #include "ops/filter/call.h"
+#include "ops/filter/gpu/lines.h"
 #include "ops/filter/gpu/tile.h"
 
 namespace halofuse::filter {
 namespace {
+
+// Costs are rough counts of instructions.
+constexpr double kMoveCost = 16;
+constexpr double kGroupCost = 100 * kGroupSize;
 
 struct TileChoice {
   int rows = 0;
@@ -20,11 +26,9 @@ struct TileChoice {
   double cost = std::numeric_limits<double>::infinity();  // stays so if no tile fits
 };
 
-// The tile that covers a plane in the fewest instructions, roughly counted.
+// The tile that covers a plane at the least cost.
 template <class Real>
 TileChoice choose_tile(const Axis& down, const Axis& along) {
-  constexpr double kMoveCost = 16;
-  constexpr double kGroupCost = 100 * kGroupSize;
   TileChoice best;
   if (size_of_window(down) + size_of_window(along) > kTileTaps) return best;
   for (int rows = kRunLength; rows < down.outputs + kRunLength; rows += kRunLength) {
@@ -45,8 +49,7 @@ template <class Real>
 void launch_tiles(const Call<Real>& call, TileChoice tile, const Context& context) {
   const Problem& problem = call.problem;
   Tiling<Real> tiling = {problem,
-                         {{call.down.first, call.down.stride, call.down.type},
-                          {call.along.first, call.along.stride, call.along.type}},
+                         {call.down.source, call.along.source},
                          tile.rows,
                          tile.columns,
                          tile.columns + 2 * problem.along.radius + 1,
@@ -62,7 +65,41 @@ void launch_tiles(const Call<Real>& call, TileChoice tile, const Context& contex
                            call.buffers);
 }
 
-Axis unfiltered(int32_t size) { return {size, size, 0, 0, kZeros, kZeros}; }
+template <class Real>
+double cost_of_lines(const Axis& axis, int lines) {
+  using Kernel = LineKernel<Real>;
+  const int size = size_of_window(axis);
+  const double loads = size + Kernel::kRows * ceil_div<int>(size, Kernel::kChunk);
+  const double tile = kGroupCost + (kMoveCost * loads + Kernel::kRows * size) * +Kernel::kColumns;
+  return tile * ceil_div<int>(axis.outputs, Kernel::kRows) * ceil_div<int>(lines, Kernel::kColumns);
+}
+
+// Puts the host's taps for the columns in workspace.
+template <class Real>
+void store_taps(Call<Real>& call, Workspace& workspace, const Context& context) {
+  const std::vector<Real>& taps = call.down.values;
+  call.buffers.at[kDownTaps] = workspace.take<Real>(std::ssize(taps));
+  call.down.source = {0, 1, std::is_same_v<Real, float> ? kFloat32 : kFloat64, 0};
+  typename StoreTaps<Real>::Parameters piece = {};
+  for (; piece.first < std::ssize(taps); piece.first += piece.count) {
+    piece.count =
+        static_cast<int>(std::min(std::ssize(piece.taps), std::ssize(taps) - piece.first));
+    std::copy_n(taps.begin() + piece.first, piece.count, piece.taps);
+    launch<StoreTaps<Real>>(context, "filter_store_taps", 1, piece, call.buffers);
+  }
+}
+
+template <class Real>
+void launch_lines(Call<Real>& call, Workspace& workspace, const Context& context) {
+  using Kernel = LineKernel<Real>;
+  if (call.down.source.type == kAbsent) store_taps(call, workspace, context);
+  const Problem& problem = call.problem;
+  const LinePass pass = {problem, call.down.source,
+                         ceil_div<int>(problem.down.outputs, Kernel::kRows),
+                         ceil_div<int>(problem.along.outputs, Kernel::kColumns)};
+  launch<Kernel>(context, "filter_lines",
+                 problem.images * problem.channels * pass.bands * pass.strips, pass, call.buffers);
+}
 
 template <class Real>
 void transpose(Call<Real>& call) {
@@ -81,33 +118,16 @@ void run_on_gpu(const Call<Real>& call, const Context& context) {
     if (launch_columns(call, context)) return;
   }
   const Problem& problem = call.problem;
-  const Axis same_columns = unfiltered(problem.along.inputs);
-  const Axis same_rows = unfiltered(problem.down.outputs);
   const TileChoice fused = choose_tile<Real>(problem.down, problem.along);
-  const TileChoice down = choose_tile<Real>(problem.down, same_columns);
-  const TileChoice along = choose_tile<Real>(same_rows, problem.along);
-  if (fused.rows > 0 && fused.cost <= down.cost + along.cost)
+  if (fused.cost <= cost_of_lines<Real>(problem.down, problem.along.inputs) +
+                        cost_of_lines<Real>(problem.along, problem.down.outputs)) {
     return launch_tiles(call, fused, context);
-
-  // The halos outgrow the tile, so each axis takes a pass, with planar workspace between them.
-  const int64_t plane = int64_t{same_rows.outputs} * same_columns.outputs;
-  const Layout between = {
-      problem.channels * plane, plane, 0,
-      same_columns.outputs,     1,     std::is_same_v<Real, float> ? kFloat32 : kFloat64};
+  }
   Workspace workspace(context);
-  Call<Real> first = call;
-  Call<Real> second = call;
-  first.problem.output = second.problem.input = between;
-  first.buffers.at[kOutput] = second.buffers.at[kInput] =
-      workspace.take<Real>(problem.images * between.image);
-  first.problem.along = same_columns;
-  second.problem.down = same_rows;
-  first.along = second.down = {{1}};
-  launch_tiles(first, down, context);
-  if (along.rows > 0) return launch_tiles(second, along, context);
-  // The widest windows of float64 fit only in a tall tile.
-  transpose(second);
-  launch_tiles(second, choose_tile<Real>(second.problem.down, second.problem.along), context);
+  auto [down, along] = split_axes(call, workspace, true);
+  launch_lines(down, workspace, context);
+  transpose(along);
+  launch_lines(along, workspace, context);
 }
 
 template void run_on_gpu(const Call<float>&, const Context&);

@@ -2,22 +2,15 @@
 // shared memory, and stores it. The host chooses the tile's sides to suit the two radii.
 #pragma once
 
-#include "ops/filter/problem.h"
+#include "ops/filter/gpu/slide.h"
 
 namespace halofuse {
 namespace filter {
 
 // A thread computes this many neighbouring outputs, so that each cell it reads feeds them all.
 HF_CONSTEXPR int kRunLength = 8;
-// Of both axes together. Wider windows take a launch for each axis.
-HF_CONSTEXPR int kTileTaps = kMaxTaps + 1;
-
-// Tap k of an axis is element `first + k * stride` of its buffer, or else is among the parameters.
-struct TapSource {
-  int64_t first;
-  int64_t stride;
-  Element type;
-};
+// Of both axes together. Wider windows go to lines.h.
+HF_CONSTEXPR int kTileTaps = kGroupSize;
 
 template <class Real>
 struct Tiling {
@@ -39,12 +32,6 @@ struct TileKernel {
   struct Shared {
     Real taps[kTileTaps];
     Real cells[kCells];
-  };
-
-  struct Tile {
-    Plane plane;
-    int row;
-    int column;
   };
 
   // A row or a column of cells, indexed by the image's coordinate.
@@ -77,8 +64,9 @@ struct TileKernel {
     taps[thread_id] =
         source.type == kAbsent
             ? tiling.taps[thread_id]
-            : load<Real>(is_down ? buffers.at[kDownTaps] : buffers.at[kAlongTaps], source.type,
-                         source.first + (is_down ? thread_id : thread_id - down) * source.stride);
+            : load_tap<Real>(is_down ? tiling.problem.down : tiling.problem.along, source,
+                             is_down ? buffers.at[kDownTaps] : buffers.at[kAlongTaps],
+                             is_down ? thread_id : thread_id - down);
   }
 
   static HF_FUNCTION void load_tile(HF_CONSTANT Parameters& tiling,
@@ -110,31 +98,6 @@ struct TileKernel {
     }
   }
 
-  // The window slides through registers: each tap costs one new cell, and feeds the whole run.
-  static HF_FUNCTION void slide(HF_SHARED const Real* from, HF_SHARED Real* to, int stride,
-                                HF_SHARED const Real* taps, int size) {
-    Real window[kRunLength];
-    Real sums[kRunLength];
-    HF_UNROLL
-    for (int i = 0; i < kRunLength; ++i) {
-      sums[i] = 0;
-      window[i] = i < kRunLength - 1 ? from[i * stride] : 0;
-    }
-    from += (kRunLength - 1) * stride;
-    for (int first = 0; first < size; first += kRunLength) {
-      HF_UNROLL
-      for (int k = 0; k < kRunLength; ++k, from += stride) {
-        if (first + k >= size) break;
-        window[(k + kRunLength - 1) % kRunLength] = *from;
-        const Real tap = taps[first + k];
-        HF_UNROLL
-        for (int i = 0; i < kRunLength; ++i) sums[i] += tap * window[(k + i) % kRunLength];
-      }
-    }
-    HF_UNROLL
-    for (int i = 0; i < kRunLength; ++i) to[i * stride] = sums[i];
-  }
-
   // Filters `lines` lines into `length` outputs each, the first of which is output `first`.
   static HF_FUNCTION void filter_lines(HF_CONSTANT Axis& axis, HF_SHARED const Real* taps,
                                        HF_SHARED const Real* from, HF_SHARED Real* to, int lines,
@@ -143,7 +106,10 @@ struct TileKernel {
     for (int run = thread_id; run < lines * (length / kRunLength); run += kGroupSize) {
       const int start = run / lines * kRunLength;
       const int cell = run % lines * line_stride + start * stride;
-      slide(from + cell, to + cell, stride, taps, size_of_window(axis));
+      Real sums[kRunLength];
+      slide(from + cell, stride, taps, size_of_window(axis), sums);
+      HF_UNROLL
+      for (int i = 0; i < kRunLength; ++i) to[cell + i * stride] = sums[i];
       const Line line = {from + cell, first + start - axis.before, stride};
       for (int side = 0; side < 2; ++side) {
         const Span span = folded_span(axis, side, first + start, kRunLength);
