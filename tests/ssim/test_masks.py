@@ -27,10 +27,10 @@ METRICS = {
 }
 
 
-def value_and_gradient(backend, metric, mask, upstream=torch.ones_like, **options):
+def value_and_gradient(backend, metric, mask, upstream=torch.ones_like):
     x = backend.put(0.5 * (X + Y)).requires_grad_()
     value = METRICS[metric](x, backend.put(Y), mask=backend.put(mask))
-    (gradient,) = torch.autograd.grad(value, x, upstream(value), **options)
+    (gradient,) = torch.autograd.grad(value, x, upstream(value))
     return value.detach().cpu(), gradient.detach().cpu()
 
 

@@ -56,6 +56,8 @@ def padded(image: Tensor, axis: int, radius: int, padding: int, fill: float = 0.
     side, border = image.shape[axis], list(image.shape)
     border[axis] = radius
     if padding == PADDINGS["reflect"]:
+        if radius >= side:
+            return _mirrored_repeatedly(image, axis, radius)
         before, after = (image.narrow(axis, at, radius).flip(axis) for at in (1, side - radius - 1))
     elif padding == PADDINGS["replicate"]:
         before, after = (image.narrow(axis, at, 1).expand(border) for at in (0, side - 1))
@@ -75,27 +77,36 @@ def ratio_or_zero(numerator: Tensor, denominator: Tensor) -> Tensor:
     return numerator / torch.where(denominator == 0, 1, denominator)
 
 
+def floored(weights: Tensor) -> Tensor:
+    """As the kernels read a mask; see src/portable/mask.h."""
+    return torch.where(weights > 0, weights.clamp(min=1e-15), weights)
+
+
 def read_pair(
     tensors: Sequence[Tensor | None],
     data_range: float | None,
     spatial_rank: int,
     channels_last: bool,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """From x, y, the mask and the data range: (N, C, ...) images in units of that range, which are
-    0 where hidden, and the weight of each pixel."""
+) -> tuple[Tensor, Tensor, Tensor, Tensor | float]:
+    """From x, y, the mask and the data range: (N, C, ...) images that are 0 where hidden, the
+    weight of each pixel, and the range of both images."""
     x, y, mask, range_tensor = tensors
     assert x is not None
     assert y is not None
     units = core.pixel_units(spec(x).dtype, spec(y).dtype, data_range)
     dtype = DTYPES[units.arithmetic]
     span = units.data_range if range_tensor is None else range_tensor.to(dtype).reshape(())
-    x = as_batch(x.to(dtype) / (units.x_maximum or span), spatial_rank, channels_last)
-    y = as_batch(y.to(dtype) / (units.y_maximum or span), spatial_rank, channels_last)
+
+    def read(image: Tensor, maximum: float | None) -> Tensor:
+        image = as_batch(image.to(dtype), spatial_rank, channels_last)
+        return image if maximum is None else image / maximum * span
+
+    x, y = read(x, units.x_maximum), read(y, units.y_maximum)
     if mask is None:
-        return x, y, x.new_ones(()).expand_as(x)
+        return x, y, x.new_ones(()).expand_as(x), span
     is_last = channels_last and mask.ndim > spatial_rank
-    weights = as_batch(mask.to(dtype), spatial_rank, is_last).expand_as(x)
-    return torch.where(weights == 0, 0, x), torch.where(weights == 0, 0, y), weights
+    weights = as_batch(floored(mask.to(dtype)), spatial_rank, is_last).expand_as(x)
+    return torch.where(weights == 0, 0, x), torch.where(weights == 0, 0, y), weights, span
 
 
 def weighted_mean(values: Tensor, weights: Tensor, reduction: int) -> Tensor:

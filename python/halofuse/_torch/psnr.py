@@ -39,9 +39,10 @@ class Psnr(FusedOperator):
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         data_range, reduction, last = options
-        x, y, weights = images.read_pair(tensors, data_range, 2, last)
-        errors = images.weighted_mean((x - y) ** 2, weights, _units(reduction))
-        finite = -10 * torch.where(errors == 0, 1, errors).log10()
+        x, y, weights, span = images.read_pair(tensors, data_range, 2, last)
+        root = span**0.5  # Dividing by the range in two steps keeps the squares within float32.
+        errors = images.weighted_mean(((x - y) / root) ** 2, weights, _units(reduction))
+        finite = -20 * (torch.where(errors == 0, 1, errors).sqrt() / root).log10()
         ratios = torch.where(errors == 0, math.inf, finite)
         return (ratios.mean() if reduction == MEAN else ratios,)
 

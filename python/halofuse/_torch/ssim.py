@@ -78,7 +78,8 @@ def _scaled(gradient: Tensor, upstream: Tensor, options: ssim.Options) -> Tensor
         upstream = upstream[(..., *(None,) * (rank + 2 - upstream.ndim))]
         upstream = upstream.movedim(1, -1) if options.channels_last else upstream
         upstream = upstream[(0,) * (upstream.ndim - gradient.ndim)]
-    return (gradient.to(upstream.dtype) * upstream).to(gradient.dtype)
+    scaled = (gradient.to(upstream.dtype) * upstream).to(gradient.dtype)
+    return torch.where(gradient == 0, gradient, scaled)  # Hidden pixels keep 0, even from infinity.
 
 
 class Ssim(FusedOperator):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +14,24 @@ from halofuse._base.windows import Taps, filtered_by, taps_of
 from halofuse._plans.ssim import Options
 from halofuse._torch import images
 from halofuse._torch.filter import with_taps
+
+
+class _Pair(NamedTuple):
+    """Images in units of their range. The difference is taken before they are scaled or pooled,
+    since near convergence their rounding would be most of it."""
+
+    x: Tensor
+    y: Tensor
+    difference: Tensor
+
+
+class _Terms(NamedTuple):
+    """Maps over the windows."""
+
+    luminance: Tensor
+    luminance_loss: Tensor  # 1 − luminance; each is the more accurate where it is small
+    contrast_loss: Tensor
+    weights: Tensor
 
 
 def _filtered(image: Tensor, windows: Sequence[Taps]) -> Tensor:
@@ -26,11 +45,8 @@ def _taps(options: Options) -> tuple[float, ...]:
     return tuple(tap / math.fsum(options.taps) for tap in options.taps)
 
 
-def _terms(
-    x: Tensor, y: Tensor, weights: Tensor, options: Options
-) -> tuple[Tensor, Tensor, Tensor]:
-    """1 − l, 1 − cs, and the weights of the windows' centres."""
-    taps, axes = _taps(options), tuple(range(2, x.ndim))
+def _terms(pair: _Pair, weights: Tensor, options: Options) -> _Terms:
+    taps, axes = _taps(options), tuple(range(2, weights.ndim))
     radius, windows = len(taps) // 2, [taps] * len(axes)
 
     def padded(image: Tensor, fill: float = 0.0) -> Tensor:
@@ -47,20 +63,25 @@ def _terms(
         shift = shift[(..., *(None,) * len(axes))]
         return padded(field) - shift, shift
 
-    def mean_and_variance(field: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
-        mean = _filtered(around * field, windows) / coverage
-        variance = _filtered(around * field * field, windows) / coverage - mean**2
-        # The clamp only undoes rounding, so it keeps the slope.
-        return mean + shift, variance - variance.detach().clamp(max=0)
+    def mean_of(field: Tensor) -> Tensor:
+        return _filtered(around * field, windows) / coverage
 
-    (centred_x, shift_x), (centred_y, shift_y) = centred(x), centred(y)
-    ms, vs = mean_and_variance(centred_x + centred_y, shift_x + shift_y)
-    md, vd = mean_and_variance(*centred(x - y))
-    p = md**2 / (ms**2 + md**2 + 2 * options.k1**2)
-    q = vd / (vs + vd + 2 * options.k2**2)
+    def variance_of(field: Tensor, mean: Tensor) -> Tensor:
+        variance = mean_of(field * field) - mean**2
+        return variance - variance.detach().clamp(
+            max=0
+        )  # This undoes rounding but keeps the slope.
+
+    (x, x_shift), (y, y_shift), (d, d_shift) = (centred(field) for field in pair)
+    mx, my, md = mean_of(x), mean_of(y), mean_of(d)
+    vs, vd = variance_of(x + y, mx + my), variance_of(d, md)
+    mx, my, md = mx + x_shift, my + y_shift, md + d_shift
+    squares = mx**2 + my**2 + options.k1**2
+    loss = md**2 / squares
+    luminance = torch.where(loss < 0.5, 1 - loss, (2 * mx * my + options.k1**2) / squares)
     for axis in axes:
         around = around.narrow(axis, radius, around.shape[axis] - 2 * radius)
-    return 2 * p, 2 * q, around
+    return _Terms(luminance, loss, 2 * vd / (vs + vd + 2 * options.k2**2), around)
 
 
 def _reduced(values: Tensor, weights: Tensor, reduction: int) -> Tensor:
@@ -69,13 +90,14 @@ def _reduced(values: Tensor, weights: Tensor, reduction: int) -> Tensor:
     return images.weighted_mean(values, weights, reduction)
 
 
-def _one_scale(x: Tensor, y: Tensor, weights: Tensor, options: Options) -> Tensor:
-    luminance, contrast, centres = _terms(x, y, weights, options)
-    dissimilarity = _reduced(luminance + (1 - luminance) * contrast, centres, options.reduction)
+def _one_scale(pair: _Pair, weights: Tensor, options: Options) -> Tensor:
+    terms = _terms(pair, weights, options)
+    losses = terms.luminance_loss + terms.luminance * terms.contrast_loss
+    dissimilarity = _reduced(losses, terms.weights, options.reduction)
     if options.ssim_weight is None:
         return 1 - dissimilarity
-    difference = x - y  # The second derivative of `abs` is a zero that AOTAutograd cannot trace.
-    l1 = _reduced(difference * difference.detach().sign(), weights, options.reduction)
+    # The second derivative of `abs` is a zero that AOTAutograd cannot trace.
+    l1 = _reduced(pair.difference * pair.difference.detach().sign(), weights, options.reduction)
     return (1 - options.ssim_weight) * l1 + options.ssim_weight * dissimilarity
 
 
@@ -91,23 +113,22 @@ def _halved(image: Tensor, pads_odd_sides: bool, fill: float = 0.0) -> Tensor:
 
 
 def _all_scales(
-    x: Tensor, y: Tensor, weights: Tensor, exponents: Sequence[float], options: Options
+    pair: _Pair, weights: Tensor, exponents: Sequence[float], options: Options
 ) -> Tensor:
-    product = x.new_ones(())
+    product = weights.new_ones(())
     for scale, exponent in enumerate(exponents, start=1):
-        luminance, contrast, centres = _terms(x, y, weights, options)
-        is_last = scale == len(exponents)
-        term = luminance + (1 - luminance) * contrast if is_last else contrast
-        value = 1 - images.weighted_mean(term, centres, CHANNEL)
+        terms, is_last = _terms(pair, weights, options), scale == len(exponents)
+        contrast = 1 - terms.contrast_loss
+        similarity = terms.luminance * contrast if is_last else contrast
+        value = images.weighted_mean(similarity, terms.weights, CHANNEL)
+        value = torch.where(terms.weights.flatten(2).sum(2) == 0, 1, value)
         power = torch.where(value <= 0, 1, value) ** exponent
         product = product * torch.where(value <= 0, 0.0**exponent, power)
         if not is_last:
             pooled = _halved(weights, options.pads_odd_sides, 1.0)
-            x, y = (
-                images.ratio_or_zero(_halved(weights * image, options.pads_odd_sides), pooled)
-                for image in (x, y)
-            )
-            weights = pooled
+            sums = (_halved(weights * image, options.pads_odd_sides) for image in pair)
+            pair = _Pair(*(images.ratio_or_zero(total, pooled) for total in sums))
+            weights = images.floored(pooled)
     if options.reduction == MEAN:
         return product.mean()
     return product.mean(1) if options.reduction == IMAGE else product
@@ -116,10 +137,11 @@ def _all_scales(
 def formula(tensors: Sequence[Tensor], options: Options) -> Tensor:
     """From x, y, the mask and the data range."""
     rank, last = options.spatial_rank, options.channels_last
-    x, y, weights = images.read_pair(tensors, options.data_range, rank, last)
+    x, y, weights, span = images.read_pair(tensors, options.data_range, rank, last)
+    pair = _Pair(x / span, y / span, (x - y) / span)
     if options.weights is not None:
-        return _all_scales(x, y, weights, options.weights, options)
-    result = _one_scale(x, y, weights, options)
+        return _all_scales(pair, weights, options.weights, options)
+    result = _one_scale(pair, weights, options)
     if options.reduction != NONE:
         return result
     result = result[(0,) * (result.ndim - tensors[0].ndim)]
