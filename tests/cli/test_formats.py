@@ -131,6 +131,10 @@ def test_other_tiffs(same, refusal):
     assert "white is zero" in refusal(
         save("a.tif", DEEP[..., 0], photometric="miniswhite"), "a.tif"
     )
+    assert "complex64" in refusal(save("a.tif", RGB[..., 0].astype(np.complex64)), "a.tif")
+    cut_out = Image.fromarray(RGB).quantize(16).convert("PA")
+    cut_out.putalpha(Image.fromarray(RGB[..., 0]))
+    assert same(save("a.tif", cut_out), truth(cut_out.convert("RGBA")), "--channels", "all")
     assert "CIELAB" in refusal(save("a.tif", RGB, photometric="cielab"), "a.tif")
 
 

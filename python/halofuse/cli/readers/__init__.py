@@ -51,6 +51,8 @@ def _blaming(name: str, failure: str = "is a corrupt or unsupported file") -> It
 def _finished(picture: Picture, name: str, options: ReadOptions) -> Picture:
     """Upright, with three axes and at least 8 bits."""
     pixels = np.atleast_3d(picture.pixels)
+    if pixels.dtype.kind not in "buif":
+        raise PairError(f"holds {pixels.dtype}, not real numbers")
     white = 1 if pixels.dtype == bool else picture.white
     if white and white < 255:
         pixels, white = np.rint(pixels * np.float32(255 / white)).astype(np.uint8), None

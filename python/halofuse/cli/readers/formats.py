@@ -149,10 +149,11 @@ def _open_tiff(file: BinaryIO, options: ReadOptions) -> Header:
         if space == PHOTOMETRIC.MINISWHITE:
             pixels = np.uint8(white) - pixels
         if space == PHOTOMETRIC.PALETTE:  # Its entries are written as 256 k or as 257 k.
-            pixels, white = (page.colormap.T >> 8).astype(np.uint8)[1 * pixels[..., 0]], 255
+            colours = (page.colormap.T >> 8).astype(np.uint8).take(pixels[..., 0], axis=0)
+            pixels, white = np.dstack([colours, pixels[..., 1:].astype(np.uint8)]), 255
         return Picture(
             pixels,
-            has_alpha=pixels.shape[2] == 4 + is_cmyk or (extra > 0 and pixels.shape[2] == 2),
+            has_alpha=pixels.shape[2] == 4 + is_cmyk or (extra > 0 and pixels.shape[2] > 1),
             white=white if 0 < white < 2**16 else None,
             is_premultiplied=extra == EXTRASAMPLE.ASSOCALPHA,
             is_cmyk=is_cmyk,
@@ -232,8 +233,6 @@ def _open_exr(file: BinaryIO, options: ReadOptions) -> Header:
 def _open_npy(file: BinaryIO, options: ReadOptions) -> Header:
     array = np.load(file.name, mmap_mode="r")  # Mapped, so that only the chosen frame is read.
     shape = array.shape
-    if array.dtype.kind not in "buif":
-        raise PairError(f"holds {array.dtype}, not real numbers")
     if len(shape) not in (2, 3, 4) or 0 in shape:
         raise PairError(f"has the shape {shape}, which is no image's")
     image = array[options.chosen_frame(shape[0])] if len(shape) == 4 else np.atleast_3d(array)
