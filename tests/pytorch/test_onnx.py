@@ -58,7 +58,7 @@ class Blurs(torch.nn.Module):
 
     def forward(self, x):
         images = [blur(x) for blur in self.planar] + [self.interleaved(x.permute(0, 2, 3, 1))]
-        images += [self.planar[2](x[0]), self.planar[2](x[0, 0])]
+        images += [self.planar[2](part) for part in (x[0], x[0, 0], x[..., :2], x[..., :1, :])]
         images += [self.planar[2]((255 * x).to(torch.uint8)) / 255]
         return torch.cat([image.flatten() for image in images])
 

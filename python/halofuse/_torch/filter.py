@@ -48,14 +48,28 @@ def _flops(result: Tensor, taps: Tensors, options: Options) -> int:
     return 2 * result.numel() * sum(len(_taps_of(taps, options, axis)) for axis in range(2))
 
 
+def _kernel_for_onnx(taps: Any, like: Tensor) -> Tensor:
+    """A tap at a time, which the exporters fold: torch 2.11 cannot add a constant tensor to a
+    program that has been exported already."""
+    if isinstance(taps, Tensor):
+        return taps.to(like.dtype)
+    return torch.cat([torch.full((1,), t, dtype=like.dtype, device=like.device) for t in taps])
+
+
 def _padded_for_onnx(batch: Tensor, radii: list[int], sides: list[int], padding: int) -> Tensor:
-    """By one Pad, unless a side is too short for a single reflection."""
+    """By one Pad. A side too short for a single reflection is indexed, and so fixed at its size."""
     if padding == PADDINGS["valid"]:
         return batch
-    if padding == PADDINGS["reflect"] and any(map(int.__le__, sides, radii)):
-        return images.padded(images.padded(batch, 2, radii[0], padding), 3, radii[1], padding)
+    pads: list[int] = []
+    for axis, radius, side in zip((2, 3), radii, sides, strict=True):
+        is_short = padding == PADDINGS["reflect"] and side <= radius
+        if is_short:
+            period = max(2 * side - 2, 1)
+            phase = torch.arange(-radius, side + radius, device=batch.device).abs() % period
+            batch = batch.index_select(axis, torch.minimum(phase, period - phase))
+        pads = [0 if is_short else radius] * 2 + pads
     mode = "constant" if padding == PADDINGS["zeros"] else core.Padding(padding).name
-    return F.pad(batch, [radii[1], radii[1], radii[0], radii[0]], mode)
+    return F.pad(batch, pads, mode)
 
 
 def _taps_gradient(
@@ -135,10 +149,9 @@ class Filter(Operator):
             filter.native_plan(library, tensors, options)  # for its checks
             _, channels, *sides = library.spec(batch).shape
             radii = [len(taps) // 2 for taps in windows]
-            kernels = [torch.as_tensor(t, dtype=batch.dtype, device=x.device) for t in windows]
         batch = _padded_for_onnx(batch, radii, sides, named.padding)
-        for kernel, shape in zip(kernels, ((-1, 1), (1, -1)), strict=True):
-            weight = kernel.reshape(1, 1, *shape).repeat(channels, 1, 1, 1)
+        for taps, shape in zip(windows, ((-1, 1), (1, -1)), strict=True):
+            weight = _kernel_for_onnx(taps, batch).reshape(1, 1, *shape).repeat(channels, 1, 1, 1)
             batch = F.conv2d(batch, weight, groups=channels)
         image = batch[(0,) * (4 - x.ndim)]
         return (image.movedim(x.ndim - 3, x.ndim - 1) if named.channels_last else image,)
