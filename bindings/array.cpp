@@ -1,7 +1,5 @@
 #include "array.h"
 
-#include <nanobind/ndarray.h>
-
 #include <cstdint>
 #include <exception>
 
@@ -9,26 +7,6 @@
 
 namespace halofuse::python {
 namespace {
-
-namespace dlpack = nb::dlpack;
-
-// DLPack's C exchange API, version 1, as far as the one function that is used. torch 2.10 and later
-// describe a tensor through it without running any Python.
-struct ExchangeApi {
-  std::uint32_t major;
-  std::uint32_t minor;
-  const void* older;
-  const void* other_functions[3];
-  int (*describe)(PyObject* tensor, dlpack::dltensor* description);
-};
-
-const ExchangeApi* exchange_api() {
-  constexpr const char* kName = "dlpack_exchange_api";
-  PyObject* capsule = host().exchange_api.ptr();
-  if (PyCapsule_IsValid(capsule, kName) == 0) return nullptr;
-  const auto* api = static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule, kName));
-  return api->major == 1 && api->describe != nullptr ? api : nullptr;
-}
 
 std::optional<DType> dtype_of(dlpack::dtype type) {
   const auto is = [&](dlpack::dtype_code code, int bits) {
@@ -58,7 +36,7 @@ bool describe(Array& array, void* data, dlpack::dtype type, int rank, const std:
 }
 
 bool read_by_exchange(nb::handle tensor, Array& array) {
-  const ExchangeApi* api = exchange_api();
+  const ExchangeApi* api = host().exchange_api;
   if (api == nullptr) return false;
   dlpack::dltensor view;
   if (api->describe(tensor.ptr(), &view) != 0) throw nb::python_error();
@@ -66,6 +44,7 @@ bool read_by_exchange(nb::handle tensor, Array& array) {
   if (!on_cuda && view.device.device_type != nb::device::cpu::value) return false;
   array.device = on_cuda ? Device::cuda : Device::cpu;
   array.ordinal = view.device.device_id;
+  array.exchanged_on = view.device;
   return describe(array, static_cast<char*>(view.data) + view.byte_offset, view.dtype, view.ndim,
                   view.shape, view.strides);
 }

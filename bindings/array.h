@@ -9,6 +9,7 @@
 #include <functional>
 #include <optional>
 
+#include "exchange.h"
 #include "halofuse/context.h"
 #include "halofuse/tensor.h"
 
@@ -26,6 +27,7 @@ struct Array : OutputView {
   Device device = Device::cpu;
   int ordinal = 0;
   bool is_tensor = false;
+  std::optional<dlpack::device> exchanged_on;  // if it was read through the exchange API
 };
 
 using OptionalArray = std::optional<Array>;

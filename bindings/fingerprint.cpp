@@ -1,15 +1,14 @@
-// The key under which Python remembers the plan of a call: all that a plan may depend on.
+#include "fingerprint.h"
+
 #include <cstdint>
 #include <string>
 
 #include "array.h"
 #include "host.h"
-#include "operators.h"
 
 namespace halofuse::python {
 namespace {
 
-// A plain tensor is one whose address, shape and strides say all that there is to say of it.
 bool read_plain(nb::handle tensor, Array& array) {
   static const nb::handle kIsNeg = interned("is_neg");
   for (const nb::handle type : host().plain_types) {
@@ -95,31 +94,20 @@ class Fingerprint {
   std::string bytes_;
 };
 
+}  // namespace
+
+bool is_plain(nb::handle tensor) {
+  Array array;
+  return read_plain(tensor, array);
+}
+
 std::optional<nb::bytes> fingerprint(const nb::tuple& tensors, nb::handle values) {
   Fingerprint key;
   for (const nb::handle tensor : tensors) {
     if (!key.add_tensor(tensor)) return std::nullopt;
   }
-  return key.add_value(values) ? key.bytes() : nb::bytes("");
+  return key.add_value(host().is_grad_enabled()) && key.add_value(values) ? key.bytes()
+                                                                          : nb::bytes("");
 }
 
-bool are_plain(const nb::args& tensors) {
-  for (const nb::handle tensor : tensors) {
-    if (Array array; !tensor.is_none() && !read_plain(tensor, array)) return false;
-  }
-  return true;
-}
-
-const Operator kFingerprint([](nb::module_& module) {
-  module.def(
-      "fingerprint", fingerprint, "tensors"_a, "values"_a,
-      nb::sig("def fingerprint(tensors: tuple[object, ...], values: object) -> bytes | None"),
-      "The tensors' dtypes, devices, shapes, strides and `requires_grad`, and the values.\n\n"
-      "None unless each tensor is plain or None. Empty unless the values are numbers,\n"
-      "strings, dtypes and None, in tuples, lists and dicts.");
-  module.def("are_plain", are_plain, nb::sig("def are_plain(*tensors: object) -> bool"),
-             "Whether the core can read each of them, None aside, with nothing lost.");
-});
-
-}  // namespace
 }  // namespace halofuse::python

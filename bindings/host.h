@@ -7,7 +7,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
+#include <vector>
 
+#include "exchange.h"
 #include "halofuse/context.h"
 #include "halofuse/explain.h"
 #include "halofuse/tensor.h"
@@ -27,8 +30,11 @@ struct Host {
 
   nb::typed<nb::tuple, nb::object, nb::ellipsis> plain_types;
   nb::typed<nb::dict, nb::any, DType> dtypes;
+  std::vector<std::pair<nb::object, nb::object>> observers;
+  nb::object is_grad_enabled;
   nb::object device_of;
-  nb::object exchange_api = nb::none();
+  nb::object exchange_capsule = nb::none();
+  const ExchangeApi* exchange_api = nullptr;
   std::uintptr_t parallel_for = 0;
   nb::object current_stream;
   nb::object allocate;

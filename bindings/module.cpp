@@ -1,4 +1,5 @@
 // halofuse._core. The build writes its types to _core.pyi.
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
@@ -35,8 +36,18 @@ void bind_host(nb::module_& module) {
       .def_rw("explanation", &Host::explanation, or_none, "Receives each choice of a kernel.")
       .def_rw("plain_types", &Host::plain_types, "The classes of tensors that add no behaviour.")
       .def_rw("dtypes", &Host::dtypes, "From torch's dtypes to `DType`.")
+      .def_rw("observers", &Host::observers,
+              "Functions, each with the very object that it returns unless something in torch "
+              "expects to see every operator that runs.")
+      .def_rw("is_grad_enabled", &Host::is_grad_enabled, "torch's function of that name.")
       .def_rw("device_of", &Host::device_of, "(torch.device) -> its `Device`, or None.")
-      .def_rw("exchange_api", &Host::exchange_api, or_none, "DLPack's capsule, if torch has one.")
+      .def_prop_rw(
+          "exchange_api", [](const Host& lent) { return lent.exchange_capsule; },
+          [](Host& lent, nb::handle capsule) {
+            lent.exchange_capsule = nb::borrow(capsule);
+            lent.exchange_api = ExchangeApi::in(capsule);
+          },
+          or_none, "DLPack's capsule, if torch has one.")
       .def_rw("parallel_for", &Host::parallel_for, "The address of `torch_parallel_for`, or 0.")
       .def_rw("current_stream", &Host::current_stream, "(ordinal) -> a CUDA stream's address.")
       .def_rw("allocate", &Host::allocate, "(tensor, bytes) -> workspace on the tensor's device.")

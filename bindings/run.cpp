@@ -2,6 +2,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "array.h"
@@ -14,6 +15,38 @@ template <class Pointer>
 Pointer pointer_at(std::uintptr_t address) {
   return reinterpret_cast<Pointer>(address);  // NOLINT(*-int-to-ptr)
 }
+
+// Memory from torch's allocator. That is ordered by stream, so it may go back once launched.
+class Workspace {
+ public:
+  explicit Workspace(const Array& first) : first_(first) {}
+
+  // Called without the GIL.
+  void* take(std::size_t bytes) {
+    if (void* memory = take_by_exchange(bytes)) return memory;
+    const nb::gil_scoped_acquire gil;
+    return nb::cast<Array>(tensors_.emplace_back(host().allocate(first_.object, bytes))).data;
+  }
+
+ private:
+  // If this runs out of memory, Python tries again, and raises the error that callers know.
+  void* take_by_exchange(std::size_t bytes) {
+    if (api_ == nullptr || !first_.exchanged_on || first_.device == Device::metal) return nullptr;
+    auto size = static_cast<std::int64_t>(bytes);
+    dlpack::dltensor like = {nullptr, *first_.exchanged_on, 1, nb::dtype<std::uint8_t>(), &size};
+    ManagedTensor* made = nullptr;
+    if (api_->allocate(&like, &made, nullptr, [](void*, const char*, const char*) {}) != 0) {
+      return nullptr;
+    }
+    blocks_.emplace_back(made, made->release);
+    return static_cast<char*>(made->tensor.data) + made->tensor.byte_offset;
+  }
+
+  const Array& first_;
+  const ExchangeApi* api_ = host().exchange_api;
+  std::vector<std::unique_ptr<ManagedTensor, void (*)(ManagedTensor*)>> blocks_;
+  std::vector<nb::object> tensors_;
+};
 
 void launch_on_metal(const Array& first, const std::vector<MetalLaunch>& launches) {
   for (const MetalLaunch& launch : launches) {
@@ -33,8 +66,7 @@ void run_beside(const Array& first, const std::function<void(const Context&)>& o
   Context context;
   context.device = first.device;
 
-  // torch's allocator is ordered by stream, so workspace may go back to it once launched.
-  std::vector<nb::object> workspace;
+  Workspace workspace(first);
   std::vector<MetalLaunch> launches;
   if (first.device == Device::cpu) {
     context.threads = nb::cast<int>(lent.threads());
@@ -44,10 +76,7 @@ void run_beside(const Array& first, const std::function<void(const Context&)>& o
     }
   } else {
     context.launches = &launches;
-    context.allocate = [&first, &workspace](std::size_t bytes) {
-      const nb::gil_scoped_acquire gil;
-      return nb::cast<Array>(workspace.emplace_back(host().allocate(first.object, bytes))).data;
-    };
+    context.allocate = [&workspace](std::size_t bytes) { return workspace.take(bytes); };
   }
   if (first.device == Device::cuda) {
     context.device_index = first.ordinal;

@@ -7,13 +7,40 @@
 namespace halofuse::python {
 namespace {
 
-void run(const SsimPlan& plan, const Array& x, const Array& y, const OptionalArray& mask,
-         const OptionalArray& data_range, const OptionalArray& result, const OptionalArray& l1_term,
-         const OptionalArray& ssim_term, const OptionalArray& grad_x, const OptionalArray& grad_y,
-         const OptionalArray& upstream, double gain) {
-  const SsimInputs inputs = {x, y, mask, data_range, upstream, gain};
-  const SsimOutputs outputs = {result, l1_term, ssim_term, grad_x, grad_y};
-  run_beside(x, [&](const Context& context) { plan.run(inputs, outputs, context); });
+// These take the inputs and then the outputs of the registered operators of the same names.
+void forward(const SsimPlan& plan, const Array& x, const Array& y, const OptionalArray& mask,
+             const OptionalArray& data_range, const Array& result, const OptionalArray& l1_term,
+             const OptionalArray& ssim_term) {
+  run_beside(x, [&](const Context& context) {
+    plan.run({x, y, mask, data_range}, {result, l1_term, ssim_term}, context);
+  });
+}
+
+void backward(const SsimPlan& plan, const Array& upstream, const Array& x, const Array& y,
+              const OptionalArray& mask, const OptionalArray& data_range,
+              const OptionalArray& grad_x, const OptionalArray& grad_y) {
+  run_beside(x, [&](const Context& context) {
+    plan.run({x, y, mask, data_range, upstream}, {.grad_x = grad_x, .grad_y = grad_y}, context);
+  });
+}
+
+void with_gradients(const SsimPlan& plan, double gain, const Array& x, const Array& y,
+                    const OptionalArray& mask, const OptionalArray& data_range, const Array& result,
+                    const OptionalArray& grad_x, const OptionalArray& grad_y,
+                    const OptionalArray& l1_term, const OptionalArray& ssim_term) {
+  run_beside(x, [&](const Context& context) {
+    plan.run({x, y, mask, data_range, std::nullopt, gain},
+             {result, l1_term, ssim_term, grad_x, grad_y}, context);
+  });
+}
+
+void loss_and_grad(const SsimPlan& plan, double gain, const Array& x, const Array& y,
+                   const OptionalArray& mask, const OptionalArray& data_range,
+                   const OptionalArray& scale, const Array& result, const Array& grad_x,
+                   const OptionalArray& l1_term, const OptionalArray& ssim_term) {
+  run_beside(x, [&](const Context& context) {
+    plan.run({x, y, mask, data_range, scale, gain}, {result, l1_term, ssim_term, grad_x}, context);
+  });
 }
 
 // A reduced result's upstream gradient, with each of its axes on the one of the images that it
@@ -63,12 +90,18 @@ const Operator kSsim([](nb::module_& module) {
       .def_prop_ro("result", &SsimPlan::result)
       .def_prop_ro("result_rule", &SsimPlan::result_rule)
       .def_prop_ro("float16_gain", &SsimPlan::float16_gain)
-      .def("run", run, "x"_a, "y"_a, "mask"_a.none(), "data_range"_a.none(),
-           "result"_a = nb::none(), "l1_term"_a = nb::none(), "ssim_term"_a = nb::none(),
-           "grad_x"_a = nb::none(), "grad_y"_a = nb::none(), "upstream"_a = nb::none(),
-           "gain"_a = 1.0)
+      .def("forward", forward, "x"_a, "y"_a, "mask"_a.none(), "data_range"_a.none(), "result"_a,
+           "l1_term"_a = nb::none(), "ssim_term"_a = nb::none())
+      .def("backward", backward, "upstream"_a, "x"_a, "y"_a, "mask"_a.none(), "data_range"_a.none(),
+           "grad_x"_a.none(), "grad_y"_a.none())
+      .def("with_gradients", with_gradients, "gain"_a, "x"_a, "y"_a, "mask"_a.none(),
+           "data_range"_a.none(), "result"_a, "grad_x"_a.none(), "grad_y"_a.none(),
+           "l1_term"_a = nb::none(), "ssim_term"_a = nb::none())
+      .def("loss_and_grad", loss_and_grad, "gain"_a, "x"_a, "y"_a, "mask"_a.none(),
+           "data_range"_a.none(), "scale"_a.none(), "result"_a, "grad_x"_a,
+           "l1_term"_a = nb::none(), "ssim_term"_a = nb::none())
       .def("rescale", rescale_gradients, "gain"_a, "upstream"_a, "grad_x"_a.none(),
-           "grad_y"_a.none(), "The backward pass, in place, of gradients that `run` wrote.");
+           "grad_y"_a.none(), "The backward pass, in place, of gradients from `with_gradients`.");
 });
 
 }  // namespace

@@ -11,7 +11,7 @@ from halofuse.compat.fused_ssim import fused_ssim
 from support.active_row import mask_of, operands
 from support.images import LAYOUTS, as_dtype, noise, pair
 
-X, Y = pair((1, 3, 24, 60))
+X, Y = pair((1, 3, 22, 240))  # Narrower planar images share a strip, as interleaved ones do.
 loss = partial(halofuse.l1_ssim_loss, padding="zeros")
 depthwise = partial(halofuse.conv2d, padding=3, groups=3, backend="native")
 KERNEL = noise((3, 1, 7, 7), 3)

@@ -75,7 +75,8 @@ def test_the_gil_is_released_around_the_kernels(case, set_threads):
     try:
         with (
             mock.patch.object(Plan, "__init__", repeating),
-            mock.patch.object(core, "fingerprint", return_value=b""),  # No plan is remembered.
+            mock.patch.object(core, "fingerprint", return_value=b""),  # No plan is remembered,
+            mock.patch.object(core, "replay", return_value=None),  # and none recalled.
         ):
             step(case, case.tensors(LARGE))
     finally:

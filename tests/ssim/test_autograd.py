@@ -1,7 +1,6 @@
 """The life of the gradient that the forward pass stores."""
 
 import weakref
-from unittest import mock
 
 import pytest
 import torch
@@ -105,22 +104,18 @@ def test_a_leaf_takes_the_stored_gradient_without_a_copy(hardware):
     assert x.grad.data_ptr() == stored
 
 
-@pytest.mark.parametrize("kind", ["checkpoint", "offload"])
-def test_the_stored_gradient_is_released_like_a_saved_tensor(backend, kind):
-    x, y, stored = backend.put(X).requires_grad_(), backend.put(Y), []
+def test_the_stored_gradient_is_released_like_a_saved_tensor(backend):
+    x, y, packed = backend.put(X).requires_grad_(), backend.put(Y), []
     expected = torch.autograd.grad(2 * halofuse.ssim(x, y), x)
-    save = torch.autograd.function.FunctionCtx.save_for_backward
 
-    def watch(ctx, *tensors):
-        stored.append(weakref.ref(tensors[4]))
-        save(ctx, *tensors)
+    def offload(tensor):
+        packed.append(weakref.ref(tensor))
+        return tensor.detach().clone()
 
-    with mock.patch.object(torch.autograd.function.FunctionCtx, "save_for_backward", watch):
-        if kind == "checkpoint":
-            loss = checkpoint(halofuse.ssim, x, y, use_reentrant=False)
-        else:
-            with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda copy: copy):
-                loss = halofuse.ssim(x, y)
-    assert [reference() for reference in stored] == [None]
-    for _ in range(2):
-        assert_close(torch.autograd.grad(2 * loss, x, retain_graph=True), expected, rtol=0, atol=0)
+    with torch.autograd.graph.saved_tensors_hooks(offload, torch.clone):
+        offloaded = halofuse.ssim(x, y)
+    assert [reference() is None for reference in packed] == [False, False, True]
+    for loss in (offloaded, checkpoint(halofuse.ssim, x, y, use_reentrant=False)):
+        for _ in range(2):
+            gradient = torch.autograd.grad(2 * loss, x, retain_graph=True)
+            assert_close(gradient, expected, rtol=0, atol=0)

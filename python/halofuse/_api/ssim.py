@@ -24,23 +24,22 @@ _MS_SSIM = Member("ms_ssim")
 _LOSS = Member("l1_ssim_loss")
 
 
-def _arrays(op: str, x: Any, y: Any, keywords: Any) -> tuple[Any, ...]:
-    """Takes the mask out of the keywords, and the data range too if it is a tensor."""
+def _tensor_range(op: str, x: Any, keywords: Any) -> Any:
+    """Takes the data range out of the keywords, if the kernel must read it from a tensor."""
     span = None
-    if is_tensor(keywords.get("data_range")) and is_tensor(x):
-        span, keywords["data_range"] = _torch.tensors.scalar(
-            op, "data_range", keywords["data_range"], x
-        )
-    return x, y, keywords.pop("mask", None), span
+    if is_tensor(given := keywords["data_range"]) and is_tensor(x):
+        span, keywords["data_range"] = _torch.tensors.scalar(op, "data_range", given, x)
+    return span
 
 
 def evaluate(
     member: Member, x: Any, y: Any, keywords: Any, own: object = None, with_terms: bool = False
 ) -> Any:
     """The result and any terms, in a tuple. `own` is the member's own argument, if it has one."""
-    operator = _torch.ssim.SSIM if is_tensor(x) else on_arrays.SSIM
-    arrays = _arrays(member.name, x, y, keywords)
-    return operator(arrays, (member, keywords, own, with_terms), member.name)
+    op, operator = member.name, _torch.ssim.SSIM if is_tensor(x) else on_arrays.SSIM
+    span = None if keywords.get("data_range") is None else _tensor_range(op, x, keywords)
+    arrays = x, y, keywords.pop("mask", None), span
+    return operator(arrays, (member, keywords, own, with_terms), op)
 
 
 def ssim(
@@ -167,11 +166,13 @@ def l1_ssim_loss_and_grad(
     Returns:
         `(loss, grad_x)`, the gradient in the dtype and layout of `x`.
     """
-    op, scale_tensor = "l1_ssim_loss_and_grad", None
+    op = "l1_ssim_loss_and_grad"
+    factor = None
     operator = _torch.ssim.LOSS_AND_GRAD if is_tensor(x) else on_arrays.LOSS_AND_GRAD
-    if is_tensor(scale) and is_tensor(x):
-        scale_tensor, scale = _torch.tensors.scalar(op, "scale", scale, x, default=1.0)
-    arrays = (*_arrays(op, x, y, ssim_options), scale_tensor)
+    if type(scale) is not float and is_tensor(x) and is_tensor(scale):
+        factor, scale = _torch.ssim.scale_for(op, scale, x, y)
+    span = None if ssim_options.get("data_range") is None else _tensor_range(op, x, ssim_options)
+    arrays = x, y, ssim_options.pop("mask", None), span, factor
     outputs = operator(arrays, (_LOSS, ssim_options, ssim_weight, return_terms, scale), op)
     return outputs if return_terms else outputs[:2]
 

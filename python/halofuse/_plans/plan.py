@@ -27,17 +27,11 @@ class Library(Protocol):
 
 
 class Plan:
-    """`kernel` takes the inputs, and then an output from each of the allocators."""
-
-    __slots__ = ("allocators", "kernel")
+    """`run` makes an output with each allocator, and gives `kernel` the inputs and then those."""
 
     def __init__(self, kernel: Callable[..., None], *allocators: Allocator) -> None:
-        self.kernel, self.allocators = kernel, allocators
-
-    def run(self, *inputs: Any) -> Arrays:
-        outputs = tuple([allocate() for allocate in self.allocators])
-        self.kernel(*inputs, *outputs)
-        return outputs
+        self.allocators = allocators
+        self.run: Callable[..., Arrays] = core.Runner(kernel, allocators).run
 
     def unfilled(self, *inputs: Any) -> Arrays:
         return tuple(allocate() for allocate in self.allocators)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 from halofuse._base import arguments, core, mistakes
@@ -141,7 +142,7 @@ class Passes:
         else:
             self.native = core.SsimPlan.ssim(x, y, shared)
 
-    def _results(self) -> list[Allocator]:
+    def results(self) -> list[Allocator]:
         """The result, then any terms."""
         x, native = self.images[0], self.native
         result = self.library.allocator(
@@ -150,25 +151,13 @@ class Passes:
         return [result] * (3 if self.options.with_terms else 1)
 
     def value(self) -> Plan:
-        return Plan(self.native.run, *self._results())
+        return Plan(self.native.forward, *self.results())
 
     def with_gradients(self, wanted: Wanted, gain: float = 1.0) -> Plan:
         """The result, the two gradients of its sum times `gain`, and any terms."""
-        result, *terms = self._results()
-        run: Callable[..., None] = self.native.run
-
-        def kernel(x: Any, y: Any, mask: Any, span: Any, result: Any, *rest: Any) -> None:
-            run(x, y, mask, span, result, *rest[2:], grad_x=rest[0], grad_y=rest[1], gain=gain)
-
+        result, *terms = self.results()
+        kernel = partial(self.native.with_gradients, gain)
         return Plan(kernel, result, *gradients_of(self.library, self.images, wanted), *terms)
-
-    def backward_kernel(self) -> Callable[..., None]:
-        run = self.native.run
-
-        def kernel(upstream: Any, x: Any, y: Any, mask: Any, span: Any, *gradients: Any) -> None:
-            run(x, y, mask, span, upstream=upstream, grad_x=gradients[0], grad_y=gradients[1])
-
-        return kernel
 
 
 # `l1_ssim_loss_and_grad` adds its scale: to the arrays if it is a tensor, and else to the options.
@@ -188,14 +177,9 @@ def loss_and_grad_options(op: str, arrays: Arrays, given: tuple[Any, ...]) -> tu
 
 def loss_and_grad(library: Library, arrays: Arrays, options: Sequence[Any]) -> Plan:
     """The loss, the gradient of x, and any terms."""
-    passes, gain = Passes(library, arrays, options[:-1]), options[-1]
-    loss, *terms = passes.value().allocators
-    run: Callable[..., None] = passes.native.run
-
-    def kernel(x: Any, y: Any, mask: Any, span: Any, scale: Any, loss: Any, *rest: Any) -> None:
-        upstream = None if scale is None else scale.to(loss.dtype).reshape(())
-        run(x, y, mask, span, loss, *rest[1:], grad_x=rest[0], upstream=upstream, gain=gain)
-
+    passes = Passes(library, arrays, options[:-1])
+    loss, *terms = passes.results()
+    kernel = partial(passes.native.loss_and_grad, options[-1])
     return Plan(kernel, loss, *gradients_of(library, arrays, [True]), *terms)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -56,9 +57,9 @@ class _Product(Plan):
     """The forward pass is PyTorch's own, which allocates for itself, and for fake tensors too."""
 
     def __init__(self) -> None:
-        pass
+        self.run = self.unfilled
 
-    def run(self, *inputs: Any) -> Tensors:
+    def unfilled(self, *inputs: Any) -> Tensors:
         x, weight, bias = inputs[:3]
         cast = None if weight.dtype is x.dtype else weight.to(x.dtype)
         bias = bias if bias is None or bias.dtype is x.dtype else bias.to(x.dtype)
@@ -66,8 +67,6 @@ class _Product(Plan):
         # With leading axes y is a view, which an in-place activation could not write to.
         y = y if x.ndim == 2 else y.detach()
         return (y,) if cast is None else (y, cast)
-
-    unfilled = run
 
 
 class Linear(ActiveRowOperator):
@@ -115,13 +114,9 @@ class Linear(ActiveRowOperator):
     def flops(self, tensors: Tensors, options: Options, outputs: Tensors) -> int:
         return 2 * int(tensors[0].numel()) * len(tensors[1])
 
-    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> Tensors:
-        (x, weight, _, mask, table), (wants_x, wants_weight, _) = tensors, ctx.step.wanted
-        cast = outputs[1] if wants_x and len(outputs) > 1 else None
-        ctx.save_for_backward(
-            x if wants_weight else None, weight if wants_x else None, cast, mask, table
-        )
-        return outputs
+    def saved(self, wanted: Wanted) -> Sequence[int | None]:
+        """x, the weight, its cast, the mask and the table."""
+        return 0 if wanted[1] else None, *((1, 6) if wanted[0] else (None, None)), 3, 4
 
     def backward_options(self, tensors: Tensors, options: Options, wanted: Wanted) -> Options:
         x, weight, bias = tensors[:3]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -50,23 +50,22 @@ def as_rows(batched: Tensor) -> Tensor:
     return batched.reshape(math.prod(batched.shape[:-1]), batched.shape[-1])
 
 
-def multiply_into(result: Tensor, left: Tensor, right: Tensor) -> None:
+def multiply(left: Tensor, right: Tensor, *, out: Tensor) -> None:
     """The vendor's matrix product. Given `out`, it is beyond the reach of autocast."""
-    if result.dtype is left.dtype and result.is_contiguous():
-        torch.mm(left, right, out=as_rows(result))
+    if out.dtype is left.dtype and out.is_contiguous():
+        torch.mm(left, right, out=as_rows(out))
     else:
         product = torch.mm(left, right, out=left.new_empty(left.shape[0], right.shape[1]))
-        result.copy_(product.view(result.shape))
+        out.copy_(product.view(out.shape))
 
 
-def _note_vendor_products() -> None:
-    if core.host.explanation is not None:
-        core.note(core.KernelChoice("torch.mm", True, "PyTorch"))
+_VENDOR_PRODUCTS = core.KernelChoice("torch.mm", True, "PyTorch")
 
 
 def _around_vendor_products(
-    native: core.ActiveRowPlan, grad_y: Tensor, count: int
+    native: core.ActiveRowPlan, grad_y: Tensor, count: int, x_order: Sequence[int]
 ) -> Callable[..., None]:
+    into_x: Callable[..., object] = torch.mm if grad_y.ndim == 2 and not x_order else multiply
     specs = native.packing(count, library.backend_of(grad_y) or core.Device.cpu)
     new_columns, new_rows, new_sums = (
         library.allocator_in_order(grad_y, library.DTYPES[spec.dtype], spec.shape)
@@ -76,30 +75,30 @@ def _around_vendor_products(
     def kernel(grad_y: Tensor, table: Tensor, x: Any, weight: Any, *gradients: Any) -> None:
         by_x, by_weight, by_bias = gradients
         columns = new_columns()
-        packed = None if weight is None else new_rows()
+        packed = None if x is None and weight is None else new_rows()
         sums = None if by_bias is None else new_sums()
-        native.gather(table, count, grad_y, columns, weight, packed, sums)
-        _note_vendor_products()
-        if packed is not None:
-            multiply_into(by_x, columns, packed)
-        if x is None:
-            packed = None
-        else:
-            packed = new_rows() if packed is None else packed  # The weight's rows are spent.
-            multiply_into(packed, columns.t(), as_rows(x))
-        if packed is not None or sums is not None:
-            native.scatter(table, count, packed, by_weight, sums, by_bias)
+        native.gather(
+            table, count, grad_y, columns, weight, None if weight is None else packed, sums
+        )
+        if core.host.explanation is not None:
+            core.note(_VENDOR_PRODUCTS)
+        if weight is not None:
+            into_x(columns, packed, out=by_x)
+        if x is not None:  # The weight's rows are spent, so their gradient takes their place.
+            torch.mm(columns.t(), x if x.ndim == 2 else as_rows(x), out=packed)
+        if x is not None or sums is not None:
+            native.scatter(table, count, None if x is None else packed, by_weight, sums, by_bias)
 
     return kernel
 
 
 def _dense(grad_y: Tensor, _: object, x: Any, weight: Any, *gradients: Any) -> None:
     (by_x, by_weight, by_bias), grad_y = gradients, as_rows(grad_y)
-    _note_vendor_products()
+    core.note(_VENDOR_PRODUCTS)
     if by_x is not None:
-        multiply_into(by_x, grad_y, weight)
+        multiply(grad_y, weight, out=by_x)
     if by_weight is not None:
-        multiply_into(by_weight, grad_y.t(), as_rows(x))
+        multiply(grad_y.t(), as_rows(x), out=by_weight)
     if by_bias is not None:
         by_bias.copy_(grad_y.sum(0))
 
@@ -156,7 +155,7 @@ class LinearBackward(ActiveRowOperator):
         route: Callable[..., None] = native.run
         if table is not None:
             is_whole = count == private.example_size(grad_y.shape[-1])
-            route = _dense if is_whole else _around_vendor_products(native, grad_y, count)
+            route = _dense if is_whole else _around_vendor_products(native, grad_y, count, x_order)
         (*batch, rows), new = grad_y.shape, partial(library.allocator_in_order, grad_y)
         return Plan(
             partial(_fill, route, exact_input_grad),

@@ -6,6 +6,7 @@ A filter is linear, so its backward pass is its adjoint, and the adjoint's is th
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -162,10 +163,9 @@ class Filter(Operator):
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         return _filter_batch(self, batch, options)
 
-    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> Tensors:
+    def saved(self, wanted: Wanted) -> Sequence[int | None]:
         """Only the taps' gradients need the image's values; its own needs just its layout."""
-        ctx.save_for_backward(tensors[0] if True in ctx.step.wanted[1:] else None, *tensors[1:])
-        return outputs
+        return 0 if True in wanted[1:] else None, 1, 2
 
     def backward_options(self, tensors: Tensors, options: Options, wanted: Wanted) -> Options:
         return *options, library.order_of(tensors[0])
@@ -204,8 +204,8 @@ class Adjoint(Operator):
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         return _filter_batch(self, batch, (*options[:-1], ()))
 
-    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> Tensors:
-        return FILTER.save(ctx, tensors, outputs)
+    def saved(self, wanted: Wanted) -> Sequence[int | None]:
+        return FILTER.saved(wanted)
 
     def backward(self, ctx: Any, upstreams: Tensors) -> Tensors:
         saved, options, upstream = ctx.saved_tensors, ctx.step.options[:-1], upstreams[0]

@@ -1,54 +1,60 @@
-"""The autograd node that every operator shares."""
+"""The autograd node that every operator shares. Its usual passes are in `bindings/eager.cpp`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from halofuse._base import core
 from halofuse._plans.plan import Arrays, Options, Wanted
 from halofuse._torch import private
 
 
-@dataclass(slots=True)
-class Step:
-    """All that a node needs to know beforehand. Calls that are alike share one, as `ctx.step`."""
+class Step(core.Step):
+    """All that a node can know beforehand. Calls that are alike share one, as `ctx.step`.
 
-    evaluate: Callable[..., Arrays]
-    save: Callable[[Any, Arrays, Arrays], Arrays]
-    backward: Callable[[Any, Arrays], Arrays]
-    options: Options
-    backward_options: Options
-    wanted: Wanted
-    results: int
-    no_gradients: tuple[None, ...]
+    Args:
+        evaluate: Gives the outputs of the tensors.
+        saved: The places, among the tensors and then the outputs, of what the node keeps.
+        results: How many outputs, from the first, can be differentiated.
+        backward: Gives the sources' gradients, from the context and the upstream gradients.
+        options, wanted, backward_options: For `backward` to read.
+        stored: How many outputs after the first are the sources' gradients, written early. They
+            are saved after the tensors, and not returned.
+        rescale: Scales those in place, by an upstream gradient that comes before them.
+    """
 
-
-def record(ctx: Any, step: Step, tensors: Arrays, outputs: Arrays) -> Arrays:
-    ctx.step = step
-    outputs = step.save(ctx, tensors, outputs)
-    if len(outputs) > 1:
-        ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(*[t for t in outputs[step.results :] if t is not None])
-    return outputs
+    def __init__(
+        self,
+        evaluate: Callable[..., Arrays],
+        saved: Sequence[int | None],
+        results: int,
+        backward: Callable[[Any, Arrays], Arrays],
+        *,
+        options: Options,
+        wanted: Wanted,
+        backward_options: Options,
+        stored: int = 0,
+        rescale: Callable[..., None] | None = None,
+    ) -> None:
+        super().__init__(
+            evaluate=evaluate, saved=saved, results=results, stored=stored, rescale=rescale
+        )
+        self.backward, self.wanted = backward, wanted
+        self.options, self.backward_options = options, backward_options
 
 
 def backward(ctx: Any, *upstreams: Any) -> Arrays:
-    step = ctx.step
+    step, gradients = ctx.step, (None,) * len(ctx.needs_input_grad)
     if True not in step.wanted or (upstreams[0] is None and all(u is None for u in upstreams)):
-        return (None,) * len(ctx.needs_input_grad)
-    return None, *step.backward(ctx, upstreams), *step.no_gradients
-
-
-def _forward(ctx: Any, step: Step, *tensors: Any) -> Arrays:
-    """This older form, which is given the context, is much the quicker to call."""
-    return record(ctx, step, tensors, step.evaluate(*tensors))
+        return gradients
+    return None, *step.backward(ctx, upstreams), *gradients[1 + len(step.wanted) :]
 
 
 def recorder(name: str) -> Callable[..., Arrays]:
     """Runs a step on tensors, in a node that profiles and error messages know by this name."""
-    members = {"forward": staticmethod(_forward), "backward": staticmethod(backward)}
+    members = {"forward": staticmethod(core.record), "backward": staticmethod(backward)}
     function = type(name.title().replace("_", ""), (torch.autograd.Function,), members)
-    return private.quick_apply(function)
+    return private.quick_apply(function, core.backward_method(backward))

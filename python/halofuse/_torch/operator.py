@@ -49,11 +49,10 @@ class Entry(ABC):
     def __call__(self, tensors: Tensors, given: Any, op: str | None = None) -> Tensors:
         """`op` names a public function, whose caller has `given` these arguments. Without one they
         are options already."""
-        key = None
-        if not (is_dynamo_compiling() or private.is_observed()):
-            key = core.fingerprint(tensors, (op, is_grad_enabled(), given))
-            if run := self._runners.get(key):
-                return run(*tensors)
+        is_eager = not is_dynamo_compiling()
+        if is_eager and (outputs := core.replay(self._runners, tensors, (op, given))):
+            return outputs
+        key = core.fingerprint(tensors, (op, given)) if is_eager and core.can_read() else None
         self.check(op or self.name, tensors, given)
         options = given if op is None else self.options_of(op, tensors, given)
         if key is None:
@@ -131,10 +130,9 @@ class Operator(Entry):
         """As `FlopCounterMode` counts: two for each multiply-add of a convolution or a product."""
         return 0
 
-    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> Tensors:
-        """Keep what `backward` needs, and return the outputs."""
-        ctx.save_for_backward(*tensors)
-        return outputs
+    def saved(self, wanted: Wanted) -> Sequence[int | None]:
+        """What `backward` needs, by its places among the tensors and then the outputs."""
+        return range(len(self.names))
 
     def backward_options(self, tensors: Tensors, options: Options, wanted: Wanted) -> Options:
         """Whatever `backward` can be told beforehand, as `ctx.step.backward_options`."""
@@ -145,12 +143,16 @@ class Operator(Entry):
         formula = functools.partial(self.formula, options=ctx.step.options)
         return pullback(formula, ctx.saved_tensors, upstreams[: self.results], ctx.step.wanted)
 
-    def step(self, tensors: Tensors, options: Options, wanted: Wanted, run: Runner) -> node.Step:
+    def step(
+        self, tensors: Tensors, options: Options, wanted: Wanted, run: Runner, **own: Any
+    ) -> node.Step:
+        usual: dict[str, Any] = {
+            "saved": self.saved(wanted),
+            "results": self.results,
+            "backward": self.backward,
+        }
         later = self.backward_options(tensors, options, wanted)
-        padding = (None,) * (len(tensors) - self.sources)
-        return node.Step(
-            run, self.save, self.backward, options, later, wanted, self.results, padding
-        )
+        return node.Step(run, options=options, wanted=wanted, backward_options=later, **usual | own)
 
     def direct_step(self, tensors: Tensors, options: Options, wanted: Wanted) -> node.Step:
         return self.step(tensors, options, wanted, self.plan(tensors, options).run)
@@ -216,7 +218,7 @@ class FusedOperator(Operator):
     """One whose first result's gradients all come from one more pass over its tensors."""
 
     kept_schema: str = ""
-    """Outputs after the first that the backward pass reads too."""
+    """The second output, if the backward pass reads that too."""
 
     def __init__(self, gradient: type[Gradient] | None = None) -> None:
         super().__init__()
@@ -229,9 +231,9 @@ class FusedOperator(Operator):
     def backward_flops(self, tensors: Tensors, upstream: Tensor, gradients: Tensors) -> int:
         return 0
 
-    def save(self, ctx: Any, tensors: Tensors, outputs: Tensors) -> Tensors:
-        ctx.save_for_backward(*tensors, *(outputs[1:] if self.kept_schema else ()))
-        return outputs
+    def saved(self, wanted: Wanted) -> Sequence[int | None]:
+        count = len(self.names)
+        return [*range(count), *([count + 1] if self.kept_schema else [])]
 
     def backward(self, ctx: Any, upstreams: Tensors) -> Tensors:
         return self.gradient((upstreams[0], *ctx.saved_tensors), ctx.step.backward_options)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -21,7 +22,7 @@ def _public_current_stream(device_index: int) -> int:
     return int(torch.cuda.current_stream(device_index).cuda_stream)
 
 
-def _assume_so() -> bool:
+def _assume_so(*_: object) -> bool:
     return True
 
 
@@ -31,32 +32,24 @@ current_stream: Callable[[int], int] = getattr(
 
 # Should one of these go, every call takes the registered operator, which is slower but right.
 in_transform: Callable[[], bool] = getattr(torch._C, "_are_functorch_transforms_active", _assume_so)
-_dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", _assume_so)
-_in_function_mode = getattr(torch._C, "_is_torch_function_mode_enabled", _assume_so)
-_in_jit_trace = getattr(torch._C, "_is_tracing", _assume_so)
+_forward_ad_level = functools.partial(getattr, forward_ad, "_current_level", 0)
+_has_dispatch_key: Callable[..., bool] = getattr(
+    torch._C, "_dispatch_tls_is_dispatch_key_included", _assume_so
+)
 
-
-def _in_pre_dispatch_trace() -> bool:
-    is_included = getattr(torch._C, "_dispatch_tls_is_dispatch_key_included", None)
-    return is_included is None or bool(is_included(torch._C.DispatchKey.PreDispatch))
+# Modes, transforms and tracers expect to see each operator that runs. For each there is a function,
+# and what it returns while there is none. A function mode does not count: a default device is one.
+OBSERVERS: list[tuple[object, object]] = [
+    (getattr(torch._C, "_len_torch_dispatch_stack", _assume_so), 0),
+    (in_transform, False),
+    (getattr(torch._C, "_is_tracing", _assume_so), False),
+    (_forward_ad_level, -1),
+    (functools.partial(_has_dispatch_key, torch._C.DispatchKey.PreDispatch), False),
+]
 
 
 def in_forward_ad() -> bool:
-    return getattr(forward_ad, "_current_level", 0) >= 0
-
-
-def is_observed() -> bool:
-    """Whether a mode, a transform or a tracer expects to see each operator that runs.
-
-    A function mode alone does not count: `torch.set_default_device` is one.
-    """
-    return bool(
-        _dispatch_modes()
-        or in_transform()
-        or _in_jit_trace()
-        or in_forward_ad()
-        or (_in_function_mode() and _in_pre_dispatch_trace())
-    )
+    return bool(_forward_ad_level() >= 0)
 
 
 def in_onnx_export() -> bool:
@@ -76,13 +69,15 @@ def flop_formulas() -> list[dict[Any, Any]]:
     return [counter.flop_registry for counter in counters if hasattr(counter, "flop_registry")]
 
 
-def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+def quick_apply(
+    function: type[torch.autograd.Function], eager_backward: object
+) -> Callable[..., Any]:
     """`function.apply`, less several microseconds of preparation that only `torch.func` needs.
 
-    Its nodes also call `backward` at once, rather than choose between it and `vjp` each time.
+    Autograd's engine then calls `eager_backward` at once. Compiled autograd still takes `backward`.
     """
     if node := getattr(function, "_backward_cls", None):
-        node.apply = function.backward
+        node.apply = eager_backward
     base = super(torch.autograd.Function, function)
     apply: Callable[..., Any] = getattr(base, "apply", function.apply)
     return apply

@@ -9,7 +9,6 @@ backward operator.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -43,25 +42,18 @@ def _early_gain(passes: ssim.Passes, tensors: Tensors, wanted: Wanted) -> float:
     return passes.native.float16_gain if tensors[2] is None and tensors[3] is None else 0
 
 
-def _save_with_gradients(ctx: Any, tensors: Tensors, outputs: Tensors) -> Tensors:
-    """As saved tensors, they are released or offloaded whenever the images are."""
-    ctx.save_for_backward(*tensors, outputs[1], outputs[2])
-    ctx.is_unscaled = True
-    return outputs[0], *outputs[3:]
+# As saved tensors, the gradients are released or offloaded whenever the images are.
+_STORING = {"saved": (0, 1, 2, 3, 5, 6), "stored": 2}
 
 
-def _scale_in_place(
-    plan: Plan, rescale: Callable[..., None], ctx: Any, upstreams: Tensors
-) -> Tensors:
-    """This runs on autograd's thread, where each line costs several times what it does on ours."""
-    x, y, mask, span, grad_x, grad_y = ctx.saved_tensors
-    if torch.is_grad_enabled() or not library.can_read(upstreams[0], grad_x, grad_y):
-        return SSIM.gradient((upstreams[0], x, y, mask, span), ctx.step.backward_options)
-    if not vars(ctx).pop("is_unscaled", False):  # Atomic, should two threads run this node.
-        grad_x, grad_y = plan.run(x, y, mask, span)[1:3]
-    rescale(upstreams[0], grad_x, grad_y)
-    # `data` has a version of its own, so the caller may change it while the graph is retained.
-    return None if grad_x is None else grad_x.data, None if grad_y is None else grad_y.data
+def _scale_anew(plan: Plan, rescale: Callable[..., None], ctx: Any, upstreams: Tensors) -> Tensors:
+    """For a backward pass of a direct call that cannot hand the stored gradients over."""
+    upstream, tensors = upstreams[0], ctx.saved_tensors[:4]
+    if torch.is_grad_enabled() or not library.can_read(upstream):
+        return SSIM.gradient((upstream, *tensors), ctx.step.backward_options)
+    gradients = plan.run(*tensors)[1:3]
+    rescale(upstream, *gradients)
+    return gradients
 
 
 def _scale_by_operators(ctx: Any, upstreams: Tensors) -> Tensors:
@@ -101,7 +93,7 @@ class Ssim(FusedOperator):
         return ssim.Passes(library, tensors, options).value()
 
     def backward_kernel(self, tensors: Tensors, options: Options) -> Callable[..., None]:
-        return ssim.Passes(library, tensors, options).backward_kernel()
+        return ssim.Passes(library, tensors, options).native.backward
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         return (ssim_formula.formula(tensors, _named(options)),)
@@ -127,18 +119,21 @@ class Ssim(FusedOperator):
         passes = ssim.Passes(library, tensors, options)
         if not (gain := _early_gain(passes, tensors, wanted)):
             return self.step(tensors, options, wanted, passes.value().run)
-        plan = passes.with_gradients(wanted, gain)
-        backward = partial(_scale_in_place, plan, partial(passes.native.rescale, 1 / gain))
-        step = self.step(tensors, options, wanted, plan.run)
-        return replace(step, save=_save_with_gradients, backward=backward)
+        plan, rescale = (
+            passes.with_gradients(wanted, gain),
+            partial(passes.native.rescale, 1 / gain),
+        )
+        backward = partial(_scale_anew, plan, rescale)
+        return self.step(
+            tensors, options, wanted, plan.run, backward=backward, rescale=rescale, **_STORING
+        )
 
     def traced_step(self, tensors: Tensors, options: Options, wanted: Wanted) -> Step:
         """float16's gain depends on the size, which a graph must not, so that is computed late."""
         if _named(options).reduction == NONE or _has_float16_gradient(tensors, wanted):
             return super().traced_step(tensors, options, wanted)
         run = partial(_WITH_GRADIENTS.below_autograd, (*options, wanted))
-        step = self.step(tensors, options, wanted, run)
-        return replace(step, save=_save_with_gradients, backward=_scale_by_operators)
+        return self.step(tensors, options, wanted, run, backward=_scale_by_operators, **_STORING)
 
 
 class SsimWithGradients(Operator):
@@ -157,6 +152,15 @@ class SsimWithGradients(Operator):
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         (result,) = SSIM.formula(tensors, options[:-1])
         return result, *SSIM.gradient.formula((torch.ones_like(result), *tensors), options)
+
+
+def scale_for(op: str, scale: Tensor, x: Tensor, y: object) -> tuple[Tensor | None, float]:
+    """A tensor in the shape and dtype of the loss, and 1; or else no tensor, and the number."""
+    factor, number = library.scalar(op, "scale", scale, x)
+    if factor is None:
+        return None, number
+    is_double = torch.float64 in (x.dtype, getattr(y, "dtype", None))
+    return factor.to(torch.float64 if is_double else torch.float32).reshape(()), 1.0
 
 
 class LossAndGrad(Operator):

@@ -36,6 +36,8 @@ def _workspace(like: Tensor, size: int) -> Tensor:
 
 core.host.plain_types = (Tensor, torch.nn.Parameter)
 core.host.dtypes = _CODES
+core.host.observers = private.OBSERVERS
+core.host.is_grad_enabled = torch.is_grad_enabled
 core.host.device_of = functools.cache(lambda device: _DEVICES.get(device.type))
 core.host.exchange_api = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 core.host.parallel_for = private.parallel_for()
@@ -50,7 +52,7 @@ def backend_of(tensor: Tensor) -> core.Device | None:
 
 def can_read(*tensors: Tensor | None) -> bool:
     """Whether we may use their values straight away, with nothing in PyTorch waiting to see it."""
-    return not (is_dynamo_compiling() or private.is_observed()) and core.are_plain(*tensors)
+    return not is_dynamo_compiling() and core.can_read(*tensors)
 
 
 def check(op: str, names: Sequence[str], values: Sequence[Any], may_be_none: Any = ()) -> None:
@@ -81,9 +83,7 @@ def _check_one(op: str, name: str, value: object, device: torch.device) -> None:
     check_array(op, name, value.dtype, value.ndim, _KNOWN_DTYPES)
 
 
-def scalar(
-    op: str, name: str, value: Tensor, first: Tensor, default: float | None = None
-) -> tuple[Tensor | None, Any]:
+def scalar(op: str, name: str, value: Tensor, first: Tensor) -> tuple[Tensor | None, Any]:
     """A tensor that stands for a number: as one for the kernel to read, or else as that number."""
     if value.numel() != 1:
         raise ValueError(f"{op}: {name} must be a scalar; got the shape {tuple(value.shape)}")
@@ -91,7 +91,7 @@ def scalar(
         if can_read(value, first):
             return None, value.item()
         value = value.to(first.device)
-    return value if value.is_floating_point() else value.float(), default
+    return value if value.is_floating_point() else value.float(), None
 
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from halofuse._base import core
 from halofuse._torch import node
 from halofuse._torch.operator import Operator, Options, Tensors
 
@@ -33,9 +34,8 @@ class Transformed(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], outputs: Tensors) -> None:
         call, tensors = inputs[0], inputs[1:]
         wanted = ctx.needs_input_grad[1 : 1 + call.operator.sources]
-        node.record(
-            ctx, call.operator.step(tensors, call.options, wanted, call.run), tensors, outputs
-        )
+        step = call.operator.step(tensors, call.options, wanted, lambda *_: outputs)
+        core.record(ctx, step, *tensors)
 
     backward = staticmethod(node.backward)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from halofuse._api import filter as _filter
-from halofuse._torch import private
+from halofuse._torch import tensors
 from halofuse.compat import _composed
 
 # With this k1 the luminance term rounds to 1, which leaves the contrast and structure term.
@@ -20,7 +20,7 @@ _LEAST_RANGE = 1e-6
 
 def may_be_differentiated(tensor: Tensor) -> bool:
     """`requires_grad` does not tell under `vmap`, in forward mode, or for a graph's later calls."""
-    return tensor.requires_grad or torch.compiler.is_dynamo_compiling() or private.is_observed()
+    return tensor.requires_grad or not tensors.can_read()
 
 
 def wide(tensor: Tensor) -> Tensor:

@@ -1,0 +1,167 @@
+// The steps that every eager call takes: from its fingerprint to its plan, from its inputs to its
+// outputs, and into an autograd node. In a training loop the interpreter's caches are cold, and
+// each of its function calls would cost a fair part of a launch. `_torch/operator.py` drives these.
+#include <utility>
+#include <vector>
+
+#include "array.h"
+#include "fingerprint.h"
+#include "host.h"
+#include "operators.h"
+
+namespace halofuse::python {
+namespace {
+
+nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+nb::object call(nb::handle function, const nb::tuple& arguments) {
+  return checked(PyObject_CallObject(function.ptr(), arguments.ptr()));
+}
+
+template <class Element>
+nb::tuple tuple_of(std::size_t size, const Element& element) {
+  nb::object tuple = checked(PyTuple_New(static_cast<Py_ssize_t>(size)));
+  for (std::size_t index = 0; index < size; ++index) {
+    PyTuple_SetItem(tuple.ptr(), static_cast<Py_ssize_t>(index), element(index).release().ptr());
+  }
+  return nb::steal<nb::tuple>(tuple.release());
+}
+
+bool is_observed() {
+  for (const auto& [ask, when_idle] : host().observers) {
+    if (!ask().is(when_idle)) return true;
+  }
+  return false;
+}
+
+bool can_read(const nb::args& tensors) {
+  for (const nb::handle tensor : tensors) {
+    if (!tensor.is_none() && !is_plain(tensor)) return false;
+  }
+  return !is_observed();
+}
+
+nb::object replay(const nb::dict& runners, const nb::tuple& tensors, nb::handle values) {
+  const auto key = is_observed() ? std::nullopt : fingerprint(tensors, values);
+  PyObject* runner = key ? PyDict_GetItemWithError(runners.ptr(), key->ptr()) : nullptr;
+  return runner == nullptr ? nb::none() : call(nb::borrow(runner), tensors);
+}
+
+struct Runner {
+  nb::object kernel;
+  std::vector<nb::object> allocators;
+};
+
+nb::tuple run(const Runner& runner, const nb::args& inputs) {
+  const std::size_t count = inputs.size();
+  const nb::tuple outputs =
+      tuple_of(runner.allocators.size(), [&](std::size_t at) { return runner.allocators[at](); });
+  call(runner.kernel, tuple_of(count + outputs.size(), [&](std::size_t at) -> nb::object {
+         return at < count ? inputs[at] : outputs[at - count];
+       }));
+  return outputs;
+}
+
+// `_torch/node.py` describes the members.
+struct Step {
+  nb::object evaluate;
+  std::vector<std::optional<std::size_t>> saved;
+  std::size_t results;
+  std::size_t stored;
+  nb::object rescale;
+};
+
+nb::handle step_name() {
+  static const nb::handle kName = interned("step");
+  return kName;
+}
+
+nb::tuple record(nb::handle ctx, nb::handle step_object, const nb::args& tensors) {
+  static const nb::handle kToSave = interned("to_save");  // What `save_for_backward` sets.
+  const Step& step = nb::cast<const Step&>(step_object);
+  const auto outputs = nb::cast<nb::tuple>(call(step.evaluate, tensors));
+  const std::size_t count = tensors.size();
+  ctx.attr(step_name()) = step_object;
+  ctx.attr(kToSave) = tuple_of(step.saved.size(), [&](std::size_t index) -> nb::object {
+    const std::optional<std::size_t> at = step.saved[index];
+    if (!at || *at >= count + outputs.size()) return nb::none();
+    return *at < count ? tensors[*at] : outputs[*at - count];
+  });
+  const nb::tuple shown = tuple_of(outputs.size() - step.stored, [&](std::size_t at) -> nb::object {
+    return outputs[at == 0 ? 0 : at + step.stored];
+  });
+  if (shown.size() > 1) {
+    nb::list constants;
+    for (std::size_t at = step.results; at < shown.size(); ++at) {
+      if (!shown[at].is_none()) constants.append(shown[at]);
+    }
+    ctx.attr("set_materialize_grads")(false);
+    ctx.attr("mark_non_differentiable")(*constants);
+  }
+  return shown;
+}
+
+// The first backward pass of a node that stored its gradients scales them and hands them over.
+nb::object backward(nb::handle otherwise, nb::handle ctx, const nb::args& upstreams) {
+  static const nb::handle kData = interned("data");
+  static const nb::handle kHandedOver = interned("handed_over");
+  static const nb::handle kSaved = interned("saved_tensors");
+  const Step& step = nb::cast<const Step&>(ctx.attr(step_name()));
+  if (step.rescale.is_none() || nb::cast<bool>(host().is_grad_enabled()) || is_observed() ||
+      !is_plain(upstreams[0]) || nb::hasattr(ctx, kHandedOver)) {
+    return otherwise(ctx, *upstreams);
+  }
+  ctx.attr(kHandedOver) = true;  // The GIL is still held, so no other thread gets here.
+
+  const auto saved = nb::cast<nb::tuple>(ctx.attr(kSaved));
+  const std::size_t count = saved.size() - step.stored;
+  call(step.rescale, tuple_of(1 + step.stored, [&](std::size_t at) -> nb::object {
+         return at == 0 ? upstreams[0] : saved[count + at - 1];
+       }));
+  // One for the step, and one for each tensor. `data` has a version of its own, so the caller may
+  // change a gradient while the graph is retained.
+  return tuple_of(1 + count, [&](std::size_t at) -> nb::object {
+    if (at == 0 || at > step.stored || saved[count + at - 1].is_none()) return nb::none();
+    return saved[count + at - 1].attr(kData);
+  });
+}
+
+const Operator kEager([](nb::module_& module) {
+  module.def("can_read", can_read, nb::sig("def can_read(*tensors: object) -> bool"),
+             "Whether each is plain or None, and nothing in torch expects to see what is done.");
+  module.def("fingerprint", fingerprint,
+             nb::sig("def fingerprint(tensors: object, values: object, /) -> bytes | None"),
+             "A call's key. None unless the tensors are plain; empty if a value cannot be a key.");
+  module.def("replay", replay,
+             nb::sig("def replay(runners: object, tensors: object, values: object, /) -> "
+                     "tuple[object, ...] | None"),
+             "Call the runner that has this fingerprint, if there is one and `can_read()`.");
+  nb::class_<Runner>(module, "Runner")
+      .def(nb::init<nb::object, std::vector<nb::object>>(), "kernel"_a, "allocators"_a)
+      .def("run", run, nb::sig("def run(self, *inputs: object) -> tuple[object, ...]"),
+           "Make the outputs, call the kernel with the inputs and then those, and return them.");
+  nb::class_<Step>(module, "Step")
+      .def(nb::init<nb::object, std::vector<std::optional<std::size_t>>, std::size_t, std::size_t,
+                    nb::object>(),
+           nb::kw_only(), "evaluate"_a, "saved"_a, "results"_a, "stored"_a, "rescale"_a.none());
+  module.def("record", record,
+             nb::sig("def record(ctx: object, step: Step, /, *tensors: object) -> object"),
+             "The forward pass of an autograd function.");
+  module.def(
+      "backward_method",
+      [](const nb::object& otherwise) {
+        const nb::object function =
+            nb::cpp_function([otherwise](nb::handle ctx, const nb::args& upstreams) {
+              return backward(otherwise, ctx, upstreams);
+            });
+        return checked(PyInstanceMethod_New(function.ptr()));
+      },
+      "otherwise"_a,
+      "A node's backward pass, which calls `otherwise` unless it need only rescale.");
+});
+
+}  // namespace
+}  // namespace halofuse::python
