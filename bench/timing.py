@@ -73,7 +73,7 @@ def gpu_wall_times(works: Mapping[str, Work]) -> dict[str, float]:
         return {name: totals[name] / calls for name, calls in counts.items()}
 
     rough = times(dict.fromkeys(works, 2), 1)
-    return times({name: min(100, max(3, int(50_000 / t))) for name, t in rough.items()}, 15)
+    return times({name: min(100, max(3, int(50_000 / t))) for name, t in rough.items()}, 31)
 
 
 def peak_mib(work: Work) -> float:

@@ -72,6 +72,7 @@ struct Step {
   std::size_t results;
   std::size_t stored;
   nb::object rescale;
+  nb::object gradients = nb::none();
 };
 
 nb::handle step_name() {
@@ -104,28 +105,45 @@ nb::tuple record(nb::handle ctx, nb::handle step_object, const nb::args& tensors
   return shown;
 }
 
-// The first backward pass of a node that stored its gradients scales them and hands them over.
-nb::object backward(nb::handle otherwise, nb::handle ctx, const nb::args& upstreams) {
+// Scales the gradients that the forward pass stored, and hands them over. `data` has a version of
+// its own, so the caller may change a gradient while the graph is retained.
+nb::tuple handed_over(const Step& step, const nb::object& upstream, const nb::tuple& saved) {
   static const nb::handle kData = interned("data");
+  const std::size_t first = saved.size() - step.stored;
+  call(step.rescale, tuple_of(1 + step.stored, [&](std::size_t at) -> nb::object {
+         return at == 0 ? upstream : saved[first + at - 1];
+       }));
+  return tuple_of(step.stored, [&](std::size_t at) -> nb::object {
+    const nb::object gradient = saved[first + at];
+    return gradient.is_none() ? gradient : gradient.attr(kData);
+  });
+}
+
+nb::object backward(nb::handle otherwise, nb::handle ctx, const nb::args& upstreams) {
   static const nb::handle kHandedOver = interned("handed_over");
+  static const nb::handle kInputs = interned("needs_input_grad");
   static const nb::handle kSaved = interned("saved_tensors");
   const Step& step = nb::cast<const Step&>(ctx.attr(step_name()));
-  if (step.rescale.is_none() || nb::cast<bool>(host().is_grad_enabled()) || is_observed() ||
-      !is_plain(upstreams[0]) || nb::hasattr(ctx, kHandedOver)) {
+  const bool rescales = !step.rescale.is_none();
+  const nb::object upstream = upstreams[0];
+  if (nb::cast<bool>(host().is_grad_enabled()) || is_observed() || !is_plain(upstream) ||
+      (rescales ? nb::hasattr(ctx, kHandedOver) : step.gradients.is_none())) {
     return otherwise(ctx, *upstreams);
   }
-  ctx.attr(kHandedOver) = true;  // The GIL is still held, so no other thread gets here.
+  if (rescales) ctx.attr(kHandedOver) = true;  // Under the GIL, so no other thread gets here.
 
   const auto saved = nb::cast<nb::tuple>(ctx.attr(kSaved));
-  const std::size_t count = saved.size() - step.stored;
-  call(step.rescale, tuple_of(1 + step.stored, [&](std::size_t at) -> nb::object {
-         return at == 0 ? upstreams[0] : saved[count + at - 1];
-       }));
-  // One for the step, and one for each tensor. `data` has a version of its own, so the caller may
-  // change a gradient while the graph is retained.
-  return tuple_of(1 + count, [&](std::size_t at) -> nb::object {
-    if (at == 0 || at > step.stored || saved[count + at - 1].is_none()) return nb::none();
-    return saved[count + at - 1].attr(kData);
+  const auto argument = [&](std::size_t at) -> nb::object {
+    return at == 0 ? upstream : saved[at - 1];
+  };
+  const nb::tuple gradients = rescales
+                                  ? handed_over(step, upstream, saved)
+                                  : nb::cast<nb::tuple>(call(nb::borrow(step.gradients),
+                                                             tuple_of(1 + saved.size(), argument)));
+  // The node's inputs are the step, the sources, and any other tensors.
+  return tuple_of(nb::cast<nb::tuple>(ctx.attr(kInputs)).size(), [&](std::size_t at) -> nb::object {
+    if (at == 0 || at > gradients.size()) return nb::none();
+    return gradients[at - 1];
   });
 }
 
@@ -146,7 +164,10 @@ const Operator kEager([](nb::module_& module) {
   nb::class_<Step>(module, "Step")
       .def(nb::init<nb::object, std::vector<std::optional<std::size_t>>, std::size_t, std::size_t,
                     nb::object>(),
-           nb::kw_only(), "evaluate"_a, "saved"_a, "results"_a, "stored"_a, "rescale"_a.none());
+           nb::kw_only(), "evaluate"_a, "saved"_a, "results"_a, "stored"_a, "rescale"_a.none())
+      .def_rw("gradients", &Step::gradients, nb::for_setter(nb::arg().none()),
+              "Once known: the runner of a usual backward pass, on the upstream and the saved "
+              "tensors.");
   module.def("record", record,
              nb::sig("def record(ctx: object, step: Step, /, *tensors: object) -> object"),
              "The forward pass of an autograd function.");
@@ -160,7 +181,7 @@ const Operator kEager([](nb::module_& module) {
         return checked(PyInstanceMethod_New(function.ptr()));
       },
       "otherwise"_a,
-      "A node's backward pass, which calls `otherwise` unless it need only rescale.");
+      "A node's backward pass, which calls `otherwise` unless its step says what to run.");
 });
 
 }  // namespace

@@ -65,6 +65,8 @@ def _against_fused_ssim(fused: Metric) -> Iterator[Contest]:
     yield f"ssim, {size}", training(ours, x, y), "fused-ssim", training(fused, x, y)
     mine, theirs = (scaled_training(metric, x, y) for metric in (drop_in, fused))
     yield f"0.2·(1 − fused_ssim), the drop-in, {size}", mine, "fused-ssim", theirs
+    floor = scaled_training(lambda x, _: x.sum(), x, y)
+    yield f"0.2·(1 − x.sum()), PyTorch's own floor for that, {size}", floor, "fused-ssim", theirs
 
 
 def _against_pytorch() -> Iterator[Contest]:

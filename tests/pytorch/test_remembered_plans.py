@@ -14,7 +14,7 @@ from halofuse._torch import operator
 from halofuse._torch.ssim import SSIM
 from support.host import host_with
 from support.images import LAYOUTS, pair
-from support.operators import CASES, OPERATORS, each, step
+from support.operators import CASES, OPERATORS, each, step, upstream_like
 
 X, Y = pair((2, 3, 14, 15))
 
@@ -25,6 +25,19 @@ def test_a_second_call_is_neither_checked_nor_planned_again(device, case):
     with mock.patch.object(operator.Entry, "remembered") as planned:
         assert_close(step(case, case.tensors(device=device)), first, rtol=0, atol=0)
     assert not planned.called
+
+
+@pytest.mark.parametrize(
+    "name", ["l1_ssim_loss", "ssim-map", "conv2d-depthwise", "active_row_linear"]
+)
+def test_a_usual_backward_pass_looks_nothing_up(device, name):
+    case = OPERATORS[name]
+    expected = step(case, case.tensors(device=device))[1]
+    tensors = case.tensors(device=device)
+    result = case(*tensors)[0]
+    with mock.patch.object(operator.Entry, "__call__", side_effect=AssertionError):
+        gradients = torch.autograd.grad(result, tensors[: case.sources], upstream_like(result))
+    assert_close(gradients, expected, rtol=0, atol=0)
 
 
 @each(CASES)

@@ -124,7 +124,7 @@ class Linear(ActiveRowOperator):
         return *options[:2], *dtypes, library.order_of(x), library.order_of(weight)
 
     def backward(self, ctx: Any, upstreams: Tensors) -> Tensors:
-        return BACKWARD((upstreams[0], *ctx.saved_tensors), ctx.step.backward_options)
+        return BACKWARD.as_backward_of(ctx, upstreams[0])
 
 
 TABLE = register(Table())

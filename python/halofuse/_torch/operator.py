@@ -181,6 +181,14 @@ class Operator(Entry):
             return self.plan(tensors, options).run
         return self.in_node(tensors, self.direct_step(tensors, options, wanted))
 
+    def as_backward_of(self, ctx: Any, upstream: Tensor) -> Tensors:
+        """Run on what a node saved. Later nodes of its step go straight to this call's plan."""
+        tensors, options = (upstream, *ctx.saved_tensors), ctx.step.backward_options
+        gradients = self(tensors, options)
+        if not is_grad_enabled() and library.can_read(*tensors):
+            ctx.step.gradients = self._runners.get(core.fingerprint(tensors, (None, options)))
+        return gradients
+
     def on_device(self, tensors: Tensors, options: Options) -> Tensors:
         """The registered operator's kernel."""
         key = core.fingerprint(tensors, (options,))
@@ -236,7 +244,7 @@ class FusedOperator(Operator):
         return [*range(count), *([count + 1] if self.kept_schema else [])]
 
     def backward(self, ctx: Any, upstreams: Tensors) -> Tensors:
-        return self.gradient((upstreams[0], *ctx.saved_tensors), ctx.step.backward_options)
+        return self.gradient.as_backward_of(ctx, upstreams[0])
 
 
 class Gradient(Operator):

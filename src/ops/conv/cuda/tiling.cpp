@@ -1,8 +1,10 @@
 #include "ops/conv/cuda/tiling.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <limits>
+#include <map>
 
 #include "ops/conv/passes.h"
 
@@ -30,7 +32,7 @@ Region region_of(Size used, Size reach, int patch_rows) {
 }
 
 // A size of tile, with as many planes as fit a block; none may.
-struct Candidate {
+struct TileChoice {
   Size size;
   Size tap_blocks;
   Region window;
@@ -42,7 +44,7 @@ struct Candidate {
   int threads = 0;
   int floats = 0;
 
-  Candidate(const Stencil& stencil, const TileDemand& demand, Size tile) : size(tile) {
+  TileChoice(const Stencil& stencil, const TileDemand& demand, Size tile) : size(tile) {
     const Size kernel = stencil.taps;
     const Size block = demand.tap_block.value_or(kernel);
     tap_blocks = {ceil_div(kernel.rows, block.rows), ceil_div(kernel.columns, block.columns)};
@@ -113,15 +115,15 @@ struct Candidate {
   }
 };
 
-std::optional<Candidate> cheapest(const Stencil& stencil, const TileDemand& demand,
-                                  int multiprocessors) {
+std::optional<TileChoice> cheapest(const Stencil& stencil, const TileDemand& demand,
+                                   int multiprocessors) {
   const int down = ceil_div(stencil.size.rows, demand.patch_rows);
   const int across = ceil_div(stencil.size.columns, kRun);
-  std::optional<Candidate> best;
+  std::optional<TileChoice> best;
   double least = std::numeric_limits<double>::infinity();
   for (int runs = std::min(across, 32); runs > 0; runs = next_smaller(runs)) {
     for (int patches = std::min(down, 32); patches > 0; patches = next_smaller(patches)) {
-      const Candidate candidate(
+      const TileChoice candidate(
           stencil, demand,
           {even_chunk(down, patches) * demand.patch_rows, even_chunk(across, runs) * kRun});
       if (candidate.planes == 0) continue;
@@ -132,6 +134,28 @@ std::optional<Candidate> cheapest(const Stencil& stencil, const TileDemand& dema
   return best;
 }
 
+// The search takes as long as a launch, and a model repeats a few layers, so each thread remembers.
+std::optional<TileChoice> remembered_cheapest(const Stencil& stencil, const TileDemand& demand,
+                                              int multiprocessors) {
+  constexpr std::size_t kMostRemembered = 1024;
+  const Size block = demand.tap_block.value_or(Size{0, 0});
+  std::array<int64_t, 30> key = {stencil.images,       stencil.channels,    stencil.size.rows,
+                                 stencil.size.columns, stencil.taps.rows,   stencil.taps.columns,
+                                 demand.patch_rows,    demand.windows,      demand.centres,
+                                 demand.tap_values,    demand.instructions, demand.sums,
+                                 block.rows,           block.columns,       multiprocessors};
+  std::size_t next = 15;
+  for (const Field& field : {stencil.windows[0], stencil.windows[1], stencil.centres[0],
+                             stencil.centres[1], stencil.output}) {
+    for (const int64_t stride : {field.layout.channel, field.layout.row, field.layout.column})
+      key[next++] = stride;
+  }
+  thread_local std::map<decltype(key), std::optional<TileChoice>> choices;
+  if (const auto known = choices.find(key); known != choices.end()) return known->second;
+  if (choices.size() == kMostRemembered) choices.clear();
+  return choices[key] = cheapest(stencil, demand, multiprocessors);
+}
+
 // Whether every run of the field is made of aligned quads, each wholly inside or outside it.
 bool is_in_quads(const Field& field, const uint8_t* buffer, int columns) {
   const Layout& at = field.layout;
@@ -140,7 +164,7 @@ bool is_in_quads(const Field& field, const uint8_t* buffer, int columns) {
          (columns | field.first | at.image | at.channel | at.row) % 4 == 0;
 }
 
-Route route_of(const Layout& layout, const Region& region, const Candidate& tile, bool in_quads) {
+Route route_of(const Layout& layout, const Region& region, const TileChoice& tile, bool in_quads) {
   const int columns = in_quads ? region.columns / 4 : region.columns;
   Route route{};
   route.interleaved = has_packed_channels(layout);
@@ -171,7 +195,7 @@ int tiles_for_each_block(const Tiling& tiling, int multiprocessors) {
 
 std::optional<Tiling> plan_tiling(const Stencil& stencil, const Buffers& buffers,
                                   const TileDemand& demand, int multiprocessors) {
-  const std::optional<Candidate> tile = cheapest(stencil, demand, multiprocessors);
+  const std::optional<TileChoice> tile = remembered_cheapest(stencil, demand, multiprocessors);
   if (!tile) return std::nullopt;
   Tiling tiling{};
   tiling.size = tile->size;
