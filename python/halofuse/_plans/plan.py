@@ -29,7 +29,11 @@ class Library(Protocol):
 class Plan:
     """`run` makes an output with each allocator, and gives `kernel` the inputs and then those."""
 
+    made = False
+    """Whether any has been, by which the launcher knows that a program called halofuse."""
+
     def __init__(self, kernel: Callable[..., None], *allocators: Allocator) -> None:
+        Plan.made = True
         self.allocators = allocators
         self.run: Callable[..., Arrays] = core.Runner(kernel, allocators).run
 

@@ -9,14 +9,13 @@ from __future__ import annotations
 import importlib
 import sys
 import warnings
-from collections.abc import Sequence
-from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
+from halofuse.compat import _hooks
+
 _STAND_INS = Path(__file__).parent / "_stand_ins"
-_RASTERISER = "diff_gaussian_rasterization._C"
+RASTERISER = "diff_gaussian_rasterization._C"
 
 
 def _replace_ssim_in(rasteriser: ModuleType) -> None:
@@ -25,33 +24,8 @@ def _replace_ssim_in(rasteriser: ModuleType) -> None:
         setattr(rasteriser, name, getattr(ours, name))
 
 
-class _RasteriserLoader(Loader):
-    def __init__(self, original: Loader) -> None:
-        self._original = original
-
-    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
-        return self._original.create_module(spec)
-
-    def exec_module(self, module: ModuleType) -> None:
-        self._original.exec_module(module)
-        _replace_ssim_in(module)
-
-
-class _RasteriserFinder(MetaPathFinder):
-    def find_spec(
-        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if fullname != _RASTERISER:
-            return None
-        for finder in sys.meta_path:
-            spec = None if finder is self else finder.find_spec(fullname, path, target)
-            if spec is not None and spec.loader is not None:
-                spec.loader = _RasteriserLoader(spec.loader)
-                return spec
-        return None
-
-
-_FINDER = _RasteriserFinder()
+def stand_ins() -> list[str]:
+    return sorted(path.stem for path in _STAND_INS.glob("*.py"))
 
 
 def install() -> None:
@@ -63,13 +37,10 @@ def install() -> None:
     if str(_STAND_INS) not in sys.path:
         # The first entry stays the script's folder, which scripts rely on.
         sys.path.insert(0 if getattr(sys.flags, "safe_path", False) else 1, str(_STAND_INS))
-    for name in sorted(path.stem for path in _STAND_INS.glob("*.py")):
+    for name in stand_ins():
         imported = sys.modules.get(name)
         if imported is not None and not imported.__name__.startswith("halofuse."):
             del sys.modules[name]
             message = f"install: {name} was imported earlier; code that holds it keeps the original"
             warnings.warn(message, stacklevel=2)
-    if _FINDER not in sys.meta_path:
-        sys.meta_path.insert(0, _FINDER)
-    if _RASTERISER in sys.modules:
-        _replace_ssim_in(sys.modules[_RASTERISER])
+    _hooks.after_import(RASTERISER, _replace_ssim_in)

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from halofuse._base.arguments import errors_named
-from halofuse.compat import _measures
+from halofuse.compat import _measures, _updates
 
 try:
     from torchmetrics import image
@@ -17,20 +16,6 @@ except ImportError as error:
     raise ImportError(
         "a metric class needs torchmetrics (pip install torchmetrics); the functions do not"
     ) from error
-
-_OPTIONS = ("gaussian_kernel", "sigma", "kernel_size", "data_range", "k1", "k2")
-
-
-def _options_of(metric: object, *own: str) -> dict[str, Any]:
-    return {"reduction": "none", **{name: getattr(metric, name) for name in (*_OPTIONS, *own)}}
-
-
-def _add(metric: Any, scores: Tensor) -> None:
-    if isinstance(metric.similarity, list):
-        metric.similarity.append(scores)
-    else:
-        metric.similarity += scores.sum()
-        metric.total += len(scores)
 
 
 def _even_out_batches(metric: Any, gather: Any, process_group: Any) -> None:
@@ -50,13 +35,7 @@ class StructuralSimilarityIndexMeasure(image.StructuralSimilarityIndexMeasure):
     image_return: Any
 
     def update(self, preds: Tensor, target: Tensor) -> None:
-        options = _options_of(self, "return_full_image", "return_contrast_sensitivity")
-        with errors_named(type(self).__name__):
-            scores = _measures.structural_similarity_index_measure(preds, target, **options)
-        if isinstance(scores, tuple):
-            scores, extra = scores
-            self.image_return.append(extra)
-        _add(self, scores)
+        _updates.ssim(self, preds, target)
 
     def _sync_dist(self, dist_sync_fn: Any = gather_all_tensors, process_group: Any = None) -> None:
         has_maps = self.return_full_image or self.return_contrast_sensitivity
@@ -73,10 +52,7 @@ class MultiScaleStructuralSimilarityIndexMeasure(image.MultiScaleStructuralSimil
     """torchmetrics' metric, updated by halofuse's kernels."""
 
     def update(self, preds: Tensor, target: Tensor) -> None:
-        options = _options_of(self, "betas", "normalize")
-        measure = _measures.multiscale_structural_similarity_index_measure
-        with errors_named(type(self).__name__):
-            _add(self, measure(preds, target, **options))
+        _updates.ms_ssim(self, preds, target)
 
     def _sync_dist(self, dist_sync_fn: Any = gather_all_tensors, process_group: Any = None) -> None:
         _even_out_batches(self, dist_sync_fn, process_group)
