@@ -67,34 +67,34 @@ struct Fragment {
 
 template <int N>
 HF_FUNCTION Fragment<N> fragment_of(HF_CONSTANT Walk& walk, int64_t piece, int thread_id) {
-  Fragment<N> fragment;
-  fragment.piece = piece_at(walk, piece);
-  fragment.lane = thread_id % kPieceLanes;
-  fragment.count = ceil_div(fragment.piece.count - fragment.lane, kPieceLanes);
+  Fragment<N> mine;
+  mine.piece = piece_at(walk, piece);
+  mine.lane = thread_id % kPieceLanes;
+  mine.count = ceil_div(mine.piece.count - mine.lane, kPieceLanes);
   HF_UNROLL
   for (int i = 0; i < N; ++i) {
-    fragment.index[i] = min(fragment.lane + i * kPieceLanes, fragment.piece.count - 1);
+    mine.index[i] = min(mine.lane + i * kPieceLanes, mine.piece.count - 1);
   }
-  return fragment;
+  return mine;
 }
 
 template <class Real, int N>
 HF_FUNCTION void read_fragment(HF_CONSTANT Walk& walk, HF_CONSTANT Operand& operand,
-                               HF_DEVICE const uint8_t* buffer,
-                               HF_THREAD const Fragment<N>& fragment, HF_THREAD Real (&values)[N]) {
-  gather(buffer, operand.type, offset_of(walk, operand, fragment.piece), operand.strides[0],
-         fragment.index, values);
+                               HF_DEVICE const uint8_t* buffer, HF_THREAD const Fragment<N>& mine,
+                               HF_THREAD Real (&values)[N]) {
+  gather(buffer, operand.type, offset_of(walk, operand, mine.piece), operand.strides[0], mine.index,
+         values);
 }
 
 // Does nothing for an absent operand.
 template <class Real, int N>
 HF_FUNCTION void write_fragment(HF_CONSTANT Walk& walk, HF_CONSTANT Operand& operand,
-                                HF_DEVICE uint8_t* buffer, HF_THREAD const Fragment<N>& fragment,
+                                HF_DEVICE uint8_t* buffer, HF_THREAD const Fragment<N>& mine,
                                 HF_THREAD const Real (&values)[N]) {
   if (operand.type == kAbsent) return;
   const int64_t stride = operand.strides[0];
-  scatter(buffer, operand.type, offset_of(walk, operand, fragment.piece) + fragment.lane * stride,
-          kPieceLanes * stride, fragment.count, values);
+  scatter(buffer, operand.type, offset_of(walk, operand, mine.piece) + mine.lane * stride,
+          kPieceLanes * stride, mine.count, values);
 }
 
 }  // namespace halofuse

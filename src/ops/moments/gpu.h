@@ -18,19 +18,19 @@ struct Kernel {
     HF_CONSTANT Walk& walk = problem.walk;
     const int64_t piece = int64_t(place.group) * kPiecesInGroup + place.thread_id / kPieceLanes;
     if (piece >= walk.pieces) return;
-    const Fragment<kEach> fragment = fragment_of<kEach>(walk, piece, place.thread_id);
+    const Fragment<kEach> mine = fragment_of<kEach>(walk, piece, place.thread_id);
     Real values[kMoments][kEach];
     Real map[kEach];
     HF_UNROLL
     for (int m = 0; m < kMoments; ++m) {
-      read_fragment(walk, problem.operands[m], buffers.at[m], fragment, values[m]);
+      read_fragment(walk, problem.operands[m], buffers.at[m], mine, values[m]);
     }
     if (problem.backward == 0) {
       HF_UNROLL
       for (int i = 0; i < kEach; ++i) map[i] = ssim_of(terms_of(values, i, problem.c1, problem.c2));
-      return write_fragment(walk, problem.operands[kMap], buffers.at[kMap], fragment, map);
+      return write_fragment(walk, problem.operands[kMap], buffers.at[kMap], mine, map);
     }
-    read_fragment(walk, problem.operands[kMap], buffers.at[kMap], fragment, map);
+    read_fragment(walk, problem.operands[kMap], buffers.at[kMap], mine, map);
     HF_UNROLL
     for (int i = 0; i < kEach; ++i) {
       gradients_of(terms_of(values, i, problem.c1, problem.c2), map[i], values, i);
@@ -38,7 +38,7 @@ struct Kernel {
     HF_UNROLL
     for (int m = 0; m < kMoments; ++m) {
       const int slot = kFirstGradient + m;
-      write_fragment(walk, problem.operands[slot], buffers.at[slot], fragment, values[m]);
+      write_fragment(walk, problem.operands[slot], buffers.at[slot], mine, values[m]);
     }
   }
 };

@@ -11,21 +11,21 @@ HF_CONSTEXPR int kEach = 8;  // elements of a piece for each thread
 // Elements beyond the piece's end are hidden.
 template <class Real>
 HF_FUNCTION void read_pixels(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
-                             HF_THREAD const Fragment<kEach>& fragment, Real range, Real prescale,
+                             HF_THREAD const Fragment<kEach>& mine, Real range, Real prescale,
                              HF_THREAD Real (&differences)[kEach],
                              HF_THREAD Real (&weights)[kEach]) {
   Real x[kEach];
   Real y[kEach];
-  read_fragment(problem.walk, problem.operands[kX], buffers.at[kX], fragment, x);
-  read_fragment(problem.walk, problem.operands[kY], buffers.at[kY], fragment, y);
+  read_fragment(problem.walk, problem.operands[kX], buffers.at[kX], mine, x);
+  read_fragment(problem.walk, problem.operands[kY], buffers.at[kY], mine, y);
   const bool masked = problem.operands[kMask].type != kAbsent;
   if (masked)
-    read_fragment(problem.walk, problem.operands[kMask], buffers.at[kMask], fragment, weights);
+    read_fragment(problem.walk, problem.operands[kMask], buffers.at[kMask], mine, weights);
   if (problem.rescales_x != 0) to_range(problem.operands[kX].type, range, x);
   if (problem.rescales_y != 0) to_range(problem.operands[kY].type, range, y);
   HF_UNROLL
   for (int i = 0; i < kEach; ++i) {
-    weights[i] = i < fragment.count ? (masked ? mask_weight(weights[i]) : Real(1)) : Real(0);
+    weights[i] = i < mine.count ? (masked ? mask_weight(weights[i]) : Real(1)) : Real(0);
     differences[i] = visible(x[i] - y[i], weights[i]) * prescale;
   }
 }
@@ -46,8 +46,8 @@ struct SumChunk {
          piece += kPiecesInGroup) {
       Real differences[kEach];
       Real weights[kEach] = {};
-      const Fragment<kEach> fragment = fragment_of<kEach>(problem.walk, piece, place.thread_id);
-      read_pixels(problem, buffers, fragment, range, prescale, differences, weights);
+      const Fragment<kEach> mine = fragment_of<kEach>(problem.walk, piece, place.thread_id);
+      read_pixels(problem, buffers, mine, range, prescale, differences, weights);
       HF_UNROLL
       for (int i = 0; i < kEach; ++i) {
         sums.first += weights[i] * differences[i] * differences[i];
@@ -81,17 +81,17 @@ struct Gradient {
     const Real slope = slope_of(problem, buffers, chunk.unit);
     for (int64_t piece = chunk.first + place.thread_id / kPieceLanes; piece < chunk.end;
          piece += kPiecesInGroup) {
-      const Fragment<kEach> fragment = fragment_of<kEach>(problem.walk, piece, place.thread_id);
+      const Fragment<kEach> mine = fragment_of<kEach>(problem.walk, piece, place.thread_id);
       Real values[kEach];
       Real weights[kEach] = {};
-      read_pixels(problem, buffers, fragment, range, prescale, values, weights);
+      read_pixels(problem, buffers, mine, range, prescale, values, weights);
       HF_UNROLL
       for (int i = 0; i < kEach; ++i)
         values[i] = values[i] * unless_hidden(weights[i], slope) * prescale;
-      write_fragment(problem.walk, problem.operands[kGradX], buffers.at[kGradX], fragment, values);
+      write_fragment(problem.walk, problem.operands[kGradX], buffers.at[kGradX], mine, values);
       HF_UNROLL
       for (int i = 0; i < kEach; ++i) values[i] = -values[i];
-      write_fragment(problem.walk, problem.operands[kGradY], buffers.at[kGradY], fragment, values);
+      write_fragment(problem.walk, problem.operands[kGradY], buffers.at[kGradY], mine, values);
     }
   }
 };
