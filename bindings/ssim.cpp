@@ -43,6 +43,13 @@ void loss_and_grad(const SsimPlan& plan, double gain, const Array& x, const Arra
   });
 }
 
+void with_derivatives(const SsimPlan& plan, const Array& x, const Array& y, const Array& result,
+                      const Array& derivatives) {
+  run_beside(x, [&](const Context& context) {
+    plan.run({x, y}, {.result = result, .derivatives = derivatives}, context);
+  });
+}
+
 // A reduced result's upstream gradient, with each of its axes on the one of the images that it
 // stands for.
 InputView broadcast(const InputView& upstream, const ShapeRule& result, int image_rank) {
@@ -100,6 +107,8 @@ const Operator kSsim([](nb::module_& module) {
       .def("loss_and_grad", loss_and_grad, "gain"_a, "x"_a, "y"_a, "mask"_a.none(),
            "data_range"_a.none(), "scale"_a.none(), "result"_a, "grad_x"_a,
            "l1_term"_a = nb::none(), "ssim_term"_a = nb::none())
+      .def("has_derivatives", &SsimPlan::has_derivatives, "device"_a)
+      .def("with_derivatives", with_derivatives, "x"_a, "y"_a, "result"_a, "derivatives"_a)
       .def("rescale", rescale_gradients, "gain"_a, "upstream"_a, "grad_x"_a.none(),
            "grad_y"_a.none(), "The backward pass, in place, of gradients from `with_gradients`.");
 });

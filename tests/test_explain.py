@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 import halofuse
-from halofuse.compat.fused_ssim import fused_ssim
+from halofuse.compat.fused_ssim import fused_ssim, fusedssim
 from support.active_row import mask_of, operands
 from support.images import LAYOUTS, as_dtype, noise, pair
 
@@ -67,6 +67,33 @@ def test_a_hot_case_gets_its_tuned_kernel(tuned, function, tensors, on_cpu, on_c
         assert "force the general kernels" in str(account)
     else:
         assert all(map(account.ran, on_cpu if tuned.name.startswith("cpu") else on_cuda)), account
+
+
+@pytest.mark.parametrize(
+    ("options", "streams", "tuned_on_cuda"),
+    [
+        ({"reduction": "none"}, ["value_11", "gradient_11"], True),
+        ({"reduction": "none", "window": 3, "padding": "reflect"}, ["value_3", "gradient_3"], True),
+        ({"window": 5}, ["gradient_5"], True),
+        ({"window": 15}, ["gradient_15"], False),
+        ({"padding": "replicate"}, ["gradient_11"], False),
+    ],
+    ids=str,
+)
+def test_no_common_option_falls_back_on_tiles(backend, options, streams, tuned_on_cuda):
+    kernels = [f"ssim_stream_{name}" for name in streams]
+    if backend.name.startswith("cpu"):
+        kernels = ["ssim_rows"]
+    elif tuned_on_cuda and backend.name in ("cuda-tuned", "cuda-emulated"):
+        kernels[-1] = "ssim_strip"
+    choices = account_of(backend, partial(loss, **options), X, Y).choices
+    assert {c.kernel for c in choices if c.ran} - {"ssim_finish", "rescale"} == set(kernels)
+
+
+def test_a_gpu_writes_fused_ssim_s_partials_with_the_map(backend):
+    account = account_of(backend, partial(fusedssim, 1e-4, 9e-4), X, Y)
+    kernels = [choice.kernel for choice in account.choices if choice.ran]
+    assert (kernels == ["ssim_stream_derivatives_11"]) != backend.name.startswith("cpu")
 
 
 def test_the_cpu_names_its_instruction_set(hardware):

@@ -18,9 +18,13 @@ pytestmark = pytest.mark.skipif(EXECUTOR is None, reason="the Metal executor is 
 
 
 def in_file(path, old, new):
-    """An edit of the first `old` in the part of the joined text that came from `path`."""
+    """An edit of the first `old` in the part of the joined text that came from `path`.
+
+    It also drops the streaming kernels that `check_ssim` does not run, which are slow to compile.
+    """
 
     def edit(source):
+        source = re.sub(r"HF_KERNEL\(ssim_stream_(?!gradient_11).*", "", source)
         start = source.index(old, source.index(f'#line 1 "{path}"'))
         assert re.findall(r'#line \d+ "(.*)"', source[:start])[-1] == path
         return source[:start] + new + source[start + len(old) :]
@@ -33,7 +37,7 @@ def check_ssim():
 
 
 def test_a_missing_barrier_gives_a_wrong_answer():
-    edit = in_file("ops/ssim/gpu/tile.h", "group_barrier();\n    store_run(", "store_run(")
+    edit = in_file("ops/ssim/gpu/stream_filters.h", "  group_barrier();", "")
     with metal_executor.installed(edit), pytest.raises(AssertionError):
         check_ssim()
 
@@ -58,6 +62,7 @@ def test_a_barrier_that_only_some_threads_reach_is_an_error():
             "Cell<Real, Fields>(*cells).field[f]",
             "struct copied",
         ),
+        ("portable/scalar.h", "const Real kept", "Real fragment, kept", "poisoned"),
         ("portable/scalar.h", "const Real kept", "const double kept", "double"),
         ("portable/scalar.h", "  total.high = sum;", "  [&] { total.high = sum; }();", "lambda"),
     ],
@@ -81,7 +86,7 @@ def test_the_library_is_compiled_once_and_each_pipeline_built_once():
             halofuse.ssim(x, y)
     assert edit.call_count == 1
     assert [call.args[1] for call in pipelines.call_args_list] == [
-        "ssim_default_value",
+        "ssim_stream_value_11",
         "ssim_finish",
     ]
 

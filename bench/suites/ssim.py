@@ -176,16 +176,6 @@ def on_cuda(report: Report) -> None:
     }
     report.table("Options, time over the default's", _variant_rows(times))
 
-    x, y = images(FULL_HD, "cuda")
-    with halofuse.force_kernels(general_cuda=True):
-        general = {"general kernel": timing.gpu_time(training(ours, x, y))}
-    if "fused-ssim" in libraries:
-        general["fused-ssim"] = timing.gpu_time(training(libraries["fused-ssim"][0], x, y))
-    rows = [
-        {"side": n, "µs": t, "ratio": t / general["general kernel"]} for n, t in general.items()
-    ]
-    report.table("The general kernel, value and gradient at 1080p", rows)
-
 
 def _cpu_rows(libraries: dict[str, tuple[Metric, str]], trains: bool) -> Iterator[Row]:
     """Each peer gets the better of the two layouts; halofuse is timed on planar images."""

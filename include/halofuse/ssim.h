@@ -61,6 +61,10 @@ struct SsimOutputs {
   /// With the shape and dtype of their images.
   std::optional<OutputView> grad_x = std::nullopt;
   std::optional<OutputView> grad_y = std::nullopt;
+  /// The derivatives of each window's SSIM by G*x, G*x^2 and G*(x y), shaped (3, the map's shape),
+  /// as fused-ssim's kernels return them. They go with the map of a plan that `has_derivatives`,
+  /// and with no mask or gradient.
+  std::optional<OutputView> derivatives = std::nullopt;
 };
 
 /// Checked options for images of one shape and dtype. Immutable, and cheap to copy.
@@ -87,6 +91,10 @@ class SsimPlan {
   /// range, where they can wait for their upstream factor without underflowing. A power of two,
   /// or 0 for MS-SSIM, whose gradients have no such bound.
   double float16_gain() const;
+
+  /// Whether `SsimOutputs::derivatives` can be written: on a GPU, for a float32 map of images with
+  /// a window of 11.
+  bool has_derivatives(Device device) const;
 
   void run(const SsimInputs& inputs, const SsimOutputs& outputs, const Context& context = {}) const;
 

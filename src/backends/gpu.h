@@ -20,7 +20,17 @@ template <class Kernel>
 void launch_general(const Context& context, std::string_view name, int64_t groups,
                     const typename Kernel::Parameters& parameters, const Buffers& buffers);
 
+int multiprocessor_count(int device);
+
 }  // namespace cuda
+
+// The GPU's cores, which NVIDIA calls multiprocessors. Metal does not tell; this is a large Mac's.
+inline int core_count(const Context& context) {
+  if constexpr (kWithCuda) {
+    if (context.device == Device::cuda) return cuda::multiprocessor_count(context.device_index);
+  }
+  return 40;
+}
 
 // `name` is the kernel's entry point in the operator's kernels.cu.
 template <class Kernel>

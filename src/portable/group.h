@@ -5,6 +5,7 @@
 //   struct Kernel {
 //     using Parameters = ...;  // plain data, the same for every thread
 //     struct Shared {...};     // at most kSharedBytes
+//     enum { kGroupsPerCore = 2 };  // optional: fewer than 3 give each thread more registers
 //     static void run(HF_CONSTANT Parameters&, HF_THREAD const Buffers&, HF_SHARED Shared&, Place);
 //   };
 #pragma once

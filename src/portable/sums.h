@@ -12,16 +12,15 @@ struct Pair {
   Real second;
 };
 
+// In pairs, which is short code and rounds each term only four times.
 template <class Real>
-HF_FUNCTION Pair<Real> sum_sixteen(HF_SHARED const Real* terms, int stride) {
-  Total<Real> first = {0, 0};
-  Total<Real> second = {0, 0};
+HF_FUNCTION Real sum_sixteen(HF_SHARED const Real* terms, int stride) {
+  Real sums[31];
   HF_UNROLL
-  for (int i = 0; i < 16; ++i) {
-    accumulate(first, terms[i * stride]);
-    accumulate(second, terms[i * stride + kGroupSize]);
-  }
-  return {rounded(first), rounded(second)};
+  for (int i = 0; i < 16; ++i) sums[i] = terms[i * stride];
+  HF_UNROLL
+  for (int i = 0; i < 15; ++i) sums[16 + i] = sums[2 * i] + sums[2 * i + 1];
+  return sums[30];
 }
 
 // Sums over the group in a fixed order; thread 0 receives the result. `scratch` holds
@@ -32,12 +31,11 @@ HF_FUNCTION Pair<Real> group_sum(HF_SHARED Real* scratch, int thread_id, Pair<Re
   scratch[thread_id + kGroupSize] = sums.second;
   group_barrier();
   if (thread_id < 16) {
-    const Pair<Real> column = sum_sixteen(scratch + thread_id, 16);
-    scratch[thread_id] = column.first;
-    scratch[thread_id + kGroupSize] = column.second;
+    scratch[thread_id] = sum_sixteen(scratch + thread_id, 16);
+    scratch[thread_id + kGroupSize] = sum_sixteen(scratch + thread_id + kGroupSize, 16);
   }
   group_barrier();
-  if (thread_id == 0) sums = sum_sixteen(scratch, 1);
+  if (thread_id == 0) sums = {sum_sixteen(scratch, 1), sum_sixteen(scratch + kGroupSize, 1)};
   return sums;
 }
 

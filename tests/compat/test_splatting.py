@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from halofuse.compat import fused_ssim, gaussian_splatting
 from support import reference
 from support.compare import Tolerance, assert_gradient, assert_matches
-from support.images import pair
+from support.images import LAYOUTS, pair
 
 C = 1e-4, 9e-4
 # The originals' own float32 error.
@@ -43,6 +43,21 @@ def test_fused_ssim_kernels(original):
     again, *empty = fused_ssim.fusedssim(*C, *images, False)
     assert torch.equal(again, whole)
     assert [partial.numel() for partial in empty] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("layout", ["planar", "interleaved"])
+def test_the_partials_give_the_gradient_by_the_chain_rule(backend, layout):
+    x, y = pair((2, 2, 13, 260))
+    exact = x.double().requires_grad_()
+    reference.ssim(exact, y.double(), padding="zeros", reduction="none").sum().backward()
+    _, *partials = fused_ssim.fusedssim(*C, *(backend.put(LAYOUTS[layout](t)) for t in (x, y)))
+    by_mu, by_xx, by_xy = (
+        reference.correlate(
+            reference.padded(p.cpu().double(), [5] * 2, "zeros"), [reference.taps_of()] * 2
+        )
+        for p in partials
+    )
+    assert_gradient(by_mu + 2 * x * by_xx + y * by_xy, exact.grad)
 
 
 def test_fused_ssim_map(original):

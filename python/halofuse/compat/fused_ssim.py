@@ -12,9 +12,8 @@ from torch import Tensor
 
 from halofuse._api.ssim import evaluate
 from halofuse._base import arguments as _arguments
-from halofuse._base import windows as _windows
 from halofuse._plans.ssim import Member
-from halofuse.compat import _composed, _splatting
+from halofuse.compat import _splatting
 
 __all__ = [
     "FusedSSIMMap",
@@ -83,12 +82,10 @@ def _map_and_partials(
     op: str, constants: tuple[float, float], images: tuple[Tensor, Tensor], train: bool, rank: int
 ) -> tuple[Tensor, ...]:
     with torch.no_grad():
+        if train:
+            return _splatting.map_and_partials(op, constants, images, rank)
         result = _splatting.ssim_map(op, constants, images, rank)
-        if not train:
-            return result, *(result.new_empty(0) for _ in range(3))
-        x, y = (_splatting.as_fractions(image).to(result.dtype) for image in images)
-        moments = _composed.moments_of(x, y, [_windows.taps_of(11, 1.5)] * rank, "zeros")
-        return result, *_splatting.partials(constants, moments)
+        return result, *(result.new_empty(0) for _ in range(3))
 
 
 def fusedssim(

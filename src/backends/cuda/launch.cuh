@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <limits>
+#include <type_traits>
 
 #include "backends/cuda/runtime.h"
 #include "backends/gpu.h"
@@ -66,6 +67,9 @@ void launch_kernel(const Context& context, std::string_view name, void (*kernel)
   note_launch(context, name, "CUDA", grid.blocks, "block");
   const DeviceScope scope(context.device_index);
   if (grid.shared_bytes > kSharedWithoutAsking) {
+    if (static_cast<int>(grid.shared_bytes) > most_shared_bytes(context.device_index)) {
+      throw BackendError("halofuse: a kernel needs more shared memory than this GPU has");
+    }
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                static_cast<int>(grid.shared_bytes)));
   }
@@ -85,9 +89,15 @@ void launch_kernel(const Context& context, std::string_view name, void (*kernel)
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
-// Three blocks a multiprocessor leave each thread 80 registers.
+// Three blocks a multiprocessor leave each thread 80 registers. A kernel may ask for fewer blocks.
+template <class Kernel, class = void>
+constexpr int kBlocksPerMultiprocessor = 3;
 template <class Kernel>
-__global__ void __launch_bounds__(kGroupSize, 3)
+constexpr int kBlocksPerMultiprocessor<Kernel, std::void_t<decltype(Kernel::kGroupsPerCore)>> =
+    Kernel::kGroupsPerCore;
+
+template <class Kernel>
+__global__ void __launch_bounds__(kGroupSize, kBlocksPerMultiprocessor<Kernel>)
     general_entry(const __grid_constant__ typename Kernel::Parameters parameters,
                   const __grid_constant__ Buffers buffers) {
   await_earlier_work();

@@ -1,10 +1,14 @@
 #include "backends/cuda/runtime.h"
 
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
 #include <map>
 #include <mutex>
 #include <string>
 #include <utility>
 
+#include "backends/gpu.h"
 #include "halofuse/backends.h"
 #include "halofuse/error.h"
 
@@ -55,6 +59,18 @@ int device_attribute(int device, cudaDeviceAttr attribute) {
     check(cudaDeviceGetAttribute(&value, attribute, device));
     return value;
   });
+}
+
+int most_shared_bytes(int device) {
+  static const int cap = [] {
+    const char* kilobytes = std::getenv("HALOFUSE_CUDA_SHARED_KB");  // NOLINT(*-mt-unsafe)
+    return kilobytes == nullptr ? std::numeric_limits<int>::max() : 1024 * std::stoi(kilobytes);
+  }();
+  return std::min(cap, device_attribute(device, cudaDevAttrMaxSharedMemoryPerBlockOptin));
+}
+
+int multiprocessor_count(int device) {
+  return device_attribute(device, cudaDevAttrMultiProcessorCount);
 }
 
 bool can_start_early(int device, const void* kernel) {

@@ -8,6 +8,9 @@ namespace halofuse::cuda {
 // Throws BackendError, with advice where there is some, unless the call succeeded.
 void check(cudaError_t status);
 
+// What one block may have. To try what a smaller GPU would run, HALOFUSE_CUDA_SHARED_KB lowers it.
+int most_shared_bytes(int device);
+
 // These two ask the driver once, and remember its answer.
 int device_attribute(int device, cudaDeviceAttr attribute);
 // Whether the code that the device, which is current, runs for a kernel can await earlier work.

@@ -73,9 +73,10 @@ void run_as(const Checker& check, const OutputView& values, const InputView& fac
   problem.packed = context.device == Device::cuda &&
                    reinterpret_cast<std::uintptr_t>(values.data) % 16 == 0 &&
                    (problem.axis_count == 0 || problem.stretch % pack == 0);
-  constexpr int64_t kMostGroups = 1024;
+  // One wave of groups: most calls have a factor of 1, and then each wave only adds latency.
+  const int64_t most_groups = 3 * int64_t{core_count(context)};
   problem.groups =
-      static_cast<int>(std::min(ceil_div(problem.count, pack * kGroupSize), kMostGroups));
+      static_cast<int>(std::min(ceil_div(problem.count, pack * kGroupSize), most_groups));
   launch<rescaling::Kernel<Real>>(context, "rescale", problem.groups, problem, buffers);
 }
 

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <cstdlib>
-#include <string_view>
 
 #include "core/workspace.h"
 #include "halofuse/context.h"
@@ -49,13 +48,5 @@ void run_on_cpu(Call<Real>& call);
 
 template <class Real>
 void run_on_gpu(Call<Real>& call);
-
-// Launches the general kernel, in as many passes as the window needs.
-template <class Real>
-void launch_tiles(Call<Real>& call);
-
-// Launches the tuned CUDA kernel if there is one for this call, and says whether there was.
-bool launch_strips(Call<float>& call);
-constexpr std::string_view kStripKernel = "ssim_strip";
 
 }  // namespace halofuse::ssim

@@ -131,6 +131,24 @@ HF_FUNCTION T ssim_gradient(T constant_slope, T by_sum, T by_difference, T sum, 
   return constant_slope + sum * by_sum + difference * by_difference;
 }
 
+// The derivatives of a window's ssim by the unshifted G*x, G*x^2 and G*(x y).
+template <class T>
+struct MomentDerivatives {
+  T mean;
+  T square;
+  T product;
+};
+
+// From slopes of weight 1, by matching the gradient above with G*mean + 2 x G*square + y G*product.
+template <class T>
+HF_FUNCTION MomentDerivatives<T> moment_derivatives(HF_THREAD const T (&slopes)[4],
+                                                    Shift<T> shift) {
+  const T bs = slopes[kBySum];
+  const T bd = slopes[kByDifference];
+  return {4 * (slopes[kConstantForX] - shift.sum * bs - shift.difference * bd), 2 * (bs + bd),
+          4 * (bs - bd)};
+}
+
 // value, negated if `sign` is negative.
 template <class Real>
 HF_FUNCTION Real times_sign(Real value, Real sign) {

@@ -46,6 +46,17 @@ bool needs_shift(const Checked& plan) {
   return inside > 0.9;
 }
 
+// The first slice along the first axis.
+InputView first_of(const OutputView& stacked) {
+  Dims shape;
+  Dims strides;
+  for (int axis = 1; axis < stacked.shape.rank(); ++axis) {
+    shape.push_back(stacked.shape[axis]);
+    strides.push_back(stacked.strides[axis]);
+  }
+  return {stacked.data, stacked.dtype, shape, strides};
+}
+
 }  // namespace
 
 template <class Real>
@@ -63,6 +74,11 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
   problem.ssim_term = plan.result_axes.layout(out.ssim_term);
   problem.grad_x = plan.axes.layout(out.grad_x);
   problem.grad_y = plan.axes.layout(out.grad_y);
+  problem.derivatives = kNoLayout;
+  if (out.derivatives) {
+    problem.derivatives = plan.axes.layout(first_of(*out.derivatives));
+    problem.derivative_stride = out.derivatives->strides[0];
+  }
   problem.planes_per_result = plan.planes_per_result;
   problem.writes_map = plan.options.reduction == Reduction::none;
 
@@ -94,13 +110,14 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
 template <class Real>
 void run_one_scale(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
                    const Context& context, std::int64_t first_result) {
-  Call<Real> call = {problem_of<Real>(plan, in, out, context),
-                     {{bytes_of(in.x), bytes_of(in.y), bytes_of(in.mask), bytes_of(in.data_range),
-                       bytes_of(in.upstream), bytes_of(out.result), bytes_of(out.l1_term),
-                       bytes_of(out.ssim_term), bytes_of(out.grad_x), bytes_of(out.grad_y)}},
-                     plan.result.shape.product(),
-                     context,
-                     Workspace(context)};
+  Call<Real> call = {
+      problem_of<Real>(plan, in, out, context),
+      {{bytes_of(in.x), bytes_of(in.y), bytes_of(in.mask), bytes_of(in.data_range),
+        bytes_of(in.upstream), bytes_of(out.result), bytes_of(out.l1_term), bytes_of(out.ssim_term),
+        bytes_of(out.derivatives ? out.derivatives : out.grad_x), bytes_of(out.grad_y)}},
+      plan.result.shape.product(),
+      context,
+      Workspace(context)};
   call.problem.first_result = first_result;
   context.device == Device::cpu ? run_on_cpu(call) : run_on_gpu(call);
 }

@@ -142,6 +142,18 @@ void check_tensors(const Checked& plan, const SsimInputs& in, const SsimOutputs&
       "only a floating-point image can have a gradient; got ", plan.x.dtype, " and ", plan.y.dtype);
 }
 
+void check_derivatives(const Checked& plan, bool has_them, const SsimInputs& in,
+                       const SsimOutputs& out, const Context& context) {
+  if (!out.derivatives) return;
+  plan.check.that(has_them,
+                  "derivatives need a GPU, and a float32 map of images with a window of 11");
+  plan.check.that(out.result && !in.mask && !out.grad_x && !out.grad_y,
+                  "derivatives go with the map, and with no mask or gradient");
+  TensorSpec stacked = {plan.result.dtype, {3}};
+  for (const std::int64_t side : plan.result.shape) stacked.shape.push_back(side);
+  plan.check.writable("derivatives", *out.derivatives, stacked, context);
+}
+
 void run_checked(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
                  const Context& context) {
   const auto run_as = [&]<class Real>(Real /*type*/) {
@@ -190,10 +202,17 @@ double SsimPlan::float16_gain() const {
   return std::exp2(std::floor(std::log2(256 * least_k * plan.data_range * terms)));
 }
 
+bool SsimPlan::has_derivatives(Device device) const {
+  const Checked& plan = *checked_;
+  return device != Device::cpu && plan.options.reduction == Reduction::none &&
+         plan.result.dtype == DType::float32 && !plan.options.volumes && plan.taps.size() == 11;
+}
+
 void SsimPlan::run(const SsimInputs& inputs, const SsimOutputs& outputs,
                    const Context& context) const {
   const Checked& plan = *checked_;
   check_tensors(plan, inputs, outputs, context);
+  check_derivatives(plan, has_derivatives(context.device), inputs, outputs, context);
   if (outputs.grad_x || !outputs.grad_y) return run_checked(plan, inputs, outputs, context);
 
   // The result is symmetric in the images, so no kernel needs to give y's gradient alone.

@@ -54,6 +54,8 @@ struct Problem {
   Layout ssim_term;
   Layout grad_x;
   Layout grad_y;
+  Layout derivatives;  // of the first of the three, which take the slot kGradX
+  int64_t derivative_stride;
 
   PartialSums dissimilarity_sums;
   PartialSums l1_sums;

@@ -2,11 +2,20 @@
 #include <algorithm>
 #include <cmath>
 
-#include "halofuse/tensor.h"
 #include "ops/ssim/cuda/strip_variants.cuh"
 
 namespace halofuse::ssim {
 namespace {
+
+// The backward passes of fused-ssim's map and of depth estimation's. Forwards, the streaming kernel
+// is as quick.
+bool serves_map(const Candidate& tuned, const Problem<float>& problem) {
+  return tuned.needs(present(problem.upstream) && present(problem.grad_x) && !has_results(problem),
+                     "a reduced result, or the backward pass of a map") &&
+         tuned.needs((problem.radius == 1 || problem.radius == 5) && !present(problem.mask) &&
+                         !present(problem.grad_y),
+                     "a window of 3 or 11, no mask and one gradient, for a map");
+}
 
 bool serves(const Candidate& tuned, const Problem<float>& problem) {
   const int size = 2 * problem.radius + 1;
@@ -18,11 +27,12 @@ bool serves(const Candidate& tuned, const Problem<float>& problem) {
   const float extent =
       present(problem.data_range) ? 1e9F : std::max(problem.range, 1 / problem.range);
   const bool cannot_overflow = extent < 1e12F * problem.taps[0];
-  return tuned.needs(problem.writes_map == 0, "a reduced result, not a map") &&
+  return (problem.writes_map == 0 || serves_map(tuned, problem)) &&
          tuned.needs(problem.slice_radius == 0, "images, not volumes") &&
-         tuned.needs(size >= 7 && size <= 11 &&
-                         std::equal(problem.taps, problem.taps + size, problem.flipped_taps),
-                     "a symmetric window of 7, 9 or 11 taps") &&
+         tuned.needs(
+             size <= 11 && std::equal(problem.taps, problem.taps + size, problem.flipped_taps),
+             "a symmetric window of at most 11 taps") &&
+         tuned.needs(size >= 7 || !present(problem.mask), "a window of at least 7 under a mask") &&
          tuned.needs(
              !repeats_pixels(problem.border) || (problem.border == kReflect && mirrors_once),
              "valid or zero padding, or reflection of an image that holds the window") &&
@@ -54,15 +64,6 @@ UnitTaps unit_taps_of(const Problem<float>& problem) {
   return taps;
 }
 
-// Fails if the kernel cannot address the tensor: it multiplies by 32-bit strides within a plane.
-bool to_bytes(const Layout& layout, ByteStrides& strides) {
-  const auto size =
-      static_cast<int64_t>(present(layout) ? size_of(static_cast<DType>(layout.type)) : 0);
-  strides = {layout.image * size, layout.channel * size, static_cast<int32_t>(layout.row * size),
-             static_cast<int32_t>(layout.column * size), layout.type};
-  return size <= 4 && strides.row == layout.row * size && strides.column == layout.column * size;
-}
-
 // A strip of all the channels is narrower. That suits interleaved images, and also planar ones that
 // would leave much of a wide strip empty; it costs about a quarter more for each element.
 bool prefers_all_channels(const Problem<float>& problem, int channels) {
@@ -81,6 +82,10 @@ bool prefers_all_channels(const Problem<float>& problem, int channels) {
 template <bool Masked>
 bool launch_for_layout(Call<float>& call, const StripGrid& grid) {
   const Problem<float>& problem = call.problem;
+  if constexpr (!Masked) {
+    if (problem.radius == 1) return launch_variant<1, 1, Masked>(call, grid);
+    if (problem.radius == 2) return launch_variant<2, 1, Masked>(call, grid);
+  }
   if (problem.radius == 3) return launch_variant<3, 1, Masked>(call, grid);
   if (problem.radius == 4) return launch_variant<4, 1, Masked>(call, grid);
   if (prefers_all_channels(problem, 3) && launch_variant<5, 3, Masked>(call, grid)) return true;
@@ -99,13 +104,15 @@ bool launch_strips(Call<float>& call) {
   if (call.planes() == 0 || !serves(tuned, problem)) return false;
   StripGrid grid = {};
   grid.taps = unit_taps_of(problem);
-  const Layout* layouts[kStreams] = {&problem.x, &problem.y, &problem.mask, &problem.grad_x,
-                                     &problem.grad_y};
+  const Layout* layouts[kStreams] = {&problem.x,      &problem.y,      &problem.mask,
+                                     &problem.grad_x, &problem.grad_y, &problem.upstream};
   for (int stream = 0; stream < kStreams; ++stream) {
-    if (!tuned.needs(to_bytes(*layouts[stream], grid.strides[stream]),
-                     "no float64 mask, and strides of under 2 GiB within a plane"))
+    if (!tuned.needs(to_bytes(*layouts[stream], grid.strides[stream]), kByteStridesNeed))
       return false;
   }
+  if (problem.writes_map != 0)
+    return problem.radius == 1 ? launch_map_gradient<1>(call, grid)
+                               : launch_map_gradient<5>(call, grid);
   return present(problem.mask) ? launch_for_layout<true>(call, grid)
                                : launch_for_layout<false>(call, grid);
 }

@@ -50,7 +50,7 @@ class StripBlock {
       if (strip.height <= 0) continue;
       if (warp_ < kColumnWarps) {
         walk_columns(strip);
-        if (has_results(problem_)) write_sums(compiler_no_hoist(at), end);
+        if (!Shape::kUpstreamMap && has_results(problem_)) write_sums(compiler_no_hoist(at), end);
       } else {
         walk_rows(strip, warp_ - kColumnWarps);
       }
@@ -97,7 +97,8 @@ class StripBlock {
     meet();
 
     const RowWarp<Shape> worker(problem_, grid_.taps, io, strip.left, shared_, lane);
-    const bool wants_l1 = problem_.l1_factor != 0 || present(problem_.l1_term);
+    const bool wants_l1 =
+        !Shape::kUpstreamMap && (problem_.l1_factor != 0 || present(problem_.l1_term));
     const int top = compiler_keep_in_register(strip.top);
     const int height = compiler_keep_in_register(strip.height);
     const int first_swap = compiler_keep_in_register(first + advance);
@@ -112,8 +113,11 @@ class StripBlock {
       if constexpr (kHasGradient) {
         const int finished = row - 2 * advance - kHalo;
         if (within(finished - top, height)) {
-          const typename RowIo<Shape>::Outputs outputs = io.fetch_outputs(finished);
+          // Only a small window's filter leaves registers for the upstream map to arrive in.
+          typename RowIo<Shape>::Outputs outputs = io.fetch_outputs(finished);
+          if constexpr (Shape::kRadius < 5) io.fetch_upstream(finished, outputs);
           worker.filter_slopes(cells);
+          if constexpr (Shape::kRadius == 5) io.fetch_upstream(finished, outputs);
           worker.store_gradients(finished, outputs, cells);
         }
       }
@@ -131,8 +135,8 @@ class StripBlock {
     prepare_channels(strip);
     meet();
 
-    ColumnThread<Shape> worker(problem_, grid_.taps, strip, shared_, thread_);
-    const int first = strip.top - kHalo - Shape::kRadius;
+    ColumnThread<Shape> worker(problem_, buffers_, grid_, strip, shared_, thread_);
+    const int first = ColumnThread<Shape>::first_row(strip);
     const int end = first + batch_count(strip) * kBatchRows;
     int buffer = 0;
     HF_NO_UNROLL

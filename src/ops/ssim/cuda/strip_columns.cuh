@@ -31,6 +31,51 @@ __device__ __forceinline__ float centre_weight(const Problem<float>& problem, in
   return (reflects & is_edge) ? 2.F : (reflects | counts) ? 1.F : 0.F;
 }
 
+// One column of the upstream map, or of ones. Each element is loaded a batch before it is wanted.
+// With a small window that is less than the latency of memory, so L2 is asked for it earlier still.
+template <class Shape>
+class UpstreamColumn {
+ public:
+  __device__ UpstreamColumn(const Problem<float>& problem, const Buffers& buffers,
+                            const StripGrid& grid, const Strip& strip, int pixel, int first_row)
+      : problem_(problem), strides_(grid.strides[kUpstreamStream]) {
+    if constexpr (Shape::kUpstreamMap) {
+      const int column = strip.left + pixel;
+      top_ = advanced(buffers.at[kUpstream] + strip.plane.image * strides_.image +
+                          strip.plane.channel * strides_.channel,
+                      column - problem.margin, strides_.column);
+      const bool counts = is_centre(column, problem.extents.columns, problem.margin);
+      rows_ = compiler_keep_in_register(counts ? problem.extents.rows - 2 * problem.margin : 0);
+      HF_UNROLL
+      for (int i = 0; i < kBatchRows; ++i) take(first_row - kBatchRows, i);
+    }
+  }
+
+  // For row i of the batch that starts at this centre. Every row must be taken, in turn.
+  __device__ float take(int row, int i) {
+    if constexpr (!Shape::kUpstreamMap) return 1;
+    const float value = held_[i];
+    int next = row + i + kBatchRows;
+    if (problem_.border == kReflect) next = mirrored(next, problem_.extents.rows);
+    next -= problem_.margin;
+    held_[i] = within(next, rows_) ? __ldg(at(next)) : 0;
+    const int later = row + i + 4 * kBatchRows;
+    if (Shape::kRadius < 3 && within(later, rows_)) prefetch_to_l2(at(later));
+    return value;
+  }
+
+ private:
+  __device__ const float* at(int row) const {
+    return reinterpret_cast<const float*>(advanced(top_, row, strides_.row));
+  }
+
+  const Problem<float>& problem_;
+  const ByteStrides& strides_;
+  uint8_t* top_ = nullptr;
+  int rows_ = 0;  // none, if the column is no centre
+  float held_[kBatchRows] = {};
+};
+
 template <class Shape>
 class ColumnThread {
   static constexpr int kRadius = Shape::kRadius;
@@ -38,16 +83,18 @@ class ColumnThread {
 
  public:
   // A thread left over when the channels do not divide the strip works on a spare cell.
-  __device__ ColumnThread(const Problem<float>& problem, const UnitTaps& taps, const Strip& strip,
+  __device__ ColumnThread(const Problem<float>& problem, const Buffers& buffers,
+                          const StripGrid& grid, const Strip& strip,
                           const typename Shape::Shared& shared, int thread)
       : problem_(problem),
-        taps_(taps),
+        taps_(grid.taps),
         strip_(strip),
         pixel_(thread / Shape::kChannels),
         slot_(compiler_keep_in_register(Shape::centre_slot(pixel_) + thread % Shape::kChannels)),
         facts_(shared.channels[thread % Shape::kChannels]),
         weight_(facts_.weights.ssim *
-                centre_weight(problem, strip.left + pixel_, problem.extents.columns)) {
+                centre_weight(problem, strip.left + pixel_, problem.extents.columns)),
+        upstream_(problem, buffers, grid, strip, pixel_, first_row(strip)) {
     const int margin = max(problem.margin, 1);
     const int end = min(strip.top + strip.height, problem.extents.rows - margin);
     plain_rows_.first = compiler_keep_in_register(max(strip.top, margin));
@@ -55,22 +102,31 @@ class ColumnThread {
         compiler_keep_in_register(max(end - plain_rows_.first - (kBatchRows - 1), 0));
   }
 
+  // Of the centres that the first batch completes, long before the filters are full.
+  static __device__ int first_row(const Strip& strip) {
+    return strip.top - Shape::kInputHalo - kRadius;
+  }
+
   // The batch completes the centres from this row of the image down.
   __device__ void run(typename Shape::Batch& batch, int row) {
     if (within(row - plain_rows_.first, plain_rows_.count)) {
       HF_UNROLL
-      for (int i = 0; i < kBatchRows; ++i) evaluate(filter_moments(batch[i]), 1, 1, batch[i]);
+      for (int i = 0; i < kBatchRows; ++i)
+        evaluate(filter_moments(batch[i]), 1, upstream_.take(row, i), batch[i]);
     } else if (row + kBatchRows <= strip_.top - Shape::kCentreHalo) {
       HF_UNROLL
-      for (int i = 0; i < kBatchRows; ++i) filter_moments(batch[i]);
+      for (int i = 0; i < kBatchRows; ++i) {
+        filter_moments(batch[i]);
+        upstream_.take(row, i);
+      }
     } else {
       const int height = problem_.extents.rows;
       HF_UNROLL
       for (int i = 0; i < kBatchRows; ++i) {
         const bool is_owned = within(row + i - strip_.top, strip_.height);
         const bool counts = is_centre(row + i, height, problem_.margin) & is_owned;
-        evaluate(filter_moments(batch[i]), counts ? 1 : 0, centre_weight(problem_, row + i, height),
-                 batch[i]);
+        evaluate(filter_moments(batch[i]), counts ? 1 : 0,
+                 centre_weight(problem_, row + i, height) * upstream_.take(row, i), batch[i]);
       }
     }
     half_dissimilarity_.settle();
@@ -127,7 +183,8 @@ class ColumnThread {
                   sum, difference, sums[kSumSquared] - sum * sums[kSum],
                   sums[kDifferenceSquared] - difference * sums[kDifference], facts_.shift,
                   {facts_.stabilisers.luminance, facts_.stabilisers.contrast * gain});
-    half_dissimilarity_.pending += value_weight * window.mask * at.half_dissimilarity;
+    if (!Shape::kUpstreamMap)
+      half_dissimilarity_.pending += value_weight * window.mask * at.half_dissimilarity;
     if constexpr (Shape::kGradients > 0) {
       float slopes[4];
       slopes_of(at, weight, weight * gain, slopes);
@@ -135,7 +192,7 @@ class ColumnThread {
       for (int f = 0; f < Shape::kSlopes; ++f) {
         slopes[f] = filters_[Shape::kMoments + f].push(taps_, slopes[f]);
       }
-      row.cells[slot_] = cell_of(slopes, Shape::kSlopes);
+      row.cells[slot_] = cell_of<Shape>(slopes, Shape::kSlopes);
     }
   }
 
@@ -147,6 +204,7 @@ class ColumnThread {
   Span plain_rows_;  // where a batch may start for all of its weights to be 1
   typename Shape::ChannelFacts facts_;
   float weight_;
+  UpstreamColumn<Shape> upstream_;
   RunningSum half_dissimilarity_;
   float masks_[kRadius] = {};  // of the centres that the next rows will complete
   ColumnFilter<Shape> filters_[Shape::kMoments + Shape::kSlopes];

@@ -7,16 +7,6 @@
 
 namespace halofuse::ssim {
 
-__device__ __forceinline__ uint8_t* advanced(uint8_t* address, int count, int bytes_each) {
-#if defined(__CUDA_ARCH__)
-  // Left to itself, the compiler hoists every product out of the main loop and then spills them.
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(address) : "r"(count), "r"(bytes_each));
-  return address;
-#else
-  return address + int64_t{count} * bytes_each;
-#endif
-}
-
 // Whatever is in a register, which costs no instruction.
 __device__ __forceinline__ float compiler_undefined() {
   float value = 0;
@@ -33,6 +23,17 @@ __device__ __forceinline__ T compiler_keep_in_register(T value) {
   return __shfl_xor_sync(~0U, value, 0);
 }
 
+__device__ __forceinline__ void prefetch_to_l2([[maybe_unused]] const void* address) {
+#if defined(__CUDA_ARCH__)
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
+// The row that reflection puts here. One that is too far out for that stays outside the image.
+__device__ __forceinline__ int mirrored(int row, int height) {
+  return min(max(row, -row), 2 * (height - 1) - row);
+}
+
 template <class Shape>
 class RowIo {
   static constexpr int kLanes = Shape::kLanes;
@@ -44,6 +45,7 @@ class RowIo {
   template <int Steps>
   struct Fetched {
     uint32_t bits[kGradXStream][Steps];
+    uint32_t upstream[Steps];
   };
   using Inputs = Fetched<Shape::kInputSteps>;
   using Outputs = Fetched<Shape::kOutputSteps>;
@@ -51,7 +53,7 @@ class RowIo {
   __device__ RowIo(const Problem<float>& problem, const Buffers& buffers, const StripGrid& grid,
                    const Strip& strip, int lane)
       : problem_(problem), grid_(grid) {
-    constexpr Slot kSlots[kStreams] = {kX, kY, kMask, kGradX, kGradY};
+    constexpr Slot kSlots[kStreams] = {kX, kY, kMask, kGradX, kGradY, kUpstream};
     const int pixel = lane / Shape::kChannels;
     const int left = strip.left - Shape::kRadius;
     HF_UNROLL
@@ -77,7 +79,7 @@ class RowIo {
   // caller to clear. The columns outside the image are left as they are, which must be zero.
   __device__ bool fetch_inputs(int row, Inputs& inputs) const {
     const int height = problem_.extents.rows;
-    if (problem_.border == kReflect) row = min(max(row, -row), 2 * (height - 1) - row);
+    if (problem_.border == kReflect) row = mirrored(row, height);
     fetch<0>(row, within(row, height) ? live_inputs_ : 0, inputs);
     return within(row, height);
   }
@@ -100,6 +102,17 @@ class RowIo {
     }
     fetch<kOutputShift>(row, compiler_no_hoist(owned_outputs_), outputs);
     return outputs;
+  }
+
+  // Adds any upstream map, which only the L1 term's gradient needs here.
+  __device__ void fetch_upstream(int row, Outputs& outputs) const {
+    if constexpr (Shape::kUpstreamMap) {
+      HF_UNROLL
+      for (uint32_t& bits : outputs.upstream) bits = 0;
+      if (problem_.l1_factor == 0) return;
+      fetch_as<uint32_t, kOutputShift>(kUpstreamStream, row, compiler_no_hoist(owned_outputs_),
+                                       outputs.upstream);
+    }
   }
 
   template <int Steps>

@@ -29,9 +29,13 @@ void choose_chunk_rows(int64_t strips, int rows, int multiprocessors, bool may_s
         static_cast<int>(ceil_div(strip_rows, chunk_rows) + (strip_rows % chunk_rows != 0));
   };
 
-  // Either each block has one piece,
-  for (int pieces = 1; pieces <= std::min(multiprocessors, ceil_div(rows, kBatchRows)); ++pieces) {
-    const int chunk_rows = ceil_div(rows, pieces);
+  // Either each block has one piece, and the pieces just fill a few waves,
+  constexpr int kMostWaves = 8;
+  const auto fewest_waves = ceil_div<int64_t>(strips, multiprocessors);
+  for (int64_t waves = fewest_waves; waves < fewest_waves + kMostWaves; ++waves) {
+    const auto pieces =
+        std::min<int64_t>(waves * multiprocessors / strips, ceil_div(rows, kBatchRows));
+    const int chunk_rows = ceil_div(rows, static_cast<int>(pieces));
     consider(chunk_rows, int64_t{ceil_div(rows, chunk_rows)} * chunk_rows);
   }
   // or there is one wave, and the padding makes up to a block for each further piece.
@@ -43,12 +47,10 @@ void choose_chunk_rows(int64_t strips, int rows, int multiprocessors, bool may_s
 template <class Shape>
 bool launch_shape(Call<float>& call, StripGrid grid) {
   const Problem<float>& problem = call.problem;
-  const auto attribute = [&](cudaDeviceAttr which) {
-    return cuda::device_attribute(call.context.device_index, which);
-  };
+  const int device = call.context.device_index;
   grid.strips = Shape::strips_across(problem.extents.columns);
   const int64_t strips = call.planes() / Shape::kChannels * grid.strips;
-  const int most_shared = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  const int most_shared = cuda::most_shared_bytes(device);
   grid.crews = Shape::shared_bytes(kMostCrews) <= most_shared ? kMostCrews : 1;
   const int shared_bytes = Shape::shared_bytes(grid.crews);
   const int64_t most_total_rows = strips * (2 * int64_t{problem.extents.rows} + 32);
@@ -59,8 +61,8 @@ bool launch_shape(Call<float>& call, StripGrid grid) {
   grid.channel_groups = static_cast<int>(problem.extents.channels / Shape::kChannels);
   // Blocks that read different channels of the same cache lines must stay abreast.
   const bool may_straddle = grid.channel_groups == 1 || !is_interleaved(problem);
-  choose_chunk_rows<Shape>(strips, problem.extents.rows, attribute(cudaDevAttrMultiProcessorCount),
-                           may_straddle, grid);
+  choose_chunk_rows<Shape>(strips, problem.extents.rows, core_count(call.context), may_straddle,
+                           grid);
   call.reserve_partials(int64_t{grid.strips} * grid.pieces, int64_t{grid.strips} * grid.pieces);
   cuda::launch_kernel(
       call.context, Shape::known_type(0) == kAbsent ? "ssim_strip_any_type" : kStripKernel,
@@ -87,8 +89,14 @@ bool launch_first_of(Call<float>& call, const StripGrid& grid) {
   return ((has_types_of<Shapes>(grid) && launch_shape<Shapes>(call, grid)) || ...);
 }
 
+inline bool needs_float32(const Call<float>& call, bool launched) {
+  return Candidate{call.context, kStripKernel}.needs(
+      launched, "planar float32, for this window or for a map");
+}
+
 // Knowing the types saves a quarter of the time, but each kernel takes seconds to compile. So they
-// are known for float32 with the default window, and for what else trainers often pass.
+// are known for float32 with the default window, and for what else trainers often pass. Smaller
+// windows have kernels only where the streaming one is much slower.
 template <int Radius, int Channels, int Gradients, bool Masked>
 bool launch_with_gradients(Call<float>& call, const StripGrid& grid) {
   using Any = StripShape<Radius, Channels, Gradients, Masked>;
@@ -103,8 +111,12 @@ bool launch_with_gradients(Call<float>& call, const StripGrid& grid) {
     return launch_first_of<Floats, StripShape<5, 1, 1, false, kFloat32, kUint8>,
                            StripShape<5, 1, 1, false, kFloat16, kFloat16>,
                            StripShape<5, 1, 1, false, kBFloat16, kBFloat16>, Any>(call, grid);
-  } else if constexpr (Radius == 5 ? Gradients < 2 || kIsPlain : Gradients == 1 && kIsPlain) {
+  } else if constexpr (Radius == 5 && (Gradients < 2 || kIsPlain)) {
     return launch_first_of<Floats, Any>(call, grid);
+  } else if constexpr (Radius < 5 && Gradients == 1 && kIsPlain) {
+    return needs_float32(call, launch_first_of<Floats>(call, grid));
+  } else if constexpr (Radius < 3 || (Radius < 5 && Gradients == 0 && kIsPlain)) {
+    return Candidate{call.context, kStripKernel}.needs(false, "a larger window, or one gradient");
   } else {
     return launch_shape<Any>(call, grid);
   }
@@ -117,6 +129,12 @@ bool launch_variant(Call<float>& call, const StripGrid& grid) {
   if (present(call.problem.grad_x))
     return launch_with_gradients<Radius, Channels, 1, Masked>(call, grid);
   return launch_with_gradients<Radius, Channels, 0, Masked>(call, grid);
+}
+
+template <int Radius>
+bool launch_map_gradient(Call<float>& call, const StripGrid& grid) {
+  using Shape = StripShape<Radius, 1, 1, false, kFloat32, kFloat32, kAbsent, true>;
+  return needs_float32(call, launch_first_of<Shape>(call, grid));
 }
 
 }  // namespace halofuse::ssim

@@ -6,10 +6,15 @@
 
 namespace halofuse::ssim {
 
-// A cell moves in one instruction even if its last field is not wanted.
-template <int Fields>
+// A cell moves in one instruction even if its last field is not wanted. Leaving that undefined
+// saves 2% of the default case, but pins a register in each group of four, which makes other shapes
+// spill.
+template <class Shape, int Fields>
 __device__ __forceinline__ float4 cell_of(const float (&fields)[Fields], int used) {
-  return {fields[0], fields[1], fields[2], used < 4 ? compiler_undefined() : fields[Fields - 1]};
+  if (used == 4) return {fields[0], fields[1], fields[2], fields[Fields - 1]};
+  constexpr bool kHasRoom = Shape::kRadius == 5 && Shape::kChannels <= 3 && !Shape::kMasked &&
+                            Shape::known_type(kXStream) != kAbsent;
+  return {fields[0], fields[1], fields[2], kHasRoom ? compiler_undefined() : 0};
 }
 
 template <int Fields>
@@ -167,7 +172,8 @@ class RowWarp {
     if (problem_.l1_factor != 0) {
       HF_UNROLL
       for (int i = 0; i < kSteps; ++i) {
-        const float from_l1 = l1_gradient(difference(pixels, i), facts_.weights.l1);
+        const float upstream = Shape::kUpstreamMap ? bits_as<float>(fetched.upstream[i]) : 1;
+        const float from_l1 = l1_gradient(difference(pixels, i), facts_.weights.l1 * upstream);
         gradients[0][i] += from_l1;
         if constexpr (Shape::kGradients == 2) gradients[1][i] -= from_l1;
       }
@@ -220,7 +226,7 @@ class RowWarp {
   static __device__ void replace_run(float4* cells, const float (&values)[Length][Fields]) {
     __syncwarp();
     HF_UNROLL
-    for (int i = 0; i < Length; ++i) cells[Shape::slot(i)] = cell_of(values[i], Fields);
+    for (int i = 0; i < Length; ++i) cells[Shape::slot(i)] = cell_of<Shape>(values[i], Fields);
   }
 
   // Calls copy(to, from) with the slots of the padding that the strip reaches, and of its source.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cuda/launch.cuh"
+#include "ops/ssim/gpu/strip_tools.h"
 #include "ops/ssim/pixels.h"
 
 namespace halofuse::ssim {
@@ -17,14 +18,14 @@ constexpr int kCrewThreads = kBatchRows * kWarpSize;
 constexpr int kMostCrews = 2;
 
 // The tensors that a strip streams through.
-enum Stream : int32_t { kXStream, kYStream, kMaskStream, kGradXStream, kGradYStream, kStreams };
-
-struct ByteStrides {
-  int64_t image;
-  int64_t channel;
-  int32_t row;
-  int32_t column;
-  Element type;
+enum Stream : int32_t {
+  kXStream,
+  kYStream,
+  kMaskStream,
+  kGradXStream,
+  kGradYStream,
+  kUpstreamStream,
+  kStreams
 };
 
 // Half of a symmetric window, divided by its outer tap. Each filter then starts from an input as it
@@ -55,20 +56,6 @@ struct StripGrid {
   UnitTaps taps;
 };
 
-// A long sum of terms that are not negative. They go into `pending`, and now and then what fits
-// moves to the total, while what that addition rounds away stays behind (Kahan).
-struct RunningSum {
-  float total = 0;
-  float pending = 0;
-
-  __device__ void settle() {
-    const float next = total + pending;
-    pending -= next - total;
-    total = next;
-  }
-  __device__ float value() const { return rounded(Total<float>{total, pending}); }
-};
-
 // The piece that a block is working on.
 struct Strip {
   Plane plane;  // of its first channel
@@ -82,22 +69,27 @@ struct Strip {
 // pixels, in the order of memory, so that its loads and stores still coalesce.
 // `X` and `Y` are the types of the images and their gradients, and `M` is the mask's. A tensor
 // whose type is given has no gaps along a row; otherwise its type and strides are left to run time.
+// With `UpstreamMap` the gradient is that of a map, and there is no result.
 template <int Radius, int Channels, int Gradients, bool Masked, Element X = kAbsent,
-          Element Y = kAbsent, Element M = kAbsent>
+          Element Y = kAbsent, Element M = kAbsent, bool UpstreamMap = false>
 struct StripShape {
   static constexpr int kRadius = Radius;
   static constexpr int kTaps = 2 * Radius + 1;
   static constexpr int kChannels = Channels;
   static constexpr int kGradients = Gradients;
   static constexpr bool kMasked = Masked;
+  static constexpr bool kUpstreamMap = UpstreamMap;
+  static_assert(!UpstreamMap || (Channels == 1 && Gradients == 1 && !Masked));
   static constexpr int kMoments = Masked ? 5 : 4;
   static constexpr int kSlopes = Gradients == 0 ? 0 : 2 + Gradients;
 
   static constexpr __host__ __device__ bool uses(int stream) {
+    if (stream == kUpstreamStream) return UpstreamMap;
     return stream == kMaskStream ? Masked : stream < kGradXStream + Gradients;
   }
 
   static constexpr __host__ __device__ Element known_type(int stream) {
+    if (stream == kUpstreamStream) return kAbsent;
     if (stream == kMaskStream) return M;
     if (stream == kXStream || stream == kGradXStream) return X;
     return Y;

@@ -1,10 +1,11 @@
 // The sequence of launches on CUDA and Metal.
-#include "backends/gpu.h"
+#include "ops/ssim/gpu/launch.h"
 
 #include <algorithm>
-#include <type_traits>
+#include <string>
 
-#include "ops/ssim/call.h"
+#include "backends/gpu.h"
+#include "halofuse/error.h"
 #include "ops/ssim/reduce.h"
 
 namespace halofuse::ssim {
@@ -24,12 +25,22 @@ void survey_mask(Call<Real>& call) {
                           call.buffers);
 }
 
-template <class Real>
-bool launch_tuned(Call<Real>& call) {
-  const Candidate tuned = {call.context, kStripKernel};
-  if (!tuned.may_run_on_cuda()) return false;
-  if constexpr (kWithCuda && std::is_same_v<Real, float>) return launch_strips(call);
-  return tuned.needs(false, "a dtype narrower than float64");
+void launch_fastest(Call<float>& call) {
+  if constexpr (kWithCuda) {
+    if (Candidate{call.context, kStripKernel}.may_run_on_cuda() && launch_strips(call)) return;
+  }
+  if (launch_stream(call)) return;
+  if (present(call.problem.derivatives) && call.planes() > 0) {
+    throw ValueError("ssim: derivatives need " + std::string(kByteStridesNeed));
+  }
+  launch_tiles(call);
+}
+
+void launch_fastest(Call<double>& call) {
+  for (const std::string_view kernel : {kStripKernel, kStreamKernel}) {
+    Candidate{call.context, kernel}.needs(false, "a dtype narrower than float64");
+  }
+  launch_tiles(call);
 }
 
 }  // namespace
@@ -37,7 +48,7 @@ bool launch_tuned(Call<Real>& call) {
 template <class Real>
 void run_on_gpu(Call<Real>& call) {
   if (present(call.problem.mask)) survey_mask(call);
-  if (!launch_tuned(call)) launch_tiles(call);
+  launch_fastest(call);
   if (!call.reduces()) return;
   launch<Finish<Real>>(call.context, "ssim_finish", call.results, call.problem, call.buffers);
 }

@@ -1,4 +1,4 @@
-// One launch of the general kernel. SSIM and its gradient are the chain
+// One launch of the tile kernel. SSIM and its gradient are the chain
 //
 //     images -> filter each axis -> evaluate -> adjoint of each axis -> gradients
 //
@@ -65,19 +65,8 @@ struct PlannedShape {
   }
 };
 
-// The largest tiles that fit, in float32, for one pass with a window of 11.
-template <bool Masked, bool HasGradient>
-struct DefaultShape {
-  static HF_FUNCTION TileShape of(HF_CONSTANT TileShape& /*planned*/) {
-    const int adjoint = HasGradient ? 5 : 0;
-    return {{(Masked ? 28 : 35) - 2 * adjoint, 5, adjoint},
-            {(Masked ? 31 : 35) - 2 * adjoint, 5, adjoint},
-            kImages,
-            kOutputs};
-  }
-};
-
-// The same for the three passes of an unmasked volume with a gradient.
+// The largest tiles that fit, for the three passes of an unmasked float32 volume with a gradient
+// and a window of 11.
 template <Stage From>
 struct DefaultVolumeShape {
   static HF_FUNCTION TileShape of(HF_CONSTANT TileShape& /*planned*/) {

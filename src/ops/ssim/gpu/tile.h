@@ -1,9 +1,9 @@
-// The general GPU kernel: any window, padding, mask, dtype and strides, on CUDA and Metal.
+// The tile kernel, for what cannot stream: volumes, float64 and windows of more than 15. It takes
+// any padding, mask, dtype and strides, on CUDA and Metal.
 //
 // A group loads a tile with its halos into shared memory and shrinks it in place, one filter at a
-// time. For the default window that is 45 x 45 inputs, 35 x 35 window centres and 25 x 25
-// gradients. It then goes on to the tile below, through a short stack of them that shares one shift
-// and one sum. pass.h says which of the steps a launch runs.
+// time. It then goes on to the tile below, through a short stack of them that shares one shift and
+// one sum. pass.h says which of the steps a launch runs.
 #pragma once
 
 #include "ops/ssim/gpu/tile_io.h"
@@ -236,9 +236,6 @@ struct TileKernel {
       write_partial(problem.l1_sums, buffers, plane_index, partial, counts ? sums.second : 0);
   }
 };
-
-template <bool Masked, bool HasGradient>
-using DefaultTileKernel = TileKernel<float, Masked, DefaultShape<Masked, HasGradient>>;
 
 template <Stage From>
 using DefaultVolumeKernel = TileKernel<float, false, DefaultVolumeShape<From>>;

@@ -1,4 +1,4 @@
-// The steps of the general kernel that touch device memory. In each, a thread holds a run of rows
+// The steps of the tile kernel that touch device memory. In each, a thread holds a run of rows
 // of one column, so that neighbouring threads touch neighbouring columns.
 #pragma once
 

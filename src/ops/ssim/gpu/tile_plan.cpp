@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "backends/gpu.h"
-#include "ops/ssim/call.h"
+#include "ops/ssim/gpu/launch.h"
 #include "ops/ssim/gpu/tile.h"
 
 namespace halofuse::ssim {
@@ -133,27 +133,6 @@ Pass<Real> pass_over_everything(const Problem<Real>& problem) {
   return pass;
 }
 
-template <bool Masked, bool HasGradient>
-void launch_default(Call<float>& call, std::string_view name) {
-  Pass<float> pass = pass_over_everything(call.problem);
-  pass.shape = DefaultShape<Masked, HasGradient>::of({});
-  lay_tiles(pass, call.planes());
-  call.reserve_partials(groups_in_plane(pass), groups_in_plane(pass));
-  pass.problem = call.problem;
-  launch<DefaultTileKernel<Masked, HasGradient>>(
-      call.context, name, call.planes() * groups_in_plane(pass), pass, call.buffers);
-}
-
-void launch_default(Call<float>& call) {
-  const bool has_gradient = present(call.problem.grad_x);
-  if (present(call.problem.mask)) {
-    return has_gradient ? launch_default<true, true>(call, "ssim_default_masked_gradient")
-                        : launch_default<true, false>(call, "ssim_default_masked_value");
-  }
-  has_gradient ? launch_default<false, true>(call, "ssim_default_gradient")
-               : launch_default<false, false>(call, "ssim_default_value");
-}
-
 template <class Real>
 bool is_default_volume(const Problem<Real>& problem) {
   return std::is_same_v<Real, float> && problem.slice_radius == 5 && present(problem.grad_x) &&
@@ -255,9 +234,6 @@ void launch_passes(Call<Real>& call) {
 
 template <class Real>
 void launch_tiles(Call<Real>& call) {
-  if constexpr (std::is_same_v<Real, float>) {
-    if (call.problem.radius == 5 && call.problem.slice_radius == 0) return launch_default(call);
-  }
   present(call.problem.mask) ? launch_passes<Real, true>(call) : launch_passes<Real, false>(call);
 }
 

@@ -1,0 +1,34 @@
+// The GPU kernels that can do the main work of a call, fastest first.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "halofuse/tensor.h"
+#include "ops/ssim/call.h"
+#include "ops/ssim/gpu/strip_tools.h"
+
+namespace halofuse::ssim {
+
+// These two launch their kernel if it serves the call, and say whether it did.
+constexpr std::string_view kStripKernel = "ssim_strip";
+bool launch_strips(Call<float>& call);
+constexpr std::string_view kStreamKernel = "ssim_stream";
+bool launch_stream(Call<float>& call);
+
+// Serves any call, in as many passes as the window needs.
+template <class Real>
+void launch_tiles(Call<Real>& call);
+
+// Returns whether the strides can hold the layout.
+constexpr std::string_view kByteStridesNeed =
+    "no float64 mask, and strides of under 2 GiB within a plane";
+inline bool to_bytes(const Layout& layout, ByteStrides& strides) {
+  const auto size =
+      static_cast<int64_t>(present(layout) ? size_of(static_cast<DType>(layout.type)) : 0);
+  strides = {layout.image * size, layout.channel * size, static_cast<int32_t>(layout.row * size),
+             static_cast<int32_t>(layout.column * size), layout.type};
+  return size <= 4 && strides.row == layout.row * size && strides.column == layout.column * size;
+}
+
+}  // namespace halofuse::ssim

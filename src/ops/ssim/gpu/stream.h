@@ -1,0 +1,135 @@
+// The streaming kernel, for CUDA and Metal: float32 arithmetic on images with a window of up to 15,
+// and any padding, mask, dtype and strides. It writes a map or sums, and a gradient, in one pass.
+//
+// A group walks down a strip of up to 255 window centres, a batch of a few rows at a time. Its
+// threads take in turn a column of the batch each, and a run of one row each:
+//
+//   column   stage the shifted s and d of the inputs, which were loaded a batch ahead
+//   run      filter their moments along the row
+//   column   filter the moments down, evaluate the windows, and filter their slopes down
+//   run      filter the slopes along the row
+//   column   combine them with the pixels, which are read again, and store the gradient
+//
+// The vertical filters keep their state in registers, so a strip pays for its top and bottom halos
+// once however tall it is. Only column steps touch device memory, so every access coalesces. The
+// steps are parted by plain barriers: nothing depends on the width of a warp or SIMD group.
+#pragma once
+
+#include "ops/ssim/gpu/stream_thread.h"
+
+namespace halofuse {
+namespace ssim {
+
+template <int Radius, bool Masked, StreamOutput Output>
+struct StreamKernel {
+  using Shape = StreamShape<Radius, Masked, Output>;
+  using Parameters = StreamPass;
+  using Shared = typename Shape::Shared;
+  enum : int32_t { kGroupsPerCore = Shape::kGroupsPerCore };
+
+  // Piece `index` of a plane. Its columns are spread evenly over the strips, so that no strip is
+  // too narrow to hold both the padding and its sources.
+  static HF_FUNCTION StreamStrip strip_of(HF_CONSTANT StreamPass& pass, Plane plane,
+                                          uint32_t index) {
+    const uint32_t strips = uint32_t(pass.columns.parts);
+    const Span padded = part_of(pass.columns, int(index % strips));
+    const int first = padded.first - pass.folded;
+    return {plane, part_of(pass.rows, int(index / strips)),
+            clipped_span(first, padded.count, pass.problem.extents.columns),
+            first - Shape::kCentreHalo,
+            ceil_div(padded.count + 2 * Shape::kCentreHalo, int(Shape::kRows)) * Shape::kRows};
+  }
+
+  // Maps lack the image's margin, but are addressed by its coordinates all the same.
+  static HF_FUNCTION void locate_plane(HF_CONSTANT StreamPass& pass, HF_SHARED Shared& shared,
+                                       Plane plane, int slot) {
+    HF_CONSTANT ByteStrides& strides = pass.tensors[slot];
+    const bool is_map = slot >= kUpstream && (slot <= kSsimTerm || Shape::kHasDerivatives);
+    shared.planes[slot].row = strides.row;
+    shared.planes[slot].column = strides.column;
+    shared.planes[slot].origin =
+        plane.image * strides.image + plane.channel * strides.channel -
+        (is_map ? pass.problem.margin : 0) * (int64_t(strides.row) + strides.column);
+  }
+
+  // Works out what is the same for every thread. Threads far apart load the samples and the
+  // weights, so that neither waits for the other.
+  static HF_FUNCTION void prepare(HF_CONSTANT StreamPass& pass, HF_THREAD const Buffers& buffers,
+                                  HF_SHARED Shared& shared, HF_THREAD const StreamStrip& strip,
+                                  int thread_id) {
+    HF_CONSTANT Problem<float>& problem = pass.problem;
+    HF_SHARED float* samples = reinterpret_cast<HF_SHARED float*>(shared.cells);
+    const float range = range_of(problem, buffers);
+    if (thread_id < kShiftSamples) {
+      store_sample(samples, thread_id,
+                   sample_box(problem, buffers, range, strip.plane, Span{0, 1}, strip.rows,
+                              strip.columns, thread_id));
+    } else if (thread_id == kGroupSize / 2) {
+      const Stabilisers<float> stabilisers = stabilisers_of(problem, range);
+      const Weights<float> weights = weights_of(problem, buffers, strip.plane, range);
+      shared.stabilisers.luminance = stabilisers.luminance;
+      shared.stabilisers.contrast = stabilisers.contrast;
+      shared.weights.ssim = weights.ssim;
+      shared.weights.l1 = pass.sign * weights.l1;
+      const int last = problem.extents.columns - 1;
+      shared.edges[0] = strip.columns.first == 0 ? -strip.left : -1;
+      shared.edges[1] = strip.columns.first + strip.columns.count > last ? last - strip.left : -1;
+      shared.range = range;
+      shared.inverse_range = 1 / range;
+    }
+    group_barrier();
+    if (thread_id == 0) {
+      const Shift<float> shift = choose_shift(problem, buffers, range, strip.plane, samples);
+      shared.shift.sum = shift.sum;
+      shared.shift.difference = pass.sign * shift.difference;
+    }
+    group_barrier();
+  }
+
+  static HF_FUNCTION void run(HF_CONSTANT StreamPass& pass, HF_THREAD const Buffers& buffers,
+                              HF_SHARED Shared& shared, Place place) {
+    HF_CONSTANT Problem<float>& problem = pass.problem;
+    // Channels vary fastest: where they share cache lines, their groups run at the same time.
+    const uint32_t channels = uint32_t(problem.extents.channels);
+    const uint32_t pieces = uint32_t(pass.rows.parts * pass.columns.parts);
+    const Plane plane = {place.group / channels / pieces, place.group % channels};
+    const uint32_t piece = place.group / channels % pieces;
+    if (place.thread_id < kStreamTensors) locate_plane(pass, shared, plane, place.thread_id);
+    group_barrier();
+
+    const StreamStrip strip = strip_of(pass, plane, piece);
+    StreamThread<Shape> worker = {};
+    worker.io = {&pass, &buffers, &shared};
+    worker.thread_id = place.thread_id;
+    worker.take_up(strip);
+    const int first = strip.rows.first - Shape::kInputHalo;
+    const int end = strip.rows.first + strip.rows.count + Shape::kInputHalo;
+    worker.fetch_inputs(first);
+    prepare(pass, buffers, shared, strip, place.thread_id);
+    HF_NO_UNROLL
+    for (int row = first; row < end; row += Shape::kRows) {
+      worker.thread_id = compiler_no_hoist(worker.thread_id);
+      worker.duties = compiler_no_hoist(worker.duties);
+      worker.run_batch(row);
+    }
+
+    if (pass.result != kSums) return;
+    group_barrier();
+    const Pair<float> sums =
+        group_sum(reinterpret_cast<HF_SHARED float*>(shared.cells), place.thread_id,
+                  Pair<float>{2 * worker.half_dissimilarity.value(), worker.l1.value()});
+    if (place.thread_id != 0) return;
+    const int64_t index = index_of(problem.extents, plane);
+    write_partial(problem.dissimilarity_sums, buffers, index, piece, sums.first);
+    write_partial(problem.l1_sums, buffers, index, piece, sums.second);
+  }
+};
+
+template <int Radius, bool Masked>
+using StreamValue = StreamKernel<Radius, Masked, kOnlyResult>;
+template <int Radius, bool Masked>
+using StreamGradient = StreamKernel<Radius, Masked, kWithGradient>;
+using StreamDerivatives = StreamKernel<5, false, kWithDerivatives>;
+
+}  // namespace ssim
+}  // namespace halofuse

@@ -1,0 +1,228 @@
+// How a thread of the streaming kernel moves a few rows of its column to and from device memory.
+//
+// Loading is split from decoding, so that pixels can be in flight while other work goes on.
+#pragma once
+
+#include "ops/ssim/gpu/stream_shape.h"
+
+namespace halofuse {
+namespace ssim {
+
+// Some positions of one column. Only those with a bit in `live` are touched; the rest read as 0.
+template <int N>
+struct Positions {
+  int rows[N];
+  int column;
+  uint32_t live;
+};
+
+template <int N>
+HF_FUNCTION Positions<N> positions_from(int row, int column, uint32_t live) {
+  Positions<N> at;
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) at.rows[i] = row + i;
+  at.column = column;
+  at.live = live;
+  return at;
+}
+
+// The pixels of a column that stand in these rows of the padded image.
+template <int N>
+HF_FUNCTION Positions<N> sources_from(HF_CONSTANT Problem<float>& problem, int row, int column,
+                                      bool column_exists) {
+  const int height = problem.extents.rows;
+  Positions<N> at = positions_from<N>(row, column, column_exists ? ~0U : 0);
+  if (row >= 0 && row + N <= height) return at;
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) {
+    at.rows[i] = source_of(row + i, height, problem.border);
+    if (at.rows[i] < 0) at.live &= ~(1U << i);
+  }
+  return at;
+}
+
+// One plane of a tensor.
+struct PlaneView {
+  HF_DEVICE uint8_t* origin;
+  int row;  // these two are strides in bytes
+  int column;
+  Element type;
+};
+
+template <class Stored, int N>
+HF_FUNCTION HF_DEVICE Stored* address_of(PlaneView view, Positions<N> at, int i) {
+  HF_DEVICE uint8_t* line = advanced(view.origin, at.column, view.column);
+  HF_DEVICE uint8_t* address = advanced(line, at.rows[i], view.row);
+#if defined(__CUDA_ARCH__)
+  __builtin_assume(__isGlobal(address));
+#endif
+  return reinterpret_cast<HF_DEVICE Stored*>(address);
+}
+
+template <class Stored, int N>
+HF_FUNCTION void fetch_as(PlaneView view, Positions<N> at, HF_THREAD uint32_t (&bits)[N]) {
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) {
+    HF_DEVICE const Stored* from = address_of<Stored>(view, at, i);
+    bits[i] = has_bit(at.live, i) ? *from : 0;
+  }
+}
+
+template <int N>
+HF_FUNCTION void fetch(PlaneView view, Positions<N> at, HF_THREAD uint32_t (&bits)[N]) {
+  if (view.type == kFloat32) return fetch_as<uint32_t>(view, at, bits);
+  if (view.type == kUint8 || view.type == kBool) return fetch_as<uint8_t>(view, at, bits);
+  fetch_as<uint16_t>(view, at, bits);
+}
+
+template <class Format, int N>
+HF_FUNCTION void decode_as(HF_THREAD const uint32_t (&bits)[N], HF_THREAD float (&values)[N]) {
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = Format::template decode<float>(bits[i]);
+}
+
+template <int N>
+HF_FUNCTION void decode(Element type, HF_THREAD const uint32_t (&bits)[N],
+                        HF_THREAD float (&values)[N]) {
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = bits_as<float>(bits[i]);
+  if (type == kFloat32) return;
+  if (type == kFloat16) return decode_as<Float16>(bits, values);
+  if (type == kBFloat16) return decode_as<BFloat16>(bits, values);
+  decode_as<Plain<uint32_t>>(bits, values);
+}
+
+template <int N>
+HF_FUNCTION void decode_mask(Element type, HF_THREAD const uint32_t (&bits)[N],
+                             HF_THREAD float (&weights)[N]) {
+  if (type == kBool) return decode_as<Boolean>(bits, weights);
+  decode(type, bits, weights);
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) weights[i] = mask_weight(weights[i]);
+}
+
+template <class Format, int N>
+HF_FUNCTION void store_as(PlaneView view, Positions<N> at, HF_THREAD const float (&values)[N]) {
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) {
+    HF_DEVICE typename Format::Stored* to = address_of<typename Format::Stored>(view, at, i);
+    if (has_bit(at.live, i)) *to = Format::encode(values[i]);
+  }
+}
+
+// The tensors of one group.
+template <class Shape>
+struct StreamIo {
+  HF_CONSTANT StreamPass* pass;
+  HF_THREAD const Buffers* buffers;
+  HF_SHARED typename Shape::Shared* shared;
+
+  template <int N>
+  struct Fetched {
+    uint32_t x[N];
+    uint32_t y[N];
+    uint32_t mask[N];
+    uint32_t live;
+  };
+
+  HF_FUNCTION PlaneView view(Slot slot) const {
+    HF_SHARED const PlaneStrides& plane = shared->planes[slot];
+    return {buffers->at[slot] + plane.origin, plane.row, plane.column, pass->tensors[slot].type};
+  }
+
+  template <int N>
+  HF_FUNCTION Fetched<N> fetch_pixels(Positions<N> at) const {
+    Fetched<N> fetched = {};
+    if (pass->are_float32) {
+      fetch_as<uint32_t>(view(kX), at, fetched.x);
+      fetch_as<uint32_t>(view(kY), at, fetched.y);
+    } else {
+      fetch(view(kX), at, fetched.x);
+      fetch(view(kY), at, fetched.y);
+    }
+    if (Shape::kMasked) fetch(view(kMask), at, fetched.mask);
+    fetched.live = at.live;
+    return fetched;
+  }
+
+  // Hidden pixels come out black.
+  template <int N>
+  HF_FUNCTION Pixels<float, N> pixels_of(Fetched<N> fetched, HF_THREAD float (&mask)[N]) const {
+    HF_CONSTANT Problem<float>& problem = pass->problem;
+    Pixels<float, N> pixels;
+    if (pass->are_float32) {
+      decode(kFloat32, fetched.x, pixels.x);
+      decode(kFloat32, fetched.y, pixels.y);
+    } else {
+      decode(problem.x.type, fetched.x, pixels.x);
+      decode(problem.y.type, fetched.y, pixels.y);
+      if (problem.rescales_x) to_range(problem.x.type, shared->range, pixels.x);
+      if (problem.rescales_y) to_range(problem.y.type, shared->range, pixels.y);
+    }
+    if (Shape::kMasked) decode_mask(problem.mask.type, fetched.mask, mask);
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) {
+      if (!Shape::kMasked || !has_bit(fetched.live, i)) mask[i] = 1;
+      if (mask[i] == 0) pixels.x[i] = pixels.y[i] = 0;
+    }
+    return pixels;
+  }
+
+  // The upstream map, or ones where there is none.
+  template <int N>
+  HF_FUNCTION void read_upstream(Positions<N> at, HF_THREAD float (&values)[N]) const {
+    uint32_t bits[N];
+    if (pass->has_upstream_map) {
+      fetch_as<uint32_t>(view(kUpstream), at, bits);
+      return decode(kFloat32, bits, values);
+    }
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) values[i] = 1;
+  }
+
+  // For half of a window's 1 - ssim, and a pixel's |x - y| in the images' own units.
+  HF_FUNCTION Formula<float> formula_of_half(int slot) const {
+    const Formula<float> formula = formula_of(pass->problem, slot);
+    return {formula.bias, formula.l1 * shared->inverse_range, 2 * formula.dissimilarity};
+  }
+
+  // Writes the map and its terms.
+  template <int N>
+  HF_FUNCTION void store_map(Positions<N> at, HF_THREAD const float (&mask)[N],
+                             HF_THREAD const float (&half_dissimilarities)[N]) const {
+    HF_CONSTANT Problem<float>& problem = pass->problem;
+    float values[N];
+    if (pass->result == kPlainMap) {
+      const Formula<float> of_half = {problem.bias, 0, formula_of_half(kResult).dissimilarity};
+      HF_UNROLL
+      for (int i = 0; i < N; ++i) {
+        values[i] = apply(of_half, mask[i] == 0 ? 0 : half_dissimilarities[i], 0.F);
+      }
+      return store_as<Plain<float>>(view(kResult), at, values);
+    }
+    float unused[N];
+    const Pixels<float, N> pixels = pixels_of(fetch_pixels(at), unused);
+    HF_UNROLL
+    for (int slot = kResult; slot <= kSsimTerm; ++slot) {
+      if (!present(result_layout(problem, slot))) continue;
+      const Formula<float> of_half = formula_of_half(slot);
+      HF_UNROLL
+      for (int i = 0; i < N; ++i) {
+        values[i] = apply(of_half, mask[i] == 0 ? 0 : half_dissimilarities[i],
+                          magnitude(pixels.x[i] - pixels.y[i]));
+      }
+      store_as<Plain<float>>(view(Slot(slot)), at, values);
+    }
+  }
+
+  template <int N>
+  HF_FUNCTION void store_gradient(Positions<N> at, HF_THREAD const float (&values)[N]) const {
+    const PlaneView to = view(kGradX);
+    if (to.type == kFloat32) return store_as<Plain<float>>(to, at, values);
+    if (to.type == kFloat16) return store_as<Float16>(to, at, values);
+    store_as<BFloat16>(to, at, values);
+  }
+};
+
+}  // namespace ssim
+}  // namespace halofuse

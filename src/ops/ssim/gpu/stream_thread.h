@@ -1,0 +1,305 @@
+// What a thread of the streaming kernel does with each batch; stream.h describes the schedule.
+#pragma once
+
+#include "ops/ssim/gpu/stream_filters.h"
+#include "ops/ssim/gpu/stream_io.h"
+
+namespace halofuse {
+namespace ssim {
+
+// Every `row` is the image's, and the first of a batch.
+template <class Shape>
+struct StreamThread {
+  enum : int32_t { kRadius = Shape::kRadius, kRows = Shape::kRows };
+  using Io = StreamIo<Shape>;
+  using Shared = typename Shape::Shared;
+
+  // The bits of `duties`. Each thread has a column of the strip, unless the strip is narrow, and
+  // the last few also have one input each of the side halos, whose place fills the higher bits.
+  enum Duty : int32_t {
+    kHasColumn,
+    kColumnHasSource,
+    kColumnIsCentre,
+    kOwnsColumn,
+    kHasHalo,
+    kHaloHasSource,
+    kHaloRow = 8,
+    kHaloIndex = 16,
+  };
+
+  // Which rows of a batch count. The bits of `owned` start at the gradients' first row.
+  struct Batch {
+    uint32_t owned;
+    uint32_t centres;
+    bool folds;
+  };
+
+  // This thread's window centres in a batch, and what the mask and the upstream map hold there.
+  struct Centres {
+    Positions<kRows> at;
+    uint32_t mask[kRows];
+    float upstream[kRows];
+  };
+
+  Io io;
+  Span rows;
+  Span plain_rows;  // where a batch may start for all of its rows to count, and none to fold
+  int thread_id;
+  int duties;
+  int column;  // these two are in the image: padding stands for its source
+  int halo_column;
+  typename Io::template Fetched<kRows> inputs;
+  typename Io::template Fetched<1> halo_input;
+  ColumnFilter<kRadius> filters[Shape::kMoments + 3];
+  RunningSum half_dissimilarity;
+  RunningSum l1;
+
+  HF_FUNCTION HF_CONSTANT Problem<float>& problem() const { return io.pass->problem; }
+  HF_FUNCTION bool has(Duty duty) const { return has_bit(uint32_t(duties), duty); }
+  HF_FUNCTION uint32_t rows_if(Duty duty, uint32_t bits) const { return has(duty) ? bits : 0; }
+
+  HF_FUNCTION void take_up(HF_THREAD const StreamStrip& strip) {
+    const int width = problem().extents.columns;
+    const Border border = problem().border;
+    rows = strip.rows;
+    const int first = max(rows.first, int(kRadius)) + 2 * kRadius;
+    plain_rows = {first, max(rows.first + rows.count - (kRows - 1) - first, 0)};
+
+    const int own = strip.left + thread_id;
+    column = source_of(own, width, border);
+    if (thread_id < strip.width) {
+      duties = 1 << kHasColumn | int(column >= 0) << kColumnHasSource |
+               int(is_centre(own, width, problem().margin)) << kColumnIsCentre |
+               int(within(own - strip.columns.first, strip.columns.count)) << kOwnsColumn;
+    }
+    const int index = kGroupSize - 1 - thread_id;
+    if (index >= 2 * kRadius * kRows) return;
+    const int row = index / (2 * kRadius);
+    const int offset = index % (2 * kRadius) - kRadius;
+    const int beside = offset < 0 ? offset : strip.width + offset;
+    halo_column = source_of(strip.left + beside, width, border);
+    duties |= 1 << kHasHalo | int(halo_column >= 0) << kHaloHasSource | row << kHaloRow |
+              Shape::staged_at(row, beside) << kHaloIndex;
+  }
+
+  HF_FUNCTION Batch batch_at(int row) const {
+    if (within(row - plain_rows.first, plain_rows.count)) return {~0U, ~0U, false};
+    const int margin = problem().margin;
+    return {bits_within(row - 2 * kRadius - rows.first, 2 * kRadius + kRows, rows.count),
+            bits_within(row - kRadius - margin, kRows, problem().extents.rows - 2 * margin),
+            Shape::kHasGradient && batch_folds<Shape>(problem(), row - kRadius)};
+  }
+
+  HF_FUNCTION void fetch_inputs(int row) {
+    inputs = io.fetch_pixels(sources_from<kRows>(problem(), row, column, has(kColumnHasSource)));
+    halo_input = {};  // or it would hold its registers all through the batch
+    if (!has(kHasHalo)) return;
+    halo_input = io.fetch_pixels(sources_from<1>(problem(), row + (duties >> kHaloRow & 0xff),
+                                                 halo_column, has(kHaloHasSource)));
+  }
+
+  // Returns the weighted |x - y| of each pixel in `distances`.
+  template <int N>
+  HF_FUNCTION void stage(typename Io::template Fetched<N> fetched, int first,
+                         HF_THREAD float (&distances)[N]) const {
+    HF_SHARED Shared& shared = *io.shared;
+    const Shift<float> shift = {shared.shift.sum, shared.shift.difference};
+    float mask[N];
+    const Pixels<float, N> pixels = io.pixels_of(fetched, mask);
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const int at = first + i * Shape::kStagedPitch;
+      const float difference = difference_of(pixels.x[i], pixels.y[i], problem().mixing);
+      shared.staged[at].sum = shifted_sum(pixels.x[i], pixels.y[i], problem().mixing, shift.sum);
+      shared.staged[at].difference = io.pass->sign * difference - shift.difference;
+      if (Shape::kMasked) shared.mask[at] = mask[i];
+      distances[i] = mask[i] * magnitude(difference);
+    }
+  }
+
+  HF_FUNCTION void stage_inputs(Batch batch) {
+    if (has(kHasHalo)) {
+      float unused[1];
+      stage(halo_input, duties >> kHaloIndex, unused);
+    }
+    if (!has(kHasColumn)) return;
+    float distances[kRows];
+    stage(inputs, Shape::staged_at(0, thread_id), distances);
+    if (io.pass->sums_l1) l1.add(rows_if(kOwnsColumn, batch.owned >> 2 * kRadius), distances);
+  }
+
+  HF_FUNCTION Centres fetch_centres(int row, Batch batch) const {
+    Centres centres = {
+        positions_from<kRows>(row, column, rows_if(kColumnIsCentre, batch.centres)), {}, {}};
+    if (Shape::kMasked) fetch(io.view(kMask), centres.at, centres.mask);
+    if (Shape::kHasGradient) io.read_upstream(centres.at, centres.upstream);
+    return centres;
+  }
+
+  // Takes the batch down the column. It completes the windows that are centred from `row` on.
+  HF_FUNCTION void filter_column(int row, Batch batch, HF_THREAD const Centres& centres) {
+    HF_SHARED Shared& shared = *io.shared;
+    float values[kRows][4];  // the moments, and then the slopes
+    float coverage[kRows];
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const int at = Shape::cell_at(i, thread_id);
+      read_cell(shared.cells[at], values[i]);
+      HF_UNROLL
+      for (int f = 0; f < 4; ++f)
+        values[i][f] = filters[f].push(problem().flipped_taps, values[i][f]);
+      coverage[i] =
+          Shape::kMasked ? filters[kCoverage].push(problem().flipped_taps, shared.coverage[at]) : 1;
+    }
+    if (row + kRows <= rows.first - Shape::kCentreHalo) return;
+    float mask[kRows];
+    float halves[kRows];
+    evaluate(centres, coverage, values, mask, halves);
+    if (batch.folds) {
+      filter_slopes_down(&shared.folded_taps[0], Shape::kTaps, values);
+    } else if (Shape::kHasGradient) {
+      filter_slopes_down(&problem().taps[0], 0, values);
+    }
+
+    Positions<kRows> owned = centres.at;
+    owned.live &= rows_if(kOwnsColumn, batch.owned >> kRadius);
+    if (Shape::kHasDerivatives) store_derivatives(owned, values);
+    if (io.pass->result >= kPlainMap) return io.store_map(owned, mask, halves);
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) halves[i] *= mask[i];
+    half_dissimilarity.add(owned.live, halves);
+  }
+
+  // Turns the windows' moments into their slopes. Also gives the mask at their centres, and half of
+  // their 1 - ssim.
+  HF_FUNCTION void evaluate(HF_THREAD const Centres& centres,
+                            HF_THREAD const float (&coverage)[kRows],
+                            HF_THREAD float (&values)[kRows][4], HF_THREAD float (&mask)[kRows],
+                            HF_THREAD float (&halves)[kRows]) const {
+    HF_SHARED const Shared& shared = *io.shared;
+    const Shift<float> shift = {shared.shift.sum, shared.shift.difference};
+    const Stabilisers<float> stabilisers = {shared.stabilisers.luminance,
+                                            shared.stabilisers.contrast};
+    const bool is_map = problem().writes_map != 0;
+    if (Shape::kMasked) decode_mask(problem().mask.type, centres.mask, mask);
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      if (!Shape::kMasked) mask[i] = 1;
+      const float scale = Shape::kMasked ? inverse_coverage(coverage[i]) : 1;
+      const Similarity<float> at = similarity(
+          values[i][kSum] * scale, values[i][kDifference] * scale, values[i][kSumSquared] * scale,
+          values[i][kDifferenceSquared] * scale, shift, stabilisers);
+      halves[i] = at.half_dissimilarity;
+      const bool counts = Shape::kMasked ? mask[i] != 0 : has_bit(centres.at.live, i);
+      const float weight =
+          position_weight(mask[i], is_map) * shared.weights.ssim * centres.upstream[i] * scale;
+      slopes_of(at, Shape::kHasDerivatives ? 1 : (counts ? weight : 0), values[i]);
+    }
+  }
+
+  HF_FUNCTION void store_derivatives(Positions<kRows> at,
+                                     HF_THREAD const float (&slopes)[kRows][4]) const {
+    const Shift<float> shift = {io.shared->shift.sum, io.shared->shift.difference};
+    float derivatives[3][kRows];
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const MomentDerivatives<float> by = moment_derivatives(slopes[i], shift);
+      derivatives[0][i] = by.mean;
+      derivatives[1][i] = by.square;
+      derivatives[2][i] = by.product;
+    }
+    PlaneView to = io.view(kGradX);
+    HF_UNROLL
+    for (int which = 0; which < 3; ++which, to.origin += problem().derivative_stride * 4) {
+      store_as<Plain<float>>(to, at, derivatives[which]);
+    }
+  }
+
+  // Row i of the batch has the taps from i * pitch on.
+  template <class Taps>
+  HF_FUNCTION void filter_slopes_down(Taps taps, int pitch, HF_THREAD float (&slopes)[kRows][4]) {
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      float filtered[4] = {};
+      HF_UNROLL
+      for (int f = 0; f < 3; ++f) {
+        filtered[f] = filters[Shape::kMoments + f].push(taps + i * pitch, slopes[i][f]);
+      }
+      write_cell(io.shared->cells[Shape::cell_at(i, thread_id)], filtered);
+    }
+  }
+
+  HF_FUNCTION void store_gradient(Positions<kRows> at,
+                                  typename Io::template Fetched<kRows> fetched) const {
+    HF_SHARED const Shared& shared = *io.shared;
+    float slopes[kRows][4];
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i)
+      read_cell(shared.cells[Shape::cell_at(i, thread_id)], slopes[i]);
+
+    float mask[kRows];
+    const Pixels<float, kRows> pixels = io.pixels_of(fetched, mask);
+    float differences[kRows];
+    float gradients[kRows];
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const float mixing = problem().mixing;
+      differences[i] = difference_of(pixels.x[i], pixels.y[i], mixing);
+      gradients[i] =
+          mask[i] * ssim_gradient(slopes[i][kConstantForX], slopes[i][kBySum],
+                                  slopes[i][kByDifference],
+                                  shifted_sum(pixels.x[i], pixels.y[i], mixing, shared.shift.sum),
+                                  io.pass->sign * differences[i] - shared.shift.difference);
+    }
+    if (problem().l1_factor != 0) {
+      float upstream[kRows];
+      io.read_upstream(at, upstream);
+      HF_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        const float weight = position_weight(mask[i], problem().writes_map != 0) * upstream[i];
+        gradients[i] += l1_gradient(differences[i], weight * shared.weights.l1);
+      }
+    }
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      if (mask[i] == 0) gradients[i] = 0;
+    }
+    io.store_gradient(at, gradients);
+  }
+
+  // Takes in the inputs from this row on. They complete the windows kRadius rows above them, and
+  // the gradients twice as far above.
+  HF_FUNCTION void run_batch(int row) {
+    HF_SHARED Shared& shared = *io.shared;
+    const int run_row = int(uint32_t(thread_id) % kRows);
+    const int run_column = thread_id - run_row;
+    const Batch batch = batch_at(row);
+
+    stage_inputs(batch);
+    if (!Shape::kHasGradient && row + kRows < rows.first + rows.count + kRadius)
+      fetch_inputs(row + kRows);
+    const Centres centres = fetch_centres(row - kRadius, batch);
+    group_barrier();
+    if (batch.folds) fold_taps<Shape>(problem(), shared, row - kRadius, thread_id);
+    if (has(kHasColumn)) filter_moments_along<Shape>(problem().taps, shared, run_row, run_column);
+    group_barrier();
+    if (has(kHasColumn)) filter_column(row - kRadius, batch, centres);
+    if (!Shape::kHasGradient) return;
+
+    fetch_inputs(row + kRows);
+    const int finished = row - 2 * kRadius;
+    if (finished + kRows <= rows.first) return;
+    group_barrier();
+    filter_slopes_along<Shape>(problem().flipped_taps, shared, run_row, run_column,
+                               has(kHasColumn));
+    const Positions<kRows> owned =
+        positions_from<kRows>(finished, column, rows_if(kOwnsColumn, batch.owned));
+    const typename Io::template Fetched<kRows> pixels = io.fetch_pixels(owned);
+    group_barrier();
+    if (io.pass->folded != 0) fold_columns<Shape>(problem().border, shared, thread_id);
+    if (has(kOwnsColumn)) store_gradient(owned, pixels);
+  }
+};
+
+}  // namespace ssim
+}  // namespace halofuse
