@@ -1,12 +1,21 @@
 #!/usr/bin/env bash
-# Runs the suite on an NVIDIA GPU: plainly, and under compute-sanitizer's memcheck and racecheck.
+# Runs the suite on an NVIDIA GPU, in each of these MODES at once:
+#
+#   plain                  as it is
+#   memcheck, racecheck    under compute-sanitizer
+#   64kb, 99kb             with a block's shared memory capped at a Turing's, and a later GeForce's
+#   turing                 at 64 KB, from a second build for 75-virtual, which the driver compiles
+#
 # Arguments go to pytest. PYTHON names an interpreter that has halofuse and the test dependencies.
+# TURING_SITE names a folder that holds that second build already.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
 export HALOFUSE_TEST_BACKENDS=cuda OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 shards=${SHARDS:-$((($(getconf _NPROCESSORS_ONLN) + 1) / 4 + 1))}
-pytest=("${PYTHON:-python3}" -m pytest -q --tb=short -p no:cacheprovider "$@")
+modes=${MODES:-plain memcheck racecheck 64kb 99kb turing}
+python=${PYTHON:-python3}
+pytest=("$python" -m pytest -q --tb=short -p no:cacheprovider "$@")
 
 plain() {
   "${pytest[@]}"
@@ -17,7 +26,7 @@ plain() {
 sanitize() {
   HALOFUSE_TEST_EXAMPLES=25 compute-sanitizer --tool "$@" --error-exitcode 1 --print-limit 10 \
     --report-api-errors no --kernel-name kns=halofuse \
-    "${pytest[@]}" -m "not large" -k "cuda and not graph and not memory and not stream"
+    "${pytest[@]}" -m "not large" -k "cuda and not graph and not memory and not side_stream"
 }
 memcheck() {
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 sanitize memcheck
@@ -28,9 +37,25 @@ racecheck() {
   sanitize racecheck --racecheck-memcpy-async no
 }
 
+64kb() {
+  HALOFUSE_CUDA_SHARED_KB=64 "${pytest[@]}" -m "not large" -k cuda
+}
+99kb() {
+  HALOFUSE_CUDA_SHARED_KB=99 "${pytest[@]}" -m "not large" -k cuda
+}
+turing() {
+  PYTHONPATH=$TURING_SITE${PYTHONPATH:+:$PYTHONPATH} HALOFUSE_TEST_BUILT_FOR=75-virtual 64kb
+}
+
+if [[ $modes == *turing* && -z ${TURING_SITE:-} ]]; then
+  TURING_SITE=$PWD/build/turing/site
+  HALOFUSE_CUDA=ON CUDAARCHS=75-virtual "$python" -m pip install --quiet --no-deps --no-build-isolation --upgrade \
+    --target "$TURING_SITE" --config-settings build-dir=build/turing . || exit
+fi
+
 # compute-sanitizer cannot follow pytest-xdist's workers, so each shard is a process of its own.
 runs=()
-for mode in ${MODES:-plain memcheck racecheck}; do
+for mode in $modes; do
   for ((shard = 0; shard < shards; ++shard)); do
     (HALOFUSE_TEST_SHARD=$shard/$shards "$mode" 2>&1 | sed -u "s/^/[$mode $shard] /") &
     runs+=($!)

@@ -55,6 +55,8 @@ class Backend:
 def _present():
     status = halofuse.backends()
     found = [Backend(f"cpu-{name}", "cpu") for name in reversed(status.instruction_sets)]
+    # So that a run for another architecture cannot pass on the wrong build.
+    assert os.environ.get("HALOFUSE_TEST_BUILT_FOR", "") in status.cuda.detail
     if status.cuda.detail == "built for emulation":
         found.append(Backend("cuda-emulated", "cpu"))
     elif torch.cuda.is_available() and status.cuda.built:
