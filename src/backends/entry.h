@@ -6,6 +6,7 @@
 #pragma once
 
 #if defined(__METAL_VERSION__)
+#include "backends/metal/entry.h"
 #define HF_KERNEL(name, ...) HF_METAL_KERNEL(name, __VA_ARGS__)
 #define HF_FLOAT64_KERNEL(...)
 #else
@@ -13,5 +14,3 @@
 #define HF_KERNEL(name, ...) HF_CUDA_KERNEL(__VA_ARGS__)
 #define HF_FLOAT64_KERNEL(...) HF_CUDA_KERNEL(__VA_ARGS__)
 #endif
-
-#include "backends/metal/entry.h"
