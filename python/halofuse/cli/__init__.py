@@ -25,6 +25,10 @@ def _run(request: Namespace, console: Console) -> Status:
         from halofuse.cli.info import info
 
         return info(request.json, console)
+    if request.command == "doctor":
+        from halofuse.cli.doctor.report import doctor
+
+        return doctor(console)
     if request.command == "table":
         from halofuse.cli.tabulate import tabulate
 

@@ -249,11 +249,15 @@ def _parser() -> _Parser:
     about = "Score images with SSIM, MS-SSIM, PSNR and LPIPS."
     parser = _Parser(prog="halofuse", description=about)
     parser.add_argument("--version", action="version", version=f"halofuse {halofuse.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="{compare,table,info}")
+    commands = parser.add_subparsers(
+        dest="command", required=True, metavar="{compare,table,info,doctor}"
+    )
     _add_compare(commands)
     _add_table(commands)
     info = commands.add_parser("info", help="print the back ends, instruction set and versions")
     info.add_argument("--json", action="store_true", help="print them as JSON")
+    about = "check each operator on each back end, and print a report to paste into a bug"
+    commands.add_parser("doctor", help=about, description=about)
     return parser
 
 

@@ -11,6 +11,7 @@ class Status(IntEnum):
     USAGE = 2
     NOT_SCORED = 3
     NOT_WRITTEN = 4
+    UNHEALTHY = 5
     BUG = 70
     INTERRUPTED = 130
     CLOSED_PIPE = 141
