@@ -57,7 +57,7 @@ struct Runner {
 
 nb::tuple run(const Runner& runner, const nb::args& inputs) {
   const std::size_t count = inputs.size();
-  const nb::tuple outputs =
+  nb::tuple outputs =
       tuple_of(runner.allocators.size(), [&](std::size_t at) { return runner.allocators[at](); });
   call(runner.kernel, tuple_of(count + outputs.size(), [&](std::size_t at) -> nb::object {
          return at < count ? inputs[at] : outputs[at - count];
@@ -91,7 +91,7 @@ nb::tuple record(nb::handle ctx, nb::handle step_object, const nb::args& tensors
     if (!at || *at >= count + outputs.size()) return nb::none();
     return *at < count ? tensors[*at] : outputs[*at - count];
   });
-  const nb::tuple shown = tuple_of(outputs.size() - step.stored, [&](std::size_t at) -> nb::object {
+  nb::tuple shown = tuple_of(outputs.size() - step.stored, [&](std::size_t at) -> nb::object {
     return outputs[at == 0 ? 0 : at + step.stored];
   });
   if (shown.size() > 1) {

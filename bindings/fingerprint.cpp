@@ -20,6 +20,7 @@ bool read_plain(nb::handle tensor, Array& array) {
 
 // Each part starts with a letter for its kind and then gives its length, so no two calls' bytes are
 // the same; nor are those of 1, 1.0 and True, which Python takes for one key.
+// NOLINTBEGIN(misc-no-recursion): values nest, to a bounded depth.
 class Fingerprint {
  public:
   Fingerprint() { bytes_.reserve(1024); }
@@ -50,7 +51,7 @@ class Fingerprint {
     if (PyList_Check(object)) return add_each(nb::borrow<nb::list>(value), depth - 1);
     if (PyDict_Check(object)) return add_items(nb::borrow<nb::dict>(value), depth - 1);
     for (const auto [dtype, code] : host().dtypes) {
-      if (value.is(dtype)) return add('d', object);
+      if (value.is(dtype)) return add('d', reinterpret_cast<std::uintptr_t>(object));
     }
     return false;
   }
@@ -60,8 +61,7 @@ class Fingerprint {
  private:
   template <class... Values>
   bool add(Values... values) {
-    (bytes_.append(reinterpret_cast<const char*>(&values), sizeof(Values)),
-     ...);  // NOLINT(*-sizeof-*)
+    (bytes_.append(reinterpret_cast<const char*>(&values), sizeof(Values)), ...);
     return true;
   }
 
@@ -93,6 +93,7 @@ class Fingerprint {
 
   std::string bytes_;
 };
+// NOLINTEND(misc-no-recursion)
 
 }  // namespace
 

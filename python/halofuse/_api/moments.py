@@ -42,9 +42,7 @@ def _in_one_shape(moments: Sequence[Any]) -> tuple[Any, ...]:
             return np.broadcast_to(moment, shape, subok=True)
         return moment.expand(shape) if is_tensor(moment) else moment
 
-    return tuple(
-        [m if own == shape else widened(m) for m, own in zip(moments, shapes, strict=True)]
-    )
+    return tuple([m if shapes[at] == shape else widened(m) for at, m in enumerate(moments)])
 
 
 def ssim_from_moments(
