@@ -31,7 +31,7 @@ def _broadcast(name: str, shape: tuple[int, ...], other: tuple[int, ...]) -> tup
 
 def _in_one_shape(moments: Sequence[Any]) -> tuple[Any, ...]:
     """What is neither a tensor nor an array is left for the operator to refuse."""
-    shapes = [tuple(getattr(moment, "shape", ())) for moment in moments]
+    shapes = [tuple(m.shape) if is_tensor(m) or isinstance(m, np.ndarray) else () for m in moments]
     shape = shapes[0]
     for name, other in zip(on_arrays.NAMES, shapes, strict=True):
         if other != shape:
