@@ -141,6 +141,30 @@ TEST(Ssim, TensorsThatDoNotFitThePlanAreRefused) {
   EXPECT_THROW(plan.run({image, image}, {image}), ValueError);
 }
 
+TEST(Ssim, DerivativesGoOnlyWithAMapOnAGpu) {
+  char handle = 0;
+  const OutputView image(&handle, DType::float32, {20, 20});
+  SsimOptions options;
+  options.padding = Padding::zeros;
+  EXPECT_FALSE(SsimPlan::ssim(image, image, options).has_derivatives(Device::metal));
+  options.reduction = Reduction::none;
+  const SsimPlan plan = SsimPlan::ssim(image, image, options);
+  SsimOutputs outputs = {image};
+  outputs.derivatives = OutputView(&handle, DType::float32, {3, 20, 20});
+  EXPECT_THROW(plan.run({image, image}, outputs), ValueError);
+
+  std::vector<MetalLaunch> launches;
+  Context metal;
+  metal.device = Device::metal;
+  metal.launches = &launches;
+  metal.allocate = [&](std::size_t) { return &handle; };
+  plan.run({image, image}, outputs, metal);
+  EXPECT_EQ(launches.size(), 1U);
+  EXPECT_THROW(plan.run({image, image, image}, outputs, metal), ValueError);
+  outputs.derivatives = image;
+  EXPECT_THROW(plan.run({image, image}, outputs, metal), ValueError);
+}
+
 TEST(Ssim, AMissingBackEndSaysWhy) {
   const std::string obstacle = cuda_status().obstacle;
   if (obstacle.empty()) GTEST_SKIP() << "CUDA is available";
