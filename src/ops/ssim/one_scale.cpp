@@ -4,6 +4,7 @@
 #include <numeric>
 #include <vector>
 
+#include "backends/cpu/pages.h"
 #include "ops/ssim/call.h"
 #include "ops/ssim/plan.h"
 
@@ -119,7 +120,11 @@ void run_one_scale(const Checked& plan, const SsimInputs& in, const SsimOutputs&
       context,
       Workspace(context)};
   call.problem.first_result = first_result;
-  context.device == Device::cpu ? run_on_cpu(call) : run_on_gpu(call);
+  if (context.device != Device::cpu) return run_on_gpu(call);
+  for (const auto* output : {&out.result, &out.l1_term, &out.ssim_term, &out.grad_x, &out.grad_y}) {
+    if (*output) cpu::prefer_huge_pages(**output);
+  }
+  run_on_cpu(call);
 }
 
 template Problem<float> problem_of(const Checked&, const SsimInputs&, const SsimOutputs&,
