@@ -65,14 +65,18 @@ struct Vec {
   }
   HF_FUNCTION void store(Real* to) const { std::memcpy(to, &lanes, sizeof(lanes)); }
 
-  // load(aligned + Offset), for a filter that wants many offsets. A register as wide as a cache
-  // line straddles two at every offset, so there the odd ones go to the shuffle unit instead.
+  // load(aligned + Offset), for a filter that wants many offsets. A wide register often straddles
+  // two cache lines, which halves the rate of loads, so the odd offsets go to the shuffle unit
+  // instead. AVX2 shuffles cheaply only within each half of a register.
   template <int Offset>
   static HF_FUNCTION Vec load_past(const Real* aligned) {
 #if defined(HF_CAN_SHUFFLE)
     if constexpr (kVectorBytes == 64 && Offset % 2 == 1 && Offset < kLanes) {
-      return between<Offset>(load(aligned), load(aligned + kLanes),
-                             std::make_integer_sequence<int, kLanes>{});
+      return between<Offset, kLanes>(aligned, std::make_integer_sequence<int, kLanes>{});
+    }
+    if constexpr (kVectorBytes == 32 && Offset % 2 == 1 && kLanes == 8) {
+      return between<Offset % 4, 4>(aligned + Offset / 4 * 4,
+                                    std::make_integer_sequence<int, kLanes>{});
     }
 #endif
     return load(aligned + Offset);
@@ -90,9 +94,15 @@ struct Vec {
 
  private:
 #if defined(HF_CAN_SHUFFLE)
-  template <int Offset, int... Lane>
-  static HF_FUNCTION Vec between(Vec low, Vec high, std::integer_sequence<int, Lane...>) {
-    HF_LANEWISE(__builtin_shufflevector(low.lanes, high.lanes, (Offset + Lane)...));
+  // load(from + Offset), out of two loads `Apart` elements apart. No lane leaves its group of that
+  // many.
+  template <int Offset, int Apart, int... Lane>
+  static HF_FUNCTION Vec between(const Real* from, std::integer_sequence<int, Lane...>) {
+    const Vec low = load(from);
+    const Vec high = load(from + Apart);
+    HF_LANEWISE(__builtin_shufflevector(
+        low.lanes, high.lanes,
+        (Offset + Lane + (Lane % Apart + Offset < Apart ? 0 : kLanes - Apart))...));
   }
 #endif
 

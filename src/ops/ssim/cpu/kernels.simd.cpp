@@ -97,7 +97,7 @@ class SsimTile {
         j, SlopeCount > 0 ? io_.template slope_weights<Masked>(row, centre) : nullptr,
         stabilisers_of(problem_, io_.range()), io_.centre_length(),
         io_.upcoming(ssim::kX, problem_.x, next), io_.upcoming(ssim::kY, problem_.y, next));
-    if (owns(row)) io_.template record_windows<Masked>(row, centre, scratch_.dissimilarity[j]);
+    if (owns(row)) io_.template record_windows<Masked>(row, centre, scratch_.dissimilarity);
     if constexpr (SlopeCount > 0) {
       Slopes& out = *slopes_[2 * radius_ + j];
       filters_.template filter_slopes_along<SlopeCount>(
@@ -191,9 +191,13 @@ void run_tile(const ssim::Problem<Real>& problem, const Buffers& buffers, const 
               void* memory) {
   auto& scratch = *static_cast<SsimScratch<Real>*>(memory);
   if constexpr (std::is_same_v<Real, float>) {
-    if (problem.radius == 3) return run_with_radius<Real, 3>(problem, buffers, tile, scratch);
-    if (problem.radius == 4) return run_with_radius<Real, 4>(problem, buffers, tile, scratch);
-    if (problem.radius == 5) return run_with_radius<Real, 5>(problem, buffers, tile, scratch);
+    int radius = problem.radius;  // of a symmetric window
+    for (int k = 0; k < problem.radius; ++k) {
+      if (problem.taps[k] != problem.flipped_taps[k]) radius = 0;
+    }
+    if (radius == 3) return run_with_radius<Real, 3>(problem, buffers, tile, scratch);
+    if (radius == 4) return run_with_radius<Real, 4>(problem, buffers, tile, scratch);
+    if (radius == 5) return run_with_radius<Real, 5>(problem, buffers, tile, scratch);
   }
   run_with_radius<Real, 0>(problem, buffers, tile, scratch);
 }

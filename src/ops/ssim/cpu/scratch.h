@@ -14,7 +14,7 @@ constexpr int kBatch = 6;
 // keeps one column of many rows from falling into one cache set.
 template <class Real>
 struct alignas(64) Line {
-  Real at[ssim::kCpuRowLength + 3 * 64 / sizeof(Real)];
+  Real at[ssim::kCpuRowLength + 5 * 64 / sizeof(Real)];
 };
 
 // Everything but the rings, whose heights depend on the window. All rows are flat (see Rows),
@@ -40,7 +40,7 @@ struct SsimScratch {
   Line<Real> l1_weight;
 
   Moments moments[kBatch];
-  Line<Real> dissimilarity[kBatch];
+  Line<Real> dissimilarity;
   Slopes slopes;
   Slopes filtered[kBatch];
   Line<Real> spare[3];

@@ -1,0 +1,118 @@
+// A window's sum over vectors, down the rows of a batch or along one of them.
+//
+// `Radius` is a constant for the common symmetric windows, and 0 for any other. The constant
+// unrolls the taps. Symmetry halves the registers that they take, and along a row it turns half of
+// the multiply-adds into additions, for which many processors have units of their own.
+#pragma once
+
+#include <cstddef>
+#include <utility>
+
+#include "backends/cpu/rows.h"
+#include "ops/ssim/cpu/scratch.h"
+
+namespace halofuse::HALOFUSE_INSTRUCTION_SET {
+
+template <class Real, int Radius>
+class SsimWindow {
+  using V = Vec<Real>;
+
+ public:
+  // A local copy of the taps can stay in registers, because no store can reach it.
+  HF_FUNCTION SsimWindow(const Real* taps, int radius) : size_(2 * radius + 1) {
+    for (int k = 0; k < (Radius > 0 ? Radius + 1 : size_); ++k) taps_[k] = taps[k];
+  }
+
+  // Element e of a field of out[j] = the sum over k of tap k * read(j + k), for a batch of j.
+  template <class Read, class Row>
+  HF_FUNCTION void down(const Read& read, Row* out, int field, int e) const {
+    const int size = Radius > 0 ? 2 * Radius + 1 : size_;
+    V sums[kBatch];
+    HF_UNROLL
+    for (V& sum : sums) sum = Real(-0.0);
+    const auto add_row = [&](int k, auto reaches) {
+      const V value = read(k);
+      HF_UNROLL
+      for (int j = 0; j < kBatch; ++j) {
+        if (reaches(j)) sums[j] += tap(k - j) * value;
+      }
+    };
+    if constexpr (Radius > 0) {
+      HF_UNROLL
+      for (int k = 0; k < 2 * Radius + kBatch; ++k)
+        add_row(k, [&](int j) { return j <= k && k - j < size; });
+    } else {
+      int k = 0;
+      HF_UNROLL
+      for (; k < kBatch - 1; ++k) add_row(k, [&](int j) { return j <= k && k - j < size; });
+      for (; k < size; ++k) add_row(k, [](int) { return true; });
+      for (; k < size + kBatch - 1; ++k) add_row(k, [&](int j) { return k - j < size; });
+    }
+    HF_UNROLL
+    for (int j = 0; j < kBatch; ++j) sums[j].store(out[j].field[field].at + e);
+  }
+
+  // out[e] = the sum over k of tap k * in[e + k * step]. `out` may be `in`. This loop reads only
+  // from cache, so it is the time to fetch an upcoming row.
+  static void along(const Real* taps, int radius, std::ptrdiff_t step, const Real* in, Real* out,
+                    int length, Upcoming upcoming) {
+    const SsimWindow window(taps, radius);
+    const auto sweep = [&](const auto& sum_run) {
+      for (int e = 0; e < length; e += kRun * V::kLanes) {
+        HF_UNROLL
+        for (int i = 0; i < kRun * V::kLanes; i += 64 / sizeof(Real)) upcoming.prefetch(e + i);
+        V sums[kRun];
+        sum_run(in + e, sums);
+        HF_UNROLL
+        for (int i = 0; i < kRun; ++i) sums[i].store(out + e + i * V::kLanes);
+      }
+    };
+    const auto sweep_symmetric = [&](const auto& read) {
+      sweep([&](const Real* run, V(&sums)[kRun]) {
+        HF_UNROLL
+        for (int i = 0; i < kRun; ++i) {
+          sums[i] = window.sum_symmetric(run + i * V::kLanes, read,
+                                         std::make_integer_sequence<int, Radius>{});
+        }
+      });
+    };
+    if constexpr (Radius == 0) {
+      sweep([&](const Real* run, V(&sums)[kRun]) { window.sum_any(run, step, sums); });
+    } else if (step == 1) {
+      sweep_symmetric([]<int K>(const Real* first) { return V::template load_past<K>(first); });
+    } else {
+      sweep_symmetric([step]<int K>(const Real* first) { return V::load(first + K * step); });
+    }
+  }
+
+ private:
+  // Neighbouring vectors that are summed together: they share loads, and hide each other's latency.
+  static constexpr int kRun = 4;
+
+  HF_FUNCTION V tap(int k) const { return taps_[Radius > 0 ? min(k, 2 * Radius - k) : k]; }
+
+  HF_FUNCTION void sum_any(const Real* run, std::ptrdiff_t step, V (&sums)[kRun]) const {
+    HF_UNROLL
+    for (V& sum : sums) sum = Real(-0.0);
+    for (int k = 0; k < size_; ++k, run += step) {
+      HF_UNROLL
+      for (int i = 0; i < kRun; ++i) sums[i] += taps_[k] * V::load(run + i * V::kLanes);
+    }
+  }
+
+  // `read<K>(first)` is the vector under tap K.
+  template <class Read, int... K>
+  HF_FUNCTION V sum_symmetric(const Real* first, const Read& read,
+                              std::integer_sequence<int, K...>) const {
+    V sum = taps_[Radius] * read.template operator()<Radius>(first);
+    ((sum += taps_[K] * (read.template operator()<K>(first) +
+                         read.template operator()<2 * Radius - K>(first))),
+     ...);
+    return sum;
+  }
+
+  int size_;
+  V taps_[Radius > 0 ? Radius + 1 : ssim::kMaxWindow];
+};
+
+}  // namespace halofuse::HALOFUSE_INSTRUCTION_SET
