@@ -1,6 +1,6 @@
 """Every use of PyTorch's private or C interfaces.
 
-Each has a public fallback, except for the two that the registered operators' autograd needs.
+Most have a public fallback. The binding uses one more: it sets an autograd context's `to_save`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
-from torch.utils import _python_dispatch
+from torch.utils import _python_dispatch, _pytree
 
 
 def _public_current_stream(device_index: int) -> int:
@@ -29,6 +29,8 @@ def _assume_so(*_: object) -> bool:
 current_stream: Callable[[int], int] = getattr(
     torch._C, "_cuda_getCurrentRawStream", _public_current_stream
 )
+
+tree_leaves = _pytree.tree_leaves
 
 # Should one of these go, every call takes the registered operator, which is slower but right.
 in_transform: Callable[[], bool] = getattr(torch._C, "_are_functorch_transforms_active", _assume_so)

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.amp.autocast_mode import is_autocast_available
 from torch.compiler import is_dynamo_compiling
-from torch.utils._pytree import tree_leaves
 
 from halofuse._base import core
 from halofuse._base.arguments import check_array, type_name
@@ -148,7 +147,7 @@ def differentiate(outputs: object, arguments: Iterable[object]) -> None:
     """Run the backward pass to these tensors, and these modules' parameters, and keep nothing."""
 
     def tracked(values: object) -> list[Tensor]:
-        return [t for t in tree_leaves(values) if isinstance(t, Tensor) and t.requires_grad]
+        return [t for t in private.tree_leaves(values) if isinstance(t, Tensor) and t.requires_grad]
 
     results = tracked(outputs)
     sources = tracked(
