@@ -54,7 +54,7 @@ def alternating_times(works: Mapping[str, Work], repeats: int = REPEATS) -> dict
     return {name: 1e6 * statistics.median(one[name] for one in rounds) for name in works}
 
 
-def gpu_wall_times(works: Mapping[str, Work]) -> dict[str, float]:
+def gpu_wall_times(works: Mapping[str, Work], rounds: int = 31) -> dict[str, float]:
     """The wall time of a call, in a loop of them with one sync at its end.
 
     A loop has 100 calls, or as many as take about 50 ms.
@@ -73,7 +73,7 @@ def gpu_wall_times(works: Mapping[str, Work]) -> dict[str, float]:
         return {name: totals[name] / calls for name, calls in counts.items()}
 
     rough = times(dict.fromkeys(works, 2), 1)
-    return times({name: min(100, max(3, int(50_000 / t))) for name, t in rough.items()}, 31)
+    return times({name: min(100, max(3, int(50_000 / t))) for name, t in rough.items()}, rounds)
 
 
 def peak_mib(work: Work) -> float:

@@ -45,7 +45,7 @@ def check(root, source, name):
         ("src/core/taps.h", '"halofuse/halofuse.h"'),
         ("src/ops/conv/op.cpp", '"halofuse/ssim.h"'),
         ("src/ops/ssim/cuda/strip.cu", '"ops/conv/math.h"'),
-        ("src/ops/ssim/gpu/kernels.metal", '"../conv/math.h"'),
+        ("src/ops/ssim/gpu/kernels.cu", '"../../conv/math.h"'),
         ("src/ops/ssim/op.cpp", '"../../../bindings/arguments.h"'),
     ],
 )

@@ -81,6 +81,8 @@ def _against_pytorch() -> Iterator[Contest]:
 
 def _row(name: str, mine: timing.Work, rival: str, theirs: timing.Work) -> Row:
     wall = timing.gpu_wall_times({"mine": mine, "theirs": theirs})
+    with torch.autograd.set_multithreading_enabled(False):
+        alone = timing.gpu_wall_times({"mine": mine, "theirs": theirs}, 11)
     on_gpu = timing.gpu_time(mine), timing.gpu_time(theirs)
     return {
         "call": name,
@@ -88,6 +90,9 @@ def _row(name: str, mine: timing.Work, rival: str, theirs: timing.Work) -> Row:
         "wall µs": wall["mine"],
         "peer's wall µs": wall["theirs"],
         "wall ratio": wall["theirs"] / wall["mine"],
+        "one thread, wall µs": alone["mine"],
+        "one thread, peer's": alone["theirs"],
+        "one thread, ratio": alone["theirs"] / alone["mine"],
         "GPU µs": on_gpu[0],
         "peer's GPU µs": on_gpu[1],
         "GPU ratio": on_gpu[1] / on_gpu[0],

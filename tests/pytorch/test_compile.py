@@ -48,8 +48,8 @@ class Wrapped(torch.nn.Module):
 
 @each(CASES)
 def test_one_graph_serves_every_size(device, case):
-    if IS_2_4 and case is CASES["torchmetrics-ms_ssim"]:
-        pytest.skip("torch 2.4 compiles its own pooling anew when a side's parity changes")
+    if torch.__version__ < "2.16" and case is CASES["torchmetrics-ms_ssim"]:
+        pytest.skip("an earlier torch compiles its own pooling anew when a side's parity changes")
     compiled = torch.compile(as_function(case), backend="aot_eager", fullgraph=True, dynamic=True)
     # Sizes that happened to be equal in the first call would stay tied.
     assert_same_step(compiled, case, case.tensors(7, device=device))

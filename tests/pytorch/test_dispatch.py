@@ -41,7 +41,7 @@ PREPARED = Case(prepared_rows, OPERATORS["active_row_linear"].inputs, 3)
 CHECKED = [
     *("ssim-map", "l1_ssim_loss", "psnr", "separable_filter-fixed", "gaussian_blur"),
     *("ssim_from_moments", "conv2d-depthwise", "integrated_conv-1d", "active_row_linear"),
-    "l1_ssim_loss_and_grad",
+    *("l1_ssim_loss_and_grad", "fusedssim"),
 ]
 
 

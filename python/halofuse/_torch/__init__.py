@@ -17,10 +17,21 @@ if TYPE_CHECKING:
         moments,
         psnr,
         ssim,
+        ssim_derivatives,
         tensors,
     )
 
-__all__ = ["active_row", "conv", "filter", "integrated_conv", "moments", "psnr", "ssim", "tensors"]
+__all__ = [
+    "active_row",
+    "conv",
+    "filter",
+    "integrated_conv",
+    "moments",
+    "psnr",
+    "ssim",
+    "ssim_derivatives",
+    "tensors",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

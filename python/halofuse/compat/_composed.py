@@ -1,4 +1,4 @@
-"""SSIM's moments from separate filters, for what the fused operators do not offer."""
+"""Which of the other libraries' calls the fused operators can serve."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import halofuse
-from halofuse._api.filter import filtered
-from halofuse._base.arguments import Padding
 from halofuse._base.windows import Taps
 
 
@@ -38,10 +36,3 @@ def warn_of_unit_range(op: str, data_range: object) -> None:
 def fused(x: Any, y: Any, rank: int, **options: Any) -> Any:
     """`ssim` or `ssim3d`, by the number of spatial axes."""
     return (halofuse.ssim if rank == 2 else halofuse.ssim3d)(x, y, **options)
-
-
-def moments_of(x: Any, y: Any, windows: Sequence[Taps], padding: Padding) -> list[Any]:
-    """The six that `ssim_from_moments` takes."""
-    mu1, mu2, xx, xy, yy = (filtered(t, windows, padding) for t in (x, y, x * x, x * y, y * y))
-    mu2_sq = mu2 * mu2
-    return [mu1, mu2, xx, xy, mu2_sq, yy - mu2_sq]

@@ -10,14 +10,12 @@ import torch
 from torch import Tensor
 
 from halofuse._api.ssim import evaluate
-from halofuse._base import arguments, windows
-from halofuse._plans.plan import Plan
-from halofuse._plans.ssim import Member, Passes
+from halofuse._base import arguments
+from halofuse._plans.ssim import Member
 from halofuse._torch import tensors
 from halofuse._torch.moments import MOMENTS
-from halofuse._torch.operator import Entry, Options, Runner, Tensors
 from halofuse._torch.ssim import SSIM
-from halofuse.compat import _composed
+from halofuse._torch.ssim_derivatives import WITH_DERIVATIVES
 
 
 def _options(op: str, constants: tuple[float, float], padding: str) -> dict[str, Any]:
@@ -72,11 +70,9 @@ def map_backward(
 
 
 def partials(
-    constants: tuple[float, float], moments: Sequence[Tensor], upstream: Tensor | None = None
+    constants: tuple[float, float], moments: Sequence[Tensor], upstream: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The map's derivatives by mu1, xx and xy, times any upstream gradient."""
-    if upstream is None:
-        upstream = moments[0].new_ones(()).expand_as(moments[0])
+    """The map's derivatives by mu1, xx and xy, times the upstream gradient."""
     upstream = upstream.to(torch.promote_types(moments[0].dtype, torch.float32))
     with torch.no_grad():
         wanted = (True, False, True, True, False, False)
@@ -84,46 +80,12 @@ def partials(
     return gradients[0], gradients[2], gradients[3]
 
 
-class _MapAndPartials(Entry):
-    """One pass where the core has it, and otherwise the map and then `partials` of the moments.
-
-    The options are the caller's name, the constants and the spatial rank.
-    """
-
-    name = "fusedssim"
-
-    def check(self, op: str, images: Tensors, given: Any) -> None:
-        arguments.check_tensor(op, "img1", images[0])
-        tensors.check(op, ("img1", "img2"), images)
-
-    def prepare(self, images: Tensors, options: Options) -> Runner:
-        (op, constants, rank), x = options, images[0]
-        given = (Member(op, rank), _options(op, constants, "same"), None, False)
-        passes = Passes(tensors, images, SSIM.options_of(op, (*images, None, None), given))
-        device = tensors.backend_of(x)
-        if device is None or not passes.native.has_derivatives(device):
-            return lambda *later: self.dispatch(later, options)
-        new_partials = tensors.allocator_in_order(x, torch.float32, (3, *x.shape))
-        run = Plan(passes.native.with_derivatives, *passes.results(), new_partials).run
-
-        def one_pass(*later: Tensor) -> Tensors:
-            result, stacked = run(*later)
-            return result, *stacked.unbind()
-
-        return one_pass
-
-    def dispatch(self, images: Tensors, options: Options) -> Tensors:
-        op, constants, rank = options
-        result = ssim_map(op, constants, images, rank)
-        x, y = (image.to(result.dtype) for image in images)
-        moments = _composed.moments_of(x, y, [windows.taps_of(11, 1.5)] * rank, "zeros")
-        return result, *partials(constants, moments)
-
-
-_MAP_AND_PARTIALS = _MapAndPartials()
-
-
 def map_and_partials(
     op: str, constants: tuple[float, float], images: tuple[Tensor, Tensor], rank: int
 ) -> tuple[Tensor, ...]:
-    return _MAP_AND_PARTIALS(tuple(map(as_fractions, images)), (op, constants, rank), op)
+    arguments.check_tensor(op, "img1", images[0])
+    given = (Member(op, rank), _options(op, constants, "same"), None, False)
+    result, derivatives = WITH_DERIVATIVES(
+        (as_fractions(images[0]), as_fractions(images[1])), given, op
+    )
+    return result, *derivatives.unbind()
