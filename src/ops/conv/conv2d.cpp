@@ -4,6 +4,7 @@
 #include "backends/explain.h"
 #include "core/check.h"
 #include "halofuse/conv.h"
+#include "ops/conv/general.h"
 #include "ops/conv/math.h"
 #include "ops/conv/passes.h"
 

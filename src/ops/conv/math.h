@@ -37,19 +37,14 @@ struct Operands {
   T tap[3];
 };
 
-// How many of each operand a formula reads, and how many sums it makes.
-template <int Windows, int Centres, int TapValues, int Sums, bool Gated>
-struct Reads {
-  enum : int32_t { kWindows = Windows };
-  enum : int32_t { kCentres = Centres };
-  enum : int32_t { kTapValues = TapValues };
-  enum : int32_t { kSumCount = Sums };
-  enum : bool { kGated = Gated };
-  enum : bool { kLinear = TapValues < 2 };  // one multiply-add a term, and a bias
-};
+// Each formula says how many of each operand it reads, and how many sums it makes. A linear one is
+// one multiply-add a term, and a bias. They share no base class, since Metal has no derived ones.
 
 // A depthwise convolution; with the kernel flipped, its input's gradient.
-struct Depthwise : Reads<1, 0, 1, 1, false> {
+struct Depthwise {
+  enum : int32_t { kWindows = 1, kCentres = 0, kTapValues = 1, kSumCount = 1 };
+  enum : bool { kLinear = true, kGated = false };
+
   template <class T>
   static HF_FUNCTION void add(HF_THREAD T* sums, HF_THREAD const Operands<T>& at) {
     sums[0] = sums[0] + at.tap[0] * at.window[0];
@@ -57,7 +52,10 @@ struct Depthwise : Reads<1, 0, 1, 1, false> {
 };
 
 // Window: the input. Centre: the upstream gradient.
-struct WeightGradient : Reads<1, 1, 0, 1, false> {
+struct WeightGradient {
+  enum : int32_t { kWindows = 1, kCentres = 1, kTapValues = 0, kSumCount = 1 };
+  enum : bool { kLinear = true, kGated = false };
+
   template <class T>
   static HF_FUNCTION void add(HF_THREAD T* sums, HF_THREAD const Operands<T>& at) {
     sums[0] = sums[0] + at.centre[0] * at.window[0];
@@ -65,7 +63,10 @@ struct WeightGradient : Reads<1, 1, 0, 1, false> {
 };
 
 // Window: src. Centre: dest.
-struct Integrated : Reads<1, 1, 2, 1, false> {
+struct Integrated {
+  enum : int32_t { kWindows = 1, kCentres = 1, kTapValues = 2, kSumCount = 1 };
+  enum : bool { kLinear = false, kGated = false };
+
   template <class T>
   static HF_FUNCTION void add(HF_THREAD T* sums, HF_THREAD const Operands<T>& at) {
     sums[0] = sums[0] + at.tap[0] * relu(at.window[0] + at.centre[0] + at.tap[1]);
@@ -73,7 +74,10 @@ struct Integrated : Reads<1, 1, 2, 1, false> {
 };
 
 // Windows: dest and the upstream gradient. Centre: src. The kernel is flipped.
-struct SrcGradient : Reads<2, 1, 2, 1, true> {
+struct SrcGradient {
+  enum : int32_t { kWindows = 2, kCentres = 1, kTapValues = 2, kSumCount = 1 };
+  enum : bool { kLinear = false, kGated = true };
+
   template <class T>
   static HF_FUNCTION void add(HF_THREAD T* sums, HF_THREAD const Operands<T>& at) {
     sums[0] =
@@ -82,7 +86,10 @@ struct SrcGradient : Reads<2, 1, 2, 1, true> {
 };
 
 // Window: src. Centres: dest and the upstream gradient.
-struct DestGradient : Reads<1, 2, 2, 1, true> {
+struct DestGradient {
+  enum : int32_t { kWindows = 1, kCentres = 2, kTapValues = 2, kSumCount = 1 };
+  enum : bool { kLinear = false, kGated = true };
+
   template <class T>
   static HF_FUNCTION void add(HF_THREAD T* sums, HF_THREAD const Operands<T>& at) {
     sums[0] =
@@ -92,7 +99,10 @@ struct DestGradient : Reads<1, 2, 2, 1, true> {
 
 // The operands of DestGradient. Where the relu is on, its value is `src + dest` plus the shift, so
 // the gain and the shift can wait until the sums are made: four instructions a term, and not six.
-struct PositionGradients : Reads<1, 2, 3, 2, true> {
+struct PositionGradients {
+  enum : int32_t { kWindows = 1, kCentres = 2, kTapValues = 3, kSumCount = 2 };
+  enum : bool { kLinear = false, kGated = true };
+
   template <class T>
   static HF_FUNCTION void add(HF_THREAD T* sums, HF_THREAD const Operands<T>& at) {
     const T joined = at.window[0] + at.centre[0];

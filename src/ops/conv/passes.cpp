@@ -6,17 +6,15 @@
 
 #include "backends/cpu/team.h"
 #include "backends/gpu.h"
-#include "ops/conv/cpu/kernels.h"
+#include "ops/conv/cpu/stencil.h"
 #include "ops/conv/cuda/tiled.h"
-#include "ops/conv/gpu/product_tile.h"
 #include "ops/conv/gpu/stencil_direct.h"
 #include "ops/conv/partial_sums.h"
 
 namespace halofuse::conv {
 namespace {
 
-// How finely a sum is shared out. Neither follows the number of threads, so nor do its bits.
-constexpr int64_t kCpuTasks = 32;
+// How finely a sum is shared out.
 constexpr int64_t kGpuGroups = 2048;
 
 template <class Formula>
@@ -24,31 +22,6 @@ constexpr std::string_view kMetalName =
     std::is_same_v<Formula, Integrated>    ? "conv_integrated"
     : std::is_same_v<Formula, SrcGradient> ? "conv_src_gradient"
                                            : "conv_dest_gradient";
-
-template <class Real>
-void choose_tile(Product& product, const Context& context) {
-  const bool on_cpu = context.device == Device::cpu;
-  product.tile_height = on_cpu ? kProductSide : int{ProductKernel<Real>::kHeight};
-  product.tile_width = static_cast<int>(
-      std::clamp<int64_t>(product.across.count, 1, on_cpu ? kProductSide : kGroupSize));
-  product.parts = 1;
-  product.part_depth = product.depth.count;
-}
-
-template <class Real>
-void multiply(const Product& product, const Buffers& buffers, const Context& context) {
-  if (context.device != Device::cpu) {
-    return launch<ProductKernel<Real>>(context, "conv_product", tile_count(product), product,
-                                       buffers);
-  }
-  const auto kernel = HF_CHOOSE(context, multiply_conv_tile<Real>);
-  const double work = static_cast<double>(product.groups * (product.height + 32)) *
-                      static_cast<double>(product.across.count * product.depth.count);
-  cpu::run_tasks(context, "conv_product", tile_count(product), work, sizeof(ProductScratch<Real>),
-                 [&](int64_t task, void* scratch) {
-                   kernel(product, buffers, task, *static_cast<ProductScratch<Real>*>(scratch));
-                 });
-}
 
 // Rows do not interact under a kernel of one row, so a batch of 1-D signals can be tiled as the
 // rows of one image.
@@ -66,57 +39,11 @@ Stencil with_images_as_rows(Stencil stencil) {
   return stencil;
 }
 
-bool is_double(const Stencil& stencil) { return stencil.windows[0].layout.type == kFloat64; }
-
 bool is_empty(const Stencil& stencil) { return stencil.channels * position_count(stencil) == 0; }
 
 bool is_tuned(const Stencil& stencil, const Candidate& tuned) {
   return tuned.may_run_on_cuda() &&
          tuned.needs(!is_double(stencil), "a dtype narrower than float64");
-}
-
-template <class Real>
-CpuTiling cpu_tiling(const Stencil& stencil, int64_t tasks,
-                     [[maybe_unused]] const Context& context) {
-  const int lanes = HF_CHOOSE(context, stencil_lanes<Real>)();
-  // Lanes along the channels spare an interleaved image its transposition. A large kernel repays
-  // that, and would not fit the cache with so many planes.
-  constexpr int kMostInterleavedTaps = 15 * 15;
-  const bool interleaved = has_packed_channels(stencil.windows[0].layout) &&
-                           2 * stencil.channels > lanes &&
-                           tap_count(stencil) <= kMostInterleavedTaps;
-  constexpr int kPlanarCells = 64 * 96;
-  CpuTiling tiling{};
-  tiling.planes = interleaved ? lanes : 1;
-  tiling.size.rows =
-      even_chunk(ceil_div(stencil.size.rows, kCpuBand), interleaved ? 4 : 8) * kCpuBand;
-  const int widest = kPlanarCells / tiling.size.rows;
-  tiling.size.columns =
-      interleaved ? even_chunk(stencil.size.columns, 32)
-                  : even_chunk(ceil_div(stencil.size.columns, lanes), widest / lanes) * lanes;
-  tiling.count = {ceil_div(stencil.size.rows, tiling.size.rows),
-                  ceil_div(stencil.size.columns, tiling.size.columns)};
-  tiling.groups = ceil_div<int64_t>(stencil.channels, tiling.planes);
-  tiling.tiles = stencil.images * tiling.count.rows * tiling.count.columns;
-  tiling.parts = std::min(tiling.tiles, ceil_div(tasks, tiling.groups));
-  tiling.centre_pitch = tiling.size.columns * tiling.planes;
-  tiling.window_pitch =
-      ceil_div((tiling.size.columns + stencil.taps.columns - 1) * tiling.planes, lanes) * lanes;
-  tiling.centre_cells = tiling.size.rows * tiling.centre_pitch;
-  tiling.window_cells = (tiling.size.rows + stencil.taps.rows - 1) * tiling.window_pitch;
-  tiling.tap_cells = tap_count(stencil) * lanes;
-  return tiling;
-}
-
-template <class Formula, class Real>
-void run_on_cpu(CpuStencilKernel kernel, const Stencil& stencil, const CpuTiling& tiling,
-                const Buffers& buffers, const Context& context) {
-  const double work =
-      static_cast<double>(stencil.channels * position_count(stencil)) * (tap_count(stencil) + 32);
-  cpu::run_tasks(context, "conv_stencil", tiling.groups * tiling.parts, work,
-                 sizeof(Real) * scratch_cells<Formula>(tiling), [&](int64_t task, void* scratch) {
-                   kernel(stencil, tiling, buffers, task, scratch);
-                 });
 }
 
 PartsTarget target_for(const std::optional<OutputView>& gradient, int64_t first) {
@@ -158,36 +85,6 @@ void add_parts(const PartialSums& sums, const std::optional<OutputView>& first,
   });
 }
 
-void run_product(Product product, const Buffers& buffers, const Context& context) {
-  with_real(product.factors.type == kFloat64, [&]<class Real>(Real) {
-    choose_tile<Real>(product, context);
-    multiply<Real>(product, buffers, context);
-  });
-}
-
-PartialSums run_product_in_parts(Product product, Buffers buffers, Workspace& workspace,
-                                 const Context& context) {
-  return with_real(product.factors.type == kFloat64, [&]<class Real>(Real) {
-    constexpr int64_t kLeastDepth = 1024;
-    choose_tile<Real>(product, context);
-    const int64_t wanted =
-        ceil_div(context.device == Device::cpu ? kCpuTasks : kGpuGroups, tile_count(product));
-    product.part_depth = std::max(kLeastDepth, ceil_div(product.depth.count, wanted));
-    product.parts = ceil_div(product.depth.count, product.part_depth);
-
-    const Size size = product.across.size;
-    const int64_t width = product.across.count;
-    product.target = {
-        product.height * width, width, int64_t{size.rows} * size.columns,
-        size.columns,           1,     std::is_same_v<Real, double> ? kFloat64 : kFloat32};
-    product.part_stride = product.groups * product.target.group;
-    const PartialSums sums = PartialSums::take<Real>(workspace, product.parts, product.part_stride);
-    buffers.at[kTarget] = sums.memory;
-    multiply<Real>(product, buffers, context);
-    return sums;
-  });
-}
-
 StencilPass::StencilPass(int64_t images, int64_t channels, Size size, Size kernel) {
   stencil.images = images;
   stencil.channels = channels;
@@ -223,15 +120,11 @@ bool run_filter(const StencilPass& pass, const Context& context) {
       return true;
     }
   }
+  if (context.device == Device::cpu) {
+    filter_on_cpu<Formula>(stencil, pass.buffers, context);
+    return true;
+  }
   return with_real(is_double(stencil), [&]<class Real>(Real) {
-    if (context.device == Device::cpu) {
-      // Each task loads its taps anew, and a filter's sums do not depend on how many there are.
-      const int64_t tasks = context.threads > 0 ? 8 * context.threads : kCpuTasks;
-      run_on_cpu<Formula, Real>(HF_CHOOSE(context, stencil_filter<Formula>)(is_double(stencil)),
-                                stencil, cpu_tiling<Real>(stencil, tasks, context), pass.buffers,
-                                context);
-      return true;
-    }
     if constexpr (!Formula::kLinear) {
       const auto groups = ceil_div<int64_t>(stencil.channels * position_count(stencil), kGroupSize);
       launch<DirectFilter<Formula, Real>>(context, kMetalName<Formula>, groups, stencil,
@@ -253,23 +146,17 @@ std::optional<PartialSums> run_correlation(const StencilPass& pass, Workspace& w
         return sums;
     }
   }
+  if (context.device == Device::cpu) {
+    return correlate_on_cpu<Formula>(stencil, buffers, workspace, context);
+  }
   return with_real(is_double(stencil), [&]<class Real>(Real) {
     std::optional<PartialSums> sums;
-    const auto take = [&](int64_t parts) {
-      sums = PartialSums::take<Real>(workspace, parts, part_size(stencil, Formula::kSumCount));
-      buffers.at[kSums] = sums->memory;
-    };
-    if (context.device == Device::cpu) {
-      const CpuTiling tiling = cpu_tiling<Real>(stencil, kCpuTasks, context);
-      take(tiling.parts);
-      run_on_cpu<Formula, Real>(
-          HF_CHOOSE(context, stencil_correlation<Formula>)(is_double(stencil)), stencil, tiling,
-          buffers, context);
-    } else if constexpr (!Formula::kLinear) {
+    if constexpr (!Formula::kLinear) {
       const int64_t taps = stencil.channels * tap_count(stencil);
       const int64_t parts = std::min(ceil_div(kGpuGroups, taps),
                                      ceil_div<int64_t>(position_count(stencil), 8 * kGroupSize));
-      take(parts);
+      sums = PartialSums::take<Real>(workspace, parts, part_size(stencil, Formula::kSumCount));
+      buffers.at[kSums] = sums->memory;
       launch<DirectCorrelation<Formula, Real>>(context, "conv_position_gradients", taps * parts,
                                                {stencil, parts}, buffers);
     }

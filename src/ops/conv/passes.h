@@ -1,11 +1,10 @@
-// Runs the passes of both operators on the context's device, with the best kernel that applies.
+// Runs the stencils of both operators on the context's device, with the best kernel that applies.
 #pragma once
 
 #include <optional>
 
 #include "core/image_axes.h"
 #include "core/workspace.h"
-#include "ops/conv/product.h"
 #include "ops/conv/stencil.h"
 
 namespace halofuse::conv {
@@ -37,12 +36,6 @@ struct PartialSums {
 void add_parts(const PartialSums& sums, const std::optional<OutputView>& first,
                const std::optional<OutputView>& second, int64_t second_start,
                const Context& context);
-
-// The product's tiles and parts are chosen here. Over the positions, its target is `height` rows of
-// `across.count` numbers for each group, in parts.
-void run_product(Product product, const Buffers& buffers, const Context& context);
-PartialSums run_product_in_parts(Product product, Buffers buffers, Workspace& workspace,
-                                 const Context& context);
 
 // A stencil with its buffers.
 struct StencilPass {

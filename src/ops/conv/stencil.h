@@ -57,6 +57,14 @@ HF_FUNCTION bool has_packed_channels(HF_CONSTANT Layout& layout) {
   return layout.channel == 1 && layout.column > 1;
 }
 
+HF_FUNCTION bool is_double(HF_CONSTANT Stencil& stencil) {
+  return stencil.windows[0].layout.type == kFloat64;
+}
+
+HF_FUNCTION int64_t position_count(HF_CONSTANT Stencil& stencil) {
+  return stencil.images * stencil.size.rows * stencil.size.columns;
+}
+
 HF_FUNCTION int tap_count(HF_CONSTANT Stencil& stencil) {
   return stencil.taps.rows * stencil.taps.columns;
 }

@@ -8,6 +8,9 @@
 namespace halofuse {
 namespace conv {
 
+// How finely a sum is shared out. It does not follow the number of threads, so nor do its bits.
+constexpr int64_t kCpuTasks = 32;
+
 constexpr int kProductSide = 64;
 
 template <class Real>

@@ -15,10 +15,6 @@ struct Position {
   int column;
 };
 
-HF_FUNCTION int64_t position_count(HF_CONSTANT Stencil& stencil) {
-  return stencil.images * stencil.size.rows * stencil.size.columns;
-}
-
 HF_FUNCTION Position position_at(HF_CONSTANT Stencil& stencil, int64_t channel, int64_t index) {
   const int64_t line = index / stencil.size.columns;
   const int64_t image = line / stencil.size.rows;
