@@ -174,11 +174,11 @@ const Operator kEager([](nb::module_& module) {
   module.def(
       "backward_method",
       [](const nb::object& otherwise) {
-        const nb::object function =
-            nb::cpp_function([otherwise](nb::handle ctx, const nb::args& upstreams) {
+        return nb::cpp_function(
+            [otherwise](nb::handle ctx, const nb::args& upstreams) {
               return backward(otherwise, ctx, upstreams);
-            });
-        return checked(PyInstanceMethod_New(function.ptr()));
+            },
+            nb::is_method());
       },
       "otherwise"_a,
       "A node's backward pass, which calls `otherwise` unless its step says what to run.");
