@@ -94,7 +94,7 @@ def test_the_library_is_compiled_once_and_each_pipeline_built_once():
 @pytest.mark.parametrize("argument", [None, b"bytes", [], [0] * 1025, torch.zeros(0)], ids=type)
 def test_the_stand_in_refuses_what_torch_does(argument):
     kernel = metal_executor.compile_shader(_core.metal_source()).rescale
-    buffers = [torch.zeros(4)] * 16
+    buffers = [torch.zeros(4)] * 20
     with pytest.raises(RuntimeError):
         kernel(argument, *buffers, threads=(256, 1), group_size=(256, 1), arg_casts="int32")
 

@@ -26,7 +26,7 @@ using ParallelFor = std::int32_t (*)(std::int64_t begin, std::int64_t end, std::
 /// (kGroupSize, 1) threads in a grid of (1, groups) threadgroups.
 struct MetalLaunch {
   static constexpr int kGroupSize = 256;
-  static constexpr int kBuffers = 16;
+  static constexpr int kBuffers = 20;
 
   std::string_view kernel;
   std::int64_t groups = 0;

@@ -42,10 +42,11 @@ struct Scales {
 struct SsimInputs {
   InputView x;
   InputView y;
-  /// Weights in [0, 1], shaped (H, W) or broadcastable to the images. Pixels of weight 0 change
-  /// nothing, even if they are NaN.
+  /// Weights in [0, 1], shaped (H, W), or (N, H, W) beside a batch, or with the images' rank and
+  /// broadcastable to them. Pixels of weight 0 change nothing, even if they are NaN.
   std::optional<InputView> mask = std::nullopt;
-  /// A scalar on the device, in place of `SsimOptions::data_range`.
+  /// On the device, a scalar or (N,) with a range for each image, in place of
+  /// `SsimOptions::data_range`.
   std::optional<InputView> data_range = std::nullopt;
   /// Shaped as the result. The gradients are those of `gain * sum(upstream * result)`.
   std::optional<InputView> upstream = std::nullopt;

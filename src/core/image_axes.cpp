@@ -82,6 +82,30 @@ ShapeRule ImageAxes::reduced(Reduction reduction, std::int64_t amount) const {
   return shrunk(amount);
 }
 
+Layout ImageAxes::weights_layout(const Checker& check, std::string_view name,
+                                 const InputView& weights, const Dims& shape) const {
+  const auto broadcasts = [](std::int64_t from, std::int64_t to) {
+    return from == to || from == 1;
+  };
+  const Dims& given = weights.shape;
+  if (std::equal(given.begin(), given.end(), shape.begin(), shape.end(), broadcasts))
+    return layout(weights);
+  const Dims spatial = spatial_shape(shape);
+  if (given == spatial) return spatial_axes(0, spatial.rank()).layout(weights);
+  check.that(image >= 0, name, " must have the shape ", spatial, ", or ", shape.rank(),
+             " axes that broadcast to ", shape, "; got ", given);
+
+  Dims batched = {shape[image]};
+  for (const std::int64_t side : spatial) batched.push_back(side);
+  check.that(given.rank() == batched.rank() && broadcasts(given[0], batched[0]) &&
+                 std::equal(spatial.begin(), spatial.end(), given.begin() + 1),
+             name, " must have the shape ", spatial, " or ", batched, ", or ", shape.rank(),
+             " axes that broadcast to ", shape, "; got ", given);
+  ImageAxes axes = spatial_axes(1, spatial.rank());
+  axes.image = 0;
+  return axes.layout(weights);
+}
+
 Layout ImageAxes::mask_layout(const Checker& check, const std::optional<InputView>& mask,
                               const Dims& shape, const Context& context) const {
   if (!mask) return kNoLayout;
@@ -89,17 +113,18 @@ Layout ImageAxes::mask_layout(const Checker& check, const std::optional<InputVie
                         "mask must be bool, or floating-point weights in [0, 1]; got ", mask->dtype,
                         " (pass mask > 0)");
   check.readable("mask", *mask, context);
-  const Dims spatial = spatial_shape(shape);
-  if (mask->shape == spatial) return spatial_axes(0, spatial.rank()).layout(*mask);
+  return weights_layout(check, "mask", *mask, shape);
+}
 
-  const auto broadcasts = [](std::int64_t from, std::int64_t to) {
-    return from == to || from == 1;
-  };
-  check.that(
-      std::equal(mask->shape.begin(), mask->shape.end(), shape.begin(), shape.end(), broadcasts),
-      "mask must have the shape ", spatial, ", or ", shape.rank(), " axes that broadcast to ",
-      shape, "; got ", mask->shape);
-  return layout(*mask);
+Layout ImageAxes::range_layout(const Checker& check, const std::optional<InputView>& range,
+                               const Dims& shape, const Context& context) const {
+  if (!range) return kNoLayout;
+  check.readable("data_range", *range, context);
+  if (range->shape.product() == 1) return ImageAxes{}.layout(*range);
+  const Dims each = {extents(shape).images};
+  check.that(range->shape == each, "data_range must be a scalar, or have the shape ", each,
+             " of a range for each image; got ", range->shape);
+  return ImageAxes{0}.layout(*range);
 }
 
 }  // namespace halofuse

@@ -59,10 +59,17 @@ struct ImageAxes {
   // The shape of a metric of the images. Its map is `shrunk(amount)`.
   ShapeRule reduced(Reduction reduction, std::int64_t amount = 0) const;
 
-  // Checks a mask against images of this shape: it has their spatial shape, or their rank and a
-  // shape that broadcasts to theirs.
+  // Checks a tensor that has a number for each pixel of images of this shape. It has their spatial
+  // shape, with or without their batch axis; or their rank, and a shape that broadcasts to theirs.
+  Layout weights_layout(const Checker& check, std::string_view name, const InputView& weights,
+                        const Dims& shape) const;
+
   Layout mask_layout(const Checker& check, const std::optional<InputView>& mask, const Dims& shape,
                      const Context& context) const;
+
+  // Checks a data range on the device: a scalar, or a number for each of the images.
+  Layout range_layout(const Checker& check, const std::optional<InputView>& range,
+                      const Dims& shape, const Context& context) const;
 };
 
 }  // namespace halofuse

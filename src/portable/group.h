@@ -16,7 +16,7 @@ namespace halofuse {
 
 HF_CONSTEXPR int kGroupSize = 256;
 HF_CONSTEXPR int kSharedBytes = 32768;
-HF_CONSTEXPR int kMaxBuffers = 16;
+HF_CONSTEXPR int kMaxBuffers = 20;
 
 struct Buffers {
   HF_DEVICE uint8_t* at[kMaxBuffers];

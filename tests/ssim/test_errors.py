@@ -47,7 +47,7 @@ CASES = [
     (
         {"mask": IMAGE[0]},
         ValueError,
-        "mask must have the shape (64, 64), or 4 axes that broadcast to (1, 3, 64, 64)",
+        "mask must have the shape (64, 64) or (1, 64, 64), or 4 axes that broadcast to (1, 3, 64, 64)",
     ),
     ({"mask": IMAGE[:, :2]}, ValueError, "got (1, 2, 64, 64)"),
     (

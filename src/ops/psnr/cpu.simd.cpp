@@ -14,8 +14,8 @@ class Pixels {
   Real differences[kCpuPiece];
   Real weights[kCpuPiece];
 
-  Pixels(const Problem<Real>& problem, const Buffers& buffers)
-      : problem_(problem), buffers_(buffers), range_(range_of(problem, buffers)) {}
+  Pixels(const Problem<Real>& problem, const Buffers& buffers, int64_t unit)
+      : problem_(problem), buffers_(buffers), range_(range_of(problem, buffers, unit)) {}
 
   void read(const Piece& piece) {
     const int count = piece.count;
@@ -66,7 +66,7 @@ template <class Real>
 void psnr_sum_chunk(const Problem<Real>& problem, const Buffers& buffers, int64_t index) {
   using V = Vec<Real>;
   const Chunk chunk = chunk_at(problem, index);
-  Pixels<Real> pixels(problem, buffers);
+  Pixels<Real> pixels(problem, buffers, chunk.unit);
   double errors = 0;
   double weights = 0;
   for (int64_t at = chunk.first; at < chunk.end; ++at) {
@@ -91,8 +91,8 @@ template <class Real>
 void psnr_chunk_gradient(const Problem<Real>& problem, const Buffers& buffers, int64_t index) {
   const Chunk chunk = chunk_at(problem, index);
   const Real slope = slope_of(problem, buffers, chunk.unit);
-  const Real prescale = prescale_of(range_of(problem, buffers));
-  Pixels<Real> pixels(problem, buffers);
+  const Real prescale = prescale_of(range_of(problem, buffers, chunk.unit));
+  Pixels<Real> pixels(problem, buffers, chunk.unit);
   Real* values = pixels.differences;
   for (int64_t at = chunk.first; at < chunk.end; ++at) {
     const Piece piece = piece_at(problem.walk, at);

@@ -39,7 +39,7 @@ struct SumChunk {
   static HF_FUNCTION void run(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& shared, Place place) {
     const Chunk chunk = chunk_at(problem, place.group);
-    const Real range = range_of(problem, buffers);
+    const Real range = range_of(problem, buffers, chunk.unit);
     const Real prescale = prescale_of(range);
     Pair<Real> sums = {0, 0};
     for (int64_t piece = chunk.first + place.thread_id / kPieceLanes; piece < chunk.end;
@@ -76,7 +76,7 @@ struct Gradient {
   static HF_FUNCTION void run(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& /*shared*/, Place place) {
     const Chunk chunk = chunk_at(problem, place.group);
-    const Real range = range_of(problem, buffers);
+    const Real range = range_of(problem, buffers, chunk.unit);
     const Real prescale = prescale_of(range);
     const Real slope = slope_of(problem, buffers, chunk.unit);
     for (int64_t piece = chunk.first + place.thread_id / kPieceLanes; piece < chunk.end;

@@ -76,10 +76,6 @@ void check_inputs(const Checked& plan, const PsnrInputs& in, const Context& cont
   plan.check.runnable(context);
   plan.check.matches("x", in.x, plan.x, context);
   plan.check.matches("y", in.y, plan.y, context);
-  if (!in.data_range) return;
-  plan.check.that(in.data_range->shape.product() == 1,
-                  "data_range must be a scalar; got the shape ", in.data_range->shape);
-  plan.check.readable("data_range", *in.data_range, context);
 }
 
 Operand operand_of(const Layout& layout) {
@@ -116,7 +112,9 @@ peak_ratio::Problem<Real> problem_of(const Checked& plan, const Tensors& tensors
   const PixelUnits units = pixel_units(in.x.dtype, in.y.dtype);
   problem.rescales_x = units.x_maximum.has_value();
   problem.rescales_y = units.y_maximum.has_value();
-  problem.range_type = in.data_range ? element_of(in.data_range->dtype) : kAbsent;
+  const Layout range = axes.range_layout(plan.check, in.data_range, plan.x.shape, context);
+  problem.range_type = range.type;
+  problem.range_stride = range.image;
   problem.range = static_cast<Real>(plan.data_range);
   problem.decibels = static_cast<Real>(10 / std::numbers::ln10);
   return problem;

@@ -37,6 +37,7 @@ struct Problem {
   int64_t chunks;  // of a unit; a group, or a CPU's task, takes one
   int64_t result_strides[2];
   int64_t errors_stride;
+  int64_t range_stride;  // from one image to the next
   int32_t averages;
   int32_t rescales_x;  // whether it is an integer image beside one of another dtype
   int32_t rescales_y;
@@ -46,9 +47,11 @@ struct Problem {
 };
 
 template <class Real>
-HF_FUNCTION Real range_of(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers) {
-  return problem.range_type == kAbsent ? problem.range
-                                       : load<Real>(buffers.at[kRange], problem.range_type, 0);
+HF_FUNCTION Real range_of(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
+                          int64_t unit) {
+  if (problem.range_type == kAbsent) return problem.range;
+  return load<Real>(buffers.at[kRange], problem.range_type,
+                    unit / problem.units_per_image * problem.range_stride);
 }
 
 // What differences are multiplied by before they are squared. For an extreme range it is half way
@@ -107,7 +110,7 @@ struct UnitTerms {
 
   static HF_FUNCTION void write(HF_CONSTANT Problem<Real>& problem,
                                 HF_THREAD const Buffers& buffers, int64_t unit, Pair<Real> sums) {
-    const Real range = range_of(problem, buffers);
+    const Real range = range_of(problem, buffers, unit);
     const Real mean = sums.second == 0 ? Real(0) : sums.first / sums.second;
     const Real ratio =
         -2 * problem.decibels * logarithm(square_root(mean) / (range * prescale_of(range)));

@@ -68,14 +68,15 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
   problem.x = plan.axes.layout(in.x);
   problem.y = plan.axes.layout(in.y);
   problem.mask = plan.axes.mask_layout(plan.check, in.mask, plan.x.shape, context);
-  problem.data_range = ImageAxes{}.layout(in.data_range);
+  problem.data_range = plan.axes.range_layout(plan.check, in.data_range, plan.x.shape, context);
   problem.upstream = plan.result_axes.layout(in.upstream);
   problem.result = plan.result_axes.layout(out.result);
   problem.l1_term = plan.result_axes.layout(out.l1_term);
   problem.ssim_term = plan.result_axes.layout(out.ssim_term);
   problem.grad_x = plan.axes.layout(out.grad_x);
   problem.grad_y = plan.axes.layout(out.grad_y);
-  problem.derivatives = kNoLayout;
+  problem.multiplier = problem.pixel_weight = problem.adjusted = problem.error_map = kNoLayout;
+  problem.grad_weight = problem.grad_adjusted = problem.derivatives = kNoLayout;
   if (out.derivatives) {
     problem.derivatives = plan.axes.layout(first_of(*out.derivatives));
     problem.derivative_stride = out.derivatives->strides[0];

@@ -125,11 +125,6 @@ void check_tensors(const Checked& plan, const SsimInputs& in, const SsimOutputs&
   check.runnable(context);
   check.matches("x", in.x, plan.x, context);
   check.matches("y", in.y, plan.y, context);
-  if (in.data_range) {
-    check.that(in.data_range->shape.product() == 1, "data_range must be a scalar; got the shape ",
-               in.data_range->shape);
-    check.readable("data_range", *in.data_range, context);
-  }
   if (in.upstream) check.matches("upstream", *in.upstream, plan.result, context);
   if (out.result) check.writable("result", *out.result, plan.result, context);
   check.that(!plan.scales || (!out.l1_term && !out.ssim_term), "there are no terms to write");

@@ -23,7 +23,12 @@ enum Slot : int32_t {
   kSsimTerm,
   kGradX,
   kGradY,
-  kPartials,    // two PartialSums: of 1 - ssim, and of |x - y|
+  kPixelWeight,
+  kAdjusted,
+  kErrorMap,
+  kGradWeight,
+  kGradAdjusted,
+  kPartials,    // two PartialSums: of 1 - ssim, and of |x - y| / data_range
   kSurvey,      // (SurveyField, plane, chunk)
   kMaskTotals,  // (result, 2): the mask's sums over window centres and over pixels
   kFieldsIn,    // between passes: (field, plane, slice, row, column)
@@ -31,7 +36,7 @@ enum Slot : int32_t {
 };
 
 // What a survey of the mask records for each chunk of a plane.
-enum SurveyField : int32_t { kCentreWeight, kPixelWeight, kSampleSum, kSampleDifference };
+enum SurveyField : int32_t { kMaskOverCentres, kMaskOverPixels, kSampleSum, kSampleDifference };
 
 // An array of sums in a buffer, with `per_plane` of them for each plane in turn.
 struct PartialSums {
@@ -54,6 +59,12 @@ struct Problem {
   Layout ssim_term;
   Layout grad_x;
   Layout grad_y;
+  Layout multiplier;  // a mask that multiplies the images, in the slot of one that hides pixels
+  Layout pixel_weight;
+  Layout adjusted;
+  Layout error_map;
+  Layout grad_weight;
+  Layout grad_adjusted;
   Layout derivatives;  // of the first of the three, which take the slot kGradX
   int64_t derivative_stride;
 
@@ -91,6 +102,13 @@ HF_FUNCTION bool is_centre(int index, int size, int margin) {
   return within(index - margin, size - 2 * margin);
 }
 
+// Whether the call has any of what trainers add to the loss.
+template <class Real>
+HF_FUNCTION bool has_extras(HF_CONSTANT Problem<Real>& problem) {
+  return present(problem.multiplier) || present(problem.pixel_weight) ||
+         present(problem.adjusted) || present(problem.error_map);
+}
+
 // The constant slope for y is last, so that it can be left out.
 template <class Real>
 HF_FUNCTION int slope_count(HF_CONSTANT Problem<Real>& problem) {
@@ -98,10 +116,11 @@ HF_FUNCTION int slope_count(HF_CONSTANT Problem<Real>& problem) {
 }
 
 template <class Real>
-HF_FUNCTION Real range_of(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers) {
-  return present(problem.data_range)
-             ? load<Real>(buffers.at[kDataRange], problem.data_range.type, 0)
-             : problem.range;
+HF_FUNCTION Real range_of(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
+                          Plane plane) {
+  return present(problem.data_range) ? load<Real>(buffers.at[kDataRange], problem.data_range.type,
+                                                  plane.image * problem.data_range.image)
+                                     : problem.range;
 }
 
 template <class Real>

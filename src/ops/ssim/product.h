@@ -59,8 +59,9 @@ struct RecountTerms {
       exists[i] = row >= 0 && slice >= 0 && column >= 0;
       rows[i] = max(row, 0);
     }
-    const Pixels<Real, kRows> pixels = read_pixels(problem, buffers, range_of(problem, buffers),
-                                                   plane, max(slice, 0), rows, max(column, 0));
+    const Pixels<Real, kRows> pixels =
+        read_pixels(problem, buffers, range_of(problem, buffers, plane), plane, max(slice, 0), rows,
+                    max(column, 0));
     Real mask[kRows] = {};
     if (present(problem.mask))
       gather_rows(buffers, kMask, problem.mask, plane, max(slice, 0), rows, max(column, 0), mask);
@@ -146,7 +147,8 @@ struct RecountTerms {
           windows[pair / kRows][f] += problem.taps[k] * rows[f][pair % kRows];
       }
     }
-    const Stabilisers<Real> stabilisers = stabilisers_of(problem, range_of(problem, buffers));
+    const Stabilisers<Real> stabilisers =
+        stabilisers_of(problem, range_of(problem, buffers, plane));
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
       if (centres.mask[i] == 0) continue;

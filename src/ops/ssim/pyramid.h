@@ -89,7 +89,7 @@ struct Pool {
     HF_CONSTANT Problem<Real>& fine = step.fine;
     const bool pads = step.pads_odd_sides != 0;
     const bool is_volume = fine.slice_radius > 0;
-    const Real range = range_of(fine, buffers);
+    const Real range = range_of(fine, buffers, plane);
     int rows[2 * kRows];
     HF_UNROLL
     for (int i = 0; i < 2 * kRows; ++i)

@@ -33,8 +33,8 @@ struct MaskTerms {
                                     int step) {
     const int64_t plane = result * problem.planes_per_result;
     const int64_t count = problem.planes_per_result * problem.survey_chunks;
-    return {strided_sum(survey_of(problem, buffers, kCentreWeight, plane), count, first, step),
-            strided_sum(survey_of(problem, buffers, kPixelWeight, plane), count, first, step)};
+    return {strided_sum(survey_of(problem, buffers, kMaskOverCentres, plane), count, first, step),
+            strided_sum(survey_of(problem, buffers, kMaskOverPixels, plane), count, first, step)};
   }
 
   static HF_FUNCTION void write(HF_CONSTANT Problem<Real>& /*problem*/,
@@ -45,7 +45,7 @@ struct MaskTerms {
   }
 };
 
-// A result's sums of 1 - ssim and of |x - y|.
+// A result's sums of 1 - ssim and of |x - y| / data_range.
 template <class Real>
 struct ResultTerms {
   using Parameters = Problem<Real>;
@@ -66,7 +66,7 @@ struct ResultTerms {
     const Pair<Real> normalisers = normalisers_of(problem, buffers, result);
     const Plane plane = plane_at(problem.extents, result * problem.planes_per_result);
     const Real dissimilarity = sums.first * normalisers.first;
-    const Real l1 = sums.second * normalisers.second / range_of(problem, buffers);
+    const Real l1 = sums.second * normalisers.second;
     HF_UNROLL
     for (int slot = kResult; slot <= kSsimTerm; ++slot) {
       HF_CONSTANT Layout& layout = result_layout(problem, slot);
@@ -81,8 +81,8 @@ template <class Real>
 HF_FUNCTION void write_survey(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
                               int64_t plane_index, int chunk, Pair<Real> weights,
                               Shift<Real> sample) {
-  survey_of(problem, buffers, kCentreWeight, plane_index)[chunk] = weights.first;
-  survey_of(problem, buffers, kPixelWeight, plane_index)[chunk] = weights.second;
+  survey_of(problem, buffers, kMaskOverCentres, plane_index)[chunk] = weights.first;
+  survey_of(problem, buffers, kMaskOverPixels, plane_index)[chunk] = weights.second;
   survey_of(problem, buffers, kSampleSum, plane_index)[chunk] = sample.sum;
   survey_of(problem, buffers, kSampleDifference, plane_index)[chunk] = sample.difference;
 }
@@ -163,8 +163,8 @@ struct SurveyMask {
     }
     const Shift<Real> sample = found.slice < 0
                                    ? no_sample<Real>()
-                                   : sample_at(problem, buffers, range_of(problem, buffers), plane,
-                                               found.slice, found.row, found.column);
+                                   : sample_at(problem, buffers, range_of(problem, buffers, plane),
+                                               plane, found.slice, found.row, found.column);
     store_sample(shared.samples, place.thread_id, sample);
     group_barrier();
     if (place.thread_id < kGroupSize / kShiftSamples) {

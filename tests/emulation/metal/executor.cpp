@@ -9,7 +9,7 @@
 namespace {
 
 using Position = std::uint32_t __attribute__((vector_size(8)));
-constexpr std::size_t kArguments = 17;
+constexpr std::size_t kArguments = 21;
 
 template <std::size_t... Index>
 void call(void (*kernel)(), void* const* arguments, Position position,

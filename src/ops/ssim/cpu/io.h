@@ -23,7 +23,7 @@ class SsimIo {
         tile_(tile),
         scratch_(scratch),
         step_(tile.channels),
-        range_(range_of(problem, buffers)),
+        range_(range_of(problem, buffers, tile.plane)),
         centres_(widened(tile.columns, present(problem.grad_x) ? problem.radius : 0)),
         inputs_(widened(centres_, problem.radius)),
         loaded_(overlap(inputs_, 0)),
@@ -113,14 +113,15 @@ class SsimIo {
   void write_sums() const {
     if (problem_.writes_map != 0 || !has_results(problem_)) return;
     for (int channel = 0; channel < step_; ++channel) {
-      const auto write = [&](const ssim::PartialSums& partials, const Line<double>& sums) {
+      const auto write = [&](const ssim::PartialSums& partials, const Line<double>& sums,
+                             Real unit) {
         double sum = 0;
         for (int i = channel; i < owned_length(); i += step_) sum += sums.at[i];
         write_partial(partials, buffers_, index_of(problem_.extents, tile_.plane) + channel,
-                      tile_.index, static_cast<Real>(sum));
+                      tile_.index, static_cast<Real>(sum / unit));
       };
-      write(problem_.dissimilarity_sums, scratch_.dissimilarity_sums);
-      write(problem_.l1_sums, scratch_.l1_sums);
+      write(problem_.dissimilarity_sums, scratch_.dissimilarity_sums, 1);
+      write(problem_.l1_sums, scratch_.l1_sums, range_);
     }
   }
 

@@ -232,7 +232,7 @@ void survey_chunk(const ssim::Problem<Real>& problem, const Buffers& buffers, in
                   int chunk) {
   const Extents& extents = problem.extents;
   const Plane plane = plane_at(extents, plane_index);
-  const Real range = range_of(problem, buffers);
+  const Real range = range_of(problem, buffers, plane);
   Pair<double> sums = {0, 0};
   ssim::Shift<Real> sample = ssim::no_sample<Real>();
   Line<Real> spare;

@@ -27,7 +27,8 @@ bool serves(const Candidate& tuned, const Problem<float>& problem) {
   const float extent =
       present(problem.data_range) ? 1e9F : std::max(problem.range, 1 / problem.range);
   const bool cannot_overflow = extent < 1e12F * problem.taps[0];
-  return (problem.writes_map == 0 || serves_map(tuned, problem)) &&
+  return tuned.needs(!has_extras(problem), kNoExtrasNeed) &&
+         (problem.writes_map == 0 || serves_map(tuned, problem)) &&
          tuned.needs(problem.slice_radius == 0, "images, not volumes") &&
          tuned.needs(
              size <= 11 && std::equal(problem.taps, problem.taps + size, problem.flipped_taps),

@@ -157,7 +157,7 @@ class StripBlock {
     const int sample = thread_ % kShiftSamples;
     if (warp_ * kWarpSize >= kChannels * kShiftSamples) return;
     const Plane plane = {strip.plane.image, strip.plane.channel + channel};
-    const float range = range_of(problem_, buffers_);
+    const float range = range_of(problem_, buffers_, plane);
     if (channel < kChannels) {
       const Span columns = {strip.left + strip.owned.first, strip.owned.count};
       store_sample(shared_.samples[channel], sample,
@@ -200,7 +200,8 @@ class StripBlock {
     const int64_t index =
         int64_t{(strip.left + Shape::kInset) / Shape::kStride} * grid_.pieces + piece;
     write_partial(problem_.dissimilarity_sums, buffers_, plane, index, lane == 0 ? sums.first : 0);
-    write_partial(problem_.l1_sums, buffers_, plane, index, lane == 0 ? sums.second : 0);
+    write_partial(problem_.l1_sums, buffers_, plane, index,
+                  lane == 0 ? sums.second / range_of(problem_, buffers_, strip.plane) : 0);
   }
 
   const Problem<float>& problem_;

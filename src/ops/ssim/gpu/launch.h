@@ -16,6 +16,9 @@ bool launch_strips(Call<float>& call);
 constexpr std::string_view kStreamKernel = "ssim_stream";
 bool launch_stream(Call<float>& call);
 
+constexpr std::string_view kNoExtrasNeed =
+    "no pixel_weight, adjusted image, error map or multiplying mask";
+
 // Serves any call, in as many passes as the window needs.
 template <class Real>
 void launch_tiles(Call<Real>& call);

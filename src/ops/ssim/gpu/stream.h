@@ -59,7 +59,7 @@ struct StreamKernel {
                                   int thread_id) {
     HF_CONSTANT Problem<float>& problem = pass.problem;
     HF_SHARED float* samples = reinterpret_cast<HF_SHARED float*>(shared.cells);
-    const float range = range_of(problem, buffers);
+    const float range = range_of(problem, buffers, strip.plane);
     if (thread_id < kShiftSamples) {
       store_sample(samples, thread_id,
                    sample_box(problem, buffers, range, strip.plane, Span{0, 1}, strip.rows,
@@ -121,7 +121,7 @@ struct StreamKernel {
     if (place.thread_id != 0) return;
     const int64_t index = index_of(problem.extents, plane);
     write_partial(problem.dissimilarity_sums, buffers, index, piece, sums.first);
-    write_partial(problem.l1_sums, buffers, index, piece, sums.second);
+    write_partial(problem.l1_sums, buffers, index, piece, sums.second / shared.range);
   }
 };
 

@@ -201,7 +201,7 @@ struct TileKernel {
     const uint32_t plane_index = place.group / in_plane;
     const uint32_t index = place.group % in_plane;
     const Plane plane = plane_at(problem.extents, plane_index);
-    const Real range = range_of(problem, buffers);
+    const Real range = range_of(problem, buffers, plane);
     const TileShape shape = Shape::of(pass.shape);
     const int top =
         pass.rows.first + int(index % in_slice / across) * shape.rows.owned * pass.stack;
@@ -233,7 +233,8 @@ struct TileKernel {
     if (evaluates(shape))
       write_partial(problem.dissimilarity_sums, buffers, plane_index, partial, sums.first);
     if (shape.from == kImages)
-      write_partial(problem.l1_sums, buffers, plane_index, partial, counts ? sums.second : 0);
+      write_partial(problem.l1_sums, buffers, plane_index, partial,
+                    counts ? sums.second / range : 0);
   }
 };
 
