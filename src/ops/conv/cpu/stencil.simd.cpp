@@ -20,15 +20,7 @@ HF_FUNCTION Vec<Real> relu(Vec<Real> value) {
 template <class Real>
 HF_FUNCTION Vec<Real> add_if_over(Vec<Real> sum, Vec<Real> term, Vec<Real> value,
                                   Vec<Real> threshold) {
-  Vec<Real> result = sum + term;
-  if constexpr (std::is_array_v<decltype(sum.lanes)>) {
-    for (int lane = 0; lane < Vec<Real>::kLanes; ++lane) {
-      if (value.lanes[lane] <= threshold.lanes[lane]) result.lanes[lane] = sum.lanes[lane];
-    }
-  } else {
-    result.lanes = value.lanes <= threshold.lanes ? sum.lanes : result.lanes;
-  }
-  return result;
+  return if_at_most(value, threshold, sum, sum + term);
 }
 
 namespace {
