@@ -39,10 +39,17 @@ def test_a_missing_cuda_back_end_says_how_to_get_it():
     status = halofuse.backends().cuda
     if status.available:
         pytest.skip("CUDA is available")
-    remedy = r"^ssim: .*(reinstall|no CUDA-capable device)"
+    remedy = r"^ssim: .*(reinstall|no CUDA-capable device|no NVIDIA driver|need 7\.0)"
     with cpu_tensors_on_cuda(), pytest.raises(RuntimeError, match=remedy) as error:
         halofuse.ssim(*pair((20, 20)))
     assert status.detail in str(error.value)
+
+
+def test_rocm_is_not_told_to_install_cuda(monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    status = halofuse.backends().cuda
+    assert not status.available
+    assert status.detail == "this PyTorch is for ROCm, and halofuse has no kernels for AMD GPUs"
 
 
 def test_the_package_does_not_pin_or_link_torch():

@@ -56,17 +56,23 @@ def metal_obstacle() -> str:
     return ""
 
 
+def _cuda() -> Backend:
+    status = core.cuda_status()
+    obstacle = status.obstacle
+    if getattr(sys.modules.get("torch.version"), "hip", None):
+        obstacle = "this PyTorch is for ROCm, and halofuse has no kernels for AMD GPUs"
+    return Backend(status.built, not obstacle, obstacle or f"built for {status.architectures}")
+
+
 def backends() -> Backends:
     """Report what this build holds, what can run here, and the CPU instruction set in use."""
     sets = tuple(map(core.name_of, core.instruction_sets()))
-    forced, cuda = core.host.instruction_set, core.cuda_status()
+    forced = core.host.instruction_set
     in_use = sets[-1] if forced is None else core.name_of(forced)
     no_metal = metal_obstacle()
     return Backends(
         cpu=Backend(built=True, available=True, detail=in_use),
-        cuda=Backend(
-            cuda.built, not cuda.obstacle, cuda.obstacle or f"built for {cuda.architectures}"
-        ),
+        cuda=_cuda(),
         metal=Backend(
             built=True, available=not no_metal, detail=no_metal or "compiled on first use"
         ),

@@ -3,6 +3,8 @@
 
 #include <cuda_runtime.h>
 
+#include <optional>
+
 namespace halofuse::cuda {
 
 // Throws BackendError, with advice where there is some, unless the call succeeded.
@@ -25,8 +27,7 @@ class DeviceScope {
   DeviceScope& operator=(const DeviceScope&) = delete;
 
  private:
-  int device_;
-  int previous_ = 0;
+  std::optional<int> retained_;  // the driver's name for the device, unless it was current already
 };
 
 }  // namespace halofuse::cuda

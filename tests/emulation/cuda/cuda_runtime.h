@@ -9,6 +9,7 @@
 #include <functional>
 
 #include "../fibers.h"
+#include "machine.h"
 
 // NOLINTBEGIN: the names are CUDA's.
 #define __global__
@@ -17,7 +18,6 @@
 #define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
-#define CUDART_VERSION 0
 
 struct dim3 {
   unsigned x, y, z;
@@ -67,43 +67,15 @@ void __stcg(T* address, T value) {
   *address = value;
 }
 
-enum cudaError_t {
-  cudaSuccess,
-  cudaErrorLaunchFailure,
-  cudaErrorInsufficientDriver,
-  cudaErrorNoKernelImageForDevice,
-  cudaErrorUnsupportedPtxVersion,
-};
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 
-// Each value is that attribute of the emulated device. It is small, so that grids have several
-// waves.
-enum cudaDeviceAttr {
-  cudaDevAttrMultiProcessorCount = 4,
-  cudaDevAttrMaxSharedMemoryPerBlockOptin = 101376,
-};
 using cudaStream_t = void*;
-
-struct cudaFuncAttributes {
-  int ptxVersion;
-};
 
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
   std::size_t dynamicSmemBytes;
   cudaStream_t stream;
 };
-
-inline cudaError_t cudaGetLastError() { return cudaSuccess; }
-inline const char* cudaGetErrorString(cudaError_t) { return "only some threads reached a barrier"; }
-inline cudaError_t cudaGetDeviceCount(int* count) { return *count = 1, cudaSuccess; }
-inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
-inline cudaError_t cudaDriverGetVersion(int* version) { return *version = 0, cudaSuccess; }
-inline cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, const void*) { return cudaSuccess; }
-inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
-inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
-  return *value = attribute, cudaSuccess;
-}
 
 template <class Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel, cudaFuncAttribute, int) {
