@@ -83,7 +83,7 @@ def _step_rows(
         before = (tensor.index_select(0, rows) for tensor in stored)
         after = _updated(group, gradient.index_select(0, rows), before)
         for tensor, new in zip(stored, after, strict=True):
-            tensor.index_copy_(0, rows, new.to(tensor.dtype))
+            tensor[rows] = new.to(tensor.dtype)  # torch 2.7 has no index_copy for mps.
         return
     # Only the device knows a bare mask, so every row is computed, and the active ones are kept.
     for tensor, new in zip(stored, _updated(group, gradient, stored), strict=True):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import halofuse
@@ -223,3 +224,21 @@ def test_bad_arguments():
     for name, value in {"lr": -1, "eps": torch.nan, "betas": (0.9, 1), "weight_decay": -1}.items():
         with pytest.raises(ValueError, match=f"ActiveRowAdamW: .*{name} must be"):
             ActiveRowAdamW(layer.parameters(), **{name: value})
+
+
+def test_training_needs_no_operator_that_mps_lacks_in_torch_2_7():
+    seen = set()
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.add(function.overloadpacket.__name__.rstrip("_"))
+            return function(*args, **kwargs or {})
+
+    layer = ActiveRowLinear(8, 12)
+    layer.policy = TopRows(0.5, refresh_every=1)
+    optimiser = ActiveRowAdamW(layer.parameters())
+    layer(normal((6, 8), 0).float()).sum().backward()
+    with Recorder():
+        optimiser.step()
+    assert "index_select" in seen
+    assert "index_copy" not in seen

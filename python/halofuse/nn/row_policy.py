@@ -80,7 +80,7 @@ class TopRowsState:
         scores = self.scores.to(gradient.device)
         past = scores.index_select(0, indices)
         running = torch.where(past.isinf(), norms, torch.lerp(norms, past, self.policy.decay))
-        self.scores = scores.index_copy(0, indices, torch.where(norms.isfinite(), running, past))
+        self.scores = scores.index_put((indices,), torch.where(norms.isfinite(), running, past))
 
     def choose(self) -> Tensor:
         """The next mask, on the CPU."""
