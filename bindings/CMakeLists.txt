@@ -1,10 +1,13 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+# A wheel for Python 3.12 or later uses the stable ABI, and so serves every later Python too.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+             ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(_core NB_STATIC NB_DOMAIN halofuse NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+nanobind_add_module(_core STABLE_ABI NB_STATIC NB_DOMAIN halofuse NB_SUPPRESS_WARNINGS NOMINSIZE
+                    ${sources})
 halofuse_configure_target(_core)
 target_link_libraries(_core PRIVATE halofuse)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")

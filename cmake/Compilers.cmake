@@ -22,14 +22,15 @@ if(MSVC)
   set(HALOFUSE_FLAGS_avx2 /arch:AVX2)
   set(HALOFUSE_FLAGS_avx512 /arch:AVX512)
   set(HALOFUSE_KERNEL_FLAGS /fp:contract)
-  set(HALOFUSE_WARNINGS /W3)
+  # The standard's preprocessor, and sources that are UTF-8 whatever the system's code page.
+  set(HALOFUSE_FLAGS /W3 /Zc:preprocessor /utf-8 /bigobj /D_CRT_SECURE_NO_WARNINGS)
 else()
   set(HALOFUSE_FLAGS_avx2 -mavx2 -mfma)
   set(HALOFUSE_FLAGS_avx512
       -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprefer-vector-width=512)
   # Fused multiply-adds, and selects that vectorise. Neither reorders a sum or loses a NaN.
   set(HALOFUSE_KERNEL_FLAGS -ffp-contract=fast -fno-trapping-math)
-  set(HALOFUSE_WARNINGS -Wall -Wextra)
+  set(HALOFUSE_FLAGS -Wall -Wextra)
 endif()
 
 if(NOT PROJECT_IS_TOP_LEVEL)
@@ -59,7 +60,7 @@ function(halofuse_configure_target target)
     CXX_VISIBILITY_PRESET hidden
     CUDA_VISIBILITY_PRESET hidden
     COMPILE_WARNING_AS_ERROR ${HALOFUSE_WARNINGS_AS_ERRORS})
-  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${HALOFUSE_WARNINGS}>")
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${HALOFUSE_FLAGS}>")
 endfunction()
 
 # For a target that is built from files under src/.

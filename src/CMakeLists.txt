@@ -11,6 +11,7 @@ file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.h)
 list(REMOVE_ITEM host_sources ${simd_sources})
 
 set(metal_text ${PROJECT_BINARY_DIR}/generated/metal_source.inc)
+list(PREPEND metal_sources backends/metal/safe_math.h)
 list(JOIN metal_sources "|" metal_list)
 add_custom_command(
   OUTPUT ${metal_text}
@@ -30,6 +31,10 @@ foreach(instruction_set IN LISTS HALOFUSE_INSTRUCTION_SETS)
                          ${HALOFUSE_KERNEL_FLAGS} ${HALOFUSE_FLAGS_${instruction_set}})
   list(APPEND simd_objects $<TARGET_OBJECTS:${target}>)
 endforeach()
+if(HALOFUSE_SANITIZE)
+  # So that the form for processors other than x86-64 and 64-bit Arm is tested too.
+  target_compile_definitions(halofuse_baseline PRIVATE HALOFUSE_GENERIC_VECTORS)
+endif()
 
 find_package(Threads REQUIRED)
 
@@ -45,6 +50,8 @@ set_property(SOURCE backends/version.cpp PROPERTY COMPILE_DEFINITIONS
 
 if(NOT HALOFUSE_WITH_CUDA)
   target_sources(halofuse PRIVATE backends/cuda/absent.cpp)
+  set_property(SOURCE backends/cuda/absent.cpp PROPERTY COMPILE_DEFINITIONS
+               HALOFUSE_CUDA_OBSTACLE="${HALOFUSE_CUDA_OBSTACLE}")
   return()
 endif()
 
@@ -61,6 +68,7 @@ else()
   find_package(CUDAToolkit REQUIRED)
   target_link_libraries(halofuse PRIVATE CUDA::cudart_static)
   target_compile_options(halofuse PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>)
+  halofuse_share_ptx(halofuse)
 endif()
 set_property(SOURCE backends/cuda/runtime.cpp PROPERTY COMPILE_DEFINITIONS
              HALOFUSE_CUDA_ARCHITECTURES="${architectures}")

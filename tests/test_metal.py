@@ -72,6 +72,15 @@ def test_what_metal_would_not_compile(path, old, new, complaint):
         metal_executor.Library(in_file(path, old, new)(_core.metal_source()))
 
 
+def test_fast_math_is_turned_off_where_metal_can_and_refused_elsewhere():
+    source = _core.metal_source()
+    recent = ("-U__METAL_VERSION__", "-D__METAL_VERSION__=320")
+    text = metal_compiler.preprocessed(source, "-ffast-math", *recent)
+    assert text.lstrip().startswith("#pragma METAL fp math_mode(safe)")
+    with pytest.raises(metal_compiler.ShaderError, match="unset PYTORCH_MPS_FAST_MATH"):
+        metal_compiler.preprocessed(source, "-ffast-math")
+
+
 def test_the_text_needs_no_file_of_ours():
     assert not re.search(r'#include "', _core.metal_source())
 

@@ -73,7 +73,7 @@ HF_FUNCTION Real multiply_add(Real a, Real b, Real c) {
 template <class Real>
 HF_FUNCTION Real square_root(Real value) {
 #if defined(__METAL_VERSION__)
-  return ::metal::sqrt(value);
+  return ::metal::precise::sqrt(value);
 #else
   return std::sqrt(value);
 #endif
@@ -82,7 +82,7 @@ HF_FUNCTION Real square_root(Real value) {
 template <class Real>
 HF_FUNCTION Real logarithm(Real value) {
 #if defined(__METAL_VERSION__)
-  return ::metal::log(value);
+  return ::metal::precise::log(value);
 #else
   return std::log(value);
 #endif
@@ -91,7 +91,7 @@ HF_FUNCTION Real logarithm(Real value) {
 template <class Real>
 HF_FUNCTION Real exponential(Real value) {
 #if defined(__METAL_VERSION__)
-  return ::metal::exp(value);
+  return ::metal::precise::exp(value);
 #else
   return std::exp(value);
 #endif

@@ -67,9 +67,13 @@ def check_subset(source):
             raise ShaderError(f"{complaint}: {found.group()}")
 
 
+def preprocessed(source, *flags):
+    return _front_end(source, "-E", "-P", *flags)
+
+
 def signatures(source):
     """For each kernel, the address space and the attribute of each of its parameters."""
-    text = _front_end(source, "-E", "-P", "-DKEEP_METAL_KEYWORDS")
+    text = preprocessed(source, "-DKEEP_METAL_KEYWORDS")
     return {
         name: re.findall(r"(\w+) [^\[]*\[\[(.*?)\]\]", parameters)
         for name, parameters in re.findall(

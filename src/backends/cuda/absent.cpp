@@ -1,13 +1,13 @@
-// Stands in for runtime.cpp in a build without CUDA.
+// Stands in for runtime.cpp in a build without CUDA. cmake/Cuda.cmake words the reason.
 #include "halofuse/backends.h"
 
 namespace halofuse {
 
 CudaStatus cuda_status() {
   return {false, "",
-          "this build of halofuse has no CUDA kernels. Install the CUDA toolkit, put nvcc on PATH "
-          "(or name it in CUDACXX), and reinstall from halofuse's source: HALOFUSE_CUDA=ON pip "
-          "install --force-reinstall --no-deps --no-cache-dir ."};
+          "this build of halofuse has no CUDA kernels: when it was made, " HALOFUSE_CUDA_OBSTACLE
+          ". After that, reinstall from halofuse's source: pip install --force-reinstall "
+          "--no-deps --no-cache-dir ."};
 }
 
 }  // namespace halofuse

@@ -1,0 +1,9 @@
+// The start of the Metal text. Fast math, which is Metal's default and which PYTORCH_MPS_FAST_MATH
+// turns on, may fold away the tests for NaN and the compensation in sums.
+#pragma once
+
+#if __METAL_VERSION__ >= 320
+#pragma METAL fp math_mode(safe)
+#elif defined(__FAST_MATH__)
+#error "halofuse needs safe math before macOS 15: unset PYTORCH_MPS_FAST_MATH, or fastMathEnabled"
+#endif
