@@ -119,7 +119,7 @@ def test_a_module_s_parameters_get_their_backward_pass():
 def test_a_kernel_that_stands_aside_says_what_it_needs(backend):
     strided = account_of(backend, partial(depthwise, stride=2), X, KERNEL)
     assert "stood aside  conv_stencil: needs one kernel" in str(strided)
-    assert strided.ran("conv_product")
+    assert strided.ran("conv_channelwise_filter")
     assert not strided.ran("conv_stencil")
     if backend.name in ("cuda-tuned", "cuda-emulated"):
         wide = account_of(backend, partial(loss, window=33), X, Y)

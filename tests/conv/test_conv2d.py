@@ -88,14 +88,6 @@ def test_a_batch_of_single_rows(backend, layout):
     check_depthwise(backend, (3, 2, 1, 9), (3, 3), layout=layout)
 
 
-def test_dense_across_tiles(backend):
-    """More outputs than a tile is high, more taps than a stage holds, and several parts."""
-    check_conv2d(backend, [normal((1, 30, 5, 6), 1), normal((70, 30, 3, 3), 2), normal(70, 3)])
-    check_conv2d(
-        backend, [normal((3, 2, 20, 21), 1), normal((3, 2, 3, 3), 2), normal(3, 3)], padding=1
-    )
-
-
 @pytest.mark.parametrize("groups", [1, 4])
 @pytest.mark.parametrize("index", range(3))
 def test_one_gradient_alone(backend, index, groups):

@@ -103,6 +103,18 @@ TEST_P(LayerSweep, GeneralConv2d) {
   });
 }
 
+TEST_P(LayerSweep, StridedDepthwiseConv2d) {
+  for_cases(24, [&] {
+    Conv2dOptions options;
+    options.stride = {one_of({1, 2, 2, 3}), one_of({2, 2, 4})};
+    options.dilation = {one_of({1, 1, 2}), one_of({1, 1, 2})};
+    options.padding = {{one_of({0, 1}), one_of({0, 3})}};
+    options.groups = one_of({1, 3, 17});
+    check_conv2d({one_of({1, 2}), options.groups, one_of({5, 6, 19}), one_of({9, 10, 21})},
+                 {options.groups, 1, one_of({1, 2, 3}), one_of({1, 3, 5})}, options);
+  });
+}
+
 TEST_P(LayerSweep, IntegratedConv) {
   for_cases(32, [&] {
     Dims shape = image_shape();

@@ -55,7 +55,7 @@ TEST(Explain, ListsWhatRanAndWhatStoodAside) {
 
   const Explanation strided = account_of(2);
   EXPECT_FALSE(strided.ran("conv_stencil"));
-  EXPECT_TRUE(strided.ran("conv_product"));
+  EXPECT_TRUE(strided.ran("conv_channelwise_filter"));
   std::ostringstream text;
   text << strided;
   EXPECT_TRUE(text.str().starts_with("stood aside  conv_stencil: needs ")) << text.str();

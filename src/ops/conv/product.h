@@ -6,29 +6,30 @@
 //
 //                      factors     across (a)             depth (d)            source
 //   output             weight      output positions       taps                 input
-//   input's gradient   weight      input positions        taps, backwards      upstream
+//   input's gradient   weight      a phase's positions    the phase's taps     upstream
 //   weight's gradient  upstream    taps                   output positions     input
-//   bias's gradient    upstream    one place              output positions     ones
 #pragma once
 
-#include "ops/conv/stencil.h"
+#include "ops/conv/channelwise.h"
 
 namespace halofuse {
 namespace conv {
 
-enum ProductSlot : int32_t { kSource, kFactors, kTargetBiases, kTarget };
-
-// A flat index over (layer, row, column), where a layer is an image or a channel.
+// A flat index over (layer, row, column), or over (row, column, layer). A layer is an image or a
+// channel.
 struct FlatIndex {
   int64_t count;
+  int64_t layers;
   int64_t source_layer;  // the source's stride along the layers
   Size size;
   Size step;  // in the source, from one row or column to the next
   Size start;
+  int32_t has_layers_last;
 };
 
-// Strides in elements of the factors or the target, along the group, `m`, and the axes of an index.
+// The factors or the target: strides in elements along the group, `m`, and the axes of an index.
 struct Matrix {
+  int64_t first;
   int64_t group;
   int64_t m;
   int64_t layer;
@@ -45,22 +46,20 @@ struct Product {
   Matrix factors;
   Matrix target;
   Layout biases;
+  Layout source;
   int64_t source_group;
-  int64_t source_row;
-  int64_t source_column;
-  Element source_type;  // absent for ones
   Size source_size;
-  Size spread;  // The source's elements stand this far apart, with zeros between them.
+  int32_t reads_along_depth;  // whether the depth, or else across, follows the source's memory
 
   // The depth is shared out among parts, each with a target of its own.
+  int32_t tile_height;
+  int32_t tile_width;
   int64_t parts;
   int64_t part_depth;
   int64_t part_stride;
-  int32_t tile_height;
-  int32_t tile_width;
 };
 
-// Where an index of a walk stands in the source.
+// Where an index stands in the source. The sites of `a` and `d` add up to the element that is read.
 struct Site {
   int64_t offset;
   int32_t row;
@@ -73,44 +72,33 @@ struct Stop {
   int64_t offset;
 };
 
-HF_FUNCTION Stop stop_at(HF_CONSTANT FlatIndex& flat, HF_CONSTANT Matrix& matrix, int64_t index) {
-  const int64_t line = index / flat.size.columns;
-  const int64_t layer = line / flat.size.rows;
-  const int row = int(line - layer * flat.size.rows);
-  const int column = int(index - line * flat.size.columns);
-  return {{layer * flat.source_layer, flat.start.rows + row * flat.step.rows,
-           flat.start.columns + column * flat.step.columns},
-          layer * matrix.layer + row * matrix.row + column * matrix.column};
-}
-
-template <class Real>
-HF_FUNCTION Real source_at(HF_CONSTANT Product& product, HF_THREAD const Buffers& buffers,
-                           int64_t group, Site a, Site d) {
-  if (product.source_type == kAbsent) return 1;
-  int row = a.row + d.row;
-  int column = a.column + d.column;
-  if (product.spread.rows != 1 || product.spread.columns != 1) {
-    if (row % product.spread.rows != 0 || column % product.spread.columns != 0) return 0;
-    row /= product.spread.rows;
-    column /= product.spread.columns;
-  }
-  if (!within(row, product.source_size.rows) || !within(column, product.source_size.columns)) {
-    return 0;
-  }
-  return load<Real>(buffers.at[kSource], product.source_type,
-                    group * product.source_group + a.offset + d.offset + row * product.source_row +
-                        column * product.source_column);
+HF_FUNCTION Stop stop_at(HF_CONSTANT Layout& source, HF_CONSTANT FlatIndex& flat,
+                         HF_CONSTANT Matrix& matrix, int64_t index) {
+  const bool layers_last = flat.has_layers_last != 0;
+  const int64_t period = layers_last ? flat.layers : int64_t(flat.size.rows) * flat.size.columns;
+  const int64_t layer = layers_last ? index % period : index / period;
+  const int64_t pixel = layers_last ? index / period : index % period;
+  const int i = int(pixel / flat.size.columns);
+  const int j = int(pixel % flat.size.columns);
+  const int row = flat.start.rows + i * flat.step.rows;
+  const int column = flat.start.columns + j * flat.step.columns;
+  return {{layer * flat.source_layer + row * source.row + column * source.column, row, column},
+          layer * matrix.layer + i * matrix.row + j * matrix.column};
 }
 
 // The work of one GPU group or CPU task: a tile of the target, over one part of the depth.
 struct ProductTile {
-  int64_t group;
-  int64_t part;
-  int64_t m;
   int64_t a;
   int64_t depth_begin;
   int64_t depth_end;
   int height;
+  int width;
+
+  // Where its group, or its first row, starts in each buffer.
+  int64_t source;
+  int64_t factors;
+  int64_t biases;
+  int64_t target;
 };
 
 HF_FUNCTION int64_t tile_count(HF_CONSTANT Product& product) {
@@ -118,41 +106,37 @@ HF_FUNCTION int64_t tile_count(HF_CONSTANT Product& product) {
          ceil_div<int64_t>(product.across.count, product.tile_width);
 }
 
+// Tiles that read the same piece of the source have neighbouring indices.
 HF_FUNCTION ProductTile product_tile(HF_CONSTANT Product& product, int64_t index) {
   const int64_t down = ceil_div<int64_t>(product.height, product.tile_height);
   const int64_t across = ceil_div<int64_t>(product.across.count, product.tile_width);
-  ProductTile tile;
-  tile.m = index % down * product.tile_height;
+  const int64_t m = index % down * product.tile_height;
   index /= down;
-  tile.group = index % product.groups;
+  const int64_t group = index % product.groups;
   index /= product.groups;
+  const int64_t part = index / across;
+
+  ProductTile tile;
   tile.a = index % across * product.tile_width;
-  tile.part = index / across;
-  tile.depth_begin = tile.part * product.part_depth;
+  tile.depth_begin = part * product.part_depth;
   tile.depth_end = min<int64_t>(tile.depth_begin + product.part_depth, product.depth.count);
-  tile.height = int(min<int64_t>(product.tile_height, product.height - tile.m));
+  tile.height = int(min<int64_t>(product.tile_height, product.height - m));
+  tile.width = int(min<int64_t>(product.tile_width, product.across.count - tile.a));
+  tile.source = group * product.source_group;
+  tile.factors = product.factors.first + group * product.factors.group + m * product.factors.m;
+  tile.biases = (group * product.height + m) * product.biases.channel;
+  tile.target = product.target.first + part * product.part_stride + group * product.target.group +
+                m * product.target.m;
   return tile;
 }
 
-// `m` counts from the tile's first, and `offset` is a stop's.
+// `m` counts from the tile's first row, and may overhang its last.
 template <class Real>
-HF_FUNCTION Real factor_at(HF_CONSTANT Product& product, HF_THREAD const Buffers& buffers,
-                           HF_THREAD const ProductTile& tile, int m, int64_t offset) {
-  return load<Real>(buffers.at[kFactors], product.factors.type,
-                    tile.group * product.factors.group + (tile.m + m) * product.factors.m + offset);
-}
-
-template <class Real>
-HF_FUNCTION void store_target(HF_CONSTANT Product& product, HF_THREAD const Buffers& buffers,
-                              HF_THREAD const ProductTile& tile, int m, int64_t offset, Real sum) {
-  if (present(product.biases)) {
-    sum += load<Real>(buffers.at[kTargetBiases], product.biases.type,
-                      (tile.group * product.height + tile.m + m) * product.biases.channel);
-  }
-  store(buffers.at[kTarget], product.target.type,
-        tile.part * product.part_stride + tile.group * product.target.group +
-            (tile.m + m) * product.target.m + offset,
-        sum);
+HF_FUNCTION Real bias_at(HF_CONSTANT Product& product, HF_THREAD const Buffers& buffers,
+                         HF_THREAD const ProductTile& tile, int m) {
+  if (!present(product.biases) || m >= tile.height) return 0;
+  return load<Real>(buffers.at[kTargetBiases], product.biases.type,
+                    tile.biases + m * product.biases.channel);
 }
 
 }  // namespace conv

@@ -1,4 +1,4 @@
-// Moves the CPU's tiles (see CpuTiling) between tensors and scratch memory.
+// Moves the CPU's tiles (see CpuTiling and ChannelwiseTiling) between tensors and scratch memory.
 #pragma once
 
 #include <type_traits>
@@ -8,6 +8,16 @@
 #include "ops/conv/stencil.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET::conv_io {
+
+// Calls body(Format{}) with the format of a tensor whose arithmetic is in Real.
+template <class Real, class Body>
+HF_FUNCTION void with_float_format(Element type, const Body& body) {
+  if constexpr (std::is_same_v<Real, float>) {
+    if (type == kFloat16) return body(Float16{});
+    if (type == kBFloat16) return body(BFloat16{});
+  }
+  body(Plain<Real>{});
+}
 
 // A rectangle of some channels of an image, which it may overhang, and its cells.
 template <class Real>
@@ -37,73 +47,14 @@ struct Inside {
         end_row(columns > 0 ? min(block.size.rows, image.rows - block.row) : 0) {}
 };
 
-// Calls visit(element, cell), in the loop that vectorises for the layout.
-template <class Stored, class Real, class Visit>
-HF_FUNCTION void for_each_in_row(Stored* __restrict elements, Real* __restrict cells, int count,
-                                 const Block<Real>& block, const Layout& layout,
-                                 const Visit& visit) {
-  constexpr int kLanes = Vec<Real>::kLanes;
-  const int64_t step = layout.column;
-  if (block.planes == 1 && step == 1) {
-    for (int i = 0; i < count; ++i) visit(elements[i], cells[i]);
-  } else if (block.channels == kLanes && layout.channel == 1) {
-    for (int i = 0; i < count; ++i, elements += step, cells += kLanes) {
-      for (int lane = 0; lane < kLanes; ++lane) visit(elements[lane], cells[lane]);
-    }
-  } else {
-    for (int lane = 0; lane < block.channels; ++lane, elements += layout.channel) {
-      for (int i = 0; i < count; ++i) visit(elements[i * step], cells[i * block.planes + lane]);
-    }
-  }
-}
-
-// Calls visit(Format{}, element, cell) for the part of the block that is inside the image.
-template <class Real, class Visit>
-HF_FUNCTION void for_each_inside(const Block<Real>& block, const conv::Field& field,
-                                 uint8_t* buffer, conv::Size image, const Visit& visit) {
-  const Inside inside(block, image);
-  const auto as = [&]<class Format>(Format format) {
-    const int first = inside.first_column;
-    for (int row = inside.first_row; row < inside.end_row; ++row) {
-      for_each_in_row(reinterpret_cast<typename Format::Stored*>(buffer) +
-                          offset_in(field, block.plane, block.row + row, block.column + first),
-                      block.cells + row * block.pitch + first * block.planes, inside.columns, block,
-                      field.layout,
-                      [&](auto& element, Real& cell) { visit(format, element, cell); });
-    }
-  };
-  if constexpr (std::is_same_v<Real, float>) {
-    if (field.layout.type == kFloat16) return as(Float16{});
-    if (field.layout.type == kBFloat16) return as(BFloat16{});
-  }
-  as(Plain<Real>{});
-}
-
+// Cells outside the image become zeros.
 template <class Real>
 void load_block(const Block<Real>& block, const conv::Field& field, uint8_t* buffer,
-                conv::Size image) {
-  // Zeros go wherever the image will not: in one stretch from the end of each row to the next.
-  const Inside inside(block, image);
-  Real* done = block.cells;
-  for (int row = inside.first_row; block.channels == block.planes && row < inside.end_row; ++row) {
-    Real* next = block.cells + row * block.pitch + inside.first_column * block.planes;
-    if (next != done) std::memset(done, 0, sizeof(Real) * (next - done));
-    done = next + inside.columns * block.planes;
-  }
-  std::memset(done, 0, sizeof(Real) * (block.cells + block.size.rows * block.pitch - done));
-
-  for_each_inside(block, field, buffer, image, []<class Format>(Format, auto element, Real& cell) {
-    cell = Format::template decode<Real>(element);
-  });
-}
+                conv::Size image);
 
 template <class Real>
 void store_block(const Block<Real>& block, const conv::Field& field, uint8_t* buffer,
-                 conv::Size image) {
-  for_each_inside(block, field, buffer, image, []<class Format>(Format, auto& element, Real cell) {
-    element = Format::encode(cell);
-  });
-}
+                 conv::Size image);
 
 // Asks for the cache lines of some blocks a few at a time, while the arithmetic goes on. Their rows
 // are too short, or their pixels too far apart, for the hardware's prefetcher.
