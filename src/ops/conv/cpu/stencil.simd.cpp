@@ -3,6 +3,7 @@
 // Both work on a band of eight registers, one above the other, and a stack of up to seven taps of
 // one column of the kernel. Each register of the window is loaded once for all the taps of the
 // stack, so the multipliers set the pace and not the unaligned loads.
+#include <bit>
 #include <type_traits>
 
 #include "ops/conv/cpu/io.h"
@@ -54,9 +55,13 @@ class Task {
     }
     for_each_tile([&](const Block& tile, Lookahead& ahead) {
       ahead.add(tile, stencil_.output, buffers_.at[conv::kSums], stencil_.size);
-      ahead.spread_over(stacks_in_tile());
-      for_each_band(
-          tile, [&](int row, int cell) { filter_band(tile, row, cell, V::load(biases), ahead); });
+      ahead.spread_over(stacks_across_tile() * tile.size.rows / kCpuBand);
+      const conv::Size inside = cells_inside(tile);
+      for (int row = 0; row < inside.rows; row += kCpuBand) {
+        for (int cell = 0; cell < inside.columns; cell += kLanes) {
+          filter_band(tile, row, cell, V::load(biases), ahead);
+        }
+      }
       conv_io::store_block(tile, stencil_.output, buffers_.at[conv::kSums], stencil_.size);
     });
   }
@@ -65,7 +70,7 @@ class Task {
     std::memset(sums_, 0, sizeof(Real) * Formula::kSumCount * tiling_.tap_cells);
     V total = 0;
     for_each_tile([&](const Block& tile, Lookahead& ahead) {
-      ahead.spread_over(stacks_in_tile() * stencil_.taps.columns);
+      ahead.spread_over(stacks_across_tile() * stencil_.taps.columns);
       for_each_stack([&](auto height, int first) {
         for (int j = 0; j < stencil_.taps.columns; ++j)
           correlate_stack<height>(tile, first, j, ahead);
@@ -89,11 +94,15 @@ class Task {
   using Block = conv_io::Block<Real>;
   using Lookahead = conv_io::Lookahead;
   static constexpr int kLanes = V::kLanes;
-  // As many taps as the registers hold. float64 is not worth the code of tall stacks.
-  static constexpr int kTallestStack = sizeof(Real) == 8    ? 3
-                                       : Formula::kLinear   ? 7
-                                       : kVectorBytes == 64 ? 5
-                                                            : 3;
+  static constexpr int kRegisters = kVectorBytes == 64 ? 32 : 16;
+  // As many taps as the registers hold: in a filter their values, beside a band of sums, and in a
+  // correlation, which reads no tap if it is linear, their sums. float64 is not worth the code of
+  // tall stacks.
+  static constexpr int kTallestStack = sizeof(Real) == 8          ? 3
+                                       : Formula::kTapValues == 0 ? 13
+                                       : Formula::kLinear         ? (kRegisters == 32 ? 7 : 6)
+                                       : kRegisters == 32         ? 5
+                                                                  : 3;
 
   // Each value of each tap becomes a register, so that both kinds of tile read it alike.
   void load_taps() const {
@@ -156,25 +165,26 @@ class Task {
     }
   }
 
-  int stacks_in_tile() const {
-    return tiling_.centre_cells / (kCpuBand * kLanes) * ceil_div(stencil_.taps.rows, kTallestStack);
+  // A stack that leaves fewer than four registers for the centres makes too many loads of a planar
+  // window, half of which straddle two cache lines.
+  int stack_count() const {
+    const int tallest = tiling_.planes > 1 ? kTallestStack : min(kTallestStack, kRegisters - 5);
+    return ceil_div(stencil_.taps.rows, tallest);
   }
 
-  // Calls body(row, cell) with the top register of each band that starts inside the image.
-  template <class Body>
-  HF_FUNCTION void for_each_band(const Block& tile, const Body& body) const {
-    const int rows = min(tile.size.rows, stencil_.size.rows - tile.row);
-    const int cells = min(tile.size.columns, stencil_.size.columns - tile.column) * tile.planes;
-    for (int row = 0; row < rows; row += kCpuBand) {
-      for (int cell = 0; cell < cells; cell += kLanes) body(row, cell);
-    }
+  // The steps of a Lookahead in each row of bands.
+  int stacks_across_tile() const { return tiling_.centre_pitch / kLanes * stack_count(); }
+
+  conv::Size cells_inside(const Block& tile) const {
+    return {min(tile.size.rows, stencil_.size.rows - tile.row),
+            min(tile.size.columns, stencil_.size.columns - tile.column) * tile.planes};
   }
 
   // Cuts the kernel's rows into stacks of nearly equal height, and calls body(height, first row).
   template <class Body>
   HF_FUNCTION void for_each_stack(const Body& body) const {
     int first = 0;
-    for (int left = ceil_div(stencil_.taps.rows, kTallestStack); left > 0; --left) {
+    for (int left = stack_count(); left > 0; --left) {
       const int height =
           left == 1 ? stencil_.taps.rows - first : (stencil_.taps.rows - first) / left;
       with_height<kTallestStack>(height, first, body);
@@ -188,30 +198,26 @@ class Task {
     if constexpr (Height > 1) with_height<Height - 1>(height, first, body);
   }
 
-  // Calls add(r, i, operands) for row r of the band and tap i of the stack. Consecutive calls go to
-  // different sums, the rows' or else the taps', so that none waits for the one before.
-  template <int Height, bool SumsAreRows, class Add>
+  // Calls add(r, i, operands) for each of `Rows` rows and each tap i of the stack. The window goes
+  // by one register at a time, and meets all its terms at once, so that it needs only that one.
+  // Those terms go to different sums, whether the sums are the rows' or the taps'.
+  template <int Rows, int Height, class Add>
   HF_FUNCTION void for_each_term(int row, int cell, int first, int j, const Add& add) const {
     const Real* window =
         windows_ + (row + first) * tiling_.window_pitch + cell + j * tiling_.planes;
     const Real* centre = centres_ + row * tiling_.centre_pitch + cell;
     const Real* tap = taps_ + (first * stencil_.taps.columns + j) * kLanes;
-    V column[kCpuBand + Height - 1][Formula::kWindows];
     HF_UNROLL
-    for (int outer = 0; outer < (SumsAreRows ? Height : kCpuBand); ++outer) {
-      constexpr int kInner = SumsAreRows ? kCpuBand : Height;
+    for (int down = 0; down < Rows + Height - 1; ++down, window += tiling_.window_pitch) {
+      conv::Operands<V> at;
       HF_UNROLL
-      for (int inner = 0; inner < kInner; ++inner) {
-        const int r = SumsAreRows ? inner : outer;
-        const int i = SumsAreRows ? outer : inner;
-        const bool is_new = outer == 0 || inner == kInner - 1;
-        conv::Operands<V> at;
-        HF_UNROLL
-        for (int f = 0; f < Formula::kWindows; ++f) {
-          if (is_new) column[r + i][f] = V::load(window + f * tiling_.window_cells);
-          at.window[f] = column[r + i][f];
-        }
-        if (is_new) window += tiling_.window_pitch;
+      for (int f = 0; f < Formula::kWindows; ++f) {
+        at.window[f] = V::load(window + f * tiling_.window_cells);
+      }
+      HF_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        const int i = down - r;
+        if (!within(i, Height)) continue;
         HF_UNROLL
         for (int f = 0; f < Formula::kCentres; ++f) {
           at.centre[f] = V::load(centre + f * tiling_.centre_cells + r * tiling_.centre_pitch);
@@ -251,7 +257,7 @@ class Task {
     HF_UNROLL
     for (int r = 0; r < kCpuBand; ++r) sums[r] = V::load(out + r * tiling_.centre_pitch);
     for (; j < end; ++j) {
-      for_each_term<Height, true>(
+      for_each_term<kCpuBand, Height>(
           row, cell, first, j,
           [&](int r, int, const conv::Operands<V>& at) { Formula::add(&sums[r], at); });
     }
@@ -263,14 +269,21 @@ class Task {
   template <int Height>
   void correlate_stack(const Block& tile, int first, int j, Lookahead& ahead) const {
     V sums[Height][Formula::kSumCount] = {};
-    for_each_band(tile, [&](int row, int cell) {
+    // As many rows of the centres as there are registers for, beside the sums and the window.
+    constexpr int kSpare = kRegisters - Formula::kSumCount * Height - 1;
+    constexpr int kRows = std::bit_floor(unsigned{min(kSpare / Formula::kCentres, kCpuBand)});
+    const conv::Size inside = cells_inside(tile);
+    for (int cell = 0; cell < inside.columns; cell += kLanes) {
       ahead.step();
-      if (skips_padding(tile) && !within(leftmost(tile, cell) + j, stencil_.window_size.columns))
-        return;
-      for_each_term<Height, false>(
-          row, cell, first, j,
-          [&](int, int i, const conv::Operands<V>& at) { Formula::add(sums[i], at); });
-    });
+      if (skips_padding(tile) && !within(leftmost(tile, cell) + j, stencil_.window_size.columns)) {
+        continue;
+      }
+      for (int row = 0; row < inside.rows; row += kRows) {
+        for_each_term<kRows, Height>(
+            row, cell, first, j,
+            [&](int, int i, const conv::Operands<V>& at) { Formula::add(sums[i], at); });
+      }
+    }
     HF_UNROLL
     for (int i = 0; i < Height; ++i) {
       HF_UNROLL
