@@ -20,31 +20,44 @@ LAYOUTS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
 
 
 class Layer(NamedTuple):
+    """A depthwise layer. Its kernel is square unless it has a `width`."""
+
     shape: tuple[int, int, int, int]
     side: int
-    stride: int = 1
-    dense: bool = False
+    width: int | None = None
+
+    @property
+    def kernel(self) -> tuple[int, int]:
+        return self.side, self.width or self.side
 
     def __str__(self) -> str:
-        notes = ", dense" * self.dense + f", stride {self.stride}" * (self.stride > 1)
-        return f"{shape_name(self.shape)}, {self.side}×{self.side}{notes}"
+        return f"{shape_name(self.shape)}, {shape_name(self.kernel)}"
 
 
 GPU_LAYERS = [
     Layer((64, 96, 56, 56), 3),
     Layer((64, 96, 56, 56), 5),
     Layer((64, 96, 56, 56), 7),
+    Layer((64, 192, 28, 28), 7),
     Layer((64, 384, 14, 14), 7),
     Layer((64, 768, 7, 7), 7),
     Layer((64, 128, 56, 56), 13),
     Layer((64, 384, 32, 32), 31),
-    Layer((64, 96, 56, 56), 3, stride=2),
-    Layer((64, 64, 56, 56), 3, dense=True),
+    Layer((64, 512, 14, 14), 27),
+    Layer((64, 124, 56, 56), 51, 5),
 ]
-CPU_LAYERS = [
-    *(Layer((4, 64, 56, 56), side) for side in (3, 5, 7, 13, 31)),
-    Layer((4, 64, 56, 56), 3, stride=2),
-    Layer((4, 64, 56, 56), 3, dense=True),
+CPU_LAYERS = [Layer((4, 64, 56, 56), side) for side in (3, 5, 7, 13, 31)]
+
+# Where "auto" has the closest calls: little work, or few taps.
+SMALL_LAYERS = [
+    Layer((1, 96, 14, 14), 7),
+    Layer((1, 96, 14, 14), 13),
+    Layer((4, 96, 56, 56), 7),
+    Layer((64, 768, 7, 7), 7),
+    Layer((64, 384, 14, 14), 5),
+    Layer((64, 384, 14, 14), 3),
+    Layer((4, 96, 56, 56), 3),
+    Layer((64, 96, 56, 56), 3),
 ]
 
 # The output's shape, and the kernel's.
@@ -86,16 +99,13 @@ def times_of(works: dict[str, timing.Work], device: str) -> dict[str, float]:
     }
 
 
-def layer_steps(layer: Layer, dtype: torch.dtype, device: str) -> dict[str, timing.Work]:
+def layer_steps(
+    layer: Layer, dtype: torch.dtype, device: str, has_bias: bool = True
+) -> dict[str, timing.Work]:
     """PyTorch, "native" and "auto", in each layout."""
-    images, channels, rows, columns = layer.shape
-    groups = 1 if layer.dense else channels
-    options = {"stride": layer.stride, "padding": layer.side // 2, "groups": groups}
-    shapes = [
-        layer.shape,
-        (channels, channels // groups, layer.side, layer.side),
-        (images, channels, rows // layer.stride, columns // layer.stride),
-    ]
+    channels = layer.shape[1]
+    options = {"padding": tuple(side // 2 for side in layer.kernel), "groups": channels}
+    shapes = [layer.shape, (channels, 1, *layer.kernel), layer.shape]
     bias = torch.randn(channels, dtype=dtype, device=device, requires_grad=True)
     steps: dict[str, timing.Work] = {}
     for name, layout in LAYOUTS.items():
@@ -103,7 +113,7 @@ def layer_steps(layer: Layer, dtype: torch.dtype, device: str) -> dict[str, timi
             torch.randn(shape, dtype=dtype, device=device).to(memory_format=layout)
             for shape in shapes
         )
-        tensors = [input.requires_grad_(), weight.requires_grad_(), bias]
+        tensors = [input.requires_grad_(), weight.requires_grad_(), *[bias] * has_bias]
         theirs = steps[f"PyTorch {name}"] = training(
             partial(F.conv2d, **options), tensors, upstream
         )
@@ -115,9 +125,11 @@ def layer_steps(layer: Layer, dtype: torch.dtype, device: str) -> dict[str, timi
     return steps
 
 
-def layer_rows(layers: Sequence[Layer], dtype: torch.dtype, device: str) -> Iterator[Row]:
+def layer_rows(
+    layers: Sequence[Layer], dtype: torch.dtype, device: str, has_bias: bool = True
+) -> Iterator[Row]:
     for layer in layers:
-        steps = layer_steps(layer, dtype, device)
+        steps = layer_steps(layer, dtype, device, has_bias)
         # A step is slower after one that has flushed the caches. In this order, PyTorch and "auto"
         # follow the same work wherever they run the same kernels.
         times: dict[str, float] = {}
@@ -127,20 +139,31 @@ def layer_rows(layers: Sequence[Layer], dtype: torch.dtype, device: str) -> Iter
         theirs, auto = (
             [times[f"{side} {name}"] for name in LAYOUTS] for side in ("PyTorch", "auto")
         )
+        names = [name for name in sorted(steps) if not name.startswith("auto")]
+        last = {name: steps[name] for name in names if name.endswith("NHWC")}
+        wall = timing.gpu_wall_times(last, 3) if device == "cuda" else {}
         yield {
             "Input, kernel": str(layer),
-            **{name: times[name] for name in sorted(times) if not name.startswith("auto")},
+            **{name: times[name] for name in names},
+            **{f"{name}, wall": time for name, time in wall.items()},
             "auto, best over best": min(theirs) / min(auto),
             "auto, least in one layout": min(a / b for a, b in zip(theirs, auto, strict=True)),
         }
 
 
-def host_rows() -> Iterator[Row]:
-    """Work so small that the host's time is all that counts."""
-    layer = Layer((1, 96, 14, 14), 7)
-    steps = layer_steps(layer, torch.float32, "cuda")
-    planar = {side: steps[f"{side} NCHW"] for side in ("PyTorch", "auto", "native")}
-    yield {"Input, kernel": str(layer), **timing.gpu_wall_times(planar, 20)}
+def small_rows() -> Iterator[Row]:
+    """PyTorch's time over that of "native", where the host may set the pace."""
+    for layer in SMALL_LAYERS:
+        row: dict[str, object] = {"Input, kernel": str(layer)}
+        for dtype in ("float32", "float16", "bfloat16"):
+            steps = layer_steps(layer, getattr(torch, dtype), "cuda", has_bias=False)
+            for layout in LAYOUTS:
+                sides = {side: steps[f"{side} {layout}"] for side in ("PyTorch", "native")}
+                wall = timing.gpu_wall_times(sides, 3)
+                theirs, ours = (timing.gpu_time(work, 5) for work in sides.values())
+                ratios = wall["PyTorch"] / wall["native"], theirs / ours
+                row[f"{dtype} {layout}"] = "{:.2f} / {:.2f}".format(*ratios)
+        yield row
 
 
 def integrated_formula(input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:
@@ -183,10 +206,12 @@ def integrated_rows(
 
 def on_cuda(report: Report) -> None:
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-        report.table("A small layer, float32, forward and backward, wall µs", host_rows())
-        for name in ("float32", "bfloat16"):
-            rows = layer_rows(GPU_LAYERS, getattr(torch, name), "cuda")
-            report.table(f"conv2d, {name}, forward and backward, GPU µs", rows)
+        # PyTorch gives a bias passes of its own, which would flatter the tensor cores.
+        rows = layer_rows(GPU_LAYERS, torch.bfloat16, "cuda", has_bias=False)
+        report.table("Depthwise conv2d, bfloat16, no bias, forward and backward, GPU µs", rows)
+        rows = layer_rows(GPU_LAYERS, torch.float32, "cuda")
+        report.table("Depthwise conv2d, float32, forward and backward, GPU µs", rows)
+        report.table("Close calls, no bias, speed-up in wall time / GPU time", small_rows())
     rows = integrated_rows(GPU_INTEGRATED, "cuda")
     report.table("integrated_conv, float32, forward and backward, GPU µs", rows)
 

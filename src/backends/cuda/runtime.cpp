@@ -146,14 +146,21 @@ int multiprocessor_count(int device) {
   return device_attribute(device, cudaDevAttrMultiProcessorCount);
 }
 
+int compiled_capability(int device, const void* kernel) {
+  return remembered(std::pair(device, kernel), [&] {
+    const DeviceScope scope(device);
+    cudaFuncAttributes attributes = {};
+    check(cudaFuncGetAttributes(&attributes, kernel));
+    return attributes.ptxVersion;
+  });
+}
+
 bool can_start_early(int device, const void* kernel) {
   return remembered(std::pair(device, kernel), [&] {
     constexpr int kFirstDriverToCaptureIt = 12030;
     int driver = 0;
     check(cudaDriverGetVersion(&driver));
-    cudaFuncAttributes attributes = {};
-    check(cudaFuncGetAttributes(&attributes, kernel));
-    return driver >= kFirstDriverToCaptureIt && attributes.ptxVersion >= 90;
+    return driver >= kFirstDriverToCaptureIt && compiled_capability(device, kernel) >= 90;
   });
 }
 

@@ -13,9 +13,12 @@ void check(cudaError_t status);
 // What one block may have. To try what a smaller GPU would run, HALOFUSE_CUDA_SHARED_KB lowers it.
 int most_shared_bytes(int device);
 
-// These two ask the driver once, and remember its answer.
+// These three ask the driver once, and remember its answer.
 int device_attribute(int device, cudaDeviceAttr attribute);
-// Whether the code that the device, which is current, runs for a kernel can await earlier work.
+// The compute capability, such as 86, for which the code that the device runs for a kernel was
+// compiled. It is below the device's own if the build holds nothing newer.
+int compiled_capability(int device, const void* kernel);
+// Whether the code that the device runs for a kernel can await earlier work.
 bool can_start_early(int device, const void* kernel);
 
 // Makes a device current, and restores the one that was.

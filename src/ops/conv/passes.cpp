@@ -7,6 +7,7 @@
 #include "backends/cpu/team.h"
 #include "backends/gpu.h"
 #include "ops/conv/cpu/stencil.h"
+#include "ops/conv/cuda/mma.h"
 #include "ops/conv/cuda/tiled.h"
 #include "ops/conv/gpu/stencil_direct.h"
 #include "ops/conv/partial_sums.h"
@@ -115,6 +116,7 @@ bool run_filter(const StencilPass& pass, const Context& context) {
   if (is_empty(pass.stencil)) return true;
   const Stencil stencil = with_images_as_rows(pass.stencil);
   if constexpr (kWithCuda) {
+    if (Formula::kLinear && mma::filter(stencil, pass.buffers, context)) return true;
     if (is_tuned(stencil, {context, kTiledFilter}) &&
         filter_in_tiles<Formula>(stencil, pass.buffers, context)) {
       return true;
@@ -141,6 +143,9 @@ std::optional<PartialSums> run_correlation(const StencilPass& pass, Workspace& w
   const Stencil stencil = with_images_as_rows(pass.stencil);
   Buffers buffers = pass.buffers;
   if constexpr (kWithCuda) {
+    if constexpr (Formula::kLinear) {
+      if (auto sums = mma::correlate(stencil, buffers, workspace, context)) return sums;
+    }
     if (is_tuned(stencil, {context, kTiledCorrelation})) {
       if (auto sums = correlate_in_tiles<Formula>(stencil, buffers, workspace, context))
         return sums;

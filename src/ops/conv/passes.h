@@ -9,6 +9,8 @@
 
 namespace halofuse::conv {
 
+inline int round_up(int value, int multiple) { return ceil_div(value, multiple) * multiple; }
+
 // The length of the pieces when `total` is cut evenly into the fewest of at most `most`.
 inline int even_chunk(int total, int most) { return ceil_div(total, ceil_div(total, most)); }
 

@@ -2,6 +2,7 @@
 // host's, launches are synchronous, and blocks run one after another as fibers.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -42,6 +43,12 @@ extern thread_local dim3 blockIdx, blockDim, gridDim;
 // Starts as NaN in every block, and has the size that the launch asked for: beyond it is a fault.
 void* emulated_shared_memory();
 std::uint32_t emulated_shuffle(std::uint32_t bits, int lane);
+bool __any_sync(unsigned, bool condition);
+
+// ldmatrix, of `count` matrices; and mma of shape m16n8k16, on a lane's four words of A and two of
+// B.
+void emulated_ldmatrix(const std::uint16_t* row, int count, bool transposed, std::uint32_t* to);
+void emulated_mma(float* sums, const std::array<std::uint32_t, 6>& operands, bool is_bfloat16);
 
 inline void __syncthreads() { emulation::block_barrier(); }
 inline void __syncwarp() { emulation::warp_barrier(); }
@@ -55,6 +62,17 @@ T __shfl_sync(unsigned, T value, int lane) {
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance) {
   return __shfl_sync(mask, value, emulation::current_thread() ^ distance);
+}
+
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return static_cast<unsigned>((std::uint64_t{high} << 32 | low) >> shift % 32);
+}
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+  const std::uint64_t bytes = std::uint64_t{high} << 32 | low;
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) result |= (bytes >> 8 * (selectors >> 4 * i & 7) & 0xff) << 8 * i;
+  return result;
 }
 
 template <class T>

@@ -1,6 +1,7 @@
 // The emulated machine's driver and GPUs, and the part of CUDA that asks about them.
 #pragma once
 
+#include <cstdlib>
 #include <string_view>
 #include <vector>
 
@@ -96,7 +97,9 @@ inline cudaError_t cudaGetDriverEntryPointByVersion(std::string_view name, void*
 struct cudaFuncAttributes {
   int ptxVersion;
 };
+// HALOFUSE_TEST_PTX, such as 75, pretends that the build holds only older code.
 inline cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
-  return attributes->ptxVersion = 86, cudaSuccess;
+  const char* version = std::getenv("HALOFUSE_TEST_PTX");
+  return attributes->ptxVersion = version == nullptr ? 86 : std::atoi(version), cudaSuccess;
 }
 // NOLINTEND

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <stdexcept>
 
 #include "cuda_runtime.h"
 #include "portable/group.h"
+#include "portable/narrow_floats.h"
 
 thread_local dim3 blockIdx, blockDim, gridDim;  // NOLINT: the names are CUDA's.
 
@@ -13,7 +15,20 @@ namespace {
 
 constexpr int kWarpSize = 32;
 thread_local float4* shared_memory;
-thread_local std::array<std::uint32_t, 1024> offered;
+
+int lane_id() { return emulation::current_thread() % kWarpSize; }
+
+// Returns what each lane of the warp has given, which lasts until the warp's next exchange. A lane
+// may get there while others still read, so two tables take turns. One warp runs at a time.
+template <class T>
+const std::array<T, kWarpSize>& exchange(const T& mine) {
+  thread_local std::array<std::array<T, kWarpSize>, 2> tables;
+  thread_local unsigned arrivals = 0;
+  auto& table = tables[arrivals++ / kWarpSize % 2];
+  table[lane_id()] = mine;
+  emulation::warp_barrier();
+  return table;
+}
 
 // The end of a stretch of memory that is larger than any block's, before pages that fault.
 float4* guarded_end() {
@@ -33,12 +48,43 @@ void halofuse::group_barrier() { emulation::block_barrier(); }
 void* emulated_shared_memory() { return shared_memory; }
 
 std::uint32_t emulated_shuffle(std::uint32_t bits, int lane) {
-  const int thread_id = emulation::current_thread();
-  offered[thread_id] = bits;
-  emulation::warp_barrier();
-  const std::uint32_t taken = offered[thread_id / kWarpSize * kWarpSize + lane % kWarpSize];
-  emulation::warp_barrier();
-  return taken;
+  return exchange(bits)[lane % kWarpSize];
+}
+
+bool __any_sync(unsigned, bool condition) {  // NOLINT: the name is CUDA's.
+  return std::ranges::count(exchange(condition), true) > 0;
+}
+
+void emulated_ldmatrix(const std::uint16_t* row, int count, bool transposed, std::uint32_t* to) {
+  if (reinterpret_cast<std::uintptr_t>(row) % 16 != 0) std::abort();
+  const auto& rows = exchange(row);
+  const int group = lane_id() / 4;
+  const int pair = lane_id() % 4 * 2;
+  for (int matrix = 0; matrix < count; ++matrix) {
+    const auto element = [&](int index) -> std::uint32_t {
+      return transposed ? rows[8 * matrix + index][group] : rows[8 * matrix + group][index];
+    };
+    to[matrix] = element(pair) | element(pair + 1) << 16;
+  }
+}
+
+void emulated_mma(float* sums, const std::array<std::uint32_t, 6>& operands, bool is_bfloat16) {
+  std::array<std::array<float, 2>, 6> mine{};
+  for (int i = 0; i < 12; ++i) {
+    const auto bits = static_cast<std::uint16_t>(operands[i / 2] >> i % 2 * 16);
+    mine[i / 2][i % 2] = is_bfloat16 ? halofuse::from_bfloat16(bits) : halofuse::from_float16(bits);
+  }
+  const auto& lanes = exchange(mine);
+  for (int i = 0; i < 4; ++i) {
+    const int row = lane_id() / 4;
+    const int column = lane_id() % 4 * 2 + i % 2;
+    double sum = sums[i];
+    for (int k = 0; k < 16; ++k) {
+      sum += double{lanes[4 * row + k % 8 / 2][k / 8 * 2 + i / 2][k % 2]} *
+             lanes[4 * column + k % 8 / 2][4 + k / 8][k % 2];
+    }
+    sums[i] = static_cast<float>(sum);
+  }
 }
 
 cudaError_t emulated_launch(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {

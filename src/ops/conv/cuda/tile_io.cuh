@@ -8,20 +8,10 @@
 
 #include <type_traits>
 
-#include "backends/cuda/launch.cuh"
+#include "ops/conv/cuda/async_copy.cuh"
 #include "ops/conv/cuda/tiling.h"
 
-#if defined(__CUDA_ARCH__)
-#define HF_KEEP_LOOP _Pragma("unroll 1")
-#else
-#define HF_KEEP_LOOP
-#endif
-
 namespace halofuse::conv {
-
-inline int multiprocessors(const Context& context) {
-  return cuda::device_attribute(context.device_index, cudaDevAttrMultiProcessorCount);
-}
 
 // The first plane of a tile, and its corner.
 struct Corner {
@@ -97,7 +87,7 @@ __device__ __forceinline__ void for_each_batch(const Region& region, const Route
     auto* origin = reinterpret_cast<Element*>(buffer) + field.first +
                    corner.image * field.layout.image + corner.channel * field.layout.channel +
                    int64_t(corner.row) * route.row + int64_t(corner.column) * route.column;
-    HF_KEEP_LOOP
+    HF_NO_UNROLL
     for (int index = threadIdx.x; index < route.segments; index += blockDim.x) {
       int segment = index;
       const int quick = route.quick.split(segment);
@@ -112,7 +102,7 @@ __device__ __forceinline__ void for_each_batch(const Region& region, const Route
           cells + plane * region.plane_stride + region.row_offset(first, PatchRows) + column,
           field.layout.row / kColumns, region.pitch};
       const int end = corner.row + min(first + route.segment_rows, region.rows);
-      HF_KEEP_LOOP
+      HF_NO_UNROLL
       for (int row = corner.row + first; row < end; row += kBatch) {
         if (row >= 0 && row + kBatch <= size.rows) {
           move(batch, [&](int) { return exists; });
@@ -131,28 +121,6 @@ __device__ __forceinline__ void for_each_batch(const Region& region, const Route
     case kBFloat16: return as(BFloat16{});
     default: return as(Plain<float>{});
   }
-}
-
-// `*cell = inside ? *element : 0`, some time before `finish_loading` returns.
-template <class T>
-__device__ __forceinline__ void copy_soon(float* cell, const T* element, bool inside) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  asm volatile(
-      "{ .reg .pred outside; setp.eq.u32 outside, %2, 0;"
-      "  cp.async.ca.shared.global [%0], [%1], %3, outside; }"
-      :
-      : "r"(uint32_t(__cvta_generic_to_shared(cell))), "l"(element), "r"(uint32_t(inside)),
-        "n"(sizeof(T)));
-#else
-  *reinterpret_cast<T*>(cell) = inside ? __ldg(element) : T{};
-#endif
-}
-
-__device__ __forceinline__ void finish_loading() {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-  __syncthreads();
 }
 
 template <class Format, int PatchRows, class IsInside>

@@ -170,7 +170,7 @@ std::optional<PartialSums> correlate_in_tiles(const Stencil& stencil, Buffers bu
                                               Workspace& workspace, const Context& context) {
   const Variant chosen = variant_for<Formula>(stencil.taps);
   const std::optional<Tiling> tiling =
-      plan_tiling(stencil, buffers, chosen.demand, multiprocessors(context));
+      plan_tiling(stencil, buffers, chosen.demand, core_count(context));
   if (!Candidate{context, kTiledCorrelation}.needs(tiling.has_value(), "a tile that fits a block"))
     return std::nullopt;
   const PartialSums sums =

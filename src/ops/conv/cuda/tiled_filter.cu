@@ -21,7 +21,7 @@ struct Filter {
   __device__ __forceinline__ void sweep(const Tiling& tiling, const float* windows,
                                         const float* taps) {
     const int kernel_rows = tiling.kernel_rows.value;
-    HF_KEEP_LOOP
+    HF_NO_UNROLL
     for (int down = 0; down < kernel_rows + kPatchRows - 1; ++down, taps += tiling.tap_pitch) {
       Cells<kRun + Width - 1> window[2];
       HF_UNROLL
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(kMostThreads, Formula::kLinear ? 4 : 3)
     const float* windows = shared + patch.cell(tiling.window, 0);
     const float* taps = tap_cells<Formula>(tiling, shared, plane, 0, 0);
     int width = stencil.taps.columns;
-    HF_KEEP_LOOP
+    HF_NO_UNROLL
     for (; width >= kSweepWidth; width -= kSweepWidth) {
       filter.template sweep<kSweepWidth>(tiling, windows, taps);
       windows += kSweepWidth;
@@ -117,7 +117,7 @@ __global__ void __launch_bounds__(kMostThreads, Formula::kLinear ? 4 : 3)
 template <class Formula>
 bool filter_in_tiles(const Stencil& stencil, const Buffers& buffers, const Context& context) {
   const std::optional<Tiling> tiling =
-      plan_tiling(stencil, buffers, demand_of<Formula>(kPatchRows), multiprocessors(context));
+      plan_tiling(stencil, buffers, demand_of<Formula>(kPatchRows), core_count(context));
   if (!Candidate{context, kTiledFilter}.needs(tiling.has_value(), "a tile that fits a block"))
     return false;
   cuda::launch_kernel(context, kTiledFilter, filter_tile<Formula>,

@@ -15,8 +15,6 @@ constexpr int kWarp = 32;
 constexpr int kInstructionsToMove = 8;
 constexpr int64_t kLargestInt = std::numeric_limits<int32_t>::max();
 
-int round_up(int value, int multiple) { return ceil_div(value, multiple) * multiple; }
-
 // Halves, rounding up, and goes from 1 to 0.
 int next_smaller(int value) { return value == 1 ? 0 : ceil_div(value, 2); }
 

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <optional>
 
+#include "ops/conv/cuda/divisor.h"
 #include "ops/conv/stencil.h"
 
 namespace halofuse::conv {
@@ -15,26 +16,6 @@ constexpr int kRun = 8;
 constexpr int kBatch = 8;  // rows that a thread moves between memories at a time
 constexpr int kBandSkew = 4;
 constexpr int kMostThreads = 256;
-
-// Division of a number below 2^31 by a multiplication and a shift.
-struct Divisor {
-  int value = 1;
-  uint32_t inverse = 1U << 31;
-  int shift = 0;
-
-  Divisor() = default;
-  explicit Divisor(int divisor) : value(divisor) {
-    while ((int64_t{1} << shift) < divisor) ++shift;
-    inverse = uint32_t(ceil_div<int64_t>(int64_t{1} << (31 + shift), divisor));
-  }
-
-  // Leaves the quotient in `index`, and returns the remainder.
-  HF_FUNCTION int split(int& index) const {
-    const int whole = index;
-    index = int(uint32_t(std::uint64_t(2 * uint32_t(whole)) * inverse >> 32) >> shift);
-    return whole - index * value;
-  }
-};
 
 // One field of a tile, in shared memory. Threads take patches one below another, so each band of
 // them starts 16 bytes later than its rows alone would have it: the 16-byte loads of eight threads

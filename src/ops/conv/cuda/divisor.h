@@ -1,0 +1,28 @@
+// Splits a thread's or a block's index into coordinates, without a division.
+#pragma once
+
+#include "portable/scalar.h"
+
+namespace halofuse::conv {
+
+// Division of a number below 2^31 by a multiplication and a shift.
+struct Divisor {
+  int value = 1;
+  uint32_t inverse = 1U << 31;
+  int shift = 0;
+
+  Divisor() = default;
+  explicit Divisor(int divisor) : value(divisor) {
+    while ((int64_t{1} << shift) < divisor) ++shift;
+    inverse = uint32_t(ceil_div<int64_t>(int64_t{1} << (31 + shift), divisor));
+  }
+
+  // Leaves the quotient in `index`, and returns the remainder.
+  HF_FUNCTION int split(int& index) const {
+    const int whole = index;
+    index = int(uint32_t(std::uint64_t(2 * uint32_t(whole)) * inverse >> 32) >> shift);
+    return whole - index * value;
+  }
+};
+
+}  // namespace halofuse::conv
