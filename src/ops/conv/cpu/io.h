@@ -75,16 +75,23 @@ class Lookahead {
     box.line_bytes = is_packed ? kLineBytes : column_bytes;
     box.lines = is_packed ? int(inside.columns * column_bytes / kLineBytes) + 1 : inside.columns;
     box.rows = inside.end_row - inside.first_row;
+    if (is_packed && box.row_bytes == inside.columns * column_bytes) {  // one run
+      box.lines = int(box.rows * box.row_bytes / kLineBytes) + 1;
+      box.rows = 1;
+    }
     total_ += box.rows * box.lines;
   }
 
   void spread_over(int steps) { each_step_ = ceil_div(total_, max(steps, 1)); }
 
   HF_FUNCTION void step() {
-    for (int i = 0; i < each_step_ && count_ > 0; ++i) {
+    for (int left = each_step_; left > 0 && count_ > 0;) {
       Box& box = boxes_[count_ - 1];
-      prefetch(box.row + line_ * box.line_bytes);
-      if (++line_ < box.lines) continue;
+      const int lines = min(left, box.lines - line_);
+      for (int i = line_; i < line_ + lines; ++i) prefetch(box.row + i * box.line_bytes);
+      left -= lines;
+      line_ += lines;
+      if (line_ < box.lines) return;
       line_ = 0;
       box.row += box.row_bytes;
       if (--box.rows == 0) --count_;

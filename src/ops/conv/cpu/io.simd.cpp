@@ -51,8 +51,11 @@ HF_FUNCTION void move_row(typename Format::Stored* __restrict elements, Real* __
                           int count, const Block<Real>& block, const Layout& layout) {
   constexpr int kLanes = Vec<Real>::kLanes;
   const int64_t step = layout.column;
-  if (block.planes == 1 && step == 1) {
-    for (int i = 0; i < count; ++i) move<way, Format>(elements[i], cells[i]);
+  if (block.planes == 1 && step == 1 && count >= kLanes) {
+    for (int next = 0; next < count; next += kLanes) {
+      const int64_t first = min(next, count - kLanes);  // The last overlaps the one before.
+      for (int i = 0; i < kLanes; ++i) move<way, Format>(elements[first + i], cells[first + i]);
+    }
   } else if (block.channels == kLanes && layout.channel == 1) {
     for (int i = 0; i < count; ++i, elements += step, cells += kLanes) {
       for (int lane = 0; lane < kLanes; ++lane) move<way, Format>(elements[lane], cells[lane]);

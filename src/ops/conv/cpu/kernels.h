@@ -41,6 +41,7 @@ struct ProductScratch {
 
 // The rows of a stencil, or the columns of a channelwise pass, that are in registers together.
 constexpr int kCpuBand = 8;
+constexpr int kCpuTallestTile = 8 * kCpuBand;
 
 // A task takes one group of channels through one part of the tiles. A tile has one plane, with the
 // lanes of a register along its columns, or an interleaved plane for each lane.
@@ -59,12 +60,12 @@ struct CpuTiling {
 };
 
 // Scratch memory holds the windows, the centres, the taps' values, and then the sums: a tile of
-// them for a filter, or registers for each tap for a correlation.
+// them for a filter, or for a correlation registers for each tap, over the part and over a tile.
 template <class Formula>
 HF_FUNCTION int scratch_cells(const CpuTiling& tiling) {
   return Formula::kWindows * tiling.window_cells + Formula::kCentres * tiling.centre_cells +
          Formula::kTapValues * tiling.tap_cells +
-         max(tiling.centre_cells, Formula::kSumCount * tiling.tap_cells);
+         max(tiling.centre_cells, 2 * Formula::kSumCount * tiling.tap_cells);
 }
 
 using CpuStencilKernel = void (*)(const Stencil& stencil, const CpuTiling& tiling,

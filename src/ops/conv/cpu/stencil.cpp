@@ -19,11 +19,12 @@ CpuTiling cpu_tiling(const Stencil& stencil, int64_t tasks,
   const bool interleaved = has_packed_channels(stencil.windows[0].layout) &&
                            2 * stencil.channels > lanes &&
                            tap_count(stencil) <= kMostInterleavedTaps;
-  constexpr int kPlanarCells = 64 * 96;
+  constexpr int kPlanarCells = kCpuTallestTile * 96;
   CpuTiling tiling{};
   tiling.planes = interleaved ? lanes : 1;
+  const int tallest = interleaved ? kCpuTallestTile / 2 : kCpuTallestTile;
   tiling.size.rows =
-      even_chunk(ceil_div(stencil.size.rows, kCpuBand), interleaved ? 4 : 8) * kCpuBand;
+      even_chunk(ceil_div(stencil.size.rows, kCpuBand), tallest / kCpuBand) * kCpuBand;
   const int widest = kPlanarCells / tiling.size.rows;
   tiling.size.columns =
       interleaved ? even_chunk(stencil.size.columns, 32)

@@ -3,7 +3,10 @@
 // Both work on a band of eight registers, one above the other, and a stack of up to seven taps of
 // one column of the kernel. Each register of the window is loaded once for all the taps of the
 // stack, so the multipliers set the pace and not the unaligned loads.
-#include <bit>
+//
+// A filter keeps a stack's taps in registers and goes from band to band; a correlation keeps a
+// band's centres and goes from stack to stack. The sums pass through the first cache. Kept in
+// registers, they would be too few: each multiply-add would wait for the one before it.
 #include <type_traits>
 
 #include "ops/conv/cpu/io.h"
@@ -30,6 +33,17 @@ using conv::CpuTiling;
 using conv::kCpuBand;
 using conv::Stencil;
 
+// Left to itself, GCC keeps the offset of each row on the stack, and loads a register of the window
+// again for each of its terms.
+template <class Real>
+HF_FUNCTION void compiler_keep_in_registers([[maybe_unused]] const Real*& address,
+                                            [[maybe_unused]] Vec<Real>& value) {
+#if defined(__GNUC__) && defined(__AVX2__)
+  asm("" : "+v"(value.lanes));
+  asm("" : "+r"(address));
+#endif
+}
+
 template <class Formula, class Real>
 class Task {
  public:
@@ -55,38 +69,40 @@ class Task {
     }
     for_each_tile([&](const Block& tile, Lookahead& ahead) {
       ahead.add(tile, stencil_.output, buffers_.at[conv::kSums], stencil_.size);
-      ahead.spread_over(stacks_across_tile() * tile.size.rows / kCpuBand);
-      const conv::Size inside = cells_inside(tile);
-      for (int row = 0; row < inside.rows; row += kCpuBand) {
-        for (int cell = 0; cell < inside.columns; cell += kLanes) {
-          filter_band(tile, row, cell, V::load(biases), ahead);
-        }
+      ahead.spread_over(stacks_across_tile() *
+                        min(stencil_.taps.columns, tile.size.rows / kCpuBand));
+      for (int cell = 0; cell < cells_inside(tile).columns; cell += kLanes) {
+        filter_column(tile, cell, V::load(biases), ahead);
       }
       conv_io::store_block(tile, stencil_.output, buffers_.at[conv::kSums], stencil_.size);
     });
   }
 
   void correlate() const {
-    std::memset(sums_, 0, sizeof(Real) * Formula::kSumCount * tiling_.tap_cells);
+    // Both are (taps, sums). Each tile is summed alone, so that a long sum gathers less rounding.
+    const int count = tap_count(stencil_) * Formula::kSumCount;
+    V* part_sums = reinterpret_cast<V*>(sums_);
+    V* tile_sums = part_sums + count;
+    for (int i = 0; i < count; ++i) part_sums[i] = tile_sums[i] = 0;
     V total = 0;
     for_each_tile([&](const Block& tile, Lookahead& ahead) {
-      ahead.spread_over(stacks_across_tile() * stencil_.taps.columns);
+      ahead.spread_over(stacks_across_tile() * tile.size.rows / kCpuBand);
+      const conv::Size inside = cells_inside(tile);
       for_each_stack([&](auto height, int first) {
-        for (int j = 0; j < stencil_.taps.columns; ++j)
-          correlate_stack<height>(tile, first, j, ahead);
+        for (int cell = 0; cell < inside.columns; cell += kLanes) {
+          for (int row = 0; row < inside.rows; row += kCpuBand) {
+            ahead.step();
+            correlate_across<height>(row, cell, first, tap_columns(tile, cell), tile_sums);
+          }
+        }
       });
+      for (int i = 0; i < count; ++i) {
+        part_sums[i] += tile_sums[i];
+        tile_sums[i] = 0;
+      }
       total += centre_total();
     });
-
-    Real* out =
-        buffer_of<Real>(buffers_, conv::kSums) + part_ * part_size(stencil_, Formula::kSumCount);
-    Real totals[kLanes];
-    total.store(totals);
-    for (int lane = 0; lane < channels_; ++lane) {
-      const Real upstream = sum_of_plane(totals, lane);
-      out[index_of_total(stencil_, Formula::kSumCount, channel_ + lane)] = upstream;
-      for (int tap = 0; tap < tap_count(stencil_); ++tap) store_tap_sums(out, lane, tap, upstream);
-    }
+    for (int lane = 0; lane < channels_; ++lane) store_part(part_sums, total, lane);
   }
 
  private:
@@ -94,27 +110,24 @@ class Task {
   using Block = conv_io::Block<Real>;
   using Lookahead = conv_io::Lookahead;
   static constexpr int kLanes = V::kLanes;
-  static constexpr int kRegisters = kVectorBytes == 64 ? 32 : 16;
-  // As many taps as the registers hold: in a filter their values, beside a band of sums, and in a
-  // correlation, which reads no tap if it is linear, their sums. float64 is not worth the code of
-  // tall stacks.
-  static constexpr int kTallestStack = sizeof(Real) == 8          ? 3
-                                       : Formula::kTapValues == 0 ? 13
-                                       : Formula::kLinear         ? (kRegisters == 32 ? 7 : 6)
-                                       : kRegisters == 32         ? 5
-                                                                  : 3;
+  // As many taps as the registers hold. float64 is not worth the code of tall stacks.
+  static constexpr int kTallestStack = sizeof(Real) == 8    ? 3
+                                       : Formula::kLinear   ? 7
+                                       : kVectorBytes == 64 ? 5
+                                                            : 3;
 
   // Each value of each tap becomes a register, so that both kinds of tile read it alike.
   void load_taps() const {
-    for (int tap = 0; tap < tap_count(stencil_); ++tap) {
-      const int i = tap / stencil_.taps.columns;
-      const int j = tap % stencil_.taps.columns;
-      for (int lane = 0; lane < channels_; ++lane) {
-        Real values[3];
-        conv::load_tap<Formula>(stencil_, buffers_, channel_ + lane, i, j, values);
-        for (int v = 0; v < Formula::kTapValues; ++v) {
-          Real* cells = taps_ + v * tiling_.tap_cells + tap * kLanes;
-          lane == 0 ? V(values[v]).store(cells) : void(cells[lane] = values[v]);
+    if (Formula::kTapValues == 0) return;
+    for (int lane = 0; lane < channels_; ++lane) {
+      for (int i = 0; i < stencil_.taps.rows; ++i) {
+        for (int j = 0; j < stencil_.taps.columns; ++j) {
+          Real values[3];
+          conv::load_tap<Formula>(stencil_, buffers_, channel_ + lane, i, j, values);
+          for (int v = 0; v < Formula::kTapValues; ++v) {
+            Real* cells = taps_ + v * tiling_.tap_cells + tap_at(i, j) * kLanes;
+            lane == 0 ? V(values[v]).store(cells) : void(cells[lane] = values[v]);
+          }
         }
       }
     }
@@ -165,14 +178,8 @@ class Task {
     }
   }
 
-  // A stack that leaves fewer than four registers for the centres makes too many loads of a planar
-  // window, half of which straddle two cache lines.
-  int stack_count() const {
-    const int tallest = tiling_.planes > 1 ? kTallestStack : min(kTallestStack, kRegisters - 5);
-    return ceil_div(stencil_.taps.rows, tallest);
-  }
+  int stack_count() const { return ceil_div(stencil_.taps.rows, kTallestStack); }
 
-  // The steps of a Lookahead in each row of bands.
   int stacks_across_tile() const { return tiling_.centre_pitch / kLanes * stack_count(); }
 
   conv::Size cells_inside(const Block& tile) const {
@@ -198,101 +205,153 @@ class Task {
     if constexpr (Height > 1) with_height<Height - 1>(height, first, body);
   }
 
-  // Calls add(r, i, operands) for each of `Rows` rows and each tap i of the stack. The window goes
-  // by one register at a time, and meets all its terms at once, so that it needs only that one.
-  // Those terms go to different sums, whether the sums are the rows' or the taps'.
-  template <int Rows, int Height, class Add>
-  HF_FUNCTION void for_each_term(int row, int cell, int first, int j, const Add& add) const {
-    const Real* window =
-        windows_ + (row + first) * tiling_.window_pitch + cell + j * tiling_.planes;
+  // The operands that stay in registers while a window goes by.
+  struct Held {
+    V centres[kCpuBand][2];
+    V taps[kTallestStack][3];
+  };
+
+  HF_FUNCTION void hold_centres(int row, int cell, Held& held) const {
     const Real* centre = centres_ + row * tiling_.centre_pitch + cell;
-    const Real* tap = taps_ + (first * stencil_.taps.columns + j) * kLanes;
     HF_UNROLL
-    for (int down = 0; down < Rows + Height - 1; ++down, window += tiling_.window_pitch) {
+    for (int r = 0; r < kCpuBand; ++r, centre += tiling_.centre_pitch) {
+      for (int f = 0; f < Formula::kCentres; ++f) {
+        held.centres[r][f] = V::load(centre + f * tiling_.centre_cells);
+      }
+    }
+  }
+
+  template <int Height>
+  HF_FUNCTION void hold_stack(int first, int j, Held& held) const {
+    const Real* tap = taps_ + tap_at(first, j) * kLanes;
+    HF_UNROLL
+    for (int i = 0; i < Height; ++i) {
+      for (int v = 0; v < Formula::kTapValues; ++v) {
+        held.taps[i][v] = V::load(tap + v * tiling_.tap_cells + i * kLanes);
+      }
+    }
+  }
+
+  // Calls add(r, i, operands) for row r of the band and tap i of the stack. The window goes by one
+  // register at a time, from `window` down, and each meets all its terms at once.
+  template <int Height, class Add>
+  HF_FUNCTION void for_each_term(const Real* window, int64_t pitch, const Held& held,
+                                 const Add& add) const {
+    HF_UNROLL
+    for (int down = 0; down < kCpuBand + Height - 1; ++down) {
       conv::Operands<V> at;
-      HF_UNROLL
       for (int f = 0; f < Formula::kWindows; ++f) {
         at.window[f] = V::load(window + f * tiling_.window_cells);
+        compiler_keep_in_registers(window, at.window[f]);
       }
+      window += pitch;
       HF_UNROLL
-      for (int r = 0; r < Rows; ++r) {
+      for (int r = 0; r < kCpuBand; ++r) {
         const int i = down - r;
         if (!within(i, Height)) continue;
-        HF_UNROLL
-        for (int f = 0; f < Formula::kCentres; ++f) {
-          at.centre[f] = V::load(centre + f * tiling_.centre_cells + r * tiling_.centre_pitch);
-        }
-        HF_UNROLL
-        for (int v = 0; v < Formula::kTapValues; ++v) {
-          at.tap[v] = V::load(tap + v * tiling_.tap_cells + i * stencil_.taps.columns * kLanes);
-        }
+        for (int f = 0; f < Formula::kCentres; ++f) at.centre[f] = held.centres[r][f];
+        for (int v = 0; v < Formula::kTapValues; ++v) at.tap[v] = held.taps[i][v];
         add(r, i, at);
       }
     }
   }
 
+  const Real* window_at(int row, int cell, int j) const {
+    return windows_ + row * tiling_.window_pitch + cell + j * tiling_.planes;
+  }
+
+  // In scratch memory the taps lie column by column.
+  int tap_at(int i, int j) const { return j * stencil_.taps.rows + i; }
+
+  struct Span {
+    int begin;
+    int end;
+  };
+
   // Where a register has only one column, the products with the padding can be left out.
-  static bool skips_padding(const Block& tile) { return Formula::kLinear && tile.planes > 1; }
-  int leftmost(const Block& tile, int cell) const {
-    return tile.column + cell / kLanes - stencil_.left;
+  Span tap_columns(const Block& tile, int cell) const {
+    if (!Formula::kLinear || tile.planes == 1) return {0, stencil_.taps.columns};
+    const int left = tile.column + cell / kLanes - stencil_.left;
+    return {max(0, -left), min(stencil_.taps.columns, stencil_.window_size.columns - left)};
   }
 
-  void filter_band(const Block& tile, int row, int cell, V bias, Lookahead& ahead) const {
-    Real* out = sums_ + row * tiling_.centre_pitch + cell;
-    for (int r = 0; r < kCpuBand; ++r) bias.store(out + r * tiling_.centre_pitch);
-    const bool skips = skips_padding(tile);
-    const int left = leftmost(tile, cell);
-    const int width = stencil_.taps.columns;
-    const int j = skips ? max(0, -left) : 0;
-    const int end = skips ? min(width, stencil_.window_size.columns - left) : width;
+  void filter_column(const Block& tile, int cell, V bias, Lookahead& ahead) const {
+    const int rows = ceil_div(cells_inside(tile).rows, kCpuBand) * kCpuBand;
+    const Span span = tap_columns(tile, cell);
+    V sums[conv::kCpuTallestTile];
+    for (int row = 0; row < rows; ++row) sums[row] = bias;
     for_each_stack([&](auto height, int first) {
-      ahead.step();
-      filter_stack<height>(row, cell, first, j, end, out);
+      // A short stack does not pay for the sums' trip through the cache, and the integrated
+      // formulas have other work to do while a sum is waited for.
+      if constexpr (Formula::kLinear && height > 3) {
+        for (int j = span.begin; j < span.end; ++j) {
+          ahead.step();
+          filter_down<height>(rows, cell, first, j, sums);
+        }
+      } else {
+        for (int row = 0; row < rows; row += kCpuBand) {
+          ahead.step();
+          filter_across<height>(row, cell, first, span, sums + row);
+        }
+      }
     });
-  }
-
-  template <int Height>
-  void filter_stack(int row, int cell, int first, int j, int end, Real* out) const {
-    V sums[kCpuBand];
-    HF_UNROLL
-    for (int r = 0; r < kCpuBand; ++r) sums[r] = V::load(out + r * tiling_.centre_pitch);
-    for (; j < end; ++j) {
-      for_each_term<kCpuBand, Height>(
-          row, cell, first, j,
-          [&](int r, int, const conv::Operands<V>& at) { Formula::add(&sums[r], at); });
-    }
     const int pitch = tiling_.centre_pitch;
-    HF_UNROLL
-    for (int r = 0; r < kCpuBand; ++r) sums[r].store(out + r * pitch);
+    for (int row = 0; row < rows; ++row) sums[row].store(sums_ + row * pitch + cell);
+  }
+
+  // One stack, in every band of a column.
+  template <int Height>
+  void filter_down(int rows, int cell, int first, int j, V* __restrict sums) const {
+    const int64_t pitch = tiling_.window_pitch;
+    const Real* window = window_at(first, cell, j);
+    Held held;
+    hold_stack<Height>(first, j, held);
+    for (int row = 0; row < rows; row += kCpuBand, window += kCpuBand * pitch) {
+      for_each_term<Height>(window, pitch, held,
+                            [&](int r, int, const auto& at) { Formula::add(sums + row + r, at); });
+    }
+  }
+
+  // A row of stacks, in one band.
+  template <int Height>
+  void filter_across(int row, int cell, int first, Span span, V* band_sums) const {
+    Held held;
+    hold_centres(row, cell, held);
+    V sums[kCpuBand];
+    copy<kCpuBand>(band_sums, sums);
+    for (int j = span.begin; j < span.end; ++j) {
+      hold_stack<Height>(first, j, held);
+      for_each_term<Height>(window_at(row + first, cell, j), tiling_.window_pitch, held,
+                            [&](int r, int, const auto& at) { Formula::add(sums + r, at); });
+    }
+    copy<kCpuBand>(sums, band_sums);
   }
 
   template <int Height>
-  void correlate_stack(const Block& tile, int first, int j, Lookahead& ahead) const {
-    V sums[Height][Formula::kSumCount] = {};
-    // As many rows of the centres as there are registers for, beside the sums and the window.
-    constexpr int kSpare = kRegisters - Formula::kSumCount * Height - 1;
-    constexpr int kRows = std::bit_floor(unsigned{min(kSpare / Formula::kCentres, kCpuBand)});
-    const conv::Size inside = cells_inside(tile);
-    for (int cell = 0; cell < inside.columns; cell += kLanes) {
-      ahead.step();
-      if (skips_padding(tile) && !within(leftmost(tile, cell) + j, stencil_.window_size.columns)) {
-        continue;
-      }
-      for (int row = 0; row < inside.rows; row += kRows) {
-        for_each_term<kRows, Height>(
-            row, cell, first, j,
-            [&](int, int i, const conv::Operands<V>& at) { Formula::add(sums[i], at); });
-      }
+  void correlate_across(int row, int cell, int first, Span span, V* tile_sums) const {
+    constexpr int kCount = Formula::kSumCount;
+    const int64_t pitch = tiling_.window_pitch;
+    const int64_t planes = tiling_.planes;
+    const int64_t step = stencil_.taps.rows * kCount;
+    const Real* window = window_at(row + first, cell, span.begin);
+    V* stack_sums = tile_sums + tap_at(first, span.begin) * kCount;
+    Held held;
+    hold_centres(row, cell, held);
+    for (int j = span.begin; j < span.end; ++j, window += planes, stack_sums += step) {
+      hold_stack<Height>(first, j, held);
+      V sums[Height * kCount];
+      copy<Height * kCount>(stack_sums, sums);
+      for_each_term<Height>(window, pitch, held, [&](int, int i, const auto& at) {
+        Formula::add(sums + i * kCount, at);
+      });
+      copy<Height * kCount>(sums, stack_sums);
     }
+  }
+
+  template <int Count>
+  static HF_FUNCTION void copy(const V* from, V* to) {
     HF_UNROLL
-    for (int i = 0; i < Height; ++i) {
-      HF_UNROLL
-      for (int sum = 0; sum < Formula::kSumCount; ++sum) {
-        Real* total =
-            sums_ + sum * tiling_.tap_cells + ((first + i) * stencil_.taps.columns + j) * kLanes;
-        (V::load(total) + sums[i][sum]).store(total);
-      }
-    }
+    for (int i = 0; i < Count; ++i) to[i].lanes = from[i].lanes;
   }
 
   V centre_total() const {
@@ -306,25 +365,35 @@ class Task {
   }
 
   // Of a register's lanes, one plane has either one or all.
-  Real sum_of_plane(const Real* lanes, int lane) const {
+  Real sum_of_plane(V sums, int lane) const {
+    Real lanes[kLanes];
+    sums.store(lanes);
     Real sum = lanes[lane];
     for (int other = 1; tiling_.planes == 1 && other < kLanes; ++other) sum += lanes[other];
     return sum;
   }
 
-  void store_tap_sums(Real* out, int lane, int tap, [[maybe_unused]] Real upstream) const {
-    Real sums[Formula::kSumCount];
-    for (int sum = 0; sum < Formula::kSumCount; ++sum) {
-      sums[sum] = sum_of_plane(sums_ + sum * tiling_.tap_cells + tap * kLanes, lane);
-    }
-    if constexpr (!Formula::kLinear) {
-      Real values[Formula::kTapValues];
-      for (int v = 0; v < Formula::kTapValues; ++v)
-        values[v] = taps_[v * tiling_.tap_cells + tap * kLanes + lane];
-      Formula::finish(sums, values, upstream);
-    }
-    for (int sum = 0; sum < Formula::kSumCount; ++sum) {
-      out[index_of_sum(stencil_, sum, channel_ + lane, tap)] = sums[sum];
+  void store_part(const V* part_sums, V total, int lane) const {
+    Real* out =
+        buffer_of<Real>(buffers_, conv::kSums) + part_ * part_size(stencil_, Formula::kSumCount);
+    const int64_t channel = channel_ + lane;
+    const Real upstream = sum_of_plane(total, lane);
+    out[index_of_total(stencil_, Formula::kSumCount, channel)] = upstream;
+    for (int i = 0; i < stencil_.taps.rows; ++i) {
+      for (int j = 0; j < stencil_.taps.columns; ++j) {
+        Real sums[Formula::kSumCount];
+        for (int sum = 0; sum < Formula::kSumCount; ++sum) {
+          sums[sum] = sum_of_plane(part_sums[tap_at(i, j) * Formula::kSumCount + sum], lane);
+        }
+        if constexpr (!Formula::kLinear) {
+          Real values[3];
+          conv::load_tap<Formula>(stencil_, buffers_, channel, i, j, values);
+          Formula::finish(sums, values, upstream);
+        }
+        for (int sum = 0; sum < Formula::kSumCount; ++sum) {
+          out[index_of_sum(stencil_, sum, channel, i * stencil_.taps.columns + j)] = sums[sum];
+        }
+      }
     }
   }
 
