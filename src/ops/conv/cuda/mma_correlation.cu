@@ -167,6 +167,7 @@ __device__ __forceinline__ float sum_of_terms(const Stencil& stencil, const Plan
   return sum;
 }
 
+#if HF_WITH_MMA
 // A block's taps in one channel of its part.
 struct TapBlock {
   Size first;  // Its first columns may be the slack before the kernel.
@@ -180,6 +181,7 @@ struct TapBlock {
     return sums[(first.rows + i) * taps.columns + first.columns + j];
   }
 };
+#endif
 
 template <template <class, int, int> class Method, class Format, int Phases, int Segments>
 __global__ void __launch_bounds__(32 * kMostWarps, kBlocksPerCore)

@@ -10,6 +10,7 @@ constexpr std::string_view kName = "conv_mma_filter";
 
 constexpr int blocks_per_core(int side) { return side == 32 ? 3 : 4; }
 
+#if HF_WITH_MMA
 // The kernels as the filter applies them: from their last tap backward, if they are flipped.
 __device__ __forceinline__ Source kernels_of(const Stencil& stencil, const Buffers& buffers,
                                              const Job& job) {
@@ -20,6 +21,7 @@ __device__ __forceinline__ Source kernels_of(const Stencil& stencil, const Buffe
   return {reinterpret_cast<uint16_t*>(buffers.at[kGains]) + first, job.planes, taps.rows, 0,
           taps.columns};
 }
+#endif
 
 // Works out each NaN among one plane's outputs again, from its own window.
 template <class Format>
