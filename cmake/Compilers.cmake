@@ -31,6 +31,10 @@ else()
   # Fused multiply-adds, and selects that vectorise. Neither reorders a sum or loses a NaN.
   set(HALOFUSE_KERNEL_FLAGS -ffp-contract=fast -fno-trapping-math)
   set(HALOFUSE_FLAGS -Wall -Wextra)
+  if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # There GCC aligns the stack to 16 bytes, and then spills wider registers as if to more.
+    list(APPEND HALOFUSE_KERNEL_FLAGS -Wa,-muse-unaligned-vector-move)
+  endif()
 endif()
 
 if(NOT PROJECT_IS_TOP_LEVEL)

@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 
 import pytest
 import torch
@@ -16,6 +18,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+gc.set_threshold(50_000)
+
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
@@ -24,6 +28,17 @@ def pytest_collection_modifyitems(items):
     """HALOFUSE_TEST_SHARD=2/5 keeps every fifth test, from the third on."""
     shard, shards = map(int, os.environ.get("HALOFUSE_TEST_SHARD", "0/1").split("/"))
     items[:] = items[shard::shards]
+
+
+def pytest_collection_finish():
+    """Spares the collector from going through torch and the tests themselves again and again."""
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("Windows lacks what this needs")
 
 
 def _fixture_over(backends):

@@ -108,6 +108,7 @@ def test_maps_mirror_the_folders(run, folders):
         ("a b --json --csv", "cannot both be printed"),
     ],
 )
+@pytest.mark.posix
 def test_outputs_that_are_refused_before_any_work(run, folders, words, message):
     save("notes.txt", b"mine")
     os.symlink("b", "link-to-b")
@@ -139,6 +140,7 @@ def test_a_write_that_fails_leaves_the_old_file(run, folders, monkeypatch, flag,
     assert every_file() == before
 
 
+@pytest.mark.posix
 def test_an_output_keeps_its_link_and_its_mode(run, folders):
     save("real.json", b"").chmod(0o640)
     os.symlink("real.json", "link.json")
@@ -148,6 +150,7 @@ def test_an_output_keeps_its_link_and_its_mode(run, folders):
     assert stat.S_IMODE(Path("real.json").stat().st_mode) == 0o640
 
 
+@pytest.mark.posix
 def test_a_named_pipe_is_written_to_and_not_replaced(run, folders):
     os.mkfifo("pipe")
     with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as reader:

@@ -134,6 +134,7 @@ def test_exclude(run):
     assert (outcome.status, list(outcome.pairs())) == (0, ["x.png"])
 
 
+@pytest.mark.posix
 def test_links(run):
     lay_out("store/x.png", "a/s/x.png", "a/y.png", "b/z.png")
     links = {"b/s": "../store", "b/y.png": "../store/x.png", "a/z.png": "gone.png"}
@@ -151,6 +152,7 @@ def test_one_folder_within_the_other(run):
     assert (outcome.status, paired(outcome)) == (0, [("a/x.png", "a/truth/x.png")])
 
 
+@pytest.mark.posix
 def test_a_pipe_is_not_waited_for(run):
     lay_out("a/x.png", "a/y.png", "b/y.png")
     os.mkfifo("b/x.png")

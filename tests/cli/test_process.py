@@ -120,7 +120,7 @@ def test_standard_output_may_be_redirected_in_python(run, folders, words):
     assert out.getvalue() == run(*words.split()).out
 
 
-@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+@pytest.mark.parametrize("name", ["-", pytest.param("/dev/stdin", marks=pytest.mark.posix)])
 def test_input_from_a_pipe(score, folders, name):
     content = save("x.npy", folders["1.png"][0]).read_bytes()
     command = [*COMMAND, "compare", name, "b/1.png", "--json", "--report", "out.html"]
@@ -129,6 +129,7 @@ def test_input_from_a_pipe(score, folders, name):
     assert Path("out.html").read_text("utf-8").count("<img") == 3
 
 
+@pytest.mark.posix
 def test_standard_error_as_an_output_keeps_the_log_behind_it(folders):
     with open(save("log", b"earlier\n"), "ab") as log:
         command = [*COMMAND, "compare", "a", "b", "--json", "/dev/stderr"]
@@ -171,6 +172,7 @@ def test_a_terminal_that_lacks_the_names_letters():
     assert "日本é.png".encode() in subprocess.check_output([*command, "--csv"], env=environment)
 
 
+@pytest.mark.posix
 def test_ctrl_c():
     first = save("a/0.png", photograph(400, 360))
     for index in range(1, 2000):

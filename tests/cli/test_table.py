@@ -78,7 +78,7 @@ def test_the_means_are_by_scene(run):
     assert_means(outcome, "valid")
     best = [key for key, row in rows(outcome).items() if row["best"] == "psnr ssim"]
     assert best == [("ours", "garden"), ("base", "room"), ("base", "")]
-    ours, _ = json.loads(Path("out.json").read_text())["methods"]
+    ours, _ = json.loads(Path("out.json").read_text("utf-8"))["methods"]
     assert (ours["name"], len(ours["pairs"]), len(ours["folders"])) == ("ours", 4, 2)
     assert ours["mean"]["psnr"] == pytest.approx(means("ours")[""][0])
 
@@ -98,7 +98,7 @@ def test_markdown_latex_and_html_mark_the_same_cells(run):
     text = run("table", "ours", "base", "--truth", "truth", "--markdown").out
     marked = re.findall(r"\*\*(.*?)\*\*", text)
     page = Path("out.html").read_text("utf-8")
-    assert re.findall(r"\\textbf\{(.*?)\}", Path("out.tex").read_text()) == marked
+    assert re.findall(r"\\textbf\{(.*?)\}", Path("out.tex").read_text("utf-8")) == marked
     assert re.findall("<strong>(.*?)</strong>", page) == marked
     assert re.findall('<h3>(.*?)</h3>|alt="(.*?)"', page) == [
         ("room/00000", ""),
@@ -143,8 +143,10 @@ def test_names_stay_text(run):
         r"@{[}a{]}(b)\textbar{}{*}\_c\_{*}\textless{}i\textgreater{}\&amp;\$x\textasciicircum{}2\$ "
         r"5\% \#\{\textasciitilde{}\}\textbackslash{} {-}{-}\textasciigrave{}d\_e\textasciigrave{}"
     )
-    assert Path("o.tex").read_text().count(in_latex) == 5
-    assert list(csv.reader(io.StringIO(Path("o.csv").read_text())))[1][:2] == [f"'{name}"] * 2
+    assert Path("o.tex").read_text("utf-8").count(in_latex) == 5
+    assert (
+        list(csv.reader(io.StringIO(Path("o.csv").read_text("utf-8"))))[1][:2] == [f"'{name}"] * 2
+    )
     page = Path("o.html").read_text("utf-8")
     assert f"<td>{html.escape(name)}</td>" in page
     assert name not in page
@@ -199,7 +201,7 @@ def test_the_trainers_own_files(run):
     assert {m for m, _ in rows(run("table", "ours", "--exclude", "*_7000", "--csv"))} == {"ours"}
 
     results, per_view = (
-        json.loads(Path("ours/garden", name).read_text())
+        json.loads(Path("ours/garden", name).read_text("utf-8"))
         for name in ("results.json", "per_view.json")
     )
     assert list(results) == list(per_view) == ["ours_7000", "ours_30000"]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the launcher is for POSIX systems")
 RANKS = Path(__file__).parent / "ranks"
 
 

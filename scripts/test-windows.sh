@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Cross-builds for Windows with MinGW. Then, under Wine, runs the C++ tests, and the demo and the
+# tests of the loss in Windows' own Python and PyTorch. Arguments go to pytest, in place of those.
+source "$(dirname "$0")/common.sh"
+need "apt-get install g++-mingw-w64-x86-64-posix wine wine64" x86_64-w64-mingw32-g++-posix wine
+folder=$PWD/build/windows
+windows=$folder/python
+version=3.11 # 3.12 crashes Wine 8.
+
+python_environment "$folder/tools" $version cross
+conda_environment "$windows" --platform win-64 python=$version
+uv pip install --quiet --native-tls --target "$windows/Lib/site-packages" --only-binary :all: \
+  --python-platform windows --python-version $version --group test \
+  filetype imagecodecs netpbmfile OpenEXR tifffile
+
+export WINEPREFIX=$folder/wine WINEDEBUG=-all WINEPATH=$windows/Library/bin
+# Wine's own C++ runtime is too old for PyTorch, and its OpenMP cannot set a thread's affinity.
+export WINEDLLOVERRIDES='ucrtbase,msvcp140,msvcp140_atomic_wait,vcruntime140,vcruntime140_1=n,b'
+export KMP_AFFINITY=disabled
+[[ -d $WINEPREFIX ]] || wine winecfg -v win10
+wineserver --persistent=60 || true # One may be running still.
+
+cross_configure "$folder/build" x86_64-w64-mingw32 -G Ninja -DHALOFUSE_PYTHON=ON \
+  -DPython_EXECUTABLE="$folder/tools/bin/python" -DPython_INCLUDE_DIR="$windows/include" \
+  -DPython_LIBRARY="$windows/libs/python${version/./}.lib"
+cmake --build "$folder/build" --target halofuse_tests _core
+for program in "$folder"/build/tests/cpp/*.exe; do wine "$program" --gtest_brief=1; done
+
+package=$windows/Lib/site-packages/halofuse
+rm -rf "$package" && cp -R python/halofuse "$package"
+cp "$folder"/build/bindings/_core*.pyd "$package/_core.pyd"
+wine "$windows/python.exe" examples/recover_photograph.py --steps 20 --output build/windows/demo.png
+(($#)) || set -- tests/ssim/test_{accuracy,autograd,loss_and_grad}.py tests/test_backends.py
+wine "$windows/python.exe" -m pytest -q -p no:cacheprovider "$@"
