@@ -90,6 +90,26 @@ def test_no_common_option_falls_back_on_tiles(backend, options, streams, tuned_o
     assert {c.kernel for c in choices if c.ran} - {"ssim_finish", "rescale"} == set(kernels)
 
 
+@pytest.mark.parametrize(
+    ("options", "kernel"),
+    [
+        ({"pixel_weight": Y[:, 0]}, "extras_11"),
+        ({"adjusted": 0.9 * X}, "extras_11"),
+        ({"return_map": True}, "extras_11"),
+        ({"mask": Y[0, 0], "mask_mode": "multiply"}, "extras_11"),
+        ({"mask": Y[0, 0], "pixel_weight": Y}, "masked_extras_11"),
+        ({"adjusted": 0.9 * X, "adjust_luminance": True}, "luminance_11"),
+    ],
+    ids=lambda value: "-".join(value) if isinstance(value, dict) else value,
+)
+def test_the_losses_of_trainers_take_one_pass(backend, options, kernel):
+    placed = {k: backend.put(v) if torch.is_tensor(v) else v for k, v in options.items()}
+    choices = account_of(backend, partial(loss, **placed), X, Y).choices
+    helpers = {"ssim_survey_mask", "ssim_total_mask", "ssim_finish", "rescale"}
+    expected = "ssim_rows" if backend.name.startswith("cpu") else f"ssim_stream_{kernel}"
+    assert [c.kernel for c in choices if c.ran and c.kernel not in helpers] == [expected]
+
+
 def test_a_gpu_writes_fused_ssim_s_partials_with_the_map(backend):
     account = account_of(backend, partial(fusedssim, 1e-4, 9e-4), X, Y)
     kernels = [choice.kernel for choice in account.choices if choice.ran]

@@ -15,6 +15,13 @@
 
 namespace halofuse {
 
+enum class MaskMode : std::int32_t {
+  /// Windows and means see only what is visible. Pixels of weight 0 change nothing, even if NaN.
+  hide,
+  /// The result is the unmasked one of the images times the mask.
+  multiply,
+};
+
 struct SsimOptions {
   /// See pixel_units.h for its default, and for how integer images are read.
   std::optional<double> data_range;
@@ -28,6 +35,9 @@ struct SsimOptions {
   bool channels_last = false;
   /// The images are volumes: a D stands before their H, and the window spans it too.
   bool volumes = false;
+  MaskMode mask_mode = MaskMode::hide;
+  /// For the loss: SSIM's luminance factor compares `SsimInputs::adjusted` with y.
+  bool adjust_luminance = false;
 };
 
 /// What MS-SSIM adds to the options.
@@ -43,7 +53,7 @@ struct SsimInputs {
   InputView x;
   InputView y;
   /// Weights in [0, 1], shaped (H, W), or (N, H, W) beside a batch, or with the images' rank and
-  /// broadcastable to them. Pixels of weight 0 change nothing, even if they are NaN.
+  /// broadcastable to them.
   std::optional<InputView> mask = std::nullopt;
   /// On the device, a scalar or (N,) with a range for each image, in place of
   /// `SsimOptions::data_range`.
@@ -51,6 +61,12 @@ struct SsimInputs {
   /// Shaped as the result. The gradients are those of `gain * sum(upstream * result)`.
   std::optional<InputView> upstream = std::nullopt;
   double gain = 1;
+  /// For the loss: shaped as a mask, with any values. It multiplies each pixel's L1 term and each
+  /// centre's 1 - SSIM; windows and divisors do not change.
+  std::optional<InputView> pixel_weight = std::nullopt;
+  /// For the loss: a second image that takes the place of x in the L1 term. It has the shape of x,
+  /// and also its dtype unless both are floating point.
+  std::optional<InputView> adjusted = std::nullopt;
 };
 
 /// Any of these may be asked for; one pass writes them all. None may overlap an input.
@@ -64,8 +80,14 @@ struct SsimOutputs {
   std::optional<OutputView> grad_y = std::nullopt;
   /// The derivatives of each window's SSIM by G*x, G*x^2 and G*(x y), shaped (3, the map's shape),
   /// as fused-ssim's kernels return them. They go with the map of a plan that `has_derivatives`,
-  /// and with no mask or gradient.
+  /// and with no mask, weight, adjusted image or gradient.
   std::optional<OutputView> derivatives = std::nullopt;
+  /// For the loss: 1 - SSIM of each window, whatever its weight, shaped as `SsimPlan::map()`.
+  std::optional<OutputView> error_map = std::nullopt;
+  /// In the result's dtype, with a number for each pixel of each image. If it has one channel or
+  /// none, it gets the sum over the channels; any other broadcasting is for the caller to undo.
+  std::optional<OutputView> grad_pixel_weight = std::nullopt;
+  std::optional<OutputView> grad_adjusted = std::nullopt;
 };
 
 /// Checked options for images of one shape and dtype. Immutable, and cheap to copy.
@@ -88,7 +110,11 @@ class SsimPlan {
   const TensorSpec& result() const;
   const ShapeRule& result_rule() const;
 
-  /// A gain that lifts the gradients of an unmasked, reduced result into the middle of float16's
+  /// A number for each window: the result, if nothing reduces it.
+  const TensorSpec& map() const;
+  const ShapeRule& map_rule() const;
+
+  /// A gain that lifts the gradients of an unweighted, reduced result into the middle of float16's
   /// range, where they can wait for their upstream factor without underflowing. A power of two,
   /// or 0 for MS-SSIM, whose gradients have no such bound.
   double float16_gain() const;

@@ -80,6 +80,65 @@ TEST(Ssim, TheGradientIsTheSlopeOfTheLoss) {
   }
 }
 
+TEST(Ssim, WeightsAndAnAdjustedImageHaveTheSlopesOfTheLossToo) {
+  const Dims shape = {2, 6, 7};
+  const Dims plane = {6, 7};
+  std::vector<double> first = pattern<double>(shape, 0.37);
+  std::vector<double> second = pattern<double>(shape, 0.61);
+  std::vector<double> adjusted = pattern<double>(shape, 0.83);
+  std::vector<double> weights = pattern<double>(plane, 0.29);
+  const std::vector<double> mask = pattern<double>(plane, 0.53);
+  second[0] += 0.1;
+  SsimInputs inputs = {InputView(first.data(), DType::float64, shape),
+                       InputView(second.data(), DType::float64, shape),
+                       InputView(mask.data(), DType::float64, plane)};
+  inputs.pixel_weight = InputView(weights.data(), DType::float64, plane);
+  inputs.adjusted = InputView(adjusted.data(), DType::float64, shape);
+  SsimOptions options;
+  options.padding = Padding::zeros;
+  options.mask_mode = MaskMode::multiply;
+  options.adjust_luminance = true;
+  const SsimPlan plan = SsimPlan::l1_ssim_loss(inputs.x, inputs.y, 0.6, options);
+
+  const std::vector<std::vector<double>*> sources = {&first, &weights, &adjusted};
+  std::vector<std::vector<double>> gradients = {first, weights, adjusted};
+  SsimOutputs outputs;
+  outputs.grad_x = OutputView(gradients[0].data(), DType::float64, shape);
+  outputs.grad_pixel_weight = OutputView(gradients[1].data(), DType::float64, plane);
+  outputs.grad_adjusted = OutputView(gradients[2].data(), DType::float64, shape);
+  plan.run(inputs, outputs);
+
+  const auto loss_with = [&](double& element, double step) {
+    double loss = 0;
+    element += step;
+    plan.run(inputs, {OutputView(&loss, DType::float64, {})});
+    element -= step;
+    return loss;
+  };
+  for (std::size_t source = 0; source < sources.size(); ++source) {
+    for (std::size_t i = 0; i < sources[source]->size(); ++i) {
+      double& element = (*sources[source])[i];
+      const double slope = (loss_with(element, 1e-6) - loss_with(element, -1e-6)) / 2e-6;
+      ASSERT_NEAR(gradients[source][i], slope, 1e-8) << source << ", " << i;
+    }
+  }
+}
+
+TEST(Ssim, TheErrorMapOfFlatImagesIsWhatTheLuminanceTermLacks) {
+  const Dims shape = {12, 13};
+  const std::vector<float> bright(156, 0.9F);
+  const std::vector<float> dark(156, 0.3F);
+  const InputView x(bright.data(), DType::float32, shape);
+  const InputView y(dark.data(), DType::float32, shape);
+  const SsimPlan plan = SsimPlan::l1_ssim_loss(x, y, 0.2);
+  std::vector<float> errors(plan.map().shape.product());
+  SsimOutputs outputs;
+  outputs.error_map = OutputView(errors.data(), DType::float32, {2, 3});
+  plan.run({x, y}, outputs);
+  for (const float error : errors) EXPECT_NEAR(error, 0.36 / (0.81 + 0.09 + 1e-4), 1e-6);
+  EXPECT_THROW(SsimPlan::ssim(x, y).run({x, y}, outputs), ValueError);
+}
+
 TEST(Ssim, TheCallersThreadsAndItsOwnGiveTheSameBits) {
   static int pool_calls = 0;
   const ParallelFor pool = [](std::int64_t begin, std::int64_t end, std::int64_t,

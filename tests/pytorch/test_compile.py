@@ -92,9 +92,9 @@ def graphs_of(function, *tensors):
 def test_a_compiled_loss_is_still_one_pass():
     x, y = pair((1, 3, 20, 20))
     loss = Case(halofuse.l1_ssim_loss, None, 1)
-    assert graphs_of(as_function(loss), x, y) == [["halofuse.ssim.default"]]
+    assert graphs_of(as_function(loss), x, y) == [["halofuse.ssim_v2.default"]]
     x.requires_grad_()
-    assert graphs_of(as_function(loss), x, y) == [["halofuse.ssim_with_gradients.default"], []]
+    assert graphs_of(as_function(loss), x, y) == [["halofuse.ssim_v2_with_gradients.default"], []]
 
 
 @pytest.mark.parametrize(

@@ -27,9 +27,9 @@ TIGHT = {"fast_mode": True, "atol": 1e-7, "rtol": 1e-5}
 
 
 def results_of(case):
-    return lambda *tensors: (
-        case(*tensors)[:1] if case is OPERATORS["l1_ssim_loss"] else case(*tensors)
-    )
+    """Without the loss's terms and map, which are detached."""
+    has_more = case in (OPERATORS["l1_ssim_loss"], OPERATORS["l1_ssim_loss-extras"])
+    return lambda *tensors: case(*tensors)[: 1 if has_more else None]
 
 
 @each(TRUE_GRADIENTS | {"active_row_linear": OPERATORS["active_row_linear"]})

@@ -39,7 +39,7 @@ def prepared_rows(x, weight, bias, mask):
 
 PREPARED = Case(prepared_rows, OPERATORS["active_row_linear"].inputs, 3)
 CHECKED = [
-    *("ssim-map", "l1_ssim_loss", "psnr", "separable_filter-fixed", "gaussian_blur"),
+    *("ssim-map", "l1_ssim_loss-extras", "psnr", "separable_filter-fixed", "gaussian_blur"),
     *("ssim_from_moments", "conv2d-depthwise", "integrated_conv-1d", "active_row_linear"),
     *("l1_ssim_loss_and_grad", "fusedssim"),
 ]
@@ -70,7 +70,8 @@ def test_opcheck_reaches_every_operator():
     cases = [PREPARED, *(CASES[name] for name in CHECKED)]
     checked = {operator.name() for case in cases for operator in calls_of(case, "cpu")}
     names = torch._C._dispatch_get_all_op_names()
-    composite = {"halofuse::conv2d_auto"}
+    aliases = "conv2d_auto", "ssim", "ssim_backward", "ssim_with_gradients", "l1_ssim_loss_and_grad"
+    composite = {f"halofuse::{name}" for name in aliases}
     assert checked | composite == {name for name in names if name.startswith("halofuse::")}
 
 

@@ -60,9 +60,33 @@ def test_peak_memory_is_the_gradient(cuda, training):
     assert torch.cuda.max_memory_allocated() - before <= training * x.nbytes + 2**20
 
 
+def test_peak_memory_of_a_trainer_s_loss_is_its_gradients_and_its_map(cuda):
+    x, y, adjusted = (torch.rand(1, 3, 1080, 1920, device=cuda.device) for _ in range(3))
+    weights, mask = x[:, :1].clone(), y[:, 0] > 0.1
+    sources = [tensor.requires_grad_() for tensor in (x, adjusted, weights)]
+    extras = {"adjusted": adjusted, "pixel_weight": weights, "mask": mask, "mask_mode": "multiply"}
+
+    def peak_of(work):
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return torch.cuda.max_memory_allocated() - before
+
+    def train():
+        loss, _ = halofuse.l1_ssim_loss(x, y, padding="zeros", return_map=True, **extras)
+        loss.backward()
+
+    outputs = peak_of(lambda: [torch.empty_like(tensor) for tensor in (*sources, x)])
+    assert peak_of(train) <= outputs + 2**20
+
+
 def test_a_range_on_the_cpu_serves_images_on_the_gpu(cuda):
     x, y = (cuda.put(image) for image in pair((1, 1, 20, 20)))
     assert halofuse.ssim(x, y, data_range=torch.tensor(2.0)) == halofuse.ssim(x, y, data_range=2)
+    x, y, ranges = x.expand(2, -1, -1, -1), y.expand(2, -1, -1, -1), torch.tensor([1.0, 2.0])
+    assert halofuse.ssim(x, y, data_range=ranges) == halofuse.ssim(
+        x, y, data_range=cuda.put(ranges)
+    )
 
 
 def test_another_gpu_than_the_current_one(cuda):

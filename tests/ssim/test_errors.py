@@ -47,7 +47,7 @@ CASES = [
     (
         {"mask": IMAGE[0]},
         ValueError,
-        "mask must have the shape (64, 64) or (1, 64, 64), or 4 axes that broadcast to (1, 3, 64, 64)",
+        "mask must have the shape (64, 64) or (1, 64, 64), or 4 axes that broadcast to (1, 3, 64,",
     ),
     ({"mask": IMAGE[:, :2]}, ValueError, "got (1, 2, 64, 64)"),
     (
@@ -71,7 +71,7 @@ CASES = [
     ({"k2": "0.03"}, TypeError, "k2 must be a number; got str"),
     ({"data_range": -1}, ValueError, "data_range must be positive and finite; got -1"),
     ({"data_range": 1e-30}, ValueError, "k1 and k2 times data_range must be from 1e-15"),
-    ({"data_range": torch.ones(2)}, ValueError, "data_range must be a scalar; got the shape (2,)"),
+    ({"data_range": torch.ones(2)}, ValueError, "or have the shape (1,) of a range for each image"),
     (
         {"padding": "circular"},
         ValueError,

@@ -94,6 +94,19 @@ def masked(n):
     return x, y, weights_of((len(x), 1, *x.shape[2:]))
 
 
+def of_a_trainer(n):
+    """With an adjusted image, weights that the channels share, a mask and each image's range."""
+    x, y = images(n)
+    plane = (len(x), *x.shape[2:])
+    return x, y, 0.9 * x + 0.02, 2 * noise(plane, 4), weights_of(plane), 1 + noise((len(x),), 6)
+
+
+def with_extras(function, **options):
+    return lambda x, y, adjusted, weight, mask, span: function(
+        x, y, adjusted=adjusted, pixel_weight=weight, mask=mask, data_range=span, **options
+    )
+
+
 def beside_bytes(n):
     x, y = images(n)
     return x, as_dtype(y, torch.uint8), torch.tensor(1.5)
@@ -163,8 +176,22 @@ OPERATORS = {
     "l1_ssim_loss": Case(
         partial(halofuse.l1_ssim_loss, padding="zeros", return_terms=True), images, 2
     ),
+    "l1_ssim_loss-extras": Case(
+        with_extras(
+            halofuse.l1_ssim_loss,
+            window=3,
+            adjust_luminance=True,
+            mask_mode="multiply",
+            return_map=True,
+        ),
+        of_a_trainer,
+        4,
+    ),
     "ms_ssim": Case(with_mask(halofuse.ms_ssim, weights=(0.3, 0.7), window=3), masked, 2),
     "psnr": Case(with_mask(halofuse.psnr), masked, 2),
+    "psnr-ranges": Case(
+        with_range(halofuse.psnr), lambda n: (*images(n), 1 + noise((2 + n,), 6)), 1
+    ),
     "psnr-bytes": Case(with_range(halofuse.psnr, reduction="channel"), beside_bytes, 1),
     "gaussian_blur": Case(
         partial(halofuse.gaussian_blur, sigma=(0.6, 1.0), window=(None, 3), padding="valid"),
@@ -204,7 +231,9 @@ WRAPPERS = {
         0,
     ),
     "SSIMLoss": Case(nn.SSIMLoss(window=3), masked, 2),
-    "L1SSIMLoss": Case(nn.L1SSIMLoss(0.3, padding="zeros"), images, 2),
+    "L1SSIMLoss": Case(
+        with_extras(nn.L1SSIMLoss(0.3, padding="zeros", reduction="image")), of_a_trainer, 4
+    ),
     "MSSSIMLoss": Case(nn.MSSSIMLoss([0.4, 0.6]), large, 2),
     "GaussianBlur": Case(nn.GaussianBlur(0.8), lambda n: images(n)[:1], 1),
     "fused_ssim": Case(fused_ssim.fused_ssim, images, 2),

@@ -104,6 +104,41 @@ def l1_ssim_loss(x, y, *, ssim_weight=0.2, **options):
     return (1 - ssim_weight) * l1(x, y, **options) + ssim_weight * (1 - ssim(x, y, **options))
 
 
+def trainer_loss(
+    x,
+    y,
+    *,
+    ssim_weight=0.2,
+    pixel_weight=None,
+    adjusted=None,
+    adjust_luminance=False,
+    mask=None,
+    mask_mode="hide",
+    data_range=1.0,
+    reduction="mean",
+    **options,
+):
+    """The loss, its terms and its error map, from float64 images in the units of the range. The
+    mask, the weights and a tensor of ranges broadcast to them."""
+    adjusted = x if adjusted is None else adjusted
+    if mask is not None and mask_mode == "multiply":
+        x, y, adjusted, mask = mask * x, mask * y, mask * adjusted, None
+    adjusted = visible(adjusted, y, mask)[0]
+    x, y, mask = visible(x, y, mask)
+    luminance, contrast, centres = maps(x, y, mask, data_range, **options)
+    if adjust_luminance:
+        luminance = maps(adjusted, y, mask, data_range, **options)[0]
+    errors = torch.where(centres > 0, 1 - luminance * contrast, 0)
+
+    weights = torch.where(mask > 0, 1 if pixel_weight is None else pixel_weight, 0)
+    margins = [(side - inner) // 2 for side, inner in zip(x.shape, errors.shape, strict=True)]
+    inner = weights[tuple(slice(m, side - m) for m, side in zip(margins, x.shape, strict=True))]
+    distance = reduced(weights * (adjusted - y).abs() / data_range, mask, reduction)
+    dissimilarity = reduced(inner * errors, centres, reduction)
+    loss = (1 - ssim_weight) * distance + ssim_weight * dissimilarity
+    return loss, distance.detach(), 1 - dissimilarity.detach(), errors.detach()
+
+
 def halved(image):
     return F.avg_pool2d(
         F.pad(image, [0, image.shape[3] % 2, 0, image.shape[2] % 2], "replicate"), 2

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from halofuse import _torch
+from halofuse._api.ranges import split_range
 from halofuse._base.arguments import is_tensor
 from halofuse._plans import psnr as on_arrays
 
@@ -19,7 +20,7 @@ def psnr(
     x: Image,
     y: Image,
     *,
-    data_range: float | Tensor | None = None,
+    data_range: float | Image | None = None,
     mask: Image | None = None,
     reduction: Literal["mean", "image", "channel"] = "mean",
     channel_axis: int | None = None,
@@ -41,7 +42,7 @@ def psnr(
         float64 if either image is, and otherwise float32.
     """
     operator, span = _torch.psnr.PSNR if is_tensor(x) else on_arrays.PSNR, None
-    if is_tensor(data_range) and is_tensor(x):
-        span, data_range = _torch.tensors.scalar("psnr", "data_range", data_range, x)
+    if data_range is not None:
+        span, data_range = split_range("psnr", data_range, x)
     ratio: Image = operator((x, y, mask, span), (data_range, reduction, channel_axis), "psnr")[0]
     return ratio

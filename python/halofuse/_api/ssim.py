@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from halofuse import _torch
+from halofuse._api.ranges import split_range
 from halofuse._base.arguments import Padding, is_tensor
 from halofuse._plans import ssim as on_arrays
-from halofuse._plans.ssim import Member, Reduction, SsimKeywords
+from halofuse._plans.ssim import MaskMode, Member, Reduction, SsimKeywords
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -24,37 +25,47 @@ _MS_SSIM = Member("ms_ssim")
 _LOSS = Member("l1_ssim_loss")
 
 
-def _tensor_range(op: str, x: Any, keywords: Any) -> Any:
-    """Takes the data range out of the keywords, if the kernel must read it from a tensor."""
+def _arrays(op: str, x: Any, y: Any, keywords: Any, extras: tuple[Any, Any]) -> tuple[Any, ...]:
+    """Takes the mask out of the keywords, and the data range if the kernel must read that too."""
     span = None
-    if is_tensor(given := keywords["data_range"]) and is_tensor(x):
-        span, keywords["data_range"] = _torch.tensors.scalar(op, "data_range", given, x)
-    return span
+    if (given := keywords.get("data_range")) is not None:
+        span, keywords["data_range"] = split_range(op, given, x)
+    return x, y, *extras, keywords.pop("mask", None), span
 
 
 def evaluate(
-    member: Member, x: Any, y: Any, keywords: Any, own: object = None, with_terms: bool = False
+    member: Member,
+    x: Any,
+    y: Any,
+    keywords: Any,
+    own: object = None,
+    extras: tuple[Any, Any] = (None, None),
 ) -> Any:
-    """The result and any terms, in a tuple. `own` is the member's own argument, if it has one."""
+    """The operator's outputs. `own` is the member's own arguments, if it has any, and `extras` the
+    loss's pixel weight and adjusted image."""
     op, operator = member.name, _torch.ssim.SSIM if is_tensor(x) else on_arrays.SSIM
-    span = None if keywords.get("data_range") is None else _tensor_range(op, x, keywords)
-    arrays = x, y, keywords.pop("mask", None), span
-    return operator(arrays, (member, keywords, own, with_terms), op)
+    return operator(_arrays(op, x, y, keywords, extras), (member, keywords, own), op)
+
+
+def _present(outputs: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([output for output in outputs if output is not None])
 
 
 def ssim(
     x: Image,
     y: Image,
     *,
-    data_range: float | Tensor | None = None,
+    data_range: float | Image | None = None,
     padding: Padding = "valid",
     window: int | Sequence[float] = 11,
     sigma: float | None = 1.5,
     k1: float = 0.01,
     k2: float = 0.03,
     mask: Image | None = None,
+    mask_mode: MaskMode = "hide",
     reduction: Reduction = "mean",
     channel_axis: int | None = None,
+    spatial_dims: int = 2,
 ) -> Image:
     """The structural similarity index of two images, differentiable in both.
 
@@ -64,23 +75,29 @@ def ssim(
         y: The same shape. An integer image beside one of another dtype is read as
             `value / its maximum * data_range`.
         data_range: 255 for two uint8 images, 65535 for two uint16 images, and otherwise 1 unless
-            given. It may be a scalar tensor, which gets no gradient.
+            given. It may be a scalar tensor, or (N,) with a range for each image; neither gets a
+            gradient.
         padding: "valid" counts only windows inside the image; "zeros" (or "same"), "reflect" and
             "replicate" give every pixel a window.
         window: An odd size from 3 to 63, or the taps themselves, which are scaled to sum to 1.
         sigma: The Gaussian's standard deviation, or None for a uniform window.
         k1: Stabilises the luminance term: C1 = (k1 * data_range)².
         k2: Stabilises the contrast and structure term likewise.
-        mask: Bool, or weights in [0, 1]: (H, W), or with the images' rank and broadcastable to
-            them. Hidden pixels, even NaN, change nothing.
+        mask: Bool, or weights in [0, 1]: (H, W), (N, H, W) beside a batch, or with the images'
+            rank and broadcastable to them.
+        mask_mode: Under "hide", windows and means see only what is visible, and hidden pixels,
+            even NaN, change nothing. "multiply" gives the plain result for `mask * x` and
+            `mask * y`, as most splatting trainers do.
         reduction: "mean" gives a scalar, "image" (N,), "channel" (N, C), and "none" the map.
         channel_axis: -1 for (H, W, C) and (N, H, W, C).
+        spatial_dims: 3 for volumes, as in `ssim3d`.
 
     Returns:
         float64 if either image is, and otherwise float32.
     """
     options = {
         "mask": mask,
+        "mask_mode": mask_mode,
         "data_range": data_range,
         "padding": padding,
         "window": window,
@@ -89,6 +106,7 @@ def ssim(
         "k2": k2,
         "reduction": reduction,
         "channel_axis": channel_axis,
+        "spatial_dims": spatial_dims,
     }
     result: Image = evaluate(_SSIM, x, y, options)[0]
     return result
@@ -101,6 +119,10 @@ def l1_ssim_loss(
     *,
     ssim_weight: float = 0.2,
     return_terms: Literal[False] = False,
+    return_map: Literal[False] = False,
+    pixel_weight: Image | None = None,
+    adjusted: Image | None = None,
+    adjust_luminance: bool = False,
     **ssim_options: Unpack[SsimKeywords],
 ) -> Image: ...
 
@@ -112,8 +134,27 @@ def l1_ssim_loss(
     *,
     ssim_weight: float = 0.2,
     return_terms: Literal[True],
+    return_map: Literal[False] = False,
+    pixel_weight: Image | None = None,
+    adjusted: Image | None = None,
+    adjust_luminance: bool = False,
     **ssim_options: Unpack[SsimKeywords],
 ) -> tuple[Image, Image, Image]: ...
+
+
+@overload
+def l1_ssim_loss(
+    x: Image,
+    y: Image,
+    *,
+    ssim_weight: float = 0.2,
+    return_terms: bool = False,
+    return_map: Literal[True],
+    pixel_weight: Image | None = None,
+    adjusted: Image | None = None,
+    adjust_luminance: bool = False,
+    **ssim_options: Unpack[SsimKeywords],
+) -> tuple[Image, ...]: ...
 
 
 def l1_ssim_loss(
@@ -122,8 +163,12 @@ def l1_ssim_loss(
     *,
     ssim_weight: float = 0.2,
     return_terms: bool = False,
+    return_map: bool = False,
+    pixel_weight: Image | None = None,
+    adjusted: Image | None = None,
+    adjust_luminance: bool = False,
     **ssim_options: Unpack[SsimKeywords],
-) -> Image | tuple[Image, Image, Image]:
+) -> Image | tuple[Image, ...]:
     """`(1 - ssim_weight) * mean|x - y| / data_range + ssim_weight * (1 - ssim(x, y))`, in one pass.
 
     With `padding="zeros"` this is the objective of 3D Gaussian Splatting. The L1 mean covers every
@@ -134,11 +179,16 @@ def l1_ssim_loss(
         y: As for `ssim`.
         ssim_weight: From 0 to 1.
         return_terms: Return `(loss, l1, ssim)`, the last two detached, for logging.
+        return_map: Also return `1 - ssim` of each window, detached and unweighted, after any terms.
+        pixel_weight: Shaped as a mask, with any values, and differentiable. It multiplies each
+            pixel's L1 term and each centre's `1 - ssim`; windows and divisors do not change.
+        adjusted: A second render, shaped as x and differentiable. The L1 term uses it, and SSIM x.
+        adjust_luminance: SSIM's luminance factor uses `adjusted` too.
         **ssim_options: The keyword arguments of `ssim`.
     """
-    results = evaluate(_LOSS, x, y, ssim_options, ssim_weight, return_terms)
-    loss: Image | tuple[Image, Image, Image] = results if return_terms else results[0]
-    return loss
+    own = ssim_weight, return_terms, return_map, adjust_luminance
+    outputs = evaluate(_LOSS, x, y, ssim_options, own, (pixel_weight, adjusted))
+    return _present(outputs) if return_terms or return_map else outputs[0]
 
 
 def l1_ssim_loss_and_grad(
@@ -148,33 +198,33 @@ def l1_ssim_loss_and_grad(
     scale: float | Tensor = 1.0,
     ssim_weight: float = 0.2,
     return_terms: bool = False,
+    return_map: bool = False,
+    pixel_weight: Image | None = None,
+    adjusted: Image | None = None,
+    adjust_luminance: bool = False,
     **ssim_options: Unpack[SsimKeywords],
 ) -> tuple[Image, ...]:
     """`l1_ssim_loss` and its gradient, from one pass and with no autograd history.
 
-    Go on with `x.backward(grad_x)`.
+    Go on with `x.backward(grad_x)`. The other arguments are those of `l1_ssim_loss`, but x must be
+    floating point and the reduction "mean", and `pixel_weight` gets no gradient.
 
     Args:
-        x: As for `ssim`, and floating point.
-        y: As for `ssim`.
-        scale: `grad_x` is the gradient of `scale * loss`; the loss itself is not scaled. One that
+        scale: The gradients are those of `scale * loss`; the loss itself is not scaled. One that
             changes from step to step is best a scalar tensor on the device.
-        ssim_weight: As for `l1_ssim_loss`.
-        return_terms: Also return the L1 and SSIM terms, after the gradient.
-        **ssim_options: The keyword arguments of `ssim`; the reduction must be "mean".
 
     Returns:
-        `(loss, grad_x)`, the gradient in the dtype and layout of `x`.
+        `(loss, grad_x)`, the gradient in the dtype and layout of `x`; then the gradient of any
+        adjusted image, any terms, and any map.
     """
-    op = "l1_ssim_loss_and_grad"
+    op: str = "l1_ssim_loss_and_grad"
     factor = None
     operator = _torch.ssim.LOSS_AND_GRAD if is_tensor(x) else on_arrays.LOSS_AND_GRAD
     if type(scale) is not float and is_tensor(x) and is_tensor(scale):
         factor, scale = _torch.ssim.scale_for(op, scale, x, y)
-    span = None if ssim_options.get("data_range") is None else _tensor_range(op, x, ssim_options)
-    arrays = x, y, ssim_options.pop("mask", None), span, factor
-    outputs = operator(arrays, (_LOSS, ssim_options, ssim_weight, return_terms, scale), op)
-    return outputs if return_terms else outputs[:2]
+    arrays = (*_arrays(op, x, y, ssim_options, (pixel_weight, adjusted)), factor)
+    own = ssim_weight, return_terms, return_map, adjust_luminance
+    return _present(operator(arrays, (_LOSS, ssim_options, own, scale), op))
 
 
 def ssim3d(x: Image, y: Image, **ssim_options: Unpack[SsimKeywords]) -> Image:

@@ -58,17 +58,24 @@ def sizes_as_taps(window: object) -> str:
     )
 
 
-def learned_constant(mask: object, data_range: object) -> str:
-    def expects_gradient(value: object) -> bool:
-        return is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+def _expects_gradient(value: object) -> bool:
+    return is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
 
-    if expects_gradient(mask):
+
+def learned_constant(mask: object, data_range: object) -> str:
+    if _expects_gradient(mask):
         return (
             "mask requires a gradient, but gets none; detach it. To learn a weight for each pixel, "
-            "take SSIM's map with reduction='none', and then (pixel_weight * map).mean()"
+            "give it to l1_ssim_loss as pixel_weight"
         )
-    if expects_gradient(data_range):
+    if _expects_gradient(data_range):
         return (
             "data_range requires a gradient, but gets none; detach it, or divide the images by it"
         )
     return ""
+
+
+def learned_weight(pixel_weight: object) -> str:
+    if not _expects_gradient(pixel_weight):
+        return ""
+    return "pixel_weight requires a gradient, but gets none here; detach it, or call l1_ssim_loss"

@@ -57,4 +57,4 @@ class OnArrays(NamedTuple):
             outputs = self.plan(_NumPy(), arrays, self.options_of(op, arrays, arguments)).run(
                 *arrays
             )
-        return tuple(output if output.ndim else output[()] for output in outputs)
+        return tuple(output if output is None or output.ndim else output[()] for output in outputs)

@@ -1,4 +1,5 @@
-"""The SSIM family. Its arrays are x, y, the mask, and the data range if that is a tensor."""
+"""The SSIM family. Its arrays are in NAMES: first those that can have gradients, and last the data
+range unless that is a number."""
 
 from __future__ import annotations
 
@@ -11,29 +12,43 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict
 from halofuse._base import arguments, core, mistakes
 from halofuse._base.arguments import MEAN, PADDINGS, REDUCTIONS, Padding
 from halofuse._plans.arrays import OnArrays
-from halofuse._plans.plan import Allocator, Arrays, Library, Plan, Wanted, gradients_of, shape_by
+from halofuse._plans.plan import (
+    ABSENT,
+    Allocator,
+    Arrays,
+    Library,
+    Plan,
+    Wanted,
+    gradients_of,
+    shape_by,
+)
 
 if TYPE_CHECKING:
     import torch
     from numpy.typing import NDArray
 
 Reduction: TypeAlias = Literal["mean", "image", "channel", "none"]
+MaskMode: TypeAlias = Literal["hide", "multiply"]
 
-NAMES = ("x", "y", "mask", "data_range")
+NAMES = ("x", "y", "pixel_weight", "adjusted", "mask", "data_range")
+X, Y, PIXEL_WEIGHT, ADJUSTED, MASK, DATA_RANGE = range(len(NAMES))
+MASK_MODES = {mode.name: mode.value for mode in core.MaskMode}
 
 
 class SsimKeywords(TypedDict, total=False):
     """See `halofuse.ssim`."""
 
-    data_range: float | torch.Tensor | None
+    data_range: float | torch.Tensor | NDArray[Any] | None
     padding: Padding
     window: int | Sequence[float]
     sigma: float | None
     k1: float
     k2: float
     mask: torch.Tensor | NDArray[Any] | None
+    mask_mode: MaskMode
     reduction: Reduction
     channel_axis: int | None
+    spatial_dims: int
 
 
 class Member(NamedTuple):
@@ -59,11 +74,15 @@ class Options(NamedTuple):
     weights: tuple[float, ...] | None  # and these for MS-SSIM.
     pads_odd_sides: bool
     with_terms: bool
+    mask_mode: int = MASK_MODES["hide"]
+    adjust_luminance: bool = False
+    with_map: bool = False
 
 
 _MS_SSIM_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 _DEFAULTS: Mapping[str, object] = {
     "mask": None,
+    "mask_mode": "hide",
     "data_range": None,
     "padding": "valid",
     "window": 11,
@@ -72,6 +91,7 @@ _DEFAULTS: Mapping[str, object] = {
     "k2": 0.03,
     "reduction": "mean",
     "channel_axis": None,
+    "spatial_dims": 2,
 }
 
 
@@ -89,16 +109,31 @@ def _window(op: str, window: object) -> tuple[int | None, tuple[float, ...]]:
     return None, arguments.numbers_of(op, "window", window)
 
 
+def _spatial_rank(op: str, member: Member, keywords: Mapping[str, object]) -> int:
+    rank = arguments.integer(op, "spatial_dims", keywords.get("spatial_dims", member.spatial_rank))
+    if not member.spatial_rank <= rank <= 3:
+        due = "3" if member.spatial_rank == 3 else "2 or 3"
+        raise ValueError(f"{op}: spatial_dims must be {due}; got {rank}")
+    return rank
+
+
 def options_of(op: str, arrays: Arrays, given: tuple[Any, ...]) -> Options:
-    """From the member, its keywords, its own argument if it has one, and whether terms are due."""
-    member, keywords, own, with_terms = given
-    keywords, weights = with_defaults(op, keywords), None
+    """From the member, its keywords, and its own arguments: MS-SSIM's weights, or the loss's
+    `(ssim_weight, return_terms, return_map, adjust_luminance)`."""
+    member, keywords, own = given
+    rank = _spatial_rank(op, member, keywords)
+    keywords = with_defaults(op, keywords)
+    weights, ssim_weight, with_terms, with_map, luminance = None, None, False, False, False
     if member.name == "ms_ssim":
         weights = _MS_SSIM_WEIGHTS if own is None else arguments.numbers_of(op, "weights", own)
-    rank = member.spatial_rank
+    if member.name == "l1_ssim_loss":
+        ssim_weight = arguments.number(op, "ssim_weight", own[0])
+        with_terms, with_map, luminance = map(bool, own[1:])
+    if luminance and arrays[ADJUSTED] is None:
+        raise ValueError(f"{op}: adjust_luminance needs an adjusted image; got None")
     mistakes.warn_of(op, mistakes.channels_last, arrays[0], keywords["channel_axis"], rank)
     mistakes.warn_of(op, mistakes.sizes_as_taps, keywords["window"])
-    mistakes.warn_of(op, mistakes.learned_constant, arrays[2], arrays[3])
+    mistakes.warn_of(op, mistakes.learned_constant, arrays[MASK], arrays[DATA_RANGE])
     return Options(
         arguments.number_or_none(op, "data_range", keywords["data_range"]),
         arguments.choice(op, "padding", keywords["padding"], PADDINGS),
@@ -109,10 +144,13 @@ def options_of(op: str, arrays: Arrays, given: tuple[Any, ...]) -> Options:
         arguments.choice(op, "reduction", keywords["reduction"], REDUCTIONS),
         arguments.channels_last(op, keywords["channel_axis"], arrays[0].ndim, rank),
         rank,
-        arguments.number(op, "ssim_weight", own) if member.name == "l1_ssim_loss" else None,
+        ssim_weight,
         weights,
         member.pads_odd_sides,
-        bool(with_terms),
+        with_terms,
+        arguments.choice(op, "mask_mode", keywords["mask_mode"], MASK_MODES),
+        luminance,
+        with_map,
     )
 
 
@@ -120,9 +158,9 @@ class Passes:
     """The core's one pass, which writes whichever outputs it is given, as a plan for each use."""
 
     def __init__(self, library: Library, arrays: Arrays, fields: Sequence[Any]) -> None:
-        self.library, self.images = library, arrays[:2]
-        self.options = options = Options._make(fields)
-        x, y = map(library.spec, self.images)
+        self.library, self.sources = library, arrays[:MASK]
+        self.options = options = Options(*fields)
+        x, y = map(library.spec, arrays[:2])
         taps = options.taps if options.window is None else None
         shared = core.SsimOptions(
             data_range=options.data_range,
@@ -133,6 +171,8 @@ class Passes:
             reduction=arguments.enumerator("ssim", core.Reduction, options.reduction),
             channels_last=options.channels_last,
             volumes=options.spatial_rank == 3,
+            mask_mode=arguments.enumerator("ssim", core.MaskMode, options.mask_mode),
+            adjust_luminance=options.adjust_luminance,
         )
         if options.ssim_weight is not None:
             self.native = core.SsimPlan.l1_ssim_loss(x, y, options.ssim_weight, shared)
@@ -142,22 +182,23 @@ class Passes:
         else:
             self.native = core.SsimPlan.ssim(x, y, shared)
 
+    def _shaped(self, rule: Sequence[core.SizeRule]) -> Allocator:
+        x = self.sources[X]
+        return self.library.allocator(x, self.native.result.dtype, shape_by(rule, x.shape))
+
     def results(self) -> list[Allocator]:
-        """The result, then any terms."""
-        x, native = self.images[0], self.native
-        result = self.library.allocator(
-            x, native.result.dtype, shape_by(native.result_rule, x.shape)
-        )
-        return [result] * (3 if self.options.with_terms else 1)
+        """The result, the two terms and the error map, as far as the last of them that is due."""
+        result, options = self._shaped(self.native.result_rule), self.options
+        terms = [result if options.with_terms else ABSENT] * 2
+        if options.with_map:
+            return [result, *terms, self._shaped(self.native.map_rule)]
+        return [result, *terms] if options.with_terms else [result]
+
+    def gradients(self, wanted: Wanted) -> list[Allocator]:
+        return gradients_of(self.library, self.sources, wanted)
 
     def value(self) -> Plan:
         return Plan(self.native.forward, *self.results())
-
-    def with_gradients(self, wanted: Wanted, gain: float = 1.0) -> Plan:
-        """The result, the two gradients of its sum times `gain`, and any terms."""
-        result, *terms = self.results()
-        kernel = partial(self.native.with_gradients, gain)
-        return Plan(kernel, result, *gradients_of(self.library, self.images, wanted), *terms)
 
 
 # `l1_ssim_loss_and_grad` adds its scale: to the arrays if it is a tensor, and else to the options.
@@ -172,15 +213,17 @@ def loss_and_grad_options(op: str, arrays: Arrays, given: tuple[Any, ...]) -> tu
         raise TypeError(f"{op}: x must be floating point to have a gradient; got {arrays[0].dtype}")
     if not abs(scale) < math.inf:
         raise ValueError(f"{op}: scale must be finite; got {scale}")
+    mistakes.warn_of(op, mistakes.learned_weight, arrays[PIXEL_WEIGHT])
     return *options, scale
 
 
 def loss_and_grad(library: Library, arrays: Arrays, options: Sequence[Any]) -> Plan:
-    """The loss, the gradient of x, and any terms."""
+    """The loss, the gradients of x and of any adjusted image, and the other results."""
     passes = Passes(library, arrays, options[:-1])
-    loss, *terms = passes.results()
+    loss, *others = passes.results()
+    gradients = passes.gradients([True, False, False, arrays[ADJUSTED] is not None])
     kernel = partial(passes.native.loss_and_grad, options[-1])
-    return Plan(kernel, loss, *gradients_of(library, arrays, [True]), *terms)
+    return Plan(kernel, loss, gradients[X], gradients[ADJUSTED], *others)
 
 
 SSIM = OnArrays(NAMES, 2, options_of, lambda *call: Passes(*call).value())

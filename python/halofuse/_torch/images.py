@@ -10,35 +10,59 @@ from torch import Tensor
 
 from halofuse._base import core
 from halofuse._base.arguments import CHANNEL, IMAGE, MEAN, PADDINGS
-from halofuse._torch.tensors import DTYPES, spec
+from halofuse._torch.tensors import DTYPES, scalar, spec
 
 
 def has_image_rank(rank: int, spatial_rank: int, channels_last: bool) -> bool:
     return int(channels_last) <= rank - spatial_rank <= 2
 
 
+def range_for(op: str, given: Tensor, x: Tensor) -> tuple[Tensor | None, Any]:
+    """A data range as a tensor for the kernel to read, or else as a number."""
+    if given.ndim != 1 or given.numel() == 1:
+        return scalar(op, "data_range", given, x)
+    ranges = given.to(x.device) if given.is_cpu else given
+    return ranges if ranges.is_floating_point() else ranges.float(), None
+
+
+def _with_channels(weights: Tensor, axes: int, spatial_rank: int, channels_last: bool) -> Tensor:
+    """Weights that have fewer axes than their images lack the one for the channels."""
+    if weights.ndim == axes:
+        return weights
+    return weights.unsqueeze(-1 if channels_last else -1 - spatial_rank)
+
+
 def as_more_images(
-    size: int, batch: Sequence[Any], spatial_rank: int, channels_last: bool
+    size: int,
+    pictures: Sequence[Any],
+    weights: Sequence[Any],
+    ranges: Tensor | None,
+    spatial_rank: int,
+    channels_last: bool,
 ) -> tuple[Any, ...] | None:
-    """From `vmap`'s x, y, mask and data range, those of one call on every sample's images."""
-    x, y, mask, range_tensor = batch
+    """From `vmap`'s images, masks or weights, and data range, those of one call on every sample's
+    images, in that order. Any but the first may be None."""
+    x = pictures[0]
+    is_batch = x.ndim == spatial_rank + 3
+    count = x.shape[1] if is_batch else 1
+    ranks = (1 + spatial_rank, x.ndim - int(is_batch), x.ndim)
     if (
         not has_image_rank(x.ndim - 1, spatial_rank, channels_last)
-        or x.shape[1:] != y.shape[1:]
         or x.numel() == 0
-        or (mask is not None and mask.ndim not in (1 + spatial_rank, x.ndim))
-        or (range_tensor is not None and len(range_tensor) > 1)
+        or any(t is not None and t.shape[1:] != x.shape[1:] for t in pictures)
+        or any(t is not None and t.ndim not in ranks for t in weights)
+        or (ranges is not None and ranges[0].numel() != 1 and ranges.shape[1:] != (count,))
     ):
         return None
-    count = x.shape[1] if x.ndim == spatial_rank + 3 else 1
 
     def merged(tensor: Tensor) -> Tensor:
+        tensor = _with_channels(tensor, x.ndim, spatial_rank, channels_last)
         tensor = tensor[(slice(None), *(None,) * (spatial_rank + 3 - tensor.ndim))]
         return tensor.expand(size, count, *tensor.shape[2:]).flatten(0, 1)
 
-    if mask is not None:
-        mask = merged(mask[..., None] if channels_last and mask.ndim < x.ndim else mask)
-    return merged(x), merged(y), mask, None if range_tensor is None else range_tensor[0]
+    if ranges is not None:
+        ranges = ranges.reshape(len(ranges), -1).expand(size, count).flatten()
+    return *(None if t is None else merged(t) for t in (*pictures, *weights)), ranges
 
 
 def _mirrored_repeatedly(image: Tensor, axis: int, radius: int) -> Tensor:
@@ -72,6 +96,12 @@ def as_batch(image: Tensor, spatial_rank: int, channels_last: bool) -> Tensor:
     return image[(None,) * (spatial_rank + 2 - image.ndim)]
 
 
+def as_weights(weights: Tensor, axes: int, spatial_rank: int, channels_last: bool) -> Tensor:
+    """Of images with so many axes, as (N, C, ...) with any of its sizes 1."""
+    weights = _with_channels(weights, axes, spatial_rank, channels_last)
+    return as_batch(weights, spatial_rank, channels_last)
+
+
 def ratio_or_zero(numerator: Tensor, denominator: Tensor) -> Tensor:
     """For a numerator that is 0 wherever the denominator is."""
     return numerator / torch.where(denominator == 0, 1, denominator)
@@ -89,23 +119,25 @@ def read_pair(
     channels_last: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | float]:
     """From x, y, the mask and the data range: (N, C, ...) images that are 0 where hidden, the
-    weight of each pixel, and the range of both images."""
+    weight of each pixel, and the range, which broadcasts to them."""
     x, y, mask, range_tensor = tensors
     assert x is not None
     assert y is not None
     units = core.pixel_units(spec(x).dtype, spec(y).dtype, data_range)
     dtype = DTYPES[units.arithmetic]
-    span = units.data_range if range_tensor is None else range_tensor.to(dtype).reshape(())
+    span: Tensor | float = units.data_range
+    if range_tensor is not None:
+        span = range_tensor.to(dtype).reshape(-1, *[1] * (1 + spatial_rank))
 
     def read(image: Tensor, maximum: float | None) -> Tensor:
         image = as_batch(image.to(dtype), spatial_rank, channels_last)
         return image if maximum is None else image / maximum * span
 
+    axes = x.ndim
     x, y = read(x, units.x_maximum), read(y, units.y_maximum)
     if mask is None:
         return x, y, x.new_ones(()).expand_as(x), span
-    is_last = channels_last and mask.ndim > spatial_rank
-    weights = as_batch(floored(mask.to(dtype)), spatial_rank, is_last).expand_as(x)
+    weights = as_weights(floored(mask.to(dtype)), axes, spatial_rank, channels_last).expand_as(x)
     return torch.where(weights == 0, 0, x), torch.where(weights == 0, 0, y), weights, span
 
 

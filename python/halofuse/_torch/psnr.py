@@ -42,13 +42,16 @@ class Psnr(FusedOperator):
         x, y, weights, span = images.read_pair(tensors, data_range, 2, last)
         root = span**0.5  # Dividing by the range in two steps keeps the squares within float32.
         errors = images.weighted_mean(((x - y) / root) ** 2, weights, _units(reduction))
+        if isinstance(root, torch.Tensor):
+            root = root.reshape(-1, *[1] * (errors.ndim - 1))
         finite = -20 * (torch.where(errors == 0, 1, errors).sqrt() / root).log10()
         ratios = torch.where(errors == 0, math.inf, finite)
         return (ratios.mean() if reduction == MEAN else ratios,)
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         data_range, reduction, last = options
-        if (tensors := images.as_more_images(size, batch, 2, last)) is None:
+        tensors = images.as_more_images(size, batch[:2], batch[2:3], batch[3], 2, last)
+        if tensors is None:
             return None
         outputs = self.dispatch(tensors, (data_range, _units(reduction), last))
         ratios, errors = (output.unflatten(0, (size, -1)) for output in outputs)

@@ -93,12 +93,19 @@ def register(operator: AnyOperator) -> AnyOperator:
     return operator
 
 
-def register_composite(
-    name: str, like: Operator, body: Callable[[Tensors, Options], Tensors]
+def register_alias(
+    name: str, arguments: str, outputs: int, kernel: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """Define an operator with the arguments of another, that stands for what `body` calls."""
-    library.define(f"{name}({joined(like.tensor_schema, like.option_schema)}) -> Tensor")
-    kernel = _kernel(like, body)
+    """Define an operator that stands for whatever `kernel` calls."""
+    library.define(f"{name}({arguments}) -> ({joined(*['Tensor'] * outputs)})")
     for key in ("CompositeImplicitAutograd", private.TRANSFORM_KEY):
         library.impl(name, kernel, key)
     return _overload(name)
+
+
+def register_composite(
+    name: str, like: Operator, body: Callable[[Tensors, Options], Tensors]
+) -> Callable[..., Any]:
+    """An alias with the arguments of another operator."""
+    arguments = joined(like.tensor_schema, like.option_schema)
+    return register_alias(name, arguments, like.outputs, _kernel(like, body))

@@ -11,17 +11,17 @@ from halofuse._base import core
 from halofuse._base.windows import filtered_by, taps_of
 from halofuse._plans import ssim
 from halofuse._plans.plan import Plan
+from halofuse._torch import ssim_v1
 from halofuse._torch import tensors as library
 from halofuse._torch.filter import with_taps
 from halofuse._torch.operator import Operator, Options, Tensors
 from halofuse._torch.registration import register
-from halofuse._torch.ssim import Ssim
 
 
 def _from_moments(native: core.SsimPlan, options: ssim.Options, *tensors: Tensor) -> None:
     """Where the core has no one pass for it."""
     x, y, result, derivatives = (tensor.detach() for tensor in tensors)
-    native.forward(x, y, None, None, result)
+    native.forward(x, y, None, None, None, None, result)
     x, y = x.to(result.dtype), y.to(result.dtype)
     windows = [taps_of(options.window or 0, options.sigma)] * options.spatial_rank
     mu1, mu2, xx, xy, yy = (
@@ -39,13 +39,14 @@ class WithDerivatives(Operator):
 
     name = "ssim_with_derivatives"
     tensor_schema = "Tensor x, Tensor y"
-    option_schema = Ssim.option_schema
+    option_schema = ssim_v1.OPTIONS
     sources = results = 0
     outputs = 2
     names = ("img1", "img2")
 
     def options_of(self, op: str, tensors: Tensors, given: Any) -> Options:
-        return ssim.options_of(op, (*tensors, None, None), given)
+        options = ssim.options_of(op, (*tensors, None, None, None, None), given)
+        return options[: -len(ssim.Options._field_defaults)]
 
     def plan(self, tensors: Tensors, options: Options) -> Plan:
         x, passes = tensors[0], ssim.Passes(library, tensors, options)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from halofuse._base.arguments import CHANNEL, IMAGE, MEAN, NONE, PADDINGS
 from halofuse._base.windows import Taps, filtered_by, taps_of
-from halofuse._plans.ssim import Options
+from halofuse._plans.ssim import MASK_MODES, Options
 from halofuse._torch import images
 from halofuse._torch.filter import with_taps
 
@@ -23,6 +23,13 @@ class _Pair(NamedTuple):
     x: Tensor
     y: Tensor
     difference: Tensor
+
+
+class _Extras(NamedTuple):
+    """What trainers add to the loss. Without an adjusted image, `adjusted` is the usual pair."""
+
+    adjusted: _Pair
+    pixel_weight: Tensor | None
 
 
 class _Terms(NamedTuple):
@@ -45,7 +52,8 @@ def _taps(options: Options) -> tuple[float, ...]:
     return tuple(tap / math.fsum(options.taps) for tap in options.taps)
 
 
-def _terms(pair: _Pair, weights: Tensor, options: Options) -> _Terms:
+def _terms(pair: _Pair, lit: _Pair, weights: Tensor, options: Options) -> _Terms:
+    """The luminance compares the pair `lit`."""
     taps, axes = _taps(options), tuple(range(2, weights.ndim))
     radius, windows = len(taps) // 2, [taps] * len(axes)
 
@@ -75,6 +83,9 @@ def _terms(pair: _Pair, weights: Tensor, options: Options) -> _Terms:
     (x, x_shift), (y, y_shift), (d, d_shift) = (centred(field) for field in pair)
     mx, my, md = mean_of(x), mean_of(y), mean_of(d)
     vs, vd = variance_of(x + y, mx + my), variance_of(d, md)
+    if lit is not pair:
+        (x, x_shift), (d, d_shift) = centred(lit.x), centred(lit.difference)
+        mx, md = mean_of(x), mean_of(d)
     mx, my, md = mx + x_shift, my + y_shift, md + d_shift
     squares = mx**2 + my**2 + options.k1**2
     loss = md**2 / squares
@@ -90,14 +101,22 @@ def _reduced(values: Tensor, weights: Tensor, reduction: int) -> Tensor:
     return images.weighted_mean(values, weights, reduction)
 
 
-def _one_scale(pair: _Pair, weights: Tensor, options: Options) -> Tensor:
-    terms = _terms(pair, weights, options)
+def _one_scale(pair: _Pair, extras: _Extras, weights: Tensor, options: Options) -> Tensor:
+    terms = _terms(pair, extras.adjusted if options.adjust_luminance else pair, weights, options)
     losses = terms.luminance_loss + terms.luminance * terms.contrast_loss
-    dissimilarity = _reduced(losses, terms.weights, options.reduction)
     if options.ssim_weight is None:
-        return 1 - dissimilarity
+        return 1 - _reduced(losses, terms.weights, options.reduction)
     # The second derivative of `abs` is a zero that AOTAutograd cannot trace.
-    l1 = _reduced(pair.difference * pair.difference.detach().sign(), weights, options.reduction)
+    distances = extras.adjusted.difference * extras.adjusted.difference.detach().sign()
+    if extras.pixel_weight is not None:
+        factors = torch.where(weights == 0, 0, extras.pixel_weight)
+        distances = factors * distances
+        for axis in range(2, factors.ndim):
+            margin = (factors.shape[axis] - losses.shape[axis]) // 2
+            factors = factors.narrow(axis, margin, losses.shape[axis])
+        losses = factors * losses
+    l1 = _reduced(distances, weights, options.reduction)
+    dissimilarity = _reduced(losses, terms.weights, options.reduction)
     return (1 - options.ssim_weight) * l1 + options.ssim_weight * dissimilarity
 
 
@@ -117,7 +136,7 @@ def _all_scales(
 ) -> Tensor:
     product = weights.new_ones(())
     for scale, exponent in enumerate(exponents, start=1):
-        terms, is_last = _terms(pair, weights, options), scale == len(exponents)
+        terms, is_last = _terms(pair, pair, weights, options), scale == len(exponents)
         contrast = 1 - terms.contrast_loss
         similarity = terms.luminance * contrast if is_last else contrast
         value = images.weighted_mean(similarity, terms.weights, CHANNEL)
@@ -134,15 +153,29 @@ def _all_scales(
     return product.mean(1) if options.reduction == IMAGE else product
 
 
-def formula(tensors: Sequence[Tensor], options: Options) -> Tensor:
-    """From x, y, the mask and the data range."""
+def formula(tensors: Sequence[Any], options: Options) -> Tensor:
+    x, y, pixel_weight, adjusted, mask, range_tensor = tensors
     rank, last = options.spatial_rank, options.channels_last
-    x, y, weights, span = images.read_pair(tensors, options.data_range, rank, last)
-    pair = _Pair(x / span, y / span, (x - y) / span)
+    multiplies = mask is not None and options.mask_mode == MASK_MODES["multiply"]
+
+    def read(image: Tensor) -> tuple[_Pair, Tensor]:
+        given = image, y, None if multiplies else mask, range_tensor
+        a, b, weights, span = images.read_pair(given, options.data_range, rank, last)
+        if multiplies:
+            factors = images.as_weights(mask.to(a.dtype), x.ndim, rank, last)
+            a, b = factors * a, factors * b
+        return _Pair(a / span, b / span, (a - b) / span), weights
+
+    pair, weights = read(x)
     if options.weights is not None:
         return _all_scales(pair, weights, options.weights, options)
-    result = _one_scale(pair, weights, options)
+    if pixel_weight is not None:
+        pixel_weight = images.as_weights(pixel_weight.to(weights.dtype), x.ndim, rank, last)
+    if adjusted is not None and adjusted.is_floating_point():
+        adjusted = adjusted.to(weights.dtype)
+    extras = _Extras(pair if adjusted is None else read(adjusted)[0], pixel_weight)
+    result = _one_scale(pair, extras, weights, options)
     if options.reduction != NONE:
         return result
-    result = result[(0,) * (result.ndim - tensors[0].ndim)]
+    result = result[(0,) * (result.ndim - x.ndim)]
     return result.movedim(-1 - rank, -1) if last else result

@@ -62,10 +62,10 @@ def map_backward(
             f"{op}: dL_dmap must have the shape of img1, {tuple(x.shape)}; "
             f"got {tuple(upstream.shape)}"
         )
-    given = (Member(op, rank), _options(op, constants, "same"), None, False, (True, False))
+    given = (Member(op, rank), _options(op, constants, "same"), None, (True, False, False, False))
     upstream = upstream.to(torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.float32)
     with torch.no_grad():
-        gradient: Tensor = SSIM.gradient((upstream, x, y, None, None), given, op)[0]
+        gradient: Tensor = SSIM.gradient((upstream, x, y, None, None, None, None), given, op)[0]
     return gradient
 
 
@@ -84,7 +84,7 @@ def map_and_partials(
     op: str, constants: tuple[float, float], images: tuple[Tensor, Tensor], rank: int
 ) -> tuple[Tensor, ...]:
     arguments.check_tensor(op, "img1", images[0])
-    given = (Member(op, rank), _options(op, constants, "same"), None, False)
+    given = (Member(op, rank), _options(op, constants, "same"), None)
     result, derivatives = WITH_DERIVATIVES(
         (as_fractions(images[0]), as_fractions(images[1])), given, op
     )

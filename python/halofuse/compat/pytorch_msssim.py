@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from halofuse._api.ssim import evaluate
 from halofuse._base import arguments as _arguments
 from halofuse._base import windows as _windows
-from halofuse._plans.ssim import Member, with_defaults
+from halofuse._plans.ssim import Member
 from halofuse.compat import _similarity
 
 # ruff: noqa: N801, N803 (the names are the original's)
@@ -159,7 +159,7 @@ def _evaluate(
         and all(t.is_floating_point() or t.dtype in _INTEGERS for t in (x, y))
     ):
         options = {"window": taps or size, "sigma": sigma, "k1": K[0], "k2": K[1]}
-        keywords = with_defaults(op, {"data_range": data_range, "reduction": reduction, **options})
+        keywords = {"data_range": data_range, "reduction": reduction, **options}
         member = Member(op, x.ndim - 2, pads_odd_sides=True)
         result: Tensor = evaluate(member, x, y, keywords, weights)[0]
         return result

@@ -160,7 +160,7 @@ class Pyramid {
     plan.holds_difference_and_sum = true;
     plan.axes = ImageAxes::of(plan.check, "x", shape, is_volume ? 3 : 2, false);
     SsimInputs coarse = {temporary(shape), temporary(shape), std::nullopt, in_.data_range};
-    if (in_.mask) coarse.mask = temporary(shape);
+    if (in_.mask && plan_.options.mask_mode == MaskMode::hide) coarse.mask = temporary(shape);
     add_scale(std::move(plan), coarse);
 
     Buffers buffers = buffers_of(index);

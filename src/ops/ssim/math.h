@@ -17,6 +17,10 @@
 //
 //     d(sum of ssim) / dx = 4 (G*(as + ad) + s G*bs + d G*bd)
 //     d(sum of ssim) / dy = 4 (G*(as - ad) + s G*bs - d G*bd)
+//
+// If the luminance compares an adjusted image a with y, a fifth filter gives the mean of a - y. The
+// ms and md of A and p are then the means of a + y and a - y, and the first terms of as and ad
+// belong to a rather than to x.
 #pragma once
 
 #include "portable/scalar.h"
@@ -24,9 +28,11 @@
 namespace halofuse {
 namespace ssim {
 
-// The fields that the window filters, and those that its adjoint does.
+// The fields that the window filters, and those that its adjoint does. An adjusted luminance adds
+// a - y as the last moment, and its slope goes before y's.
 enum Moment : int32_t { kSum, kDifference, kSumSquared, kDifferenceSquared, kCoverage };
 enum Slope : int32_t { kConstantForX, kBySum, kByDifference, kConstantForY };
+HF_CONSTEXPR int kForAdjusted = kConstantForY;
 
 // Kernels subtract these from s and d before squaring, so that a variance does not drown in the
 // rounding of a large mean. Only A and the luminance slopes see them added back.
@@ -66,14 +72,13 @@ HF_FUNCTION T one_less_twice(T value) {
 #endif
 }
 
-// From the window's means and variances of the shifted s and d. The variances may be in any unit
-// that the contrast's stabiliser shares. The clamps can lose a NaN, but the means carry it into p.
+// From the window's means and variances of the shifted s and d, and the unshifted means that the
+// luminance compares. The variances may be in any unit that the contrast's stabiliser shares. The
+// clamps can lose a NaN, but the means carry it into p.
 template <class T>
-HF_FUNCTION Similarity<T> similarity_of_variances(T sum, T difference, T sum_variance,
-                                                  T difference_variance, Shift<T> shift,
-                                                  Stabilisers<T> stabilisers) {
-  const T ms = sum + shift.sum;
-  const T md = difference + shift.difference;
+HF_FUNCTION Similarity<T> similarity_of_means(T sum, T difference, T sum_variance,
+                                              T difference_variance, T ms, T md,
+                                              Stabilisers<T> stabilisers) {
   const T vs = at_least(sum_variance, T(0));
   const T vd = at_least(difference_variance, T(0));
   const T md_squared = md * md;
@@ -85,12 +90,31 @@ HF_FUNCTION Similarity<T> similarity_of_variances(T sum, T difference, T sum_var
   return {sum, difference, ms, md, inverse_a, inverse_b, p, q, l, p + l * q};
 }
 
+template <class T>
+HF_FUNCTION Similarity<T> similarity_of_variances(T sum, T difference, T sum_variance,
+                                                  T difference_variance, Shift<T> shift,
+                                                  Stabilisers<T> stabilisers) {
+  return similarity_of_means(sum, difference, sum_variance, difference_variance, sum + shift.sum,
+                             difference + shift.difference, stabilisers);
+}
+
 // From the window's means of the shifted s, d, s^2 and d^2.
 template <class T>
 HF_FUNCTION Similarity<T> similarity(T sum, T difference, T sum_squared, T difference_squared,
                                      Shift<T> shift, Stabilisers<T> stabilisers) {
   return similarity_of_variances(sum, difference, sum_squared - sum * sum,
                                  difference_squared - difference * difference, shift, stabilisers);
+}
+
+// Likewise, with the luminance from the mean of a - y. The mean of a + y is that of s - d more.
+template <class T>
+HF_FUNCTION Similarity<T> adjusted_similarity(T sum, T difference, T sum_squared,
+                                              T difference_squared, T adjusted_difference,
+                                              Shift<T> shift, Stabilisers<T> stabilisers) {
+  const T twice_y = (sum - difference) + (shift.sum - shift.difference);
+  return similarity_of_means(sum, difference, sum_squared - sum * sum,
+                             difference_squared - difference * difference,
+                             twice_y + adjusted_difference, adjusted_difference, stabilisers);
 }
 
 // Under a mask the sums are divided by the coverage G*m. A window that sees nothing has sums of 0.
@@ -123,6 +147,22 @@ HF_FUNCTION void slopes_of(HF_THREAD const Similarity<T>& at, T weight, T magnif
 template <class T>
 HF_FUNCTION void slopes_of(HF_THREAD const Similarity<T>& at, T weight, HF_THREAD T (&slopes)[4]) {
   slopes_of(at, weight, weight, slopes);
+}
+
+// For an `adjusted_similarity`.
+template <class T>
+HF_FUNCTION void adjusted_slopes_of(HF_THREAD const Similarity<T>& at, T weight,
+                                    HF_THREAD T (&slopes)[5]) {
+  T usual[4];
+  slopes_of(at, weight, usual);
+  const T cs_over_a = (weight + T(-2) * weight * at.q) * at.inverse_a;
+  slopes[kConstantForX] =
+      T(0) - (at.shifted_sum * usual[kBySum] + at.shifted_difference * usual[kByDifference]);
+  slopes[kBySum] = usual[kBySum];
+  slopes[kByDifference] = usual[kByDifference];
+  slopes[kForAdjusted] =
+      cs_over_a * (at.p * (at.mean_sum + at.mean_difference) - at.mean_difference);
+  slopes[kForAdjusted + 1] = usual[kConstantForY];
 }
 
 // From the filtered slopes and the pixel's own shifted s and d. For y, pass kConstantForY and -d.
@@ -175,12 +215,29 @@ struct Formula {
   Real dissimilarity;
 };
 
+// A term that does not count stays out, even if it is NaN.
+template <class Real>
+HF_FUNCTION Real combined(Formula<Real> formula, Real dissimilarity, Real l1) {
+  return formula.bias +
+         (formula.dissimilarity == 0 ? Real(0) : formula.dissimilarity * dissimilarity) +
+         (formula.l1 == 0 ? Real(0) : formula.l1 * l1);
+}
+
 // Where x = -y, rounding can take the dissimilarity just below 0. The clamp lets a NaN through.
 template <class Real>
+HF_FUNCTION Real not_negative(Real dissimilarity) {
+  return dissimilarity < 0 ? Real(0) : dissimilarity;
+}
+
+template <class Real>
 HF_FUNCTION Real apply(Formula<Real> formula, Real dissimilarity, Real l1) {
-  const Real from_ssim = formula.dissimilarity * (dissimilarity < 0 ? Real(0) : dissimilarity);
-  return formula.bias + (formula.dissimilarity == 0 ? Real(0) : from_ssim) +
-         (formula.l1 == 0 ? Real(0) : formula.l1 * l1);
+  return combined(formula, not_negative(dissimilarity), l1);
+}
+
+// A product that no later subtraction can fuse with, so that equal pixels stay equal under a mask.
+template <class Real>
+HF_FUNCTION Real rounded_product(Real a, Real b) {
+  return a * b + Real(0);
 }
 
 // These two give s and d from a pair of stored images. With a `mixing` of 1 those are x and y. With

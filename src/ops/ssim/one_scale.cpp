@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/pages.h"
@@ -75,8 +76,19 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
   problem.ssim_term = plan.result_axes.layout(out.ssim_term);
   problem.grad_x = plan.axes.layout(out.grad_x);
   problem.grad_y = plan.axes.layout(out.grad_y);
-  problem.multiplier = problem.pixel_weight = problem.adjusted = problem.error_map = kNoLayout;
-  problem.grad_weight = problem.grad_adjusted = problem.derivatives = kNoLayout;
+  problem.multiplier = kNoLayout;
+  if (plan.options.mask_mode == MaskMode::multiply) std::swap(problem.mask, problem.multiplier);
+  const auto weights_layout = [&](const auto& view) {
+    return view ? plan.axes.weights_layout(plan.check, "pixel_weight", *view, plan.x.shape)
+                : kNoLayout;
+  };
+  problem.pixel_weight = weights_layout(in.pixel_weight);
+  problem.grad_weight = weights_layout(out.grad_pixel_weight);
+  problem.adjusted = plan.axes.layout(in.adjusted);
+  problem.grad_adjusted = plan.axes.layout(out.grad_adjusted);
+  problem.error_map = plan.axes.layout(out.error_map);
+  problem.adjusts_luminance = plan.options.adjust_luminance;
+  problem.derivatives = kNoLayout;
   if (out.derivatives) {
     problem.derivatives = plan.axes.layout(first_of(*out.derivatives));
     problem.derivative_stride = out.derivatives->strides[0];
@@ -116,13 +128,16 @@ void run_one_scale(const Checked& plan, const SsimInputs& in, const SsimOutputs&
       problem_of<Real>(plan, in, out, context),
       {{bytes_of(in.x), bytes_of(in.y), bytes_of(in.mask), bytes_of(in.data_range),
         bytes_of(in.upstream), bytes_of(out.result), bytes_of(out.l1_term), bytes_of(out.ssim_term),
-        bytes_of(out.derivatives ? out.derivatives : out.grad_x), bytes_of(out.grad_y)}},
+        bytes_of(out.derivatives ? out.derivatives : out.grad_x), bytes_of(out.grad_y),
+        bytes_of(in.pixel_weight), bytes_of(in.adjusted), bytes_of(out.error_map),
+        bytes_of(out.grad_pixel_weight), bytes_of(out.grad_adjusted)}},
       plan.result.shape.product(),
       context,
       Workspace(context)};
   call.problem.first_result = first_result;
   if (context.device != Device::cpu) return run_on_gpu(call);
-  for (const auto* output : {&out.result, &out.l1_term, &out.ssim_term, &out.grad_x, &out.grad_y}) {
+  for (const auto* output : {&out.result, &out.l1_term, &out.ssim_term, &out.grad_x, &out.grad_y,
+                             &out.error_map, &out.grad_pixel_weight, &out.grad_adjusted}) {
     if (*output) cpu::prefer_huge_pages(**output);
   }
   run_on_cpu(call);

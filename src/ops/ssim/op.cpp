@@ -22,6 +22,8 @@ double SsimPlan::Checked::terms(int inset) const {
 void SsimPlan::Checked::plan_result() {
   result_rule = axes.reduced(options.reduction, std::int64_t{2} * margin);
   result.shape = shape_by(result_rule, x.shape);
+  map_rule = axes.shrunk(std::int64_t{2} * margin);
+  map = {result.dtype, shape_by(map_rule, x.shape)};
   const Extents extents = axes.extents(x.shape);
   const auto set = [&](const ImageAxes& its_axes, std::int64_t planes) {
     result_axes = its_axes;
@@ -83,6 +85,7 @@ Checked check_options(const Checker& check, ssim::Formula<double> formula, const
                       const Scales* scales = nullptr) {
   check.enumerator("padding", options.padding, Padding::replicate);
   check.enumerator("reduction", options.reduction, Reduction::none);
+  check.enumerator("mask_mode", options.mask_mode, MaskMode::multiply);
   const ImageAxes axes =
       ImageAxes::of(check, "x", x.shape, options.volumes ? 3 : 2, options.channels_last);
   check.that(y.shape == x.shape, "y must have the shape of x, ", x.shape, "; got ", y.shape);
@@ -137,13 +140,65 @@ void check_tensors(const Checked& plan, const SsimInputs& in, const SsimOutputs&
       "only a floating-point image can have a gradient; got ", plan.x.dtype, " and ", plan.y.dtype);
 }
 
+void check_adjusted(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
+                    const Context& context) {
+  const Checker& check = plan.check;
+  if (!in.adjusted) {
+    check.that(!plan.options.adjust_luminance,
+               "adjust_luminance needs an adjusted image; got none");
+    return check.that(!out.grad_adjusted, "grad_adjusted needs an adjusted image; got none");
+  }
+  const InputView& adjusted = *in.adjusted;
+  check.that(adjusted.shape == plan.x.shape, "adjusted must have the shape of x, ", plan.x.shape,
+             "; got ", adjusted.shape);
+  check.that<TypeError>(
+      adjusted.dtype == plan.x.dtype || (is_floating(adjusted.dtype) && is_floating(plan.x.dtype)),
+      "adjusted must have the dtype of x, ", plan.x.dtype, ", unless both are floating point; got ",
+      adjusted.dtype);
+  check.readable("adjusted", adjusted, context);
+  if (!out.grad_adjusted) return;
+  check.that<TypeError>(is_floating(adjusted.dtype),
+                        "only a floating-point image can have a gradient; got ", adjusted.dtype);
+  check.writable("grad_adjusted", *out.grad_adjusted, {adjusted.dtype, adjusted.shape}, context);
+}
+
+void check_pixel_weight(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
+                        const Context& context) {
+  const Checker& check = plan.check;
+  if (!in.pixel_weight)
+    return check.that(!out.grad_pixel_weight, "grad_pixel_weight needs a pixel_weight; got none");
+  const InputView& weights = *in.pixel_weight;
+  check.that<TypeError>(is_floating(weights.dtype) || weights.dtype == DType::boolean,
+                        "pixel_weight must be floating point or bool; got ", weights.dtype);
+  check.readable("pixel_weight", weights, context);
+  if (!out.grad_pixel_weight) return;
+  plan.axes.weights_layout(check, "pixel_weight", weights, plan.x.shape);
+  const OutputView& gradient = *out.grad_pixel_weight;
+  check.writable("grad_pixel_weight", gradient, {plan.result.dtype, gradient.shape}, context);
+  const Layout own = plan.axes.weights_layout(check, "grad_pixel_weight", gradient, plan.x.shape);
+  const std::int64_t channels = own.channel == 0 ? plan.axes.extents(plan.x.shape).channels : 1;
+  check.that(gradient.shape.product() * channels == plan.x.shape.product(),
+             "grad_pixel_weight must have a number for every pixel of every image; got ",
+             gradient.shape, " beside ", plan.x.shape);
+}
+
+void check_extras(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
+                  const Context& context) {
+  plan.check.that(plan.is_loss || !(in.pixel_weight || in.adjusted || out.error_map),
+                  "only l1_ssim_loss has a pixel_weight, an adjusted image or an error map");
+  check_adjusted(plan, in, out, context);
+  check_pixel_weight(plan, in, out, context);
+  if (out.error_map) plan.check.writable("error_map", *out.error_map, plan.map, context);
+}
+
 void check_derivatives(const Checked& plan, bool has_them, const SsimInputs& in,
                        const SsimOutputs& out, const Context& context) {
   if (!out.derivatives) return;
   plan.check.that(has_them,
                   "derivatives need a GPU, and a float32 map of images with a window of 11");
-  plan.check.that(out.result && !in.mask && !out.grad_x && !out.grad_y,
-                  "derivatives go with the map, and with no mask or gradient");
+  plan.check.that(out.result && !in.mask && !in.pixel_weight && !in.adjusted && !out.error_map &&
+                      !out.grad_x && !out.grad_y,
+                  "derivatives go with the map, and with no other tensor");
   TensorSpec stacked = {plan.result.dtype, {3}};
   for (const std::int64_t side : plan.result.shape) stacked.shape.push_back(side);
   plan.check.writable("derivatives", *out.derivatives, stacked, context);
@@ -175,7 +230,9 @@ SsimPlan SsimPlan::l1_ssim_loss(const TensorSpec& x, const TensorSpec& y, double
   check.that(options.reduction != Reduction::none || options.padding != Padding::valid,
              "reduction=\"none\" needs a padding that keeps the image's size, such as \"zeros\"; "
              "got padding=\"valid\", whose SSIM map is smaller than the L1 map");
-  return SsimPlan(check_options(check, {0, 1 - ssim_weight, ssim_weight}, x, y, options));
+  Checked plan = check_options(check, {0, 1 - ssim_weight, ssim_weight}, x, y, options);
+  plan.is_loss = true;
+  return SsimPlan(std::move(plan));
 }
 
 SsimPlan SsimPlan::ms_ssim(const TensorSpec& x, const TensorSpec& y, const Scales& scales,
@@ -186,6 +243,10 @@ SsimPlan SsimPlan::ms_ssim(const TensorSpec& x, const TensorSpec& y, const Scale
 const TensorSpec& SsimPlan::result() const { return checked_->result; }
 
 const ShapeRule& SsimPlan::result_rule() const { return checked_->result_rule; }
+
+const TensorSpec& SsimPlan::map() const { return checked_->map; }
+
+const ShapeRule& SsimPlan::map_rule() const { return checked_->map_rule; }
 
 // One window's slope is at most a few times 1 / (k * data_range), and one pixel's L1 slope is
 // 1 / data_range. This puts the largest near 1000, against float16's limit of 65504.
@@ -207,10 +268,13 @@ void SsimPlan::run(const SsimInputs& inputs, const SsimOutputs& outputs,
                    const Context& context) const {
   const Checked& plan = *checked_;
   check_tensors(plan, inputs, outputs, context);
+  check_extras(plan, inputs, outputs, context);
   check_derivatives(plan, has_derivatives(context.device), inputs, outputs, context);
-  if (outputs.grad_x || !outputs.grad_y) return run_checked(plan, inputs, outputs, context);
+  if (outputs.grad_x || !outputs.grad_y || inputs.adjusted)
+    return run_checked(plan, inputs, outputs, context);
 
-  // The result is symmetric in the images, so no kernel needs to give y's gradient alone.
+  // The result is then symmetric in the images, so no tuned kernel needs to give y's gradient
+  // alone.
   SsimInputs swapped_inputs = inputs;
   SsimOutputs swapped_outputs = outputs;
   std::swap(swapped_inputs.x, swapped_inputs.y);

@@ -25,15 +25,40 @@ HF_FUNCTION void gather_rows(HF_THREAD const Buffers& buffers, Slot slot,
   for (int i = 0; i < N; ++i) values[i] = mask_weight(values[i]);
 }
 
+// The mask that multiplies the images, or ones.
+template <class Real, int N>
+HF_FUNCTION void read_multipliers(HF_CONSTANT Problem<Real>& problem,
+                                  HF_THREAD const Buffers& buffers, Plane plane, int slice,
+                                  HF_THREAD const int (&rows)[N], int column,
+                                  HF_THREAD Real (&values)[N]) {
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = 1;
+  if (present(problem.multiplier))
+    gather_rows(buffers, kMask, problem.multiplier, plane, slice, rows, column, values);
+}
+
+// With `adjusted`, any adjusted image stands in for x.
 template <class Real, int N>
 HF_FUNCTION Pixels<Real, N> read_pixels(HF_CONSTANT Problem<Real>& problem,
                                         HF_THREAD const Buffers& buffers, Real range, Plane plane,
-                                        int slice, HF_THREAD const int (&rows)[N], int column) {
+                                        int slice, HF_THREAD const int (&rows)[N], int column,
+                                        bool adjusted = false) {
   Pixels<Real, N> pixels;
-  gather_rows(buffers, kX, problem.x, plane, slice, rows, column, pixels.x);
+  const bool is_x = !adjusted || !present(problem.adjusted);
+  HF_CONSTANT Layout& first = is_x ? problem.x : problem.adjusted;
+  gather(is_x ? buffers.at[kX] : buffers.at[kAdjusted], first.type,
+         offset_of(first, plane, slice, 0, column), first.row, rows, pixels.x);
   gather_rows(buffers, kY, problem.y, plane, slice, rows, column, pixels.y);
   if (problem.rescales_x) to_range(problem.x.type, range, pixels.x);
   if (problem.rescales_y) to_range(problem.y.type, range, pixels.y);
+  if (!present(problem.multiplier)) return pixels;
+  Real multipliers[N];
+  read_multipliers(problem, buffers, plane, slice, rows, column, multipliers);
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) {
+    pixels.x[i] = rounded_product(multipliers[i], pixels.x[i]);
+    pixels.y[i] = rounded_product(multipliers[i], pixels.y[i]);
+  }
   return pixels;
 }
 

@@ -29,6 +29,9 @@ struct SsimPlan::Checked {
   std::int64_t planes_per_result;
   std::optional<Scales> scales;
   bool holds_difference_and_sum = false;  // in place of x and y
+  bool is_loss = false;
+  TensorSpec map = {};
+  ShapeRule map_rule = {};
 
   // How many terms an unmasked result averages, if windows keep `inset` from the edges.
   double terms(int inset) const;
@@ -39,8 +42,7 @@ struct SsimPlan::Checked {
 
 namespace ssim {
 
-// These take checked tensors, in which grad_y implies grad_x, and are instantiated for float and
-// double.
+// These take checked tensors, in the order that Problem asks for. `Real` is float or double.
 template <class Real>
 Problem<Real> problem_of(const SsimPlan::Checked& plan, const SsimInputs& in,
                          const SsimOutputs& out, const Context& context);

@@ -44,8 +44,8 @@ struct PartialSums {
   int64_t per_plane;
 };
 
-// If only y wants a gradient the images are swapped, since the result is symmetric in them: grad_y
-// implies grad_x.
+// If only y wants a gradient the images are swapped, so grad_y implies grad_x; but not beside an
+// adjusted image, with which the result is not symmetric.
 template <class Real>
 struct Problem {
   Extents extents;
@@ -83,6 +83,7 @@ struct Problem {
   int32_t shifts;
   int32_t rescales_x;  // an integer image beside one of another dtype
   int32_t rescales_y;
+  int32_t adjusts_luminance;
 
   Real mixing;  // see shifted_sum
   Real range;   // unless data_range is present
@@ -109,10 +110,35 @@ HF_FUNCTION bool has_extras(HF_CONSTANT Problem<Real>& problem) {
          present(problem.adjusted) || present(problem.error_map);
 }
 
+// Whether an image has one. The weights' gradient needs only the windows' values.
+template <class Real>
+HF_FUNCTION bool has_gradient(HF_CONSTANT Problem<Real>& problem) {
+  return present(problem.grad_x) || present(problem.grad_y) || present(problem.grad_adjusted);
+}
+
 // The constant slope for y is last, so that it can be left out.
 template <class Real>
 HF_FUNCTION int slope_count(HF_CONSTANT Problem<Real>& problem) {
-  return present(problem.grad_y) ? 4 : 3;
+  return 3 + problem.adjusts_luminance + (present(problem.grad_y) ? 1 : 0);
+}
+
+// Channels that share their weights also share the weights' gradient. One group of threads then
+// takes them all in turn, which fixes the order of that sum and needs no memory for its terms.
+template <class Real>
+HF_FUNCTION int64_t channels_in_turn(HF_CONSTANT Problem<Real>& problem) {
+  const bool share = present(problem.grad_weight) && problem.grad_weight.channel == 0;
+  return share ? problem.extents.channels : 1;
+}
+
+// Whether the weights' gradient already holds the terms of an earlier channel.
+template <class Real>
+HF_FUNCTION bool follows_a_channel(HF_CONSTANT Problem<Real>& problem, Plane plane) {
+  return problem.grad_weight.channel == 0 && plane.channel > 0;
+}
+
+template <class Real>
+HF_FUNCTION bool needs_l1(HF_CONSTANT Problem<Real>& problem) {
+  return problem.l1_factor != 0 || present(problem.l1_term);
 }
 
 template <class Real>
@@ -137,6 +163,12 @@ struct Weights {
   Real ssim;
   Real l1;
 };
+
+// The gradient of a pixel's weight is these times its window's 1 - ssim and its |x - y|.
+template <class Real>
+HF_FUNCTION Formula<Real> weight_slopes(Weights<Real> weights) {
+  return {0, weights.l1, weights.ssim * Real(-0.25F)};
+}
 
 // One over the total weights of the centres and of the pixels in a result. An empty mask gives 0.
 template <class Real>

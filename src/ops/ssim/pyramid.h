@@ -170,6 +170,8 @@ struct Unpool {
     for (int i = 0; i < kRows; ++i) mask[i] = 1;
     if (present(step.fine.mask))
       gather_rows(buffers, kMask, step.fine.mask, plane, slice, rows, column, mask);
+    Real multipliers[kRows];
+    read_multipliers(step.fine, buffers, plane, slice, rows, column, multipliers);
 
     Real from_coarse[kRows] = {};
     if (step.scale + 1 < step.scales) {
@@ -189,7 +191,7 @@ struct Unpool {
                              from_coarse);
       HF_UNROLL
       for (int i = 0; i < kRows; ++i)
-        from_coarse[i] *= fraction * Real(times_pooled(rows[i], size.rows, pads));
+        from_coarse[i] *= multipliers[i] * fraction * Real(times_pooled(rows[i], size.rows, pads));
       if (present(step.fine.mask)) {
         Real coverage[kRows];
         gather_as<Plain<Real>>(buffers.at[kCoarseMask], first, step.coarse.row, pools, coverage);

@@ -65,14 +65,15 @@ struct ResultTerms {
                                 HF_THREAD const Buffers& buffers, int64_t result, Pair<Real> sums) {
     const Pair<Real> normalisers = normalisers_of(problem, buffers, result);
     const Plane plane = plane_at(problem.extents, result * problem.planes_per_result);
-    const Real dissimilarity = sums.first * normalisers.first;
+    const Real mean = sums.first * normalisers.first;
+    const Real dissimilarity = present(problem.pixel_weight) ? mean : not_negative(mean);
     const Real l1 = sums.second * normalisers.second;
     HF_UNROLL
     for (int slot = kResult; slot <= kSsimTerm; ++slot) {
       HF_CONSTANT Layout& layout = result_layout(problem, slot);
       if (!present(layout)) continue;
       result_buffer<Real>(buffers, slot)[problem.first_result + offset_of(layout, plane, 0, 0, 0)] =
-          apply(formula_of(problem, slot), dissimilarity, l1);
+          combined(formula_of(problem, slot), dissimilarity, l1);
     }
   }
 };

@@ -1,4 +1,4 @@
-// The arithmetic of a CPU tile: loops over whole vectors, which know nothing of images.
+// The filters of a CPU tile: loops over whole vectors, which know nothing of images.
 //
 // Each loop has one job and one field. With sixteen registers anything more spills, and a body that
 // filters and then evaluates is too long for the processor to overlap one round with the next.
@@ -18,7 +18,6 @@ class SsimFilters {
   using Input = typename Scratch::Input;
   using Moments = typename Scratch::Moments;
   using Slopes = typename Scratch::Slopes;
-  static constexpr int kMoments = Masked ? 5 : 4;
 
  public:
   // Neighbouring pixels of a channel are `step` elements apart.
@@ -44,67 +43,44 @@ class SsimFilters {
                  [&](int k) { return V::load(rows[k]->difference.at + e) - shift; });
       if constexpr (Masked) window.down(mask, out, ssim::kCoverage, e);
     }
+    for (int e = 0; problem_.adjusts_luminance != 0 && e < length; e += V::kLanes) {
+      const auto weighted = [&](int k) {
+        const V difference = V::load(rows[k]->adjusted.at + e);
+        return Masked ? V::load(rows[k]->mask.at + e) * difference : difference;
+      };
+      window.down(weighted, out, moment_count() - 1, e);
+    }
   }
 
-  // Filters row j of scratch.moments along itself and evaluates its windows, into
-  // scratch.dissimilarity and, for windows of these weights, scratch.slopes.
-  template <int SlopeCount>
-  void evaluate(int j, const Real* weights, ssim::Stabilisers<Real> constants, int length,
-                Upcoming x, Upcoming y) const {
-    Scratch& scratch = scratch_;
-    Line<Real>* fields = scratch.moments[j].field;
-    for (int f = 0; f < kMoments; ++f) {
+  // Row j of scratch.moments, in place. Each field's loop fetches one of the upcoming rows.
+  void filter_moments_along(int j, int length, const Upcoming (&upcoming)[4]) const {
+    Line<Real>* fields = scratch_.moments[j].field;
+    for (int f = 0; f < moment_count(); ++f) {
       Window::along(problem_.taps, problem_.radius, step_, fields[f].at, fields[f].at, length,
-                    f == 0 ? x : (f == 2 ? y : nothing_upcoming()));
-    }
-    const ssim::Stabilisers<V> stabilisers = {constants.luminance, constants.contrast};
-    for (int e = 0; e < length; e += V::kLanes) {
-      V m[kMoments];
-      HF_UNROLL
-      for (int f = 0; f < kMoments; ++f) m[f] = V::load(fields[f].at + e);
-      V scale = 1;
-      if constexpr (Masked) {
-        scale = ssim::inverse_coverage(m[ssim::kCoverage]);
-        HF_UNROLL
-        for (int f = 0; f < 4; ++f) m[f] = m[f] * scale;
-      }
-      const ssim::Shift<V> shift = {V::load(scratch.sum_shift.at + e),
-                                    V::load(scratch.difference_shift.at + e)};
-      const auto at = ssim::similarity(m[ssim::kSum], m[ssim::kDifference], m[ssim::kSumSquared],
-                                       m[ssim::kDifferenceSquared], shift, stabilisers);
-      (at.half_dissimilarity + at.half_dissimilarity).store(scratch.dissimilarity.at + e);
-      if constexpr (SlopeCount > 0) {
-        V slopes[4];
-        ssim::slopes_of(at, V::load(weights + e) * scale, slopes);
-        HF_UNROLL
-        for (int f = 0; f < SlopeCount; ++f) slopes[f].store(scratch.slopes.field[f].at + e);
-      }
+                    upcoming[min(f, 3)]);
     }
   }
 
   // From scratch.slopes.
-  template <int SlopeCount>
-  void filter_slopes_along(Slopes& out, int length, Upcoming gradient) const {
-    for (int f = 0; f < SlopeCount; ++f) {
+  void filter_slopes_along(Slopes& out, int length, const Upcoming (&upcoming)[3]) const {
+    for (int f = 0; f < slope_count(problem_); ++f) {
       Window::along(problem_.flipped_taps, problem_.radius, step_, scratch_.slopes.field[f].at,
-                    out.field[f].at, length, f == 0 ? gradient : nothing_upcoming());
+                    out.field[f].at, length, upcoming[min(f, 2)]);
     }
   }
 
   // Into scratch.filtered.
-  template <int SlopeCount>
   void filter_slopes_down(const Slopes* const* rows, int length) const {
-    fields_down(problem_.flipped_taps, rows, SlopeCount, scratch_.filtered, length);
+    fields_down(problem_.flipped_taps, rows, slope_count(problem_), scratch_.filtered, length);
   }
 
   // For a volume, whose moments are formed as it is loaded; into scratch.moments.
   void filter_moments_down(const Moments* const* rows, int length) const {
-    fields_down(problem_.taps, rows, kMoments, scratch_.moments, length);
+    fields_down(problem_.taps, rows, moment_count(), scratch_.moments, length);
   }
 
  private:
-  // An address that is in cache already.
-  Upcoming nothing_upcoming() const { return {reinterpret_cast<const uint8_t*>(&problem_), 0}; }
+  int moment_count() const { return (Masked ? 5 : 4) + problem_.adjusts_luminance; }
 
   template <class Row>
   void fields_down(const Real* taps, const Row* const* rows, int count, Row* out,

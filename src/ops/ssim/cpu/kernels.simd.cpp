@@ -9,6 +9,7 @@
 // oldest rows are just the ones that the gradient needs again.
 #include "ops/ssim/cpu/kernels.h"
 
+#include "ops/ssim/cpu/evaluate.h"
 #include "ops/ssim/cpu/filters.h"
 #include "ops/ssim/cpu/volume.h"
 #include "ops/ssim/reduce.h"
@@ -24,48 +25,51 @@ class SsimTile {
   static constexpr int kMostRingRows = ssim::kMaxWindow - 1 + kBatch;
 
  public:
-  SsimTile(const ssim::Problem<Real>& problem, const Buffers& buffers, const ssim::CpuTile& tile,
-           Scratch& scratch)
-      : problem_(problem),
-        tile_(tile),
-        scratch_(scratch),
-        io_(problem, buffers, tile, scratch),
-        filters_(problem, scratch, tile.channels),
-        volume_(problem, buffers, tile, scratch, io_),
-        radius_(problem.radius),
-        ring_rows_(Scratch::ring_rows(radius_)) {
+  explicit SsimTile(const SsimColumns<Real>& columns)
+      : columns_(columns),
+        problem_(columns.problem),
+        tile_(columns.tile),
+        scratch_(columns.scratch),
+        reader_(columns),
+        writer_(columns),
+        filters_(problem_, scratch_, tile_.channels),
+        volume_(columns),
+        radius_(problem_.radius),
+        ring_rows_(Scratch::ring_rows(radius_)),
+        slope_count_(has_gradient(problem_) ? slope_count(problem_) : 0) {
     for (int i = 0; i < ring_rows_; ++i) {
-      inputs_[i] = scratch.input_ring() + i;
-      slopes_[i] = present(problem.grad_x) ? scratch.slope_ring(problem) + i : nullptr;
-      moments_[i] = is_volume() ? scratch.moment_ring(problem) + i : nullptr;
+      inputs_[i] = scratch_.input_ring() + i;
+      slopes_[i] = slope_count_ > 0 ? scratch_.slope_ring(problem_) + i : nullptr;
+      moments_[i] = is_volume() ? scratch_.moment_ring(problem_) + i : nullptr;
     }
   }
 
   // In the batch that starts at centre row c, inputs_[k] is row c - radius + k, and slopes_[k] is
   // row c - 2 * radius + k.
-  template <int SlopeCount>
   void run() {
-    const int halo = SlopeCount > 0 ? radius_ : 0;
+    const int halo = slope_count_ > 0 ? radius_ : 0;
     const int first = tile_.rows.first - halo;
     const int end = tile_.rows.first + tile_.rows.count + halo;
+    const int length = columns_.length(columns_.inputs);
     for (int k = 0; k < 2 * radius_; ++k) load(first - radius_ + k, k);
     for (int row = first; row < end; row += kBatch) {
       for (int j = 0; j < kBatch; ++j) load(row + radius_ + j, 2 * radius_ + j);
-      is_volume() ? filters_.filter_moments_down(moments_, io_.input_length())
-                  : filters_.filter_moments_down(inputs_, io_.input_length());
-      for (int j = 0; j < kBatch; ++j) evaluate_row<SlopeCount>(row + j, j);
-      if constexpr (SlopeCount > 0) {
-        if (row - radius_ + kBatch > tile_.rows.first) finish_rows<SlopeCount>(row - radius_);
+      is_volume() ? filters_.filter_moments_down(moments_, length)
+                  : filters_.filter_moments_down(inputs_, length);
+      for (int j = 0; j < kBatch; ++j) evaluate_row(row + j, j);
+      if (slope_count_ > 0) {
+        if (row - radius_ + kBatch > tile_.rows.first) finish_rows(row - radius_);
         rotate(slopes_);
       }
       rotate(inputs_);
       if (is_volume()) rotate(moments_);
     }
-    io_.write_sums();
+    writer_.write_sums();
   }
 
  private:
   bool is_volume() const { return problem_.slice_radius > 0; }
+  int owned_length() const { return columns_.length(columns_.owned); }
   bool owns(int row) const { return within(row - tile_.rows.first, tile_.rows.count); }
 
   template <class Row>
@@ -77,45 +81,52 @@ class SsimTile {
   }
 
   void load(int row, int k) {
-    io_.template load<Masked>(tile_.slice, row, *inputs_[k]);
+    reader_.load(tile_.slice, row, *inputs_[k]);
     if (is_volume()) volume_.load_moments(row, *moments_[k]);
-    if (owns(row)) io_.template record_l1<Masked>(*inputs_[k]);
+    if (owns(row)) writer_.record_pixels(row, *inputs_[k]);
   }
 
-  template <int SlopeCount>
   void evaluate_row(int row, int j) {
     const Input& centre = *inputs_[radius_ + j];
     if (!ssim::is_centre(row, problem_.extents.rows, problem_.margin) ||
         !ssim::is_centre(tile_.slice, problem_.extents.slices, problem_.slice_margin)) {
-      for (int f = 0; f < SlopeCount; ++f) {
-        std::memset(slopes_[2 * radius_ + j]->field[f].at, 0, io_.owned_length() * sizeof(Real));
+      for (int f = 0; f < slope_count_; ++f) {
+        std::memset(slopes_[2 * radius_ + j]->field[f].at, 0, owned_length() * sizeof(Real));
       }
       return;
     }
     const int next = row + radius_ + kBatch;  // is loaded in the next batch
-    filters_.template evaluate<SlopeCount>(
-        j, SlopeCount > 0 ? io_.template slope_weights<Masked>(row, centre) : nullptr,
-        stabilisers_of(problem_, io_.range()), io_.centre_length(),
-        io_.upcoming(ssim::kX, problem_.x, next), io_.upcoming(ssim::kY, problem_.y, next));
-    if (owns(row)) io_.template record_windows<Masked>(row, centre, scratch_.dissimilarity);
-    if constexpr (SlopeCount > 0) {
-      Slopes& out = *slopes_[2 * radius_ + j];
-      filters_.template filter_slopes_along<SlopeCount>(
-          out, io_.owned_length(), io_.upcoming(ssim::kGradX, problem_.grad_x, row - radius_));
-      if (repeats_pixels(problem_.border)) fold_columns(out, SlopeCount);
-    }
+    const int length = columns_.length(columns_.centres);
+    filters_.filter_moments_along(
+        j, length,
+        {columns_.upcoming(ssim::kX, problem_.x, next),
+         columns_.upcoming(ssim::kAdjusted, problem_.adjusted, next),
+         columns_.upcoming(ssim::kY, problem_.y, next),
+         columns_.upcoming(ssim::kPixelWeight, problem_.pixel_weight, next)});
+    evaluator_for<Real, Masked>(problem_)(
+        scratch_, scratch_.moments[j].field,
+        slope_count_ > 0 ? writer_.slope_weights(row, centre) : scratch_.ones.at,
+        stabilisers_of(problem_, columns_.range), length);
+    if (owns(row)) writer_.record_windows(row, centre);
+    if (slope_count_ == 0) return;
+    Slopes& out = *slopes_[2 * radius_ + j];
+    filters_.filter_slopes_along(
+        out, owned_length(),
+        {columns_.upcoming(ssim::kGradX, problem_.grad_x, row - radius_),
+         columns_.upcoming(ssim::kGradAdjusted, problem_.grad_adjusted, row - radius_),
+         columns_.upcoming(ssim::kGradY, problem_.grad_y, row - radius_)});
+    if (repeats_pixels(problem_.border)) fold_columns(out);
   }
 
-  template <int SlopeCount>
   void finish_rows(int first) {
-    filters_.template filter_slopes_down<SlopeCount>(slopes_, io_.owned_length());
+    filters_.filter_slopes_down(slopes_, owned_length());
     for (int j = 0; j < kBatch; ++j) {
       if (!owns(first + j)) continue;
-      fold_row(first + j, j, SlopeCount);
+      fold_row(first + j, j);
       if (is_volume()) {
         volume_.keep_slopes(first + j, scratch_.filtered[j]);
       } else {
-        io_.template store_gradients<Masked>(first + j, *inputs_[j], scratch_.filtered[j]);
+        writer_.store_gradients(first + j, *inputs_[j], scratch_.filtered[j]);
       }
     }
   }
@@ -131,7 +142,7 @@ class SsimTile {
     }
   }
 
-  void fold_columns(Slopes& out, int fields) const {
+  void fold_columns(Slopes& out) const {
     const int width = problem_.extents.columns;
     const int step = tile_.channels;
     for (int i = 0; i < tile_.columns.count; ++i) {
@@ -141,7 +152,7 @@ class SsimTile {
         continue;
       }
       for_each_folded_tap(column, width, [&](int k, Real weight) {
-        for (int f = 0; f < fields; ++f) {
+        for (int f = 0; f < slope_count_; ++f) {
           for (int e = i * step; e < (i + 1) * step; ++e) {
             out.field[f].at[e] += weight * scratch_.slopes.field[f].at[e + k * step];
           }
@@ -150,10 +161,10 @@ class SsimTile {
     }
   }
 
-  void fold_row(int row, int j, int fields) const {
-    const int length = io_.owned_length();
+  void fold_row(int row, int j) const {
+    const int length = owned_length();
     for_each_folded_tap(row, problem_.extents.rows, [&](int k, Real weight) {
-      for (int f = 0; f < fields; ++f) {
+      for (int f = 0; f < slope_count_; ++f) {
         Real* __restrict out = scratch_.filtered[j].field[f].at;
         const Real* in = slopes_[j + k]->field[f].at;
         for (int e = 0; e < length; ++e) out[e] += weight * in[e];
@@ -161,55 +172,54 @@ class SsimTile {
     });
   }
 
+  const SsimColumns<Real>& columns_;
   const ssim::Problem<Real>& problem_;
   const ssim::CpuTile& tile_;
   Scratch& scratch_;
-  SsimIo<Real> io_;
+  SsimReader<Real, Masked> reader_;
+  SsimWriter<Real, Masked> writer_;
   SsimFilters<Real, Radius, Masked> filters_;
   SsimVolume<Real, Masked> volume_;
   int radius_;
   int ring_rows_;
+  int slope_count_;
   Input* inputs_[kMostRingRows];
   typename Scratch::Moments* moments_[kMostRingRows];
   Slopes* slopes_[kMostRingRows];
 };
 
 template <class Real, int Radius>
-void run_with_radius(const ssim::Problem<Real>& problem, const Buffers& buffers,
-                     const ssim::CpuTile& tile, SsimScratch<Real>& scratch) {
-  const auto run = [&](auto&& kernel) {
-    if (!present(problem.grad_x)) return kernel.template run<0>();
-    present(problem.grad_y) ? kernel.template run<4>() : kernel.template run<3>();
-  };
-  if (present(problem.mask))
-    return run(SsimTile<Real, Radius, true>(problem, buffers, tile, scratch));
-  run(SsimTile<Real, Radius, false>(problem, buffers, tile, scratch));
+void run_with_radius(const SsimColumns<Real>& columns) {
+  if (present(columns.problem.mask)) return SsimTile<Real, Radius, true>(columns).run();
+  SsimTile<Real, Radius, false>(columns).run();
 }
 
 template <class Real>
 void run_tile(const ssim::Problem<Real>& problem, const Buffers& buffers, const ssim::CpuTile& tile,
               void* memory) {
-  auto& scratch = *static_cast<SsimScratch<Real>*>(memory);
+  const SsimColumns<Real> columns = {problem, buffers, tile,
+                                     *static_cast<SsimScratch<Real>*>(memory)};
+  columns.prepare();
   if constexpr (std::is_same_v<Real, float>) {
     int radius = problem.radius;  // of a symmetric window
     for (int k = 0; k < problem.radius; ++k) {
       if (problem.taps[k] != problem.flipped_taps[k]) radius = 0;
     }
-    if (radius == 3) return run_with_radius<Real, 3>(problem, buffers, tile, scratch);
-    if (radius == 4) return run_with_radius<Real, 4>(problem, buffers, tile, scratch);
-    if (radius == 5) return run_with_radius<Real, 5>(problem, buffers, tile, scratch);
+    if (radius == 3) return run_with_radius<Real, 3>(columns);
+    if (radius == 4) return run_with_radius<Real, 4>(columns);
+    if (radius == 5) return run_with_radius<Real, 5>(columns);
   }
-  run_with_radius<Real, 0>(problem, buffers, tile, scratch);
+  run_with_radius<Real, 0>(columns);
 }
 
 template <class Real>
 void finish_volume_tile(const ssim::Problem<Real>& problem, const Buffers& buffers,
                         const ssim::CpuTile& tile, void* memory) {
-  auto& scratch = *static_cast<SsimScratch<Real>*>(memory);
-  const SsimIo<Real> io(problem, buffers, tile, scratch);
-  if (present(problem.mask))
-    return SsimVolume<Real, true>(problem, buffers, tile, scratch, io).finish();
-  SsimVolume<Real, false>(problem, buffers, tile, scratch, io).finish();
+  const SsimColumns<Real> columns = {problem, buffers, tile,
+                                     *static_cast<SsimScratch<Real>*>(memory)};
+  columns.prepare();
+  if (present(problem.mask)) return SsimVolume<Real, true>(columns).finish();
+  SsimVolume<Real, false>(columns).finish();
 }
 
 template <class Real>

@@ -59,13 +59,14 @@ void run_on_cpu(Call<Real>& call) {
   if (present(problem.mask)) survey_mask(call, kernels, elements);
 
   // Tiles are tall enough to make their halos cheap, and still many enough to share out evenly.
-  const int halo = present(problem.grad_x) ? 2 * problem.radius : problem.radius;
+  const int halo = has_gradient(problem) ? 2 * problem.radius : problem.radius;
   const int channels = channels_in_tile(problem, halo);
   const Cut columns(extents.columns, kCpuRowLength / channels - 2 * halo);
   const Cut rows(extents.rows, max(28 * problem.radius, 216));
   const int64_t in_slice = int64_t{rows.count} * columns.count;
   const int64_t tiles = in_slice * extents.slices;
-  const int64_t groups = extents.channels / channels;
+  const int64_t turns = channels > 1 ? 1 : channels_in_turn(problem);
+  const int64_t groups = extents.channels / channels / turns;
   call.reserve_partials(tiles, tiles);
 
   const auto on_every_tile = [&](std::string_view name, const auto& kernel) {
@@ -73,14 +74,15 @@ void run_on_cpu(Call<Real>& call) {
         call.context, name, extents.images * tiles * groups, elements * 16 * halo,
         kernels.scratch_bytes(problem), [&](int64_t task, void* scratch) {
           const int64_t index = task / groups % tiles;
-          const CpuTile tile = {
+          CpuTile tile = {
               {task / groups / tiles, task % groups}, channels,
               static_cast<int>(index / in_slice),     rows[index % in_slice / columns.count],
               columns[index % columns.count],         index};
-          kernel(problem, call.buffers, tile, scratch);
+          for (int64_t turn = 0; turn < turns; ++turn, ++tile.plane.channel)
+            kernel(problem, call.buffers, tile, scratch);
         });
   };
-  const bool keeps_slopes = problem.slice_radius > 0 && present(problem.grad_x);
+  const bool keeps_slopes = problem.slice_radius > 0 && has_gradient(problem);
   if (keeps_slopes) {
     call.buffers.at[kFieldsOut] =
         call.workspace.template take<Real>(slope_count(problem) * static_cast<int64_t>(elements));

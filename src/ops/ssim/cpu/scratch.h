@@ -24,13 +24,14 @@ struct SsimScratch {
   struct Input {
     Line<Real> sum;         // shifted
     Line<Real> difference;  // not shifted, because L1 needs its exact sign
-    Line<Real> mask;
+    Line<Real> mask;        // which hides or multiplies
+    Line<Real> adjusted;    // that image less y
   };
   struct Moments {
-    Line<Real> field[5];
+    Line<Real> field[6];
   };
   struct Slopes {
-    Line<Real> field[4];
+    Line<Real> field[5];
   };
 
   // For each column, what depends on its channel or on its distance from the edge.
@@ -38,6 +39,7 @@ struct SsimScratch {
   Line<Real> difference_shift;
   Line<Real> ssim_weight;
   Line<Real> l1_weight;
+  Line<Real> ones;
 
   Moments moments[kBatch];
   Line<Real> dissimilarity;
@@ -50,7 +52,7 @@ struct SsimScratch {
 
   static HF_FUNCTION int ring_rows(int radius) { return 2 * radius + kBatch; }
   static std::size_t bytes(const ssim::Problem<Real>& problem) {
-    const std::size_t row = sizeof(Input) + (present(problem.grad_x) ? sizeof(Slopes) : 0) +
+    const std::size_t row = sizeof(Input) + (has_gradient(problem) ? sizeof(Slopes) : 0) +
                             (problem.slice_radius > 0 ? sizeof(Moments) : 0);
     return sizeof(SsimScratch) + ring_rows(problem.radius) * row;
   }

@@ -4,7 +4,8 @@
 // the slices and writes the gradient.
 #pragma once
 
-#include "ops/ssim/cpu/io.h"
+#include "ops/ssim/cpu/reader.h"
+#include "ops/ssim/cpu/writer.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 
@@ -13,15 +14,21 @@ class SsimVolume {
   using Scratch = SsimScratch<Real>;
 
  public:
-  SsimVolume(const ssim::Problem<Real>& problem, const Buffers& buffers, const ssim::CpuTile& tile,
-             Scratch& scratch, const SsimIo<Real>& io)
-      : problem_(problem), buffers_(buffers), tile_(tile), scratch_(scratch), io_(io) {}
+  explicit SsimVolume(const SsimColumns<Real>& columns)
+      : columns_(columns),
+        problem_(columns.problem),
+        tile_(columns.tile),
+        scratch_(columns.scratch),
+        reader_(columns) {}
 
   void load_moments(int row, typename Scratch::Moments& moments) const {
-    const int length = io_.input_length();
-    for (Line<Real>& field : moments.field) std::memset(field.at, 0, length * sizeof(Real));
+    const int length = columns_.length(columns_.inputs);
+    const bool adjusts = problem_.adjusts_luminance != 0;
+    constexpr int kAdjustedMoment = Masked ? 5 : 4;
+    for (int f = 0; f < kAdjustedMoment + int{adjusts}; ++f)
+      std::memset(moments.field[f].at, 0, length * sizeof(Real));
     for (int k = 0; k <= 2 * problem_.radius; ++k) {
-      io_.template load<Masked>(tile_.slice - problem_.radius + k, row, scratch_.neighbour);
+      reader_.load(tile_.slice - problem_.radius + k, row, scratch_.neighbour);
       const Vec<Real> tap = problem_.taps[k];
       const Vec<Real> shift = scratch_.difference_shift.at[0];
       for (int e = 0; e < length; e += Vec<Real>::kLanes) {
@@ -37,6 +44,7 @@ class SsimVolume {
         add(ssim::kSumSquared, weight * sum * sum);
         add(ssim::kDifferenceSquared, weight * difference * difference);
         if constexpr (Masked) add(ssim::kCoverage, weight);
+        if (adjusts) add(kAdjustedMoment, weight * read(scratch_.neighbour.adjusted));
       }
     }
   }
@@ -67,8 +75,8 @@ class SsimVolume {
           for (int e = 0; e < length; ++e) sums[e] += tap * terms[e];
         }
       }
-      io_.template load<Masked>(tile_.slice, row, scratch_.neighbour);
-      io_.template store_gradients<Masked>(row, scratch_.neighbour, slopes);
+      reader_.load(tile_.slice, row, scratch_.neighbour);
+      SsimWriter<Real, Masked>(columns_).store_gradients(row, scratch_.neighbour, slopes);
     }
   }
 
@@ -77,15 +85,15 @@ class SsimVolume {
   Real* kept(int field, int slice, int row) const {
     const Extents& size = problem_.extents;
     const int64_t line = (index_of(size, tile_.plane) * size.slices + slice) * size.rows + row;
-    return buffer_of<Real>(buffers_, ssim::kFieldsOut) +
+    return buffer_of<Real>(columns_.buffers, ssim::kFieldsOut) +
            (line * slope_count(problem_) + field) * size.columns + tile_.columns.first;
   }
 
+  const SsimColumns<Real>& columns_;
   const ssim::Problem<Real>& problem_;
-  const Buffers& buffers_;
   const ssim::CpuTile& tile_;
   Scratch& scratch_;
-  const SsimIo<Real>& io_;
+  SsimReader<Real, Masked> reader_;
 };
 
 }  // namespace halofuse::HALOFUSE_INSTRUCTION_SET

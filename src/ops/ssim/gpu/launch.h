@@ -25,7 +25,7 @@ void launch_tiles(Call<Real>& call);
 
 // Returns whether the strides can hold the layout.
 constexpr std::string_view kByteStridesNeed =
-    "no float64 mask, and strides of under 2 GiB within a plane";
+    "no float64 tensor, and strides of under 2 GiB within a plane";
 inline bool to_bytes(const Layout& layout, ByteStrides& strides) {
   const auto size =
       static_cast<int64_t>(present(layout) ? size_of(static_cast<DType>(layout.type)) : 0);

@@ -45,15 +45,17 @@ struct Pass {
   int32_t stacks_down;
   int32_t stacks_across;
   // A volume goes through its passes a slab at a time, to bound the workspace.
-  Span slices;          // that the pass works on
-  Span counted_slices;  // those of them that are not just a halo
-  Span rows;            // that it owns
-  Span held_rows;       // that its source has
+  Span slices;     // that the pass works on
+  Span rows;       // that it owns
+  Span held_rows;  // that its source has
   int64_t first_partial;
   Layout fields;  // of one field in kFieldsIn or kFieldsOut
   int64_t first_field;
   int64_t field_stride;
 };
+
+// How many moments a kernel filters. The last kind serves with or without a mask.
+enum TileFields : int32_t { kPlainFields = 4, kMaskedFields, kAdjustedFields };
 
 // A kernel takes its shape from one of these two. Constants remove a third of its instructions.
 struct PlannedShape {

@@ -44,7 +44,8 @@ struct StreamKernel {
   static HF_FUNCTION void locate_plane(HF_CONSTANT StreamPass& pass, HF_SHARED Shared& shared,
                                        Plane plane, int slot) {
     HF_CONSTANT ByteStrides& strides = pass.tensors[slot];
-    const bool is_map = slot >= kUpstream && (slot <= kSsimTerm || Shape::kHasDerivatives);
+    const bool is_map =
+        slot == kErrorMap || (slot >= kUpstream && (slot <= kSsimTerm || Shape::kHasDerivatives));
     shared.planes[slot].row = strides.row;
     shared.planes[slot].column = strides.column;
     shared.planes[slot].origin =
@@ -86,26 +87,22 @@ struct StreamKernel {
     group_barrier();
   }
 
-  static HF_FUNCTION void run(HF_CONSTANT StreamPass& pass, HF_THREAD const Buffers& buffers,
-                              HF_SHARED Shared& shared, Place place) {
+  static HF_FUNCTION void run_strip(HF_CONSTANT StreamPass& pass, HF_THREAD const Buffers& buffers,
+                                    HF_SHARED Shared& shared, Plane plane, uint32_t piece,
+                                    int thread_id) {
     HF_CONSTANT Problem<float>& problem = pass.problem;
-    // Channels vary fastest: where they share cache lines, their groups run at the same time.
-    const uint32_t channels = uint32_t(problem.extents.channels);
-    const uint32_t pieces = uint32_t(pass.rows.parts * pass.columns.parts);
-    const Plane plane = {place.group / channels / pieces, place.group % channels};
-    const uint32_t piece = place.group / channels % pieces;
-    if (place.thread_id < kStreamTensors) locate_plane(pass, shared, plane, place.thread_id);
+    if (thread_id < kStreamTensors) locate_plane(pass, shared, plane, thread_id);
     group_barrier();
 
     const StreamStrip strip = strip_of(pass, plane, piece);
     StreamThread<Shape> worker = {};
     worker.io = {&pass, &buffers, &shared};
-    worker.thread_id = place.thread_id;
+    worker.thread_id = thread_id;
     worker.take_up(strip);
     const int first = strip.rows.first - Shape::kInputHalo;
     const int end = strip.rows.first + strip.rows.count + Shape::kInputHalo;
     worker.fetch_inputs(first);
-    prepare(pass, buffers, shared, strip, place.thread_id);
+    prepare(pass, buffers, shared, strip, thread_id);
     HF_NO_UNROLL
     for (int row = first; row < end; row += Shape::kRows) {
       worker.thread_id = compiler_no_hoist(worker.thread_id);
@@ -116,12 +113,26 @@ struct StreamKernel {
     if (pass.result != kSums) return;
     group_barrier();
     const Pair<float> sums =
-        group_sum(reinterpret_cast<HF_SHARED float*>(shared.cells), place.thread_id,
+        group_sum(reinterpret_cast<HF_SHARED float*>(shared.cells), thread_id,
                   Pair<float>{2 * worker.half_dissimilarity.value(), worker.l1.value()});
-    if (place.thread_id != 0) return;
+    if (thread_id != 0) return;
     const int64_t index = index_of(problem.extents, plane);
     write_partial(problem.dissimilarity_sums, buffers, index, piece, sums.first);
     write_partial(problem.l1_sums, buffers, index, piece, sums.second / shared.range);
+  }
+
+  static HF_FUNCTION void run(HF_CONSTANT StreamPass& pass, HF_THREAD const Buffers& buffers,
+                              HF_SHARED Shared& shared, Place place) {
+    // Channels vary fastest: where they share cache lines, their groups run at the same time.
+    const int turns = Shape::kHasExtras ? int(channels_in_turn(pass.problem)) : 1;
+    const uint32_t channels = uint32_t(pass.problem.extents.channels) / uint32_t(turns);
+    const uint32_t pieces = uint32_t(pass.rows.parts * pass.columns.parts);
+    HF_NO_UNROLL
+    for (int turn = 0; turn < turns; ++turn) {
+      if (turn > 0) group_barrier();
+      const Plane plane = {place.group / channels / pieces, place.group % channels + turn};
+      run_strip(pass, buffers, shared, plane, place.group / channels % pieces, place.thread_id);
+    }
   }
 };
 
@@ -129,6 +140,9 @@ template <int Radius, bool Masked>
 using StreamValue = StreamKernel<Radius, Masked, kOnlyResult>;
 template <int Radius, bool Masked>
 using StreamGradient = StreamKernel<Radius, Masked, kWithGradient>;
+template <bool Masked>
+using StreamLoss = StreamKernel<5, Masked, kWithExtras>;
+using StreamLuminance = StreamKernel<5, false, kWithLuminance>;
 using StreamDerivatives = StreamKernel<5, false, kWithDerivatives>;
 
 }  // namespace ssim

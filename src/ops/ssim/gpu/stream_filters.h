@@ -46,21 +46,22 @@ HF_FUNCTION void filter_moments_along(HF_CONSTANT float* taps,
                                       int column) {
   const int first = Shape::staged_at(row, column - Shape::kRadius);
   float sums[Shape::kRows][4] = {};
-  float coverage[Shape::kRows][1] = {};
+  float fifth_sums[Shape::kRows][1] = {};
   HF_UNROLL
   for (int k = 0; k < Shape::kRows + 2 * Shape::kRadius; ++k) {
     const float sum = shared.staged[first + k].sum;
     const float difference = shared.staged[first + k].difference;
-    const float mask[1] = {Shape::kMasked ? shared.mask[first + k] : 1};
-    const float moments[4] = {mask[0] * sum, mask[0] * difference, mask[0] * sum * sum,
-                              mask[0] * difference * difference};
+    const float fifth[1] = {Shape::kHasFifth ? shared.staged_fifth[first + k] : 1};
+    const float mask = Shape::kMasked ? fifth[0] : 1;
+    const float moments[4] = {mask * sum, mask * difference, mask * sum * sum,
+                              mask * difference * difference};
     add_to_run<Shape::kRadius, 4>(taps, k, moments, sums);
-    if (Shape::kMasked) add_to_run<Shape::kRadius, 1>(taps, k, mask, coverage);
+    if (Shape::kHasFifth) add_to_run<Shape::kRadius, 1>(taps, k, fifth, fifth_sums);
   }
   HF_UNROLL
   for (int i = 0; i < Shape::kRows; ++i) {
     write_cell(shared.cells[Shape::cell_at(row, column + i)], sums[i]);
-    if (Shape::kMasked) shared.coverage[Shape::cell_at(row, column + i)] = coverage[i][0];
+    if (Shape::kHasFifth) shared.fifth_cells[Shape::cell_at(row, column + i)] = fifth_sums[i][0];
   }
 }
 
@@ -75,7 +76,7 @@ HF_FUNCTION void filter_slopes_along(HF_CONSTANT float* flipped_taps,
     for (int k = 0; k < Shape::kRows + 2 * Shape::kRadius; ++k) {
       float slopes[4];
       read_cell(shared.cells[Shape::cell_at(row, column - Shape::kRadius + k)], slopes);
-      add_to_run<Shape::kRadius, 3>(flipped_taps, k, slopes, sums);
+      add_to_run<Shape::kRadius, Shape::kSlopes>(flipped_taps, k, slopes, sums);
     }
   }
   group_barrier();
@@ -125,7 +126,7 @@ HF_FUNCTION void fold_columns(Border border, HF_SHARED typename Shape::Shared& s
         float copy[4];
         read_cell(shared.cells[edge + outward * (reflects ? inset : distance)], copy);
         HF_UNROLL
-        for (int f = 0; f < 3; ++f) sums[f] += copy[f];
+        for (int f = 0; f < Shape::kSlopes; ++f) sums[f] += copy[f];
         if (reflects) break;
       }
       write_cell(shared.cells[edge - outward * inset], sums);

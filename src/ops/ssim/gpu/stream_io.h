@@ -121,7 +121,8 @@ struct StreamIo {
   struct Fetched {
     uint32_t x[N];
     uint32_t y[N];
-    uint32_t mask[N];
+    uint32_t mask[N];  // which hides or multiplies
+    uint32_t adjusted[N];
     uint32_t live;
   };
 
@@ -130,8 +131,11 @@ struct StreamIo {
     return {buffers->at[slot] + plane.origin, plane.row, plane.column, pass->tensors[slot].type};
   }
 
+  HF_FUNCTION bool has(Slot slot) const { return pass->tensors[slot].type != kAbsent; }
+  HF_FUNCTION bool multiplies() const { return Shape::kHasExtras && !Shape::kMasked && has(kMask); }
+
   template <int N>
-  HF_FUNCTION Fetched<N> fetch_pixels(Positions<N> at) const {
+  HF_FUNCTION Fetched<N> fetch_pixels(Positions<N> at, bool with_adjusted = false) const {
     Fetched<N> fetched = {};
     if (pass->are_float32) {
       fetch_as<uint32_t>(view(kX), at, fetched.x);
@@ -140,12 +144,13 @@ struct StreamIo {
       fetch(view(kX), at, fetched.x);
       fetch(view(kY), at, fetched.y);
     }
-    if (Shape::kMasked) fetch(view(kMask), at, fetched.mask);
+    if (Shape::kMasked || multiplies()) fetch(view(kMask), at, fetched.mask);
+    if (with_adjusted) fetch(view(kAdjusted), at, fetched.adjusted);
     fetched.live = at.live;
     return fetched;
   }
 
-  // Hidden pixels come out black.
+  // Hidden pixels come out black. `mask` is 1 where there is none of either kind.
   template <int N>
   HF_FUNCTION Pixels<float, N> pixels_of(Fetched<N> fetched, HF_THREAD float (&mask)[N]) const {
     HF_CONSTANT Problem<float>& problem = pass->problem;
@@ -159,6 +164,15 @@ struct StreamIo {
       if (problem.rescales_x) to_range(problem.x.type, shared->range, pixels.x);
       if (problem.rescales_y) to_range(problem.y.type, shared->range, pixels.y);
     }
+    if (multiplies()) {
+      decode_mask(problem.multiplier.type, fetched.mask, mask);
+      HF_UNROLL
+      for (int i = 0; i < N; ++i) {
+        pixels.x[i] = rounded_product(mask[i], pixels.x[i]);
+        pixels.y[i] = rounded_product(mask[i], pixels.y[i]);
+      }
+      return pixels;
+    }
     if (Shape::kMasked) decode_mask(problem.mask.type, fetched.mask, mask);
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
@@ -166,6 +180,22 @@ struct StreamIo {
       if (mask[i] == 0) pixels.x[i] = pixels.y[i] = 0;
     }
     return pixels;
+  }
+
+  // The adjusted image less y, from what `pixels_of` gave.
+  template <int N>
+  HF_FUNCTION void adjusted_differences(Fetched<N> fetched, Pixels<float, N> pixels,
+                                        HF_THREAD const float (&mask)[N],
+                                        HF_THREAD float (&differences)[N]) const {
+    HF_CONSTANT Problem<float>& problem = pass->problem;
+    decode(problem.adjusted.type, fetched.adjusted, differences);
+    if (problem.rescales_x) to_range(problem.x.type, shared->range, differences);
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const float seen = Shape::kMasked ? (mask[i] == 0 ? 0 : differences[i])
+                                        : rounded_product(mask[i], differences[i]);
+      differences[i] = seen - pixels.y[i];
+    }
   }
 
   // The upstream map, or ones where there is none.
@@ -216,8 +246,9 @@ struct StreamIo {
   }
 
   template <int N>
-  HF_FUNCTION void store_gradient(Positions<N> at, HF_THREAD const float (&values)[N]) const {
-    const PlaneView to = view(kGradX);
+  HF_FUNCTION void store_gradient(Slot slot, Positions<N> at,
+                                  HF_THREAD const float (&values)[N]) const {
+    const PlaneView to = view(slot);
     if (to.type == kFloat32) return store_as<Plain<float>>(to, at, values);
     if (to.type == kFloat16) return store_as<Float16>(to, at, values);
     store_as<BFloat16>(to, at, values);

@@ -43,13 +43,13 @@ StreamResult result_of(const Problem<float>& problem) {
   return has_terms || problem.l1_factor != 0 ? kLossMap : kPlainMap;
 }
 
-// As stream.cu and stream_masked.cu list it.
+// As the .cu files list it.
 template <class Shape>
 const std::string& name_of() {
+  constexpr std::array kOutputs = {"value_", "derivatives_", "gradient_", "extras_", "luminance_"};
   static const std::string name =
       std::string(Shape::kMasked ? "ssim_stream_masked_" : "ssim_stream_") +
-      (Shape::kHasGradient ? "gradient_" : (Shape::kHasDerivatives ? "derivatives_" : "value_")) +
-      std::to_string(Shape::kTaps);
+      kOutputs[Shape::kOutput] + std::to_string(Shape::kTaps);
   return name;
 }
 
@@ -60,14 +60,15 @@ void launch_pass(Call<float>& call, StreamPass& pass) {
   pass.folded = repeats_pixels(problem.border) ? Shape::kCentreHalo : 0;
   const int columns = problem.extents.columns + 2 * pass.folded;
   const int strips = ceil_div(columns, kStreamColumns - 2 * Shape::kCentreHalo);
+  const int64_t planes_at_once = call.planes() / channels_in_turn(problem);
   const int pieces =
-      pieces_of<Shape>(problem.extents.rows, call.planes() * strips, core_count(call.context));
+      pieces_of<Shape>(problem.extents.rows, planes_at_once * strips, core_count(call.context));
   pass.columns = split(columns, strips);
   pass.rows = split(problem.extents.rows, pieces);
   const int64_t groups_in_plane = int64_t{strips} * pieces;
   call.reserve_partials(groups_in_plane, groups_in_plane);
   pass.problem = problem;
-  launch<Kernel>(call.context, name_of<Shape>(), call.planes() * groups_in_plane, pass,
+  launch<Kernel>(call.context, name_of<Shape>(), planes_at_once * groups_in_plane, pass,
                  call.buffers);
   if (!present(problem.grad_y)) return;
 
@@ -76,9 +77,10 @@ void launch_pass(Call<float>& call, StreamPass& pass) {
   pass.result = kNoResult;
   pass.sums_l1 = 0;
   pass.tensors[kGradX] = pass.tensors[kGradY];
+  for (const Slot slot : {kErrorMap, kGradWeight, kGradAdjusted}) pass.tensors[slot].type = kAbsent;
   Buffers buffers = call.buffers;
   buffers.at[kGradX] = buffers.at[kGradY];
-  launch<Kernel>(call.context, name_of<Shape>(), call.planes() * groups_in_plane, pass, buffers);
+  launch<Kernel>(call.context, name_of<Shape>(), planes_at_once * groups_in_plane, pass, buffers);
 }
 
 template <int Radius = 1>
@@ -95,38 +97,64 @@ void launch_for_window(Call<float>& call, StreamPass& pass) {
                           : launch_pass<StreamValue<Radius, false>>(call, pass);
 }
 
+// The losses of trainers. For their value alone, tiles are not much slower.
+bool serves_extras(const Candidate& stream, const Problem<float>& problem) {
+  return stream.needs(problem.radius == 5 && problem.writes_map == 0 && has_gradient(problem),
+                      "a window of 11, a reduced result and an image's gradient, beside a "
+                      "pixel_weight, adjusted image, error map or multiplying mask") &&
+         stream.needs(
+             problem.adjusts_luminance == 0 || !(present(problem.mask) || present(problem.grad_y)),
+             "no hidden pixels and no gradient for y, to adjust the luminance");
+}
+
+void launch_with_extras(Call<float>& call, StreamPass& pass) {
+  if (call.problem.adjusts_luminance != 0) return launch_pass<StreamLuminance>(call, pass);
+  present(call.problem.mask) ? launch_pass<StreamLoss<true>>(call, pass)
+                             : launch_pass<StreamLoss<false>>(call, pass);
+}
+
 }  // namespace
 
 bool launch_stream(Call<float>& call) {
   const Problem<float>& problem = call.problem;
   const Candidate stream = {call.context, kStreamKernel};
   if (call.planes() == 0 || !stream.needs(problem.slice_radius == 0, "images, not volumes") ||
-      !stream.needs(problem.radius <= kMostStreamRadius, "a window of at most 15")) {
+      !stream.needs(problem.radius <= kMostStreamRadius, "a window of at most 15") ||
+      (has_extras(problem) && !serves_extras(stream, problem))) {
     return false;
   }
 
   StreamPass pass = {};
   pass.sign = 1;
   pass.result = result_of(problem);
-  pass.sums_l1 = pass.result == kSums && (problem.l1_factor != 0 || present(problem.l1_term));
+  pass.sums_l1 = pass.result == kSums && needs_l1(problem);
   pass.has_upstream_map = problem.writes_map != 0 && present(problem.upstream);
   pass.are_float32 = problem.x.type == kFloat32 && problem.y.type == kFloat32;
   const bool has_derivatives = present(problem.derivatives);
   const std::array<const Layout*, kStreamTensors> layouts = {
       &problem.x,
       &problem.y,
-      &problem.mask,
+      present(problem.mask) ? &problem.mask : &problem.multiplier,
       &kNoLayout,
       &problem.upstream,
       &problem.result,
       &problem.l1_term,
       &problem.ssim_term,
       has_derivatives ? &problem.derivatives : &problem.grad_x,
-      &problem.grad_y};
+      &problem.grad_y,
+      &problem.pixel_weight,
+      &problem.adjusted,
+      &problem.error_map,
+      &problem.grad_weight,
+      &problem.grad_adjusted};
   for (int slot = 0; slot < kStreamTensors; ++slot) {
     if (!stream.needs(to_bytes(*layouts[slot], pass.tensors[slot]), kByteStridesNeed)) return false;
   }
-  has_derivatives ? launch_pass<StreamDerivatives>(call, pass) : launch_for_window(call, pass);
+  if (has_extras(problem)) {
+    launch_with_extras(call, pass);
+  } else {
+    has_derivatives ? launch_pass<StreamDerivatives>(call, pass) : launch_for_window(call, pass);
+  }
   return true;
 }
 

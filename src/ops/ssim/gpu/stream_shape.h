@@ -12,8 +12,15 @@ HF_CONSTEXPR int kMostStreamRadius = 7;
 // The most window centres across a strip: a whole number of runs, whether of 3 or of 5.
 HF_CONSTEXPR int kStreamColumns = 255;
 
-// What a kernel writes beside the result.
-enum StreamOutput : int32_t { kOnlyResult, kWithGradient, kWithDerivatives };
+// What a kernel writes beside the result. The last two also have a gradient, and take what trainers
+// add to a reduced loss; only the last adjusts the luminance.
+enum StreamOutput : int32_t {
+  kOnlyResult,
+  kWithDerivatives,
+  kWithGradient,
+  kWithExtras,
+  kWithLuminance
+};
 
 // An axis cut into parts. The first `longer` of them have one position more than `length`.
 struct EvenSplit {
@@ -27,13 +34,13 @@ HF_FUNCTION Span part_of(HF_CONSTANT EvenSplit& split, int index) {
           split.length + (index < split.longer ? 1 : 0)};
 }
 
-// The slots up to kGradY are the tensors that a strip streams through.
-HF_CONSTEXPR int kStreamTensors = kGradY + 1;
+// The slots up to kGradAdjusted are the tensors that a strip streams through.
+HF_CONSTEXPR int kStreamTensors = kGradAdjusted + 1;
 
 // What becomes of the windows' values. A loss map has an L1 part, or terms beside it.
 enum StreamResult : int32_t { kNoResult, kSums, kPlainMap, kLossMap };
 
-// One launch. It writes at most one gradient, in the slot kGradX.
+// One launch. It writes the gradient of x or of y, but not both, in the slot kGradX.
 struct StreamPass {
   Problem<float> problem;
   ByteStrides tensors[kStreamTensors];
@@ -58,21 +65,29 @@ struct alignas(16) PlaneStrides {
 
 template <int Radius, bool Masked, StreamOutput Output>
 struct StreamShape {
+  static_assert(!Masked || Output != kWithLuminance, "there is no sixth moment");
+
   enum : int32_t {
     kRadius = Radius,
     kTaps = 2 * Radius + 1,
     kMasked = Masked,
-    kHasGradient = Output == kWithGradient,
+    kOutput = Output,
+    kHasGradient = Output >= kWithGradient,
+    kHasExtras = Output >= kWithExtras,
+    kAdjustsLuminance = Output == kWithLuminance,
     kHasDerivatives = Output == kWithDerivatives,
-    kMoments = Masked ? 5 : 4,
-    kSlopes = kHasGradient ? 3 : 0,
+
+    // The fifth moment is that of a mask that hides pixels, or of the adjusted image less y.
+    kHasFifth = Masked || kAdjustsLuminance,
+    kMoments = 4 + kHasFifth,
+    kSlopes = kHasGradient ? 3 + kAdjustsLuminance : 0,
 
     // A pixel's gradient needs the centres within the radius, and a centre the inputs within it.
     kCentreHalo = kHasGradient ? Radius : 0,
     kInputHalo = kCentreHalo + Radius,
 
     // The rows of a batch, and so also the length of a run: as many as shared memory holds.
-    kRows = Masked ? 3 : 5,
+    kRows = kHasFifth ? 3 : 5,
 
     // With pitches of 16 n + 1, the run of thread t starts in bank t.
     kPitch = 257,
@@ -106,8 +121,8 @@ struct StreamShape {
     float inverse_range;
     int edges[2];  // the columns of the image's first and last pixels, or -1 if the strip lacks one
     float folded_taps[kRows * kTaps];
-    float mask[Masked ? kRows * kStagedPitch : 1];
-    float coverage[Masked ? kRows * kPitch + 2 * Radius : 1];
+    float staged_fifth[kHasFifth ? kRows * kStagedPitch : 1];
+    float fifth_cells[kHasFifth ? kRows * kPitch + 2 * Radius : 1];
   };
 
   // Where a position of the batch is kept. Columns count from the strip's first centre.

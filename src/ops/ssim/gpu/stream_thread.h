@@ -1,8 +1,8 @@
 // What a thread of the streaming kernel does with each batch; stream.h describes the schedule.
 #pragma once
 
+#include "ops/ssim/gpu/stream_extras.h"
 #include "ops/ssim/gpu/stream_filters.h"
-#include "ops/ssim/gpu/stream_io.h"
 
 namespace halofuse {
 namespace ssim {
@@ -12,6 +12,7 @@ template <class Shape>
 struct StreamThread {
   enum : int32_t { kRadius = Shape::kRadius, kRows = Shape::kRows };
   using Io = StreamIo<Shape>;
+  using Extras = StreamExtras<Shape>;
   using Shared = typename Shape::Shared;
 
   // The bits of `duties`. Each thread has a column of the strip, unless the strip is narrow, and
@@ -23,6 +24,7 @@ struct StreamThread {
     kOwnsColumn,
     kHasHalo,
     kHaloHasSource,
+    kFollowsAChannel,
     kHaloRow = 8,
     kHaloIndex = 16,
   };
@@ -34,11 +36,12 @@ struct StreamThread {
     bool folds;
   };
 
-  // This thread's window centres in a batch, and what the mask and the upstream map hold there.
+  // This thread's window centres in a batch, and what other tensors hold there.
   struct Centres {
     Positions<kRows> at;
     uint32_t mask[kRows];
     float upstream[kRows];
+    typename Extras::Fetched extras;
   };
 
   Io io;
@@ -50,7 +53,7 @@ struct StreamThread {
   int halo_column;
   typename Io::template Fetched<kRows> inputs;
   typename Io::template Fetched<1> halo_input;
-  ColumnFilter<kRadius> filters[Shape::kMoments + 3];
+  ColumnFilter<kRadius> filters[Shape::kMoments + Shape::kSlopes];
   RunningSum half_dissimilarity;
   RunningSum l1;
 
@@ -72,6 +75,8 @@ struct StreamThread {
                int(is_centre(own, width, problem().margin)) << kColumnIsCentre |
                int(within(own - strip.columns.first, strip.columns.count)) << kOwnsColumn;
     }
+    if (Shape::kHasExtras && follows_a_channel(problem(), strip.plane))
+      duties |= 1 << kFollowsAChannel;
     const int index = kGroupSize - 1 - thread_id;
     if (index >= 2 * kRadius * kRows) return;
     const int row = index / (2 * kRadius);
@@ -91,11 +96,13 @@ struct StreamThread {
   }
 
   HF_FUNCTION void fetch_inputs(int row) {
-    inputs = io.fetch_pixels(sources_from<kRows>(problem(), row, column, has(kColumnHasSource)));
+    inputs = io.fetch_pixels(sources_from<kRows>(problem(), row, column, has(kColumnHasSource)),
+                             Shape::kAdjustsLuminance);
     halo_input = {};  // or it would hold its registers all through the batch
     if (!has(kHasHalo)) return;
     halo_input = io.fetch_pixels(sources_from<1>(problem(), row + (duties >> kHaloRow & 0xff),
-                                                 halo_column, has(kHaloHasSource)));
+                                                 halo_column, has(kHaloHasSource)),
+                                 Shape::kAdjustsLuminance);
   }
 
   // Returns the weighted |x - y| of each pixel in `distances`.
@@ -106,13 +113,15 @@ struct StreamThread {
     const Shift<float> shift = {shared.shift.sum, shared.shift.difference};
     float mask[N];
     const Pixels<float, N> pixels = io.pixels_of(fetched, mask);
+    float adjusted[N];
+    if (Shape::kAdjustsLuminance) io.adjusted_differences(fetched, pixels, mask, adjusted);
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
       const int at = first + i * Shape::kStagedPitch;
       const float difference = difference_of(pixels.x[i], pixels.y[i], problem().mixing);
       shared.staged[at].sum = shifted_sum(pixels.x[i], pixels.y[i], problem().mixing, shift.sum);
       shared.staged[at].difference = io.pass->sign * difference - shift.difference;
-      if (Shape::kMasked) shared.mask[at] = mask[i];
+      if (Shape::kHasFifth) shared.staged_fifth[at] = Shape::kMasked ? mask[i] : adjusted[i];
       distances[i] = mask[i] * magnitude(difference);
     }
   }
@@ -125,14 +134,25 @@ struct StreamThread {
     if (!has(kHasColumn)) return;
     float distances[kRows];
     stage(inputs, Shape::staged_at(0, thread_id), distances);
-    if (io.pass->sums_l1) l1.add(rows_if(kOwnsColumn, batch.owned >> 2 * kRadius), distances);
+    if (!Shape::kHasExtras && io.pass->sums_l1)
+      l1.add(rows_if(kOwnsColumn, batch.owned >> 2 * kRadius), distances);
+  }
+
+  // Which of the centres' rows have a pixel that this thread owns.
+  HF_FUNCTION uint32_t owned_centres(Batch batch) const {
+    return rows_if(kOwnsColumn, batch.owned >> kRadius);
   }
 
   HF_FUNCTION Centres fetch_centres(int row, Batch batch) const {
     Centres centres = {
-        positions_from<kRows>(row, column, rows_if(kColumnIsCentre, batch.centres)), {}, {}};
+        positions_from<kRows>(row, column, rows_if(kColumnIsCentre, batch.centres)), {}, {}, {}};
     if (Shape::kMasked) fetch(io.view(kMask), centres.at, centres.mask);
-    if (Shape::kHasGradient) io.read_upstream(centres.at, centres.upstream);
+    if (Shape::kHasExtras) {
+      centres.extras =
+          Extras{io}.fetch_weights(centres.at, rows_if(kFollowsAChannel, owned_centres(batch)));
+    } else if (Shape::kHasGradient) {
+      io.read_upstream(centres.at, centres.upstream);
+    }
     return centres;
   }
 
@@ -140,7 +160,7 @@ struct StreamThread {
   HF_FUNCTION void filter_column(int row, Batch batch, HF_THREAD const Centres& centres) {
     HF_SHARED Shared& shared = *io.shared;
     float values[kRows][4];  // the moments, and then the slopes
-    float coverage[kRows];
+    float fifth[kRows];
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
       const int at = Shape::cell_at(i, thread_id);
@@ -148,13 +168,16 @@ struct StreamThread {
       HF_UNROLL
       for (int f = 0; f < 4; ++f)
         values[i][f] = filters[f].push(problem().flipped_taps, values[i][f]);
-      coverage[i] =
-          Shape::kMasked ? filters[kCoverage].push(problem().flipped_taps, shared.coverage[at]) : 1;
+      fifth[i] = Shape::kHasFifth ? filters[Shape::kMoments - 1].push(problem().flipped_taps,
+                                                                      shared.fifth_cells[at])
+                                  : 1;
     }
     if (row + kRows <= rows.first - Shape::kCentreHalo) return;
     float mask[kRows];
     float halves[kRows];
-    evaluate(centres, coverage, values, mask, halves);
+    float counts[kRows];
+    read_counts(centres, mask, counts);
+    evaluate(centres, fifth, counts, values, halves);
     if (batch.folds) {
       filter_slopes_down(&shared.folded_taps[0], Shape::kTaps, values);
     } else if (Shape::kHasGradient) {
@@ -162,38 +185,65 @@ struct StreamThread {
     }
 
     Positions<kRows> owned = centres.at;
-    owned.live &= rows_if(kOwnsColumn, batch.owned >> kRadius);
+    owned.live = owned_centres(batch);
+    if (Shape::kHasExtras)
+      Extras{io}.record_windows(owned, centres.at.live, centres.extras, mask, halves);
+    owned.live &= centres.at.live;
     if (Shape::kHasDerivatives) store_derivatives(owned, values);
-    if (io.pass->result >= kPlainMap) return io.store_map(owned, mask, halves);
+    if (!Shape::kHasExtras && io.pass->result >= kPlainMap)
+      return io.store_map(owned, mask, halves);
     HF_UNROLL
-    for (int i = 0; i < kRows; ++i) halves[i] *= mask[i];
+    for (int i = 0; i < kRows; ++i) halves[i] *= counts[i];
     half_dissimilarity.add(owned.live, halves);
   }
 
-  // Turns the windows' moments into their slopes. Also gives the mask at their centres, and half of
-  // their 1 - ssim.
-  HF_FUNCTION void evaluate(HF_THREAD const Centres& centres,
-                            HF_THREAD const float (&coverage)[kRows],
-                            HF_THREAD float (&values)[kRows][4], HF_THREAD float (&mask)[kRows],
+  // The mask at the centres, and how much each window counts in a reduced result.
+  HF_FUNCTION void read_counts(HF_THREAD const Centres& centres, HF_THREAD float (&mask)[kRows],
+                               HF_THREAD float (&counts)[kRows]) const {
+    if (Shape::kMasked) decode_mask(problem().mask.type, centres.mask, mask);
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      if (!Shape::kMasked) mask[i] = 1;
+      counts[i] = mask[i];
+    }
+    if (Shape::kHasExtras) Extras{io}.weigh(centres.extras, counts);
+  }
+
+  // Turns the windows' moments into their slopes. Also gives half of their 1 - ssim.
+  HF_FUNCTION void evaluate(HF_THREAD const Centres& centres, HF_THREAD const float (&fifth)[kRows],
+                            HF_THREAD const float (&counts)[kRows],
+                            HF_THREAD float (&values)[kRows][4],
                             HF_THREAD float (&halves)[kRows]) const {
     HF_SHARED const Shared& shared = *io.shared;
     const Shift<float> shift = {shared.shift.sum, shared.shift.difference};
     const Stabilisers<float> stabilisers = {shared.stabilisers.luminance,
                                             shared.stabilisers.contrast};
-    const bool is_map = problem().writes_map != 0;
-    if (Shape::kMasked) decode_mask(problem().mask.type, centres.mask, mask);
+    const bool is_map = !Shape::kHasExtras && problem().writes_map != 0;
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      if (!Shape::kMasked) mask[i] = 1;
-      const float scale = Shape::kMasked ? inverse_coverage(coverage[i]) : 1;
-      const Similarity<float> at = similarity(
-          values[i][kSum] * scale, values[i][kDifference] * scale, values[i][kSumSquared] * scale,
-          values[i][kDifferenceSquared] * scale, shift, stabilisers);
-      halves[i] = at.half_dissimilarity;
-      const bool counts = Shape::kMasked ? mask[i] != 0 : has_bit(centres.at.live, i);
+      const float scale = Shape::kMasked ? inverse_coverage(fifth[i]) : 1;
+      const bool has_slopes = Shape::kMasked ? counts[i] != 0 : has_bit(centres.at.live, i);
+      const float upstream = Shape::kHasExtras ? 1 : centres.upstream[i];
       const float weight =
-          position_weight(mask[i], is_map) * shared.weights.ssim * centres.upstream[i] * scale;
-      slopes_of(at, Shape::kHasDerivatives ? 1 : (counts ? weight : 0), values[i]);
+          has_slopes ? position_weight(counts[i], is_map) * shared.weights.ssim * upstream * scale
+                     : 0;
+      HF_THREAD float(&m)[4] = values[i];
+      if (Shape::kAdjustsLuminance) {
+        const Similarity<float> at =
+            adjusted_similarity(m[kSum], m[kDifference], m[kSumSquared], m[kDifferenceSquared],
+                                fifth[i], shift, stabilisers);
+        halves[i] = at.half_dissimilarity;
+        float slopes[5];
+        adjusted_slopes_of(at, weight, slopes);
+        HF_UNROLL
+        for (int f = 0; f < 4; ++f) m[f] = slopes[f];
+      } else {
+        const Similarity<float> at =
+            similarity(m[kSum] * scale, m[kDifference] * scale, m[kSumSquared] * scale,
+                       m[kDifferenceSquared] * scale, shift, stabilisers);
+        halves[i] = at.half_dissimilarity;
+        slopes_of(at, Shape::kHasDerivatives ? 1 : weight, m);
+      }
     }
   }
 
@@ -222,15 +272,15 @@ struct StreamThread {
     for (int i = 0; i < kRows; ++i) {
       float filtered[4] = {};
       HF_UNROLL
-      for (int f = 0; f < 3; ++f) {
+      for (int f = 0; f < Shape::kSlopes; ++f) {
         filtered[f] = filters[Shape::kMoments + f].push(taps + i * pitch, slopes[i][f]);
       }
       write_cell(io.shared->cells[Shape::cell_at(i, thread_id)], filtered);
     }
   }
 
-  HF_FUNCTION void store_gradient(Positions<kRows> at,
-                                  typename Io::template Fetched<kRows> fetched) const {
+  HF_FUNCTION void store_gradient(Positions<kRows> at, typename Io::template Fetched<kRows> fetched,
+                                  typename Extras::Fetched extras) {
     HF_SHARED const Shared& shared = *io.shared;
     float slopes[kRows][4];
     HF_UNROLL
@@ -246,25 +296,37 @@ struct StreamThread {
       const float mixing = problem().mixing;
       differences[i] = difference_of(pixels.x[i], pixels.y[i], mixing);
       gradients[i] =
-          mask[i] * ssim_gradient(slopes[i][kConstantForX], slopes[i][kBySum],
-                                  slopes[i][kByDifference],
-                                  shifted_sum(pixels.x[i], pixels.y[i], mixing, shared.shift.sum),
-                                  io.pass->sign * differences[i] - shared.shift.difference);
+          ssim_gradient(slopes[i][kConstantForX], slopes[i][kBySum], slopes[i][kByDifference],
+                        shifted_sum(pixels.x[i], pixels.y[i], mixing, shared.shift.sum),
+                        io.pass->sign * differences[i] - shared.shift.difference);
     }
+    if (!Shape::kHasExtras) return finish_pixels(at, mask, differences, gradients);
+    if (io.has(kAdjusted)) io.adjusted_differences(fetched, pixels, mask, differences);
+    float distances[kRows];
+    Extras{io}.finish_pixels(at, extras, mask, differences, gradients, slopes, distances);
+    l1.add(at.live, distances);
+  }
+
+  // Applies the mask to SSIM's gradients, adds those of the L1 term, and stores them.
+  HF_FUNCTION void finish_pixels(Positions<kRows> at, HF_THREAD const float (&mask)[kRows],
+                                 HF_THREAD const float (&differences)[kRows],
+                                 HF_THREAD float (&gradients)[kRows]) const {
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) gradients[i] *= mask[i];
     if (problem().l1_factor != 0) {
       float upstream[kRows];
       io.read_upstream(at, upstream);
       HF_UNROLL
       for (int i = 0; i < kRows; ++i) {
         const float weight = position_weight(mask[i], problem().writes_map != 0) * upstream[i];
-        gradients[i] += l1_gradient(differences[i], weight * shared.weights.l1);
+        gradients[i] += l1_gradient(differences[i], weight * io.shared->weights.l1);
       }
     }
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
       if (mask[i] == 0) gradients[i] = 0;
     }
-    io.store_gradient(at, gradients);
+    io.store_gradient(kGradX, at, gradients);
   }
 
   // Takes in the inputs from this row on. They complete the windows kRadius rows above them, and
@@ -294,10 +356,13 @@ struct StreamThread {
                                has(kHasColumn));
     const Positions<kRows> owned =
         positions_from<kRows>(finished, column, rows_if(kOwnsColumn, batch.owned));
-    const typename Io::template Fetched<kRows> pixels = io.fetch_pixels(owned);
+    const typename Io::template Fetched<kRows> pixels =
+        io.fetch_pixels(owned, Shape::kHasExtras && io.has(kAdjusted));
+    typename Extras::Fetched extras = {};
+    if (Shape::kHasExtras) extras = Extras{io}.fetch_weights(owned, owned.live);
     group_barrier();
     if (io.pass->folded != 0) fold_columns<Shape>(problem().border, shared, thread_id);
-    if (has(kOwnsColumn)) store_gradient(owned, pixels);
+    if (has(kOwnsColumn)) store_gradient(owned, pixels, extras);
   }
 };
 

@@ -30,7 +30,7 @@ HF_FUNCTION HF_DEVICE uint8_t* advanced(HF_DEVICE uint8_t* address, int count, i
 #endif
 }
 
-// A long sum of terms that are not negative. They go into `pending`, and now and then what fits
+// A long sum. Its terms go into `pending`, and now and then what fits
 // moves to the total, while what that addition rounds away stays behind (Kahan).
 struct RunningSum {
   float total = 0;

@@ -1,19 +1,20 @@
-// The tile kernel, for what cannot stream: volumes, float64 and windows of more than 15. It takes
-// any padding, mask, dtype and strides, on CUDA and Metal.
+// The tile kernel, for what cannot stream, such as volumes, float64 and windows of more than 15. It
+// takes every option, dtype and stride, on CUDA and Metal.
 //
 // A group loads a tile with its halos into shared memory and shrinks it in place, one filter at a
 // time. It then goes on to the tile below, through a short stack of them that shares one shift and
 // one sum. pass.h says which of the steps a launch runs.
 #pragma once
 
-#include "ops/ssim/gpu/tile_io.h"
+#include "ops/ssim/gpu/tile_outputs.h"
 
 namespace halofuse {
 namespace ssim {
 
-template <class Real, bool Masked, class Shape = PlannedShape>
+template <class Real, TileFields Fields, class Shape = PlannedShape>
 struct TileKernel {
-  enum : int32_t { kFields = Masked ? 5 : 4 };
+  enum : int32_t { kFields = Fields, kSlopeFields = Fields == kAdjustedFields ? 5 : 4 };
+  using Outputs = TileRun<Real, kFields>;
   using TileCell = Cell<Real, kFields>;
   enum : int32_t { kCells = (kSharedBytes - 2 * kShiftSamples * sizeof(Real)) / sizeof(TileCell) };
 
@@ -44,15 +45,13 @@ struct TileKernel {
     return choose_shift(pass.problem, buffers, tile.range, tile.plane, shared.samples);
   }
 
-  // Returns this thread's share of the sum of |x - y|.
-  static HF_FUNCTION Real load_tile(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
+  static HF_FUNCTION void load_tile(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
                                     HF_THREAD const Tile<Real>& tile, HF_SHARED TileCell* cells,
                                     int thread_id) {
     const int height = inputs_of(tile.shape.rows);
     const int width = inputs_of(tile.shape.columns);
     const int top = tile.top - tile.shape.rows.adjoint - tile.shape.rows.forward;
     const int left = tile.left - tile.shape.columns.adjoint - tile.shape.columns.forward;
-    Real l1 = 0;
     for (int task = thread_id; task < width * ceil_div(height, kLoadRun); task += kGroupSize) {
       const int index = int(uint32_t(task) / uint32_t(width));
       const int row = index * kLoadRun;
@@ -60,59 +59,67 @@ struct TileKernel {
       const InputRun run = input_run(pass, tile, top + row, left + column);
       HF_SHARED TileCell* first = cells + (row * pitch_of(tile.shape) + column);
       if (tile.shape.from == kImages) {
-        l1 += load_images(pass, buffers, tile, run, height - row, first);
+        load_images(pass.problem, buffers, tile, run, height - row, first);
       } else {
         load_fields(pass, buffers, tile, run, height - row, first);
       }
     }
-    return l1;
   }
 
-  // Turns a run's moments into its slopes, and writes the map. Returns the weighted sum of
-  // 1 - ssim over the centres that the tile owns.
-  static HF_FUNCTION Real evaluate(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
-                                   HF_THREAD const Tile<Real>& tile, ColumnRun run,
-                                   HF_THREAD Real (&values)[kRun][kFields]) {
-    HF_CONSTANT Problem<Real>& problem = pass.problem;
-    const bool column_counts = is_centre(run.column, problem.extents.columns, problem.margin) &&
-                               is_centre(tile.slice, problem.extents.slices, problem.slice_margin);
-    const uint32_t counts = column_counts ? bits_within(run.row - problem.margin, run.count,
-                                                        problem.extents.rows - 2 * problem.margin)
-                                          : 0;
-    const uint32_t owned =
-        within(run.column - tile.left, tile.shape.columns.owned)
-            ? counts & bits_within(run.row - tile.top, kRun,
-                                   min(tile.shape.rows.owned, tile.bottom - tile.top))
-            : 0;
-    const Stabilisers<Real> stabilisers = stabilisers_of(problem, tile.range);
-    Real mask[kRun];
-    Real weights[kRun];
-    load_mask<Masked>(problem, buffers, tile,
-                      ColumnRun{run.row, column_counts ? run.column : 0, run.count}, mask);
+  // Turns a window's moments into its slopes. Returns its 1 - ssim.
+  static HF_FUNCTION Real evaluate_window(Shift<Real> shift, Stabilisers<Real> stabilisers,
+                                          Real weight, HF_THREAD Real (&values)[kFields]) {
+    const Real scale =
+        Fields > kPlainFields ? inverse_coverage(values[min<int>(kCoverage, kFields - 1)]) : 1;
+    Real m[kFields];
     HF_UNROLL
-    for (int i = 0; i < kRun; ++i)
-      weights[i] = tile.weights.ssim * position_weight(mask[i], problem.writes_map != 0);
-    if (column_counts) apply_upstream(problem, buffers, tile, run, weights);
+    for (int f = 0; f < kFields; ++f) m[f] = values[f] * scale;
+    if (Fields == kAdjustedFields) {
+      const Similarity<Real> at =
+          adjusted_similarity(m[kSum], m[kDifference], m[kSumSquared], m[kDifferenceSquared],
+                              m[kFields - 1], shift, stabilisers);
+      Real slopes[5];
+      adjusted_slopes_of(at, weight * scale, slopes);
+      HF_UNROLL
+      for (int f = 0; f < kSlopeFields; ++f) values[f] = slopes[f];
+      return 2 * at.half_dissimilarity;
+    }
+    const Similarity<Real> at = similarity(m[kSum], m[kDifference], m[kSumSquared],
+                                           m[kDifferenceSquared], shift, stabilisers);
+    Real slopes[4];
+    slopes_of(at, weight * scale, slopes);
+    HF_UNROLL
+    for (int f = 0; f < 4; ++f) values[f] = slopes[f];
+    return 2 * at.half_dissimilarity;
+  }
 
-    Real sum = 0;
-    Real halves[kRun];
+  // Turns a run's moments into its slopes, and records the positions that the tile owns. Returns
+  // their weighted sums of 1 - ssim and of |x - y|.
+  static HF_FUNCTION Pair<Real> evaluate(HF_CONSTANT Problem<Real>& problem,
+                                         HF_THREAD const Buffers& buffers,
+                                         HF_THREAD const Tile<Real>& tile, ColumnRun run,
+                                         HF_THREAD Real (&values)[kRun][kFields]) {
+    HF_CONSTANT Extents& size = problem.extents;
+    const bool has_centres = is_centre(run.column, size.columns, problem.margin) &&
+                             is_centre(tile.slice, size.slices, problem.slice_margin);
+    const uint32_t centres = bits_within(run.row - problem.margin, has_centres ? run.count : 0,
+                                         size.rows - 2 * problem.margin);
+    const bool owns_column =
+        within(run.column - tile.left, min(tile.shape.columns.owned, size.columns - tile.left));
+    const uint32_t owned = bits_within(run.row - tile.top, owns_column ? run.count : 0,
+                                       min(tile.shape.rows.owned, tile.bottom - tile.top));
+    const Outputs outputs = {&problem, &buffers, &tile, run};
+    typename Outputs::Terms terms;
+    outputs.read_weights(terms);
+    const Stabilisers<Real> stabilisers = stabilisers_of(problem, tile.range);
     HF_UNROLL
     for (int i = 0; i < kRun; ++i) {
-      const Real scale = Masked ? inverse_coverage(values[i][kFields - 1]) : 1;
-      const Similarity<Real> at = similarity(
-          values[i][kSum] * scale, values[i][kDifference] * scale, values[i][kSumSquared] * scale,
-          values[i][kDifferenceSquared] * scale, tile.shift, stabilisers);
-      Real slopes[4];
-      slopes_of(at, has_bit(counts, i) ? weights[i] * scale : 0, slopes);
-      HF_UNROLL
-      for (int f = 0; f < 4; ++f) values[i][f] = slopes[f];
-      halves[i] = at.half_dissimilarity;
-      if (has_bit(owned, i)) sum += mask[i] * halves[i];
+      const bool counts = has_bit(centres, i) && terms.mask[i] != 0;
+      const Real weight = tile.weights.ssim * terms.counts[i] * terms.pixel_weights[i];
+      terms.dissimilarities[i] =
+          evaluate_window(tile.shift, stabilisers, counts ? weight : 0, values[i]);
     }
-    if (problem.writes_map != 0 && has_results(problem) && owned != 0) {
-      store_map(problem, buffers, tile, run, owned, mask, halves);
-    }
-    return 2 * sum;
+    return outputs.record(terms, owned, centres);
   }
 
   // The adjoint along one axis of `size`, for a run that starts at pixel `first`.
@@ -121,12 +128,12 @@ struct TileKernel {
                                       int first, int size,
                                       HF_THREAD Real (&values)[kRun][kFields]) {
     if (run.count <= 0) return;
-    if (slope_count(problem) == 3) {
-      filter_run<3>(cells, run, problem.flipped_taps, radius, values);
+    if (present(problem.grad_y)) {
+      filter_run<kSlopeFields>(cells, run, problem.flipped_taps, radius, values);
     } else {
-      filter_run<4>(cells, run, problem.flipped_taps, radius, values);
+      filter_run<kSlopeFields - 1>(cells, run, problem.flipped_taps, radius, values);
     }
-    fold_run<4>(cells, run, problem.taps, radius, problem.border, first, size, values);
+    fold_run<kSlopeFields>(cells, run, problem.taps, radius, problem.border, first, size, values);
   }
 
   // Once every thread has read its inputs, puts each run's values in their place.
@@ -145,7 +152,8 @@ struct TileKernel {
     HF_CONSTANT Problem<Real>& problem = pass.problem;
     const TileAxis rows = tile.shape.rows;
     const TileAxis columns = tile.shape.columns;
-    Pair<Real> sums = {0, load_tile(pass, buffers, tile, cells, thread_id)};
+    Pair<Real> sums = {0, 0};
+    load_tile(pass, buffers, tile, cells, thread_id);
     group_barrier();
 
     // `down` is the run of a column that `values` holds.
@@ -164,7 +172,7 @@ struct TileKernel {
     if (evaluates(tile.shape) && down.count > 0) {
       const ColumnRun centres = {tile.top - rows.adjoint + down.start,
                                  tile.left - columns.adjoint + down.line, down.count};
-      sums.first = evaluate(pass, buffers, tile, centres, values);
+      sums = evaluate(problem, buffers, tile, centres, values);
     }
     if (rows.adjoint + columns.adjoint > 0) {
       if (evaluates(tile.shape)) replace(cells, down, values);
@@ -186,21 +194,19 @@ struct TileKernel {
       if (tile.shape.to != kOutputs) {
         store_fields(pass, buffers, tile, owned, values);
       } else if (rows.adjoint + columns.adjoint > 0) {
-        store_gradients(problem, buffers, tile, owned, values);
+        Outputs{&problem, &buffers, &tile, owned}.store_gradients(values);
       }
     }
     return sums;
   }
 
-  static HF_FUNCTION void run(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
-                              HF_SHARED Shared& shared, Place place) {
+  // Stack `index` of a plane.
+  static HF_FUNCTION void run_stack(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
+                                    HF_SHARED Shared& shared, Plane plane, uint32_t index,
+                                    int thread_id) {
     HF_CONSTANT Problem<Real>& problem = pass.problem;
     const uint32_t across = uint32_t(pass.stacks_across);
     const uint32_t in_slice = uint32_t(pass.stacks_down) * across;
-    const uint32_t in_plane = in_slice * uint32_t(pass.slices.count);
-    const uint32_t plane_index = place.group / in_plane;
-    const uint32_t index = place.group % in_plane;
-    const Plane plane = plane_at(problem.extents, plane_index);
     const Real range = range_of(problem, buffers, plane);
     const TileShape shape = Shape::of(pass.shape);
     const int top =
@@ -214,32 +220,39 @@ struct TileKernel {
                        range,
                        {0, 0},
                        weights_of(problem, buffers, plane, range)};
-    tile.shift = find_shift(pass, buffers, tile, shared, place.thread_id);
+    tile.shift = find_shift(pass, buffers, tile, shared, thread_id);
 
     Pair<Real> sums = {0, 0};
     for (; tile.top < tile.bottom; tile.top += tile.shape.rows.owned) {
       const Pair<Real> own =
-          run_tile(pass, buffers, tile, shared.cells, compiler_no_hoist(place.thread_id));
+          run_tile(pass, buffers, tile, shared.cells, compiler_no_hoist(thread_id));
       sums = {sums.first + own.first, sums.second + own.second};
       group_barrier();
     }
 
-    if (problem.writes_map != 0 || !has_results(problem)) return;
-    if (tile.shape.from != kImages && !evaluates(tile.shape)) return;
-    sums = group_sum(reinterpret_cast<HF_SHARED Real*>(shared.cells), place.thread_id, sums);
-    if (place.thread_id != 0) return;
+    if (problem.writes_map != 0 || !has_results(problem) || !evaluates(shape)) return;
+    sums = group_sum(reinterpret_cast<HF_SHARED Real*>(shared.cells), thread_id, sums);
+    if (thread_id != 0) return;
+    const int64_t plane_index = index_of(problem.extents, plane);
     const int64_t partial = pass.first_partial + index;
-    const bool counts = within(tile.slice - pass.counted_slices.first, pass.counted_slices.count);
-    if (evaluates(shape))
-      write_partial(problem.dissimilarity_sums, buffers, plane_index, partial, sums.first);
-    if (shape.from == kImages)
-      write_partial(problem.l1_sums, buffers, plane_index, partial,
-                    counts ? sums.second / range : 0);
+    write_partial(problem.dissimilarity_sums, buffers, plane_index, partial, sums.first);
+    write_partial(problem.l1_sums, buffers, plane_index, partial, sums.second / range);
+  }
+
+  static HF_FUNCTION void run(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
+                              HF_SHARED Shared& shared, Place place) {
+    const uint32_t in_plane = uint32_t(pass.stacks_down * pass.stacks_across * pass.slices.count);
+    const int64_t turns = channels_in_turn(pass.problem);
+    HF_NO_UNROLL
+    for (int64_t turn = 0; turn < turns; ++turn) {
+      const Plane plane = plane_at(pass.problem.extents, place.group / in_plane * turns + turn);
+      run_stack(pass, buffers, shared, plane, place.group % in_plane, place.thread_id);
+    }
   }
 };
 
 template <Stage From>
-using DefaultVolumeKernel = TileKernel<float, false, DefaultVolumeShape<From>>;
+using DefaultVolumeKernel = TileKernel<float, kPlainFields, DefaultVolumeShape<From>>;
 
 }  // namespace ssim
 }  // namespace halofuse

@@ -34,14 +34,14 @@ bool leaves_room(int cells, int halo) {
   return (halo + kLeastOwned) * (halo + kLeastOwned + 1) <= cells;
 }
 
-std::vector<Stretch> stretches_of(int cells, int radius, bool is_volume, bool has_gradient) {
+std::vector<Stretch> stretches_of(int cells, int radius, bool is_volume, bool has_adjoint) {
   const Halo none;
   const Halo forward = {radius, 0};
   const Halo adjoint = {0, radius};
-  const Halo both = {radius, has_gradient ? radius : 0};
+  const Halo both = {radius, has_adjoint ? radius : 0};
   if (!is_volume && leaves_room(cells, both.total())) return {{kImages, kOutputs, both, both}};
 
-  const Stretch middle = {kMoments, has_gradient ? kSlopes : kOutputs, both, none, is_volume};
+  const Stretch middle = {kMoments, has_adjoint ? kSlopes : kOutputs, both, none, is_volume};
   std::vector<Stretch> stretches;
   if (!is_volume) {
     stretches = {{kImages, kMoments, none, forward}, middle, {kSlopes, kOutputs, none, adjoint}};
@@ -55,7 +55,7 @@ std::vector<Stretch> stretches_of(int cells, int radius, bool is_volume, bool ha
                  {kSlopes, kSlopes, adjoint, none},
                  {kSlopes, kOutputs, none, adjoint}};
   }
-  if (!has_gradient) stretches.resize(stretches.size() / 2 + 1);
+  if (!has_adjoint) stretches.resize(stretches.size() / 2 + 1);
   return stretches;
 }
 
@@ -102,7 +102,9 @@ void swap_slices_and_rows(Pass<Real>& pass) {
   std::swap(problem.extents.slices, problem.extents.rows);
   for (Layout* layout :
        {&problem.x, &problem.y, &problem.mask, &problem.upstream, &problem.result, &problem.l1_term,
-        &problem.ssim_term, &problem.grad_x, &problem.grad_y, &pass.fields}) {
+        &problem.ssim_term, &problem.grad_x, &problem.grad_y, &problem.multiplier,
+        &problem.pixel_weight, &problem.adjusted, &problem.error_map, &problem.grad_weight,
+        &problem.grad_adjusted, &pass.fields}) {
     std::swap(layout->slice, layout->row);
   }
 }
@@ -128,15 +130,15 @@ template <class Real>
 Pass<Real> pass_over_everything(const Problem<Real>& problem) {
   Pass<Real> pass = {};
   pass.problem = problem;
-  pass.slices = pass.counted_slices = {0, problem.extents.slices};
+  pass.slices = {0, problem.extents.slices};
   pass.rows = pass.held_rows = {0, problem.extents.rows};
   return pass;
 }
 
 template <class Real>
 bool is_default_volume(const Problem<Real>& problem) {
-  return std::is_same_v<Real, float> && problem.slice_radius == 5 && present(problem.grad_x) &&
-         !present(problem.mask);
+  return std::is_same_v<Real, float> && problem.slice_radius == 5 && has_gradient(problem) &&
+         !present(problem.mask) && problem.adjusts_luminance == 0;
 }
 
 // Calls use(shape, name of its kernel) for the pass that starts from this stage.
@@ -154,7 +156,7 @@ std::vector<Pass<Real>> plan_passes(const Problem<Real>& problem, int cells, int
   const int depth = problem.extents.slices;
   const int tile = DefaultVolumeShape<kMoments>::of({}).rows.owned;
   const int slab = ceil_div(std::max(ceil_div(depth, 2), 7 * problem.radius), tile) * tile;
-  const int halo = problem.slice_radius * (present(problem.grad_x) ? 2 : 1);
+  const int halo = problem.slice_radius * (has_gradient(problem) ? 2 : 1);
   const int64_t slice = int64_t{problem.extents.rows} * problem.extents.columns;
   const int64_t plane = slice * std::min(slab + 2 * halo, depth);
 
@@ -163,7 +165,7 @@ std::vector<Pass<Real>> plan_passes(const Problem<Real>& problem, int cells, int
     const Span owned = clipped_span(first, slab, depth);
     const Span held = clipped_span(first - halo, slab + 2 * halo, depth);
     for (const Stretch& stretch :
-         stretches_of(cells, problem.radius, problem.slice_radius > 0, present(problem.grad_x))) {
+         stretches_of(cells, problem.radius, problem.slice_radius > 0, has_gradient(problem))) {
       Pass<Real>& pass = passes.emplace_back(pass_over_everything(problem));
       pass.fields = {plane * problem.extents.channels, plane, slice,
                      problem.extents.columns,          1,     kAbsent};
@@ -176,7 +178,6 @@ std::vector<Pass<Real>> plan_passes(const Problem<Real>& problem, int cells, int
         pass.held_rows = held;
       } else {
         pass.slices = stretch.to == kMoments ? held : owned;
-        pass.counted_slices = owned;
       }
       if (is_default_volume(problem)) {
         with_default_volume_pass(stretch.from,
@@ -184,24 +185,22 @@ std::vector<Pass<Real>> plan_passes(const Problem<Real>& problem, int cells, int
       } else {
         pass.shape = best_shape(stretch, cells, pass.rows.count, problem.extents.columns);
       }
-      lay_tiles(pass, planes);
+      lay_tiles(pass, planes / channels_in_turn(problem));
     }
   }
   return passes;
 }
 
-template <class Real, bool Masked>
-void launch_passes(Call<Real>& call) {
-  using Kernel = TileKernel<Real, Masked>;
+template <class Real, TileFields Fields>
+void launch_passes(Call<Real>& call, std::string_view usual_name) {
+  using Kernel = TileKernel<Real, Fields>;
   std::vector<Pass<Real>> passes = plan_passes(call.problem, Kernel::kCells, call.planes());
-  int64_t window_sums = 0;
-  int64_t pixel_sums = 0;
+  int64_t partials = 0;
   for (Pass<Real>& pass : passes) {
-    pass.first_partial = evaluates(pass.shape) ? window_sums : pixel_sums;
-    if (evaluates(pass.shape)) window_sums += groups_in_plane(pass);
-    if (pass.shape.from == kImages) pixel_sums += groups_in_plane(pass);
+    pass.first_partial = partials;
+    if (evaluates(pass.shape)) partials += groups_in_plane(pass);
   }
-  call.reserve_partials(window_sums, pixel_sums);
+  call.reserve_partials(partials, partials);
 
   // Within a slab two workspaces take turns, and the first fields that each holds are its most.
   std::uint8_t* workspaces[2] = {};
@@ -217,16 +216,18 @@ void launch_passes(Call<Real>& call) {
     call.buffers.at[kFieldsIn] = workspaces[1 - turn];
     call.buffers.at[kFieldsOut] = workspaces[turn];
     const auto launch_with = [&]<class Shape>(Shape, std::string_view name) {
-      launch<TileKernel<Real, Masked, Shape>>(
-          call.context, name, call.planes() * groups_in_plane(pass), pass, call.buffers);
+      launch<TileKernel<Real, Fields, Shape>>(
+          call.context, name,
+          call.planes() / channels_in_turn(call.problem) * groups_in_plane(pass), pass,
+          call.buffers);
     };
-    if constexpr (std::is_same_v<Real, float> && !Masked) {
+    if constexpr (std::is_same_v<Real, float> && Fields == kPlainFields) {
       if (is_default_volume(call.problem)) {
         with_default_volume_pass(pass.shape.from, launch_with);
         continue;
       }
     }
-    launch_with(PlannedShape{}, Masked ? "ssim_masked_tile" : "ssim_tile");
+    launch_with(PlannedShape{}, usual_name);
   }
 }
 
@@ -234,7 +235,11 @@ void launch_passes(Call<Real>& call) {
 
 template <class Real>
 void launch_tiles(Call<Real>& call) {
-  present(call.problem.mask) ? launch_passes<Real, true>(call) : launch_passes<Real, false>(call);
+  if (call.problem.adjusts_luminance != 0)
+    return launch_passes<Real, kAdjustedFields>(call, "ssim_adjusted_tile");
+  if (present(call.problem.mask))
+    return launch_passes<Real, kMaskedFields>(call, "ssim_masked_tile");
+  launch_passes<Real, kPlainFields>(call, "ssim_tile");
 }
 
 template void launch_tiles(Call<float>&);

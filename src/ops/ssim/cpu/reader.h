@@ -1,0 +1,122 @@
+// How a CPU tile reads the images: plain loops, which the compiler vectorises.
+#pragma once
+
+#include "ops/ssim/cpu/columns.h"
+
+namespace halofuse::HALOFUSE_INSTRUCTION_SET {
+
+template <class Real, bool Masked>
+class SsimReader {
+  using Input = typename SsimScratch<Real>::Input;
+
+ public:
+  explicit SsimReader(const SsimColumns<Real>& columns)
+      : columns_(columns), problem_(columns.problem), scratch_(columns.scratch) {}
+
+  // Fills a row of inputs from the padded image.
+  void load(int slice, int row, Input& input) const {
+    const int length = columns_.length(columns_.inputs);
+    const Source source = {source_of(slice, problem_.extents.slices, problem_.border),
+                           source_of(row, problem_.extents.rows, problem_.border)};
+    if (source.row < 0 || source.slice < 0) return fill_black(input, 0, length);
+    const int first = columns_.index(columns_.loaded, columns_.inputs);
+    Real* mask = input.mask.at + first;
+    if (Masked || present(problem_.multiplier)) read_mask(source, mask);
+    const Real* y = read_image(ssim::kY, problem_.y, problem_.rescales_y, source, mask, 1);
+    stage(read_image(ssim::kX, problem_.x, problem_.rescales_x, source, mask, 0), y, mask,
+          input.sum.at + first, input.difference.at + first);
+    if (present(problem_.adjusted)) {
+      subtract(read_image(ssim::kAdjusted, problem_.adjusted, problem_.rescales_x, source, mask, 0),
+               y, mask, input.adjusted.at + first);
+    }
+    for (int i = 0; i < first; i += columns_.step) pad(input, i);
+    for (int i = first + count(); i < length; i += columns_.step) pad(input, i);
+  }
+
+ private:
+  struct Source {
+    int slice;
+    int row;
+  };
+
+  int count() const { return columns_.length(columns_.loaded); }
+
+  const Real* read(ssim::Slot slot, const Layout& layout, Source source, Real* spare) const {
+    return columns_.rows_of(slot, layout, source.slice, columns_.loaded).read(source.row, spare);
+  }
+
+  void read_mask(Source source, Real* __restrict weights) const {
+    const Real* mask = read(ssim::kMask, Masked ? problem_.mask : problem_.multiplier, source,
+                            scratch_.spare[0].at);
+    for (int i = 0, end = count(); i < end; ++i) weights[i] = mask_weight(mask[i]);
+  }
+
+  // In the units of the range, and times any multiplying mask; in place, or in this spare row.
+  const Real* read_image(ssim::Slot slot, const Layout& layout, int rescales, Source source,
+                         const Real* mask, int spare) const {
+    Real* out = scratch_.spare[spare].at;
+    const Real* values = read(slot, layout, source, out);
+    const int end = count();
+    const Element type = layout.type;
+    const Real range = columns_.range;
+    for (int i = 0; rescales != 0 && i < end; ++i) out[i] = fraction_of(out[i], type) * range;
+    if (!present(problem_.multiplier)) return values;
+    for (int i = 0; i < end; ++i) out[i] = mask[i] * values[i];
+    return out;
+  }
+
+  void stage(const Real* xs, const Real* ys, const Real* mask, Real* __restrict sums,
+             Real* __restrict differences) const {
+    const Real* shifts = scratch_.sum_shift.at;
+    const Real mixing = problem_.mixing;
+    for (int i = 0, end = count(); i < end; ++i) {
+      Real x = xs[i];
+      Real y = ys[i];
+      if constexpr (Masked) {
+        x = mask[i] == 0 ? 0 : x;
+        y = mask[i] == 0 ? 0 : y;
+      }
+      sums[i] = ssim::shifted_sum(x, y, mixing, shifts[i]);
+      differences[i] = ssim::difference_of(x, y, mixing);
+    }
+  }
+
+  void subtract(const Real* adjusted, const Real* ys, const Real* mask,
+                Real* __restrict out) const {
+    for (int i = 0, end = count(); i < end; ++i) {
+      const Real difference = adjusted[i] - ys[i];
+      out[i] = Masked && mask[i] == 0 ? 0 : difference;
+    }
+  }
+
+  void fill_black(Input& input, int first, int count) const {
+    for (int i = first; i < first + count; ++i) {
+      input.sum.at[i] = -scratch_.sum_shift.at[i];
+      input.difference.at[i] = input.adjusted.at[i] = 0;
+      input.mask.at[i] = 1;
+    }
+  }
+
+  // Fills the pixel at element `i`, which is outside the image. Beyond the window's radius it
+  // reaches only windows of weight 0, and its mirror image may not have been loaded.
+  void pad(Input& input, int i) const {
+    const int step = columns_.step;
+    const int left = columns_.inputs.first;
+    const int source = source_of(left + i / step, problem_.extents.columns, problem_.border);
+    if (source < 0 || !within(source - columns_.loaded.first, columns_.loaded.count)) {
+      return fill_black(input, i, step);
+    }
+    for (int from = (source - left) * step, to = i; to < i + step; ++from, ++to) {
+      input.sum.at[to] = input.sum.at[from];
+      input.difference.at[to] = input.difference.at[from];
+      input.mask.at[to] = input.mask.at[from];
+      input.adjusted.at[to] = input.adjusted.at[from];
+    }
+  }
+
+  const SsimColumns<Real>& columns_;
+  const ssim::Problem<Real>& problem_;
+  SsimScratch<Real>& scratch_;
+};
+
+}  // namespace halofuse::HALOFUSE_INSTRUCTION_SET

@@ -1,0 +1,242 @@
+// How a CPU tile weighs its windows and pixels, and writes their sums, maps and gradients: plain
+// loops, which the compiler vectorises.
+#pragma once
+
+#include <initializer_list>
+
+#include "ops/ssim/cpu/columns.h"
+
+namespace halofuse::HALOFUSE_INSTRUCTION_SET {
+
+template <class Real, bool Masked>
+class SsimWriter {
+  using Scratch = SsimScratch<Real>;
+  using Input = typename Scratch::Input;
+  using Slopes = typename Scratch::Slopes;
+  using Span = ssim::Span;
+
+ public:
+  explicit SsimWriter(const SsimColumns<Real>& columns)
+      : columns_(columns), problem_(columns.problem), scratch_(columns.scratch) {}
+
+  // The weights of the slopes of the windows in a row of centres, whose inputs are `centre`.
+  const Real* slope_weights(int row, const Input& centre) const {
+    return weighted(scratch_.ssim_weight.at, row, centre, columns_.centres, true);
+  }
+
+  // Takes in a row of pixels that the tile owns. It comes before that row of windows.
+  void record_pixels(int row, const Input& input) const {
+    const Span span = columns_.owned;
+    const Real* differences = l1_differences(input, span);
+    if (present(problem_.grad_weight)) {
+      const Real* slopes = weighted(scratch_.l1_weight.at, row, input, span, false);
+      add_to_weight_gradients(row, span, true, [&](int i) {
+        return unless_hidden(slopes[i], magnitude(differences[i]));
+      });
+    }
+    if (problem_.writes_map != 0 || !needs_l1(problem_)) return;
+    add_up(row, input, span, scratch_.l1_sums.at, [&](int i) { return magnitude(differences[i]); });
+  }
+
+  // Takes in scratch.dissimilarity, as a row of windows that the tile owns.
+  void record_windows(int row, const Input& centre) const {
+    const Span span = columns_.counted;
+    if (span.count == 0) return;
+    const int first = columns_.index(span, columns_.centres);
+    const Real* values = scratch_.dissimilarity.at + first;
+    const Real* mask = mask_of(centre, span);
+    const auto error = [&](int i) { return visible(mask, i, ssim::not_negative(values[i])); };
+    if (present(problem_.error_map)) store_map(ssim::kErrorMap, problem_.error_map, row, error);
+    if (present(problem_.grad_weight)) {
+      const Real* slopes = weighted(scratch_.ssim_weight.at + first, row, centre, span, false);
+      add_to_weight_gradients(row, span, false, [&](int i) {
+        const Real slope = weight_slopes(ssim::Weights<Real>{slopes[i], 0}).dissimilarity;
+        return unless_hidden(slope, ssim::not_negative(values[i]));
+      });
+    }
+    if (problem_.writes_map != 0) return store_result_maps(row, centre, values);
+    add_up(row, centre, span, scratch_.dissimilarity_sums.at, [&](int i) { return values[i]; });
+  }
+
+  void store_gradients(int row, const Input& input, const Slopes& slopes) const {
+    const Span span = columns_.owned;
+    const Real* l1_weights = scratch_.l1_weight.at;
+    if (problem_.l1_factor != 0) l1_weights = weighted(l1_weights, row, input, span, true);
+    const Real* l1 = l1_differences(input, span);
+    const Real* mask = mask_of(input, span);
+    const Real* sums = input.sum.at + columns_.index(span, columns_.inputs);
+    const Real* differences = input.difference.at + columns_.index(span, columns_.inputs);
+    const Real* shifts = scratch_.difference_shift.at;
+    const auto total = [&](int i, Real from_ssim, Real l1_weight) {
+      const Real from_l1 = ssim::l1_gradient(l1[i], l1_weight);
+      return visible(mask, i, (Masked ? mask[i] * from_ssim : from_ssim) + from_l1);
+    };
+    const auto store_image = [&](ssim::Slot slot, const Layout& layout, int constant, Real sign,
+                                 bool has_l1) {
+      store_gradient(slot, layout, row, mask, [&](int i) {
+        const Real l1_weight = sign * l1_weights[i];
+        return total(
+            i,
+            ssim::ssim_gradient(slopes.field[constant].at[i], slopes.field[ssim::kBySum].at[i],
+                                slopes.field[ssim::kByDifference].at[i], sums[i],
+                                sign * (differences[i] - shifts[i])),
+            has_l1 ? l1_weight : 0);
+      });
+    };
+    store_image(ssim::kGradX, problem_.grad_x, ssim::kConstantForX, 1, !present(problem_.adjusted));
+    store_image(ssim::kGradY, problem_.grad_y, slope_count(problem_) - 1, -1, true);
+    const bool has_luminance = problem_.adjusts_luminance != 0;
+    store_gradient(ssim::kGradAdjusted, problem_.grad_adjusted, row, mask, [&](int i) {
+      const Real slope = slopes.field[ssim::kForAdjusted].at[i];
+      return total(i, has_luminance ? slope : 0, l1_weights[i]);
+    });
+  }
+
+  void write_sums() const {
+    if (problem_.writes_map != 0 || !has_results(problem_)) return;
+    const int step = columns_.step;
+    const int64_t first_plane = index_of(problem_.extents, columns_.tile.plane);
+    for (int channel = 0; channel < step; ++channel) {
+      const auto write = [&](const ssim::PartialSums& partials, const Line<double>& sums,
+                             Real unit) {
+        double sum = 0;
+        for (int i = channel; i < columns_.length(columns_.owned); i += step) sum += sums.at[i];
+        write_partial(partials, columns_.buffers, first_plane + channel, columns_.tile.index,
+                      static_cast<Real>(sum / unit));
+      };
+      write(problem_.dissimilarity_sums, scratch_.dissimilarity_sums, 1);
+      write(problem_.l1_sums, scratch_.l1_sums, columns_.range);
+    }
+  }
+
+ private:
+  static HF_FUNCTION Real visible(const Real* mask, int i, Real value) {
+    return Masked && mask[i] == 0 ? 0 : value;
+  }
+
+  const Real* mask_of(const Input& input, Span span) const {
+    return input.mask.at + columns_.index(span, columns_.inputs);
+  }
+
+  const Real* l1_differences(const Input& input, Span span) const {
+    const Line<Real>& line = present(problem_.adjusted) ? input.adjusted : input.difference;
+    return line.at + columns_.index(span, columns_.inputs);
+  }
+
+  const Real* pixel_weights(int row, Span span) const {
+    return columns_.rows_of(ssim::kPixelWeight, problem_.pixel_weight, columns_.tile.slice, span)
+        .read(row, scratch_.spare[2].at);
+  }
+
+  // These weights of a span, times the mask, any upstream map and, if asked, the pixel weights.
+  const Real* weighted(const Real* weights, int row, const Input& input, Span span,
+                       bool by_pixel_weights) const {
+    const bool is_map = problem_.writes_map != 0;
+    const bool has_upstream = is_map && present(problem_.upstream);
+    by_pixel_weights = by_pixel_weights && present(problem_.pixel_weight);
+    if (!Masked && !has_upstream && !by_pixel_weights) return weights;
+    Real* __restrict out = scratch_.spare[0].at;
+    const Real* mask = mask_of(input, span);
+    for (int i = 0, end = columns_.length(span); i < end; ++i)
+      out[i] = Masked ? weights[i] * ssim::position_weight(mask[i], is_map) : weights[i];
+    const auto scale = [&](Span part, const Real* factors) {
+      Real* __restrict scaled = out + columns_.index(part, span);
+      for (int i = 0, end = columns_.length(part); i < end; ++i)
+        scaled[i] = unless_hidden(scaled[i], factors[i]);
+    };
+    if (has_upstream) {
+      const Span part = columns_.overlap(span, problem_.margin);
+      scale(part, columns_.map_rows(ssim::kUpstream, problem_.upstream, part)
+                      .read(row - problem_.margin, scratch_.spare[2].at));
+    }
+    if (by_pixel_weights) {
+      const Span part = columns_.overlap(span, 0);
+      scale(part, pixel_weights(row, part));
+    }
+    return out;
+  }
+
+  template <class Term>
+  HF_FUNCTION void add_up(int row, const Input& input, Span span, double* __restrict sums,
+                          const Term& term) const {
+    const Real* mask = mask_of(input, span);
+    const int end = columns_.length(span);
+    if (!present(problem_.pixel_weight)) {
+      for (int i = 0; i < end; ++i) sums[i] += Masked ? mask[i] * term(i) : term(i);
+      return;
+    }
+    const Real* weights = pixel_weights(row, span);
+    for (int i = 0; i < end; ++i)
+      sums[i] += (Masked ? unless_hidden(mask[i], weights[i]) : weights[i]) * term(i);
+  }
+
+  // With `starts`, the first channel of those that share a gradient overwrites it.
+  template <class Term>
+  HF_FUNCTION void add_to_weight_gradients(int row, Span span, bool starts,
+                                           const Term& term) const {
+    Real* __restrict terms = scratch_.spare[1].at;
+    for (int i = 0, end = columns_.length(span); i < end; ++i) terms[i] = term(i);
+    const Layout& layout = problem_.grad_weight;
+    const int64_t stride = layout.column;
+    const int step = columns_.step;
+    Plane plane = columns_.tile.plane;
+    for (int channel = 0; channel < step; ++channel, ++plane.channel) {
+      Real* __restrict out = buffer_of<Real>(columns_.buffers, ssim::kGradWeight) +
+                             offset_of(layout, plane, columns_.tile.slice, row, span.first);
+      const bool adds = !starts || follows_a_channel(problem_, plane);
+      if (stride == 1 && step == 1) {
+        for (int i = 0; i < span.count; ++i) out[i] = terms[i] + (adds ? out[i] : 0);
+      } else {
+        for (int i = 0; i < span.count; ++i)
+          out[i * stride] = terms[i * step + channel] + (adds ? out[i * stride] : 0);
+      }
+    }
+  }
+
+  template <class Value>
+  HF_FUNCTION void store_gradient(ssim::Slot slot, const Layout& layout, int row, const Real* mask,
+                                  const Value& value) const {
+    if (!present(layout)) return;
+    const Rows<Real> rows = columns_.rows_of(slot, layout, columns_.tile.slice, columns_.owned);
+    Real* __restrict out = rows.destination(row, scratch_.spare[1].at);
+    const int end = columns_.length(columns_.owned);
+    for (int i = 0; i < end; ++i) out[i] = value(i);
+    if (present(problem_.multiplier)) {
+      for (int i = 0; i < end; ++i) out[i] = unless_hidden(mask[i], out[i]);
+    }
+    rows.commit(row, out);
+  }
+
+  template <class Value>
+  HF_FUNCTION void store_map(ssim::Slot slot, const Layout& layout, int row,
+                             const Value& value) const {
+    const Rows<Real> rows = columns_.map_rows(slot, layout, columns_.counted);
+    Real* __restrict out = rows.destination(row - problem_.margin, scratch_.spare[0].at);
+    for (int i = 0, end = columns_.length(columns_.counted); i < end; ++i) out[i] = value(i);
+    rows.commit(row - problem_.margin, out);
+  }
+
+  void store_result_maps(int row, const Input& centre, const Real* dissimilarities) const {
+    const Span span = columns_.counted;
+    const Real* mask = mask_of(centre, span);
+    const Real* differences = l1_differences(centre, span);
+    const Real* weights =
+        present(problem_.pixel_weight) ? pixel_weights(row, span) : scratch_.ones.at;
+    const Real range = columns_.range;
+    for (const ssim::Slot slot : {ssim::kResult, ssim::kL1Term, ssim::kSsimTerm}) {
+      if (!present(result_layout(problem_, slot))) continue;
+      const ssim::Formula<Real> formula = formula_of(problem_, slot);
+      store_map(slot, result_layout(problem_, slot), row, [&](int i) {
+        return combined(formula,
+                        visible(mask, i, weights[i] * ssim::not_negative(dissimilarities[i])),
+                        visible(mask, i, weights[i] * magnitude(differences[i]) / range));
+      });
+    }
+  }
+
+  const SsimColumns<Real>& columns_;
+  const ssim::Problem<Real>& problem_;
+  Scratch& scratch_;
+};
+
+}  // namespace halofuse::HALOFUSE_INSTRUCTION_SET
