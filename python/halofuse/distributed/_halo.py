@@ -23,7 +23,7 @@ import torch
 from torch import Tensor
 
 import halofuse
-from halofuse.distributed._operands import Operands
+from halofuse.distributed._operands import Operands, for_images
 from halofuse.distributed._shards import (
     BATCH,
     CHANNEL,
@@ -93,9 +93,12 @@ class Part:
 
     def __init__(self, operands: Operands, shards: Shards) -> None:
         self.operands, self.shards = operands, shards
+        self.options = for_images(operands.options, shards.own(BATCH))
+        # A mask that multiplies the images has no say in the means.
+        self.mask_weighs = operands.mask is not None and self.options["mask_mode"] == "hide"
         self.own = _Block(operands.x, operands.y, self._own_mask(), shards.own(HEIGHT))
         # How far the outermost windows' centres lie from the edge.
-        self.margin = operands.radius if operands.options["padding"] == "valid" else 0
+        self.margin = operands.radius if self.options["padding"] == "valid" else 0
         whole = range(shards.shape[HEIGHT])
         self.blocks = [overlap(widened(rows, 2 * operands.radius), whole) for rows in shards.rows]
         self.block = self._with_halo()
@@ -124,7 +127,7 @@ class Part:
     def _weights(self, block: _Block, margin: int) -> Tensor:
         """For each plane, the sum of the mask over the block's rows and all but the margins."""
         planes, columns = block.x.shape[:HEIGHT], block.x.shape[WIDTH] - 2 * margin
-        if block.mask is None:
+        if block.mask is None or not self.mask_weighs:
             return block.x.new_full(planes, len(block.rows) * columns, dtype=torch.float64)
         by_row = _inner(block.mask, margin).sum(WIDTH, dtype=self.operands.dtype)
         return by_row.sum(HEIGHT, dtype=torch.float64).expand(planes)
@@ -149,7 +152,7 @@ class Part:
         _, maps = self._terms(strip, {**options, "padding": padding, "reduction": "none"})
         first = centres.start - strip.rows.start
         maps = maps.narrow(1 + HEIGHT, first, len(centres)).double()
-        if (mask := strip.part(centres).mask) is not None:
+        if (mask := strip.part(centres).mask) is not None and self.mask_weighs:
             maps = maps * mask
         return maps[..., margin : maps.shape[-1] - margin].sum((-2, -1))
 
@@ -185,7 +188,7 @@ class Part:
         shards.sum(table)
 
         weights = table[3]
-        if block.mask is not None and math.prod(grid) > 0:  # An empty mask gives a loss of 0.
+        if self.mask_weighs and math.prod(grid) > 0:  # An empty mask gives a loss of 0.
             weights = torch.where(weights == 0, 1, weights)
         share = in_block / weights.expand(grid)[planes]
         total, l1, dissimilarity = (table[:3] / weights).clamp(min=0).view(3, *grid[:kept])
@@ -197,7 +200,7 @@ class Part:
 
     def reduced(self, ssim_weight: float, with_l1: bool) -> tuple[Tensor, Tensor, Tensor]:
         """The loss, L1 and SSIM, in float64 and the same on every rank."""
-        options = self.operands.options
+        options = self.options
         # Valid windows and L1 are averaged over different pixels, so each then takes its own pass.
         fused = {**options, "ssim_weight": 1.0 if self.margin else ssim_weight}
         loss, l1, dissimilarity = self._mean(self.block, self.margin, fused)
@@ -223,8 +226,7 @@ class Part:
             shape = (*block.x.shape[:HEIGHT], len(shards.mine(computed)), width)
             maps: Sequence[Tensor] = [block.zeros(shape, self.operands.dtype)] * count
         else:
-            options = self.operands.options
-            maps = evaluate(block.x, block.y, mask=block.mask, reduction="none", **options)
+            maps = evaluate(block.x, block.y, mask=block.mask, reduction="none", **self.options)
         ours = [rows_of(m.detach(), shards.mine(computed), shards.mine(right)) for m in maps]
         first, *others = shards.move_rows(ours, right, final)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, SupportsFloat, TypeVar
+from typing import Any, SupportsFloat, TypeGuard, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -23,7 +23,13 @@ Axes = tuple[int, ...]
 
 _PLANAR = (BATCH, CHANNEL, HEIGHT, WIDTH)
 _INTERLEAVED = (BATCH, HEIGHT, WIDTH, CHANNEL)
-_DEFAULTS = halofuse.ssim.__kwdefaults__ or {}
+# The loss's arguments that shards cannot take, and what serves in their place.
+_REFUSED = {
+    "pixel_weight": "multiply the map of reduction='none' by it",
+    "adjusted": "add two calls, with an ssim_weight of 0 and of 1",
+    "adjust_luminance": "gather the images for halofuse.l1_ssim_loss",
+    "return_map": "call ssim with reduction='none'",
+}
 
 
 def planar_shape(shape: Sequence[int], axes: Axes) -> tuple[int, ...]:
@@ -38,6 +44,17 @@ def to_planar(tensor: Tensor, axes: Axes) -> Tensor:
 def from_planar(tensor: Tensor, axes: Axes) -> Tensor:
     ordered = tensor.view(tensor.shape[-len(axes) :])
     return ordered.permute([sorted(axes).index(axis) for axis in axes])
+
+
+def is_for_each_image(span: object) -> TypeGuard[Tensor]:
+    return isinstance(span, Tensor) and span.ndim == 1 and len(span) != 1
+
+
+def for_images(options: Mapping[str, Any], images: range) -> dict[str, Any]:
+    """The options of a call on some of the batch."""
+    if is_for_each_image(span := options["data_range"]):
+        span = span[images.start : images.stop]
+    return {**options, "data_range": span}
 
 
 @dataclasses.dataclass
@@ -97,12 +114,14 @@ def _mask_of(op: str, mask: object, x: DTensor, axes: Axes) -> tuple[Tensor, dic
     broadcasts = mask.ndim == x.ndim and all(
         size in (1, full) for size, full in zip(mask.shape, x.shape, strict=True)
     )
-    if mask.shape != sides and not broadcasts:
+    lacks_channels = x.ndim == 4 and mask.shape in ((1, *sides), (shape[BATCH], *sides))
+    if not (mask.shape == sides or broadcasts or lacks_channels):
         raise ValueError(
-            f"{op}: mask must have the shape {sides}, or {x.ndim} axes that broadcast to "
-            f"{tuple(x.shape)}, and be a DTensor if it is sharded; got {tuple(mask.shape)}"
+            f"{op}: mask must have the shape {sides}, that beside the batch, or {x.ndim} axes that "
+            f"broadcast to {tuple(x.shape)}, and be a DTensor if it is sharded; "
+            f"got {tuple(mask.shape)}"
         )
-    mask_axes = axes if mask.ndim > 2 else (HEIGHT, WIDTH)
+    mask_axes = axes if broadcasts else (BATCH, HEIGHT, WIDTH)[-mask.ndim :]
     split_by = _split_of(op, "mask", mask, mask_axes, x.device_mesh)
     local, whole = to_planar(_local(mask).detach(), mask_axes), planar_shape(mask.shape, mask_axes)
     expected = tuple(own[axis] if axis in split_by else whole[axis] for axis in _PLANAR)
@@ -137,6 +156,30 @@ def _check_pair(op: str, x: object, y: object) -> tuple[DTensor, DTensor]:
     return x, y
 
 
+def _options_of(op: str, given: Mapping[str, object]) -> dict[str, Any]:
+    options = dict(given)
+    for name, remedy in _REFUSED.items() if op == "l1_ssim_loss" else ():
+        if (value := options.pop(name, None)) is not None and value is not False:
+            raise ValueError(f"{op}: sharded images cannot take {name}; {remedy}")
+    options = with_defaults(op, options)
+    if (rank := options["spatial_dims"]) != 2:
+        raise ValueError(f"{op}: spatial_dims must be 2 for sharded images; got {rank!r}")
+    return options
+
+
+def _range_of(op: str, span: object, images: int) -> object:
+    if isinstance(span, DTensor):
+        if not all(isinstance(placement, Replicate) for placement in span.placements):
+            raise ValueError(f"{op}: data_range must be replicated; got {span.placements}")
+        span = span.to_local()
+    if is_for_each_image(span) and len(span) != images:
+        raise ValueError(
+            f"{op}: data_range must be a scalar, or ({images},) with a range for each image of "
+            f"the whole batch; got {tuple(span.shape)}"
+        )
+    return span
+
+
 def _summary(value: object) -> object:
     """Equal numbers read the same, whatever their types."""
     if isinstance(value, Tensor):
@@ -149,17 +192,13 @@ def checked(
 ) -> Operands:
     x, y = _check_pair(op, x, y)
     mesh = x.device_mesh
-    with_defaults(op, given)
-    options: dict[str, Any] = {**_DEFAULTS, **given}
+    options = _options_of(op, given)
     mask, reduction = options.pop("mask"), options.pop("reduction")
     axes = _axes_of(op, x.shape, options.pop("channel_axis"))
     shape, split_by = planar_shape(x.shape, axes), _split_of(op, "x", x, axes, mesh)
     local_x, local_y = (to_planar(shard_of(image), axes) for image in (x, y))
     local_mask, mask_split_by = (None, {}) if mask is None else _mask_of(op, mask, x, axes)
-    if isinstance(span := options["data_range"], DTensor):
-        if not all(isinstance(placement, Replicate) for placement in span.placements):
-            raise ValueError(f"{op}: data_range must be replicated; got {span.placements}")
-        options["data_range"] = span.to_local()
+    options["data_range"] = _range_of(op, options["data_range"], shape[BATCH])
     if hasattr(window := options["window"], "__iter__"):
         options["window"] = window = _arguments.numbers_of(op, "window", window)
 
@@ -170,7 +209,7 @@ def checked(
         local_y.new_empty(nothing),
         mask=None if local_mask is None else local_mask.new_empty(nothing),
         reduction=reduction,
-        **options,
+        **for_images(options, range(0)),
         **({"ssim_weight": ssim_weight} if op == "l1_ssim_loss" else {}),
     )
     if local_x.is_cuda and HEIGHT in split_by:

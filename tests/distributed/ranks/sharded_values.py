@@ -89,6 +89,8 @@ def test_masks_hide_nan(line, padding, split):
     [
         ((41, 12), None),
         ((41, 12), [None, 0]),
+        ((3, 41, 12), None),
+        ((3, 41, 12), [0, 1]),
         ((3, 1, 1, 12), [0, None]),
         ((1, 2, 41, 1), [None, 2]),
         ((3, 2, 41, 12), [None, None]),
@@ -99,6 +101,15 @@ def test_masks_broadcast(square, shape, dims):
     shards = mask if dims is None else sharded(mask, square, dims)
     x, y = images((3, 2, 41, 12))
     check("l1_ssim_loss", x, y, square, [0, 2], mask=mask, sharded_mask=shards, reduction="image")
+
+
+@pytest.mark.parametrize("padding", ["valid", "zeros"])
+def test_a_multiplying_mask_and_a_range_for_each_image(square, padding):
+    x, y = images((3, 2, 41, 12))
+    mask = (images((3, 1, 41, 12), seed=2)[0] - 0.3).clamp(min=0)
+    options = {"mask": mask, "mask_mode": "multiply", "data_range": torch.tensor([1.0, 0.5, 3.0])}
+    check("l1_ssim_loss", x, y, square, [0, 2], [38, 3], padding=padding, **options)
+    check("ssim", x, y, square, [0, 2], padding=padding, reduction="none", **options)
 
 
 def test_nothing_to_average(line):
