@@ -83,6 +83,11 @@ def test_depthwise_across_tiles(tuned, layout, dtype):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_more_channels_than_tasks(hardware, layout):
+    check_depthwise(hardware, (2, 531, 5, 6), (4, 3), layout=layout)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
 def test_a_batch_of_single_rows(backend, layout):
     check_depthwise(backend, (11, 9, 1, 40), (1, 6), layout=layout)
     check_depthwise(backend, (3, 2, 1, 9), (3, 3), layout=layout)

@@ -99,15 +99,16 @@ def test_a_nan_reaches_only_what_reads_it(backend, groups):
         assert torch.equal(actual[index].isnan().cpu(), expected[index].isnan())
 
 
-@pytest.mark.parametrize("groups", [1, 24])
-def test_bits_do_not_depend_on_the_number_of_threads(groups):
+@pytest.mark.parametrize(("groups", "stride"), [(1, 2), (24, 2), (24, 1)])
+def test_bits_do_not_depend_on_the_number_of_threads(groups, stride):
     tensors = layer((4, 24, 40, 40), 24, (3, 3), groups)
-    function = partial(native, stride=2, padding=1, groups=groups)
+    upstream = normal((4, 24, 40 // stride, 40 // stride), 3)
+    function = partial(native, stride=stride, padding=1, groups=groups)
     before, results = torch.get_num_threads(), []
     try:
         for threads in (1, 3):
             torch.set_num_threads(threads)
-            results.append(value_and_gradients(function, tensors, normal((4, 24, 20, 20), 3)))
+            results.append(value_and_gradients(function, tensors, upstream))
     finally:
         torch.set_num_threads(before)
     assert all(map(torch.equal, *results))

@@ -43,14 +43,16 @@ struct ProductScratch {
 constexpr int kCpuBand = 8;
 constexpr int kCpuTallestTile = 8 * kCpuBand;
 
-// A task takes one group of channels through one part of the tiles. A tile has one plane, with the
-// lanes of a register along its columns, or an interleaved plane for each lane.
+// A tile has one plane, with the lanes of a register along its columns, or an interleaved plane for
+// each lane. Those planes' channels are a group, and a task takes the groups of one set, one after
+// the other, through one part of the tiles.
 struct CpuTiling {
   int planes;
   Size size;
   Size count;  // of tiles in an image
   int64_t tiles;
-  int64_t groups;
+  int64_t set_size;  // in channels
+  int64_t sets;
   int64_t parts;
   int window_pitch;
   int window_cells;

@@ -1,6 +1,7 @@
 #include "ops/conv/cpu/stencil.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "backends/cpu/team.h"
 #include "ops/conv/cpu/kernels.h"
@@ -9,9 +10,15 @@
 namespace halofuse::conv {
 namespace {
 
+// Enough that the threads finish together. Each task starts with cold caches, so no more.
+int64_t tasks_for_threads(const Context& context) {
+  static const int64_t cores = std::max(std::thread::hardware_concurrency(), 1U);
+  return 8 * (context.threads > 0 ? context.threads : cores);
+}
+
+// The tiles are cut into parts if the channels alone would make fewer than `tasks`.
 template <class Real>
-CpuTiling cpu_tiling(const Stencil& stencil, int64_t tasks,
-                     [[maybe_unused]] const Context& context) {
+CpuTiling cpu_tiling(const Stencil& stencil, int64_t tasks, const Context& context) {
   const int lanes = HF_CHOOSE(context, stencil_lanes<Real>)();
   // Lanes along the channels spare an interleaved image its transposition. A large kernel repays
   // that, and would not fit the cache with so many planes.
@@ -31,9 +38,13 @@ CpuTiling cpu_tiling(const Stencil& stencil, int64_t tasks,
                   : even_chunk(ceil_div(stencil.size.columns, lanes), widest / lanes) * lanes;
   tiling.count = {ceil_div(stencil.size.rows, tiling.size.rows),
                   ceil_div(stencil.size.columns, tiling.size.columns)};
-  tiling.groups = ceil_div<int64_t>(stencil.channels, tiling.planes);
+  // Two threads must not write to one cache line of an interleaved image.
+  const int64_t unit = interleaved ? 64 / sizeof(Real) : 1;
+  tiling.set_size =
+      std::max<int64_t>(stencil.channels / (unit * tasks_for_threads(context)), 1) * unit;
+  tiling.sets = ceil_div(stencil.channels, tiling.set_size);
   tiling.tiles = stencil.images * tiling.count.rows * tiling.count.columns;
-  tiling.parts = std::min(tiling.tiles, ceil_div(tasks, tiling.groups));
+  tiling.parts = std::min(tiling.tiles, ceil_div(tasks, ceil_div(stencil.channels, unit)));
   tiling.centre_pitch = tiling.size.columns * tiling.planes;
   tiling.window_pitch =
       ceil_div((tiling.size.columns + stencil.taps.columns - 1) * tiling.planes, lanes) * lanes;
@@ -48,7 +59,7 @@ void run_on_cpu(CpuStencilKernel kernel, const Stencil& stencil, const CpuTiling
                 const Buffers& buffers, const Context& context) {
   const double work =
       static_cast<double>(stencil.channels * position_count(stencil)) * (tap_count(stencil) + 32);
-  cpu::run_tasks(context, "conv_stencil", tiling.groups * tiling.parts, work,
+  cpu::run_tasks(context, "conv_stencil", tiling.sets * tiling.parts, work,
                  sizeof(Real) * scratch_cells<Formula>(tiling), [&](int64_t task, void* scratch) {
                    kernel(stencil, tiling, buffers, task, scratch);
                  });
@@ -58,8 +69,7 @@ void run_on_cpu(CpuStencilKernel kernel, const Stencil& stencil, const CpuTiling
 
 template <class Formula>
 void filter_on_cpu(const Stencil& stencil, const Buffers& buffers, const Context& context) {
-  // Each task loads its taps anew, and a filter's sums do not depend on how many there are.
-  const int64_t tasks = context.threads > 0 ? 8 * context.threads : kCpuTasks;
+  const int64_t tasks = tasks_for_threads(context);  // A filter's bits do not depend on its parts.
   with_real(is_double(stencil), [&]<class Real>(Real) {
     run_on_cpu<Formula, Real>(HF_CHOOSE(context, stencil_filter<Formula>)(is_double(stencil)),
                               stencil, cpu_tiling<Real>(stencil, tasks, context), buffers, context);

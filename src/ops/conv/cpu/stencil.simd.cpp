@@ -52,17 +52,41 @@ class Task {
       : stencil_(stencil),
         tiling_(tiling),
         buffers_(buffers),
-        part_(index / tiling.groups),
-        channel_(index % tiling.groups * tiling.planes),
-        channels_(int(min<int64_t>(tiling.planes, stencil.channels - channel_))),
+        part_(index / tiling.sets),
+        channel_(index % tiling.sets * tiling.set_size),
+        end_of_set_(min(channel_ + tiling.set_size, stencil.channels)),
         windows_(static_cast<Real*>(scratch)),
         centres_(windows_ + Formula::kWindows * tiling.window_cells),
         taps_(centres_ + Formula::kCentres * tiling.centre_cells),
-        sums_(taps_ + Formula::kTapValues * tiling.tap_cells) {
-    load_taps();
+        sums_(taps_ + Formula::kTapValues * tiling.tap_cells) {}
+
+  void filter() {
+    for (; start_group(); channel_ += tiling_.planes) filter_group();
   }
 
-  void filter() const {
+  void correlate() {
+    for (; start_group(); channel_ += tiling_.planes) correlate_group();
+  }
+
+ private:
+  using V = Vec<Real>;
+  using Block = conv_io::Block<Real>;
+  using Lookahead = conv_io::Lookahead;
+  static constexpr int kLanes = V::kLanes;
+  // As many taps as the registers hold. float64 is not worth the code of tall stacks.
+  static constexpr int kTallestStack = sizeof(Real) == 8    ? 3
+                                       : Formula::kLinear   ? 7
+                                       : kVectorBytes == 64 ? 5
+                                                            : 3;
+
+  bool start_group() {
+    if (channel_ >= end_of_set_) return false;
+    channels_ = int(min<int64_t>(tiling_.planes, end_of_set_ - channel_));
+    load_taps();
+    return true;
+  }
+
+  void filter_group() const {
     Real biases[kLanes];
     for (int lane = 0; lane < kLanes; ++lane) {
       biases[lane] = conv::load_bias<Real>(stencil_, buffers_, channel_ + min(lane, channels_ - 1));
@@ -78,7 +102,7 @@ class Task {
     });
   }
 
-  void correlate() const {
+  void correlate_group() const {
     // Both are (taps, sums). Each tile is summed alone, so that a long sum gathers less rounding.
     const int count = tap_count(stencil_) * Formula::kSumCount;
     V* part_sums = reinterpret_cast<V*>(sums_);
@@ -104,17 +128,6 @@ class Task {
     });
     for (int lane = 0; lane < channels_; ++lane) store_part(part_sums, total, lane);
   }
-
- private:
-  using V = Vec<Real>;
-  using Block = conv_io::Block<Real>;
-  using Lookahead = conv_io::Lookahead;
-  static constexpr int kLanes = V::kLanes;
-  // As many taps as the registers hold. float64 is not worth the code of tall stacks.
-  static constexpr int kTallestStack = sizeof(Real) == 8    ? 3
-                                       : Formula::kLinear   ? 7
-                                       : kVectorBytes == 64 ? 5
-                                                            : 3;
 
   // Each value of each tap becomes a register, so that both kinds of tile read it alike.
   void load_taps() const {
@@ -166,13 +179,16 @@ class Task {
   // Loads each of the part's tiles, and calls body(the block of its output, the next one's inputs).
   template <class Body>
   HF_FUNCTION void for_each_tile(const Body& body) const {
+    const int64_t begin = part_ * tiling_.tiles / tiling_.parts;
     const int64_t end = (part_ + 1) * tiling_.tiles / tiling_.parts;
-    for (int64_t index = part_ * tiling_.tiles / tiling_.parts; index < end; ++index) {
+    for (int64_t index = begin; index < end; ++index) {
       const Block tile = tile_at(index);
       for_each_input(tile, conv_io::load_block<Real>);
+      Block next = tile_at(index + 1 < end ? index + 1 : begin);
+      if (index + 1 == end) next.plane.channel += tiling_.planes;
       Lookahead ahead;
-      if (index + 1 < end) {
-        for_each_input(tile_at(index + 1), [&](const auto&... input) { ahead.add(input...); });
+      if (next.plane.channel < end_of_set_) {
+        for_each_input(next, [&](const auto&... input) { ahead.add(input...); });
       }
       body(tile, ahead);
     }
@@ -295,8 +311,9 @@ class Task {
         }
       }
     });
-    const int pitch = tiling_.centre_pitch;
-    for (int row = 0; row < rows; ++row) sums[row].store(sums_ + row * pitch + cell);
+    const int64_t pitch = tiling_.centre_pitch;
+    Real* out = sums_ + cell;
+    for (int row = 0; row < rows; ++row) sums[row].store(out + row * pitch);
   }
 
   // One stack, in every band of a column.
@@ -402,7 +419,8 @@ class Task {
   const Buffers& buffers_;
   int64_t part_;
   int64_t channel_;
-  int channels_;
+  int64_t end_of_set_;
+  int channels_ = 0;  // in the group
   Real* windows_;
   Real* centres_;
   Real* taps_;
