@@ -1,14 +1,15 @@
 # An operator needs no entry here. In its folder, .simd.cpp files are compiled once for each
 # instruction set, other .cpp files once, and .cu files by nvcc. Those outside cuda/ list portable
-# kernels, and also go into the Metal text.
+# kernels, and also go into the Metal text. A build without CUDA takes nothing from cuda/.
 file(GLOB host_sources CONFIGURE_DEPENDS
      core/*.cpp backends/*.cpp backends/cpu/*.cpp backends/metal/*.cpp ops/*/*.cpp ops/*/*/*.cpp)
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS ops/*.simd.cpp)
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ops/*.cu)
+file(GLOB cuda_host_sources CONFIGURE_DEPENDS ops/*/cuda/*.cpp backends/cuda/runtime.cpp)
 file(GLOB_RECURSE metal_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ops/*.cu)
 list(FILTER metal_sources EXCLUDE REGEX "/cuda/")
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.h)
-list(REMOVE_ITEM host_sources ${simd_sources})
+list(REMOVE_ITEM host_sources ${simd_sources} ${cuda_host_sources})
 
 set(metal_text ${PROJECT_BINARY_DIR}/generated/metal_source.inc)
 list(PREPEND metal_sources backends/metal/safe_math.h)
@@ -55,7 +56,7 @@ if(NOT HALOFUSE_WITH_CUDA)
   return()
 endif()
 
-target_sources(halofuse PRIVATE ${cuda_sources} backends/cuda/runtime.cpp)
+target_sources(halofuse PRIVATE ${cuda_sources} ${cuda_host_sources})
 if(HALOFUSE_EMULATE_CUDA)
   set(architectures "emulation")
   set(emulation ${PROJECT_SOURCE_DIR}/tests/emulation)
