@@ -147,10 +147,10 @@ def test_a_kernel_that_stands_aside_says_what_it_needs(backend):
 
 
 def test_auto_says_why_it_chose_pytorch_every_time():
-    small = partial(halofuse.conv2d, X, KERNEL[..., :3, :3], groups=3)
+    small = partial(halofuse.conv2d, X, KERNEL[..., :2, :2], groups=3)
     for _ in range(2):
         assert str(halofuse.explain(small)).splitlines() == [
-            "stood aside  conv2d: to beat PyTorch it needs more than 3 x 3 taps",
+            "stood aside  conv2d: to beat PyTorch it needs at least 3 x 3 taps",
             "ran          torch.conv2d: PyTorch",
         ]
 

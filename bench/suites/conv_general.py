@@ -12,7 +12,7 @@ from torch.nn import functional as F
 import halofuse
 from bench import timing
 from bench.report import Report, Row, shape_name
-from bench.suites.conv import LAYOUTS, check_agreement, times_of, training
+from bench.suites.conv import LAYOUTS, Operator, check_agreement, times_of, training
 
 
 class Layer(NamedTuple):
@@ -58,7 +58,10 @@ def steps_of(layer: Layer, images: int, dtype: torch.dtype, device: str) -> dict
         (images, layer.outputs, *[layer.size // layer.stride] * 2),
     ]
     random = partial(torch.randn, dtype=dtype, device=device)
-    sides = {"PyTorch": F.conv2d, "native": partial(halofuse.conv2d, backend="native")}
+    sides: dict[str, Operator] = {
+        "PyTorch": F.conv2d,
+        "native": partial(halofuse.conv2d, backend="native"),
+    }
     steps: dict[str, timing.Work] = {}
     for name, layout in LAYOUTS.items():
         *operands, upstream = (random(shape).to(memory_format=layout) for shape in shapes)

@@ -11,7 +11,13 @@ from torch.testing import assert_close
 import halofuse
 from halofuse._plans.conv import lack_for_auto, native_plan, options_of
 from halofuse._torch.tensors import spec
-from support.conv import depthwise_tensors, integrated_tensors, normal, value_and_gradients
+from support.conv import (
+    depthwise_tensors,
+    integrated_tensors,
+    laid_out,
+    normal,
+    value_and_gradients,
+)
 
 native = partial(halofuse.conv2d, backend="native")
 
@@ -90,19 +96,23 @@ def test_autocast_is_pytorchs(tuned, dtype, choice):
 
 
 @pytest.mark.parametrize(
-    ("weight", "options", "is_ours"),
+    ("weight", "options", "layout", "is_ours"),
     [
-        ((8, 1, 13, 13), {"groups": 8}, True),
-        ((8, 1, 13, 13), {"groups": 8, "stride": 2}, False),
-        ((8, 1, 3, 3), {"groups": 8, "dilation": 2}, False),
-        ((8, 1, 3, 3), {"groups": 8}, False),
-        ((16, 1, 7, 7), {"groups": 8}, False),
-        ((8, 8, 3, 3), {}, False),
+        ((8, 1, 13, 13), {"groups": 8}, "planar", True),
+        ((8, 1, 5, 5), {"groups": 8, "stride": 2}, "interleaved", True),
+        ((8, 1, 5, 5), {"groups": 8, "stride": (1, 3)}, "planar", False),
+        ((8, 1, 3, 3), {"groups": 8, "dilation": 2}, "interleaved", True),
+        ((8, 1, 3, 3), {"groups": 8, "dilation": 32, "padding": 32}, "planar", False),
+        ((8, 1, 3, 3), {"groups": 8}, "planar", True),
+        ((8, 1, 3, 3), {"groups": 8}, "interleaved", False),
+        ((8, 1, 1, 7), {"groups": 8}, "planar", False),
+        ((16, 1, 7, 7), {"groups": 8}, "planar", False),
+        ((8, 8, 3, 3), {}, "planar", False),
     ],
     ids=str,
 )
-def test_auto_keeps_only_depthwise_shapes(weight, options, is_ours):
-    tensors = [normal(shape, 1) for shape in ((1, 8, 14, 14), weight)]
+def test_autos_rule_on_the_cpu(weight, options, layout, is_ours):
+    tensors = [laid_out(normal((1, 8, 14, 14), 1), layout), normal(weight, 2)]
     with mock.patch.object(torch, "conv2d", wraps=torch.conv2d) as vendor:
         output = halofuse.conv2d(*tensors, **options)
     assert vendor.called != is_ours

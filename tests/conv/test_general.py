@@ -29,23 +29,37 @@ def layer(shape, outputs, kernel, groups=1, dtype=torch.float32, layout="planar"
 
 
 def check(backend, shape, outputs, kernel, dtype=torch.float32, layout="planar", **options):
-    if backend.is_metal and dtype is torch.float64:
-        pytest.skip("Metal has no float64")
     tensors = layer(shape, outputs, kernel, options.get("groups", 1), dtype, layout)
     check_conv2d(backend, tensors, layout, **options)
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("layout", LAYOUTS[:2])
-def test_a_product_of_several_tiles_each_way(backend, layout, dtype):
-    """Also deeper than a stretch, and in several parts."""
-    check(backend, (2, 33, 13, 12), 131, (3, 3), dtype, layout, padding=1)
+@pytest.mark.parametrize(
+    ("shape", "outputs"),
+    [((1, 2, 3, 4), 131), ((2, 2, 13, 12), 17), ((1, 33, 3, 4), 17)],
+    ids=["tall", "wide", "deep"],
+)
+def test_a_product_of_several_tiles(backend, shape, outputs, layout):
+    """What is wide in one pass is deep in another, and there it falls into several parts."""
+    check(backend, shape, outputs, (3, 3), layout=layout, padding=1)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_a_product_of_several_tiles_each_way_at_once(backend, layout):
+    check(backend, (2, 33, 13, 12), 131, (3, 3), layout=layout, padding=1)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[1:], ids=str)
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_a_product_in_other_dtypes(backend, layout, dtype):
+    check(backend, (1, 9, 5, 7), 35, (2, 2), dtype, layout, padding=1)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("inputs", "outputs"), [(8, 16), (17, 49), (1, 2)])
 def test_groups_with_a_stride(backend, inputs, outputs, layout):
-    shape = (1, 2 * inputs, 9, 41)
+    shape = (1, 2 * inputs, 3, 21)
     check(backend, shape, 2 * outputs, (3, 2), layout=layout, stride=(2, 1), padding=2, groups=2)
 
 

@@ -55,18 +55,30 @@ def native_plan(
     )
 
 
+def lack_on_cpu(weight: core.TensorSpec, options: Sequence[Any], channels_last: bool) -> str:
+    """As `lack_for_auto`, for the CPU, whose strided and dilated depthwise kernels also win."""
+    outputs, inputs, *kernel = weight.shape
+    stride, _, dilation, groups = options
+    if (outputs, inputs) != (groups, 1):
+        return "one kernel for each channel"
+    reach = max(step * (side - 1) + 1 for step, side in zip(dilation, kernel, strict=True))
+    if reach > 63 or max(stride) > 2:
+        return "a kernel within 63 x 63 pixels, and a stride of at most 2"
+    if channels_last and weight.dtype is core.DType.float32 and max(dilation) == 1:
+        return "" if math.prod(kernel) > 3 * 3 else "more than 3 x 3 taps in this dtype and layout"
+    return "" if math.prod(kernel) >= 3 * 3 else "at least 3 x 3 taps"
+
+
 def lack_for_auto(plan: core.Conv2dPlan, taps: int, device_type: str, channels_last: bool) -> str:
     """What our kernels would need in order to beat PyTorch's; nothing, if they do as it is.
 
     docs/convolutions.md has the measurements behind this.
     """
     output = plan.output
-    if device_type not in ("cpu", "cuda"):
+    if device_type != "cuda":
         return "a CPU or an NVIDIA GPU"
     if not plan.is_depthwise:
         return "one kernel of at most 63 x 63 for each channel, and a stride and dilation of 1"
-    if device_type == "cpu":
-        return "" if taps > 3 * 3 else "more than 3 x 3 taps"
     if output.dtype is core.DType.float64:
         return "a dtype narrower than float64"
     if taps * math.prod(output.shape) < 50_000_000:  # Below that, the host sets the pace.
