@@ -48,6 +48,26 @@ def test_graph_capture(cuda, options):
         assert_close(captured, step(x.detach().requires_grad_(), y, options), rtol=0, atol=0)
 
 
+def test_streams_and_graphs_that_overlap(cuda):
+    """Each call counts its own blocks, however many others are under way."""
+    pairs = [[cuda.put(image) for image in pair((1, 3, 60, 300), seed)] for seed in range(4)]
+    expected = [halofuse.ssim(*images) for images in pairs]
+    graphs, captured = [torch.cuda.CUDAGraph() for _ in pairs], []
+    for graph, images in zip(graphs, pairs, strict=True):
+        with torch.cuda.graph(graph):
+            captured.append(halofuse.ssim(*images))
+    seen = []
+    for graph, images, value in zip(graphs, pairs, captured, strict=True):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(100_000_000)  # Until all of the streams have their work.
+            for _ in range(50):
+                value.zero_()
+                graph.replay()
+                seen += value.clone(), halofuse.ssim(*images)
+    torch.cuda.synchronize()
+    assert torch.equal(torch.stack(seen), torch.stack(expected).repeat_interleave(100))
+
+
 @pytest.mark.parametrize("training", [False, True])
 def test_peak_memory_is_the_gradient(cuda, training):
     x, y = (torch.rand(1, 3, 1080, 1920, device=cuda.device) for _ in range(2))

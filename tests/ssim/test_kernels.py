@@ -3,6 +3,8 @@
 This is the quick selection for compute-sanitizer: `scripts/test-gpu.sh tests/ssim/test_kernels.py`.
 """
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -49,6 +51,31 @@ def test_strips_compiled_for_their_types(backend, dtype, mask_dtype):
     assert_matches(
         backend, halofuse.ssim, reference.ssim, x, y, wrt="x", padding="zeros", mask=mask
     )
+
+
+def test_narrow_planar_images_share_a_strip(backend):
+    x, y = pair((2 if backend.is_emulated else 100, 3, 27, 60))
+    assert_matches(backend, halofuse.l1_ssim_loss, reference.l1_ssim_loss, x, y, wrt="x")
+
+
+@pytest.mark.parametrize(("reduction", "leftover"), [("mean", 3), ("image", -1), ("channel", 0)])
+def test_sums_owe_nothing_to_what_was_in_the_workspace(backend, reduction, leftover):
+    def loss(x, y):
+        freed = [x.new_full((size,), leftover, dtype=torch.int64) for size in range(8, 512, 8)]
+        freed.clear()
+        return halofuse.l1_ssim_loss(x, y, reduction=reduction)
+
+    expected = partial(reference.l1_ssim_loss, reduction=reduction)
+    assert_matches(backend, loss, expected, *pair((2, 2, 40, 260)), wrt="x")
+
+
+@pytest.mark.parametrize("images", [1023, 1024])
+def test_the_most_sums_that_a_strip_finishes_itself(cuda, images):
+    x, y = pair((images, 1, 3, 4))
+    loss = partial(halofuse.l1_ssim_loss, window=3)
+    assert_matches(cuda, loss, partial(reference.l1_ssim_loss, window=3), x, y, wrt="x")
+    account = halofuse.explain(loss, cuda.put(x).requires_grad_(), cuda.put(y))
+    assert account.ran("ssim_finish") == (images == 1024 or not account.ran("ssim_strip"))
 
 
 @pytest.mark.parametrize("masked", [False, True])

@@ -7,20 +7,34 @@
 namespace halofuse {
 namespace ssim {
 
-// Every `step`th of `count` terms from `first` on.
 template <class Real>
-HF_FUNCTION Real strided_sum(HF_DEVICE const Real* terms, int64_t count, int first, int step) {
-  Total<Real> total = {0, 0};
-  for (int64_t base = first; base < count; base += 4 * int64_t(step)) {
-    Real loaded[4];
-    HF_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const int64_t index = base + int64_t(i) * step;
-      loaded[i] = index < count ? terms[index] : 0;
-    }
-    accumulate(total, (loaded[0] + loaded[1]) + (loaded[2] + loaded[3]));
+struct Series {
+  HF_DEVICE const Real* at;
+  int64_t count;
+};
+
+// Eight terms, `step` apart.
+template <class Real>
+HF_FUNCTION Real sum_eight(Series<Real> terms, int64_t first, int step) {
+  Real t[8];
+  HF_UNROLL
+  for (int i = 0; i < 8; ++i) {
+    const int64_t index = first + int64_t(i) * step;
+    t[i] = index < terms.count ? terms.at[index] : 0;
   }
-  return rounded(total);
+  return ((t[0] + t[1]) + (t[2] + t[3])) + ((t[4] + t[5]) + (t[6] + t[7]));
+}
+
+// Every `step`th term from `first` on. The two sums share a loop, and so their waits for memory.
+template <class Real>
+HF_FUNCTION Pair<Real> strided_sums(Series<Real> one, Series<Real> other, int first, int step) {
+  Total<Real> totals[2] = {{0, 0}, {0, 0}};
+  HF_NO_UNROLL
+  for (int64_t base = first; base < max(one.count, other.count); base += 8 * int64_t(step)) {
+    accumulate(totals[0], sum_eight(one, base, step));
+    accumulate(totals[1], sum_eight(other, base, step));
+  }
+  return {rounded(totals[0]), rounded(totals[1])};
 }
 
 // The mask's sums over the centres and over the pixels of a result.
@@ -33,8 +47,9 @@ struct MaskTerms {
                                     int step) {
     const int64_t plane = result * problem.planes_per_result;
     const int64_t count = problem.planes_per_result * problem.survey_chunks;
-    return {strided_sum(survey_of(problem, buffers, kMaskOverCentres, plane), count, first, step),
-            strided_sum(survey_of(problem, buffers, kMaskOverPixels, plane), count, first, step)};
+    return strided_sums<Real>({survey_of(problem, buffers, kMaskOverCentres, plane), count},
+                              {survey_of(problem, buffers, kMaskOverPixels, plane), count}, first,
+                              step);
   }
 
   static HF_FUNCTION void write(HF_CONSTANT Problem<Real>& /*problem*/,
@@ -56,9 +71,9 @@ struct ResultTerms {
     HF_DEVICE const Real* partials = buffer_of<Real>(buffers, kPartials);
     const int64_t windows = problem.planes_per_result * problem.dissimilarity_sums.per_plane;
     const int64_t pixels = problem.planes_per_result * problem.l1_sums.per_plane;
-    return {strided_sum(partials + problem.dissimilarity_sums.first + result * windows, windows,
-                        first, step),
-            strided_sum(partials + problem.l1_sums.first + result * pixels, pixels, first, step)};
+    return strided_sums<Real>(
+        {partials + problem.dissimilarity_sums.first + result * windows, windows},
+        {partials + problem.l1_sums.first + result * pixels, pixels}, first, step);
   }
 
   static HF_FUNCTION void write(HF_CONSTANT Problem<Real>& problem,

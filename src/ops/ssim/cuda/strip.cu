@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/gpu.h"
 #include "ops/ssim/cuda/strip_variants.cuh"
 
 namespace halofuse::ssim {
@@ -66,16 +67,20 @@ UnitTaps unit_taps_of(const Problem<float>& problem) {
 }
 
 // A strip of all the channels is narrower. That suits interleaved images, and also planar ones that
-// would leave much of a wide strip empty; it costs about a quarter more for each element.
-bool prefers_all_channels(const Problem<float>& problem, int channels) {
+// would leave much of a wide strip empty. Each of its rows costs about a quarter more, and so does
+// each of the halo rows that take up most of a small call.
+bool prefers_all_channels(const Call<float>& call, int channels) {
+  const Problem<float>& problem = call.problem;
+  if (problem.extents.channels != channels) return false;
   const int halos = present(problem.grad_x) ? 2 * problem.radius : 0;
-  const auto strips = [&](int shared_by) {
+  const auto rows_of_a_block = [&](int shared_by) {
     const int without_halos = shared_by == 1 ? halos : 0;  // see StripShape::kInset
-    return ceil_div(std::max(problem.extents.columns - without_halos, 1),
-                    kStripColumns / shared_by - halos);
+    const int across = ceil_div(std::max(problem.extents.columns - without_halos, 1),
+                                kStripColumns / shared_by - halos);
+    const int64_t rows = call.planes() / shared_by * across * problem.extents.rows;
+    return ceil_div<int64_t>(rows, core_count(call.context)) + halos + 2 * problem.radius;
   };
-  return problem.extents.channels == channels &&
-         (is_interleaved(problem) || 1.25 * strips(channels) < channels * strips(1));
+  return is_interleaved(problem) || 5 * rows_of_a_block(channels) < 4 * rows_of_a_block(1);
 }
 
 // Those strips exist for the default window only. Strips of one channel read any layout, at the
@@ -89,10 +94,10 @@ bool launch_for_layout(Call<float>& call, const StripGrid& grid) {
   }
   if (problem.radius == 3) return launch_variant<3, 1, Masked>(call, grid);
   if (problem.radius == 4) return launch_variant<4, 1, Masked>(call, grid);
-  if (prefers_all_channels(problem, 3) && launch_variant<5, 3, Masked>(call, grid)) return true;
+  if (prefers_all_channels(call, 3) && launch_variant<5, 3, Masked>(call, grid)) return true;
   if constexpr (!Masked) {
-    if (prefers_all_channels(problem, 4) && launch_variant<5, 4, Masked>(call, grid)) return true;
-    if (prefers_all_channels(problem, 5) && launch_variant<5, 5, Masked>(call, grid)) return true;
+    if (prefers_all_channels(call, 4) && launch_variant<5, 4, Masked>(call, grid)) return true;
+    if (prefers_all_channels(call, 5) && launch_variant<5, 5, Masked>(call, grid)) return true;
   }
   return launch_variant<5, 1, Masked>(call, grid);
 }

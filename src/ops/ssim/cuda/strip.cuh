@@ -22,6 +22,7 @@
 #pragma once
 
 #include "ops/ssim/cuda/strip_columns.cuh"
+#include "ops/ssim/cuda/strip_sums.cuh"
 
 namespace halofuse::ssim {
 
@@ -50,7 +51,6 @@ class StripBlock {
       if (strip.height <= 0) continue;
       if (warp_ < kColumnWarps) {
         walk_columns(strip);
-        if (!Shape::kUpstreamMap && has_results(problem_)) write_sums(compiler_no_hoist(at), end);
       } else {
         walk_rows(strip, warp_ - kColumnWarps);
       }
@@ -72,7 +72,8 @@ class StripBlock {
             left,
             {first, last - first},
             top,
-            min<int>(end - at, problem_.extents.rows - top)};
+            min<int>(end - at, problem_.extents.rows - top),
+            static_cast<int>(blockIdx.x - (at - top) / grid_.chunk_rows)};
   }
 
   static __device__ int batch_count(const Strip& strip) {
@@ -86,10 +87,11 @@ class StripBlock {
     cuda::wait_at(crew, kCrewThreads + kStripColumns);
   }
   static __device__ void meet() { cuda::wait_at(kMostCrews, blockDim.x); }
+  static __device__ void columns_meet() { cuda::wait_at(kMostCrews + 1, kStripColumns); }
 
   __device__ void walk_rows(const Strip& strip, int warp) const {
     const int lane = thread_ % kWarpSize;
-    const int advance = grid_.crews * kBatchRows;
+    const int advance = compiler_keep_uniform(grid_.crews * kBatchRows);
     const int first = strip.top - kHalo;
     const RowIo<Shape> io(problem_, buffers_, grid_, strip, lane);
     typename RowIo<Shape>::Inputs inputs = {};
@@ -99,17 +101,16 @@ class StripBlock {
     const RowWarp<Shape> worker(problem_, grid_.taps, io, strip.left, shared_, lane);
     const bool wants_l1 =
         !Shape::kUpstreamMap && (problem_.l1_factor != 0 || present(problem_.l1_term));
-    const int top = compiler_keep_in_register(strip.top);
-    const int height = compiler_keep_in_register(strip.height);
-    const int first_swap = compiler_keep_in_register(first + advance);
-    const int end = compiler_keep_in_register(first + batch_count(strip) * kBatchRows);
-    const int in_batch = compiler_keep_in_register(warp % kBatchRows);
+    const int top = compiler_keep_uniform(strip.top);
+    const int height = compiler_keep_uniform(strip.height);
+    const int crew = compiler_keep_uniform(warp / kBatchRows);
+    const int end = compiler_keep_uniform(first + batch_count(strip) * kBatchRows);
     RunningSum l1;
     HF_NO_UNROLL
-    for (int row = first + warp, buffer = warp / kBatchRows; row < end + 2 * advance;
-         row += advance, buffer ^= grid_.crews) {
-      typename Shape::Row& cells = shared_.batches[buffer][in_batch];
-      if (row >= first_swap) swap_batches(warp / kBatchRows);
+    for (int row = first + warp, place = warp; row < end + 2 * advance;
+         row += advance, place ^= advance) {
+      typename Shape::Row& cells = shared_.rows[place];
+      if (row >= top - kHalo + advance) swap_batches(crew);
       if constexpr (kHasGradient) {
         const int finished = row - 2 * advance - kHalo;
         if (within(finished - top, height)) {
@@ -121,18 +122,30 @@ class StripBlock {
           worker.store_gradients(finished, outputs, cells);
         }
       }
-      if (row >= end) continue;
+      if (row >= end) {
+        // The crew's last swap is still to come, and shows this to the column threads.
+        if (row < end + advance) shared_.l1_sums[warp * kWarpSize + lane] = l1.value();
+        continue;
+      }
       if (!has_pixels) io.clear(inputs);
       worker.stage(has_pixels, inputs, cells, wants_l1 && within(row - top, height), l1);
       has_pixels = io.fetch_inputs(row + advance, inputs);
       worker.filter_moments(cells);
     }
-    shared_.l1_sums[warp * kWarpSize + lane] = l1.value();
-    meet();
   }
 
   __device__ void walk_columns(const Strip& strip) const {
-    prepare_channels(strip);
+    // The first warps sample a shift for each channel; the last do all else for a channel each.
+    static_assert(ceil_div(kChannels * kShiftSamples, kWarpSize) + kChannels <= kColumnWarps);
+    const int channel = kColumnWarps - 1 - warp_;
+    const int lane = thread_ % kWarpSize;
+    const bool sums = channel < kChannels && !Shape::kUpstreamMap && has_results(problem_);
+    const SumWarp<Shape> summer(problem_, buffers_, grid_, shared_, channel, lane);
+    if (warp_ * kWarpSize < kChannels * kShiftSamples) sample_shifts(strip);
+    if (channel < kChannels && lane == 0) {
+      if (sums) summer.prepare(strip);
+      prepare_channel(strip, channel);
+    }
     meet();
 
     ColumnThread<Shape> worker(problem_, buffers_, grid_, strip, shared_, thread_);
@@ -142,66 +155,55 @@ class StripBlock {
     HF_NO_UNROLL
     for (int row = first; row < end; row += kBatchRows) {
       swap_batches(buffer & (grid_.crews - 1));
-      worker.run(shared_.batches[buffer], row);
+      worker.run(&shared_.rows[buffer * kBatchRows], row);
       buffer = (buffer + 1) & (2 * grid_.crews - 1);
     }
-    // Each crew still has to take back its last batch.
+    // Each crew still has to take back its last batch. The sums leave while it finishes that.
     for (int i = 0; i < grid_.crews; ++i) swap_batches((buffer + i) & (grid_.crews - 1));
     shared_.dissimilarities[thread_] = worker.dissimilarity();
-    meet();
+    columns_meet();
+    if (sums) summer.hand_in();
+  }
+
+  // The whole block waits for the general code that samples a channel. Given constants for its
+  // switches, that code has fewer jumps to fetch, and loads x and y together. No copy is made.
+  __device__ Problem<float> problem_with_known_types() const {
+    Problem<float> problem = problem_;
+    if (Shape::known_type(kXStream) != kAbsent) problem.x.type = Shape::known_type(kXStream);
+    if (Shape::known_type(kYStream) != kAbsent) problem.y.type = Shape::known_type(kYStream);
+    if (!Shape::kMasked) problem.mask.type = kAbsent;
+    problem.multiplier.type = kAbsent;
+    return problem;
   }
 
   // Half a warp samples each channel.
-  __device__ void prepare_channels(const Strip& strip) const {
+  __device__ void sample_shifts(const Strip& strip) const {
+    const Problem<float> problem = problem_with_known_types();
     const int channel = thread_ / kShiftSamples;
     const int sample = thread_ % kShiftSamples;
-    if (warp_ * kWarpSize >= kChannels * kShiftSamples) return;
     const Plane plane = {strip.plane.image, strip.plane.channel + channel};
-    const float range = range_of(problem_, buffers_, plane);
+    const float range = range_of(problem, buffers_, plane);
     if (channel < kChannels) {
       const Span columns = {strip.left + strip.owned.first, strip.owned.count};
       store_sample(shared_.samples[channel], sample,
-                   sample_box(problem_, buffers_, range, plane, {0, 1}, {strip.top, strip.height},
+                   sample_box(problem, buffers_, range, plane, {0, 1}, {strip.top, strip.height},
                               columns, sample));
     }
     __syncwarp();
     if (channel >= kChannels || sample != 0) return;
-    Weights<float> weights = weights_of(problem_, buffers_, plane, range);
-    if constexpr (Shape::kMasked) weights.ssim /= grid_.taps.scale;  // 1 / coverage brings it in
-    shared_.channels[channel] = {
-        choose_shift(problem_, buffers_, range, plane, shared_.samples[channel]),
-        stabilisers_of(problem_, range), weights, range};
+    shared_.channels[channel].shift =
+        choose_shift(problem, buffers_, range, plane, shared_.samples[channel]);
   }
 
-  // A warp sums each channel. A column's channel follows from its index, and a row warp's sum's
-  // from its lane. The piece that ends a strip clears the sums that the strip lacks.
-  __device__ void write_sums(unsigned at, unsigned end) const {
-    const int lane = thread_ % kWarpSize;
-    const int channel = warp_;
-    if (channel >= kChannels) return;
-    const Strip strip = strip_at(at, end);
-    Pair<float> sums = {0, 0};
-    HF_UNROLL
-    for (int warp = 0; warp < kColumnWarps; ++warp) {
-      const int i = warp * kWarpSize + lane;
-      if (i % kChannels == channel) sums.first += shared_.dissimilarities[i];
-      if (warp < grid_.crews * kBatchRows && lane % kChannels == channel)
-        sums.second += shared_.l1_sums[i];
-    }
-    HF_UNROLL
-    for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
-      sums.first += __shfl_xor_sync(~0U, sums.first, distance);
-      sums.second += __shfl_xor_sync(~0U, sums.second, distance);
-    }
-    const int piece = static_cast<int>(blockIdx.x - (at - strip.top) / grid_.chunk_rows) + lane;
-    const bool ends_strip = strip.top + strip.height == problem_.extents.rows;
-    if (lane > 0 && !(ends_strip && piece < grid_.pieces)) return;
-    const int64_t plane = index_of(problem_.extents, strip.plane) + channel;
-    const int64_t index =
-        int64_t{(strip.left + Shape::kInset) / Shape::kStride} * grid_.pieces + piece;
-    write_partial(problem_.dissimilarity_sums, buffers_, plane, index, lane == 0 ? sums.first : 0);
-    write_partial(problem_.l1_sums, buffers_, plane, index,
-                  lane == 0 ? sums.second / range_of(problem_, buffers_, strip.plane) : 0);
+  __device__ void prepare_channel(const Strip& strip, int channel) const {
+    const Plane plane = {strip.plane.image, strip.plane.channel + channel};
+    const float range = range_of(problem_, buffers_, plane);
+    Weights<float> weights = weights_of(problem_, buffers_, plane, range);
+    if constexpr (Shape::kMasked) weights.ssim /= grid_.taps.scale;  // 1 / coverage brings it in
+    typename Shape::ChannelFacts& facts = shared_.channels[channel];
+    facts.stabilisers = stabilisers_of(problem_, range);
+    facts.weights = weights;
+    facts.range = range;
   }
 
   const Problem<float>& problem_;

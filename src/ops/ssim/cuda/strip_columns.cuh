@@ -108,7 +108,7 @@ class ColumnThread {
   }
 
   // The batch completes the centres from this row of the image down.
-  __device__ void run(typename Shape::Batch& batch, int row) {
+  __device__ void run(Row* batch, int row) {
     if (within(row - plain_rows_.first, plain_rows_.count)) {
       HF_UNROLL
       for (int i = 0; i < kBatchRows; ++i)

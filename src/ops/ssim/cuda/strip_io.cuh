@@ -23,6 +23,11 @@ __device__ __forceinline__ T compiler_keep_in_register(T value) {
   return __shfl_xor_sync(~0U, value, 0);
 }
 
+// The same for a value that all lanes share, whose shuffle the assembler would leave out.
+__device__ __forceinline__ int compiler_keep_uniform(int value) {
+  return __shfl_sync(~0U, value + static_cast<int>(threadIdx.x % kWarpSize), 0);
+}
+
 __device__ __forceinline__ void prefetch_to_l2([[maybe_unused]] const void* address) {
 #if defined(__CUDA_ARCH__)
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

@@ -44,6 +44,18 @@ void choose_chunk_rows(int64_t strips, int rows, int multiprocessors, bool may_s
   if (may_straddle && chunk_rows >= kBatchRows) consider(chunk_rows, padded);
 }
 
+// One warp adds up a result inside the kernel. Where that would be slow there is work for several
+// waves of blocks, beside which one more launch costs little.
+inline void reserve_sums(Call<float>& call, StripGrid& grid) {
+  using Word = cuda::Countdowns::Word;
+  const int64_t per_plane = int64_t{grid.strips} * grid.pieces;
+  const int64_t per_result = call.problem.planes_per_result * per_plane;
+  call.reserve_partials(per_plane, per_plane, call.results * (sizeof(Word) / sizeof(float)));
+  if (per_result > cuda::Countdowns::kMost) return;
+  float* after_sums = buffer_of<float>(call.buffers, kPartials) + 2 * call.planes() * per_plane;
+  grid.countdowns = {reinterpret_cast<Word*>(after_sums), static_cast<int>(per_result)};
+}
+
 template <class Shape>
 bool launch_shape(Call<float>& call, StripGrid grid) {
   const Problem<float>& problem = call.problem;
@@ -63,13 +75,14 @@ bool launch_shape(Call<float>& call, StripGrid grid) {
   const bool may_straddle = grid.channel_groups == 1 || !is_interleaved(problem);
   choose_chunk_rows<Shape>(strips, problem.extents.rows, core_count(call.context), may_straddle,
                            grid);
-  call.reserve_partials(int64_t{grid.strips} * grid.pieces, int64_t{grid.strips} * grid.pieces);
+  if (call.reduces()) reserve_sums(call, grid);
   cuda::launch_kernel(
       call.context, Shape::known_type(0) == kAbsent ? "ssim_strip_any_type" : kStripKernel,
       strip_kernel<Shape>,
       {ceil_div(grid.total_rows, grid.chunk_rows), kStripColumns + grid.crews * kCrewThreads,
        static_cast<std::size_t>(shared_bytes), true},
       problem, call.buffers, grid);
+  if (!grid.countdowns) launch_finish(call);
   return true;
 }
 

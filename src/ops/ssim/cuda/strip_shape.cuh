@@ -1,7 +1,7 @@
 // The geometry and the shared memory of the tuned kernel; strip.cuh describes its schedule.
 #pragma once
 
-#include "backends/cuda/launch.cuh"
+#include "backends/cuda/countdown.cuh"
 #include "ops/ssim/gpu/strip_tools.h"
 #include "ops/ssim/pixels.h"
 
@@ -54,6 +54,7 @@ struct StripGrid {
   int crews;
   ByteStrides strides[kStreams];
   UnitTaps taps;
+  cuda::Countdowns countdowns;  // of each result's partial sums; or else a later launch adds those
 };
 
 // The piece that a block is working on.
@@ -63,6 +64,16 @@ struct Strip {
   Span owned;   // the columns that it answers for, counted from `left`
   int top;
   int height;
+  int piece;  // how many of its strip come before it
+};
+
+// Which partial sums a channel of a piece writes: its own, and zeros for any pieces that its strip
+// lacks.
+struct SumPlace {
+  unsigned plane;
+  unsigned result;
+  int first;  // of its plane's
+  int count;
 };
 
 // `Channels` is 1 for planar images. For interleaved ones a strip holds all the channels of fewer
@@ -152,8 +163,6 @@ struct StripShape {
     float coverage[Masked ? kPitch : 1];
   };
 
-  using Batch = Row[kBatchRows];
-
   struct alignas(16) ChannelFacts {
     Shift<float> shift;
     Stabilisers<float> stabilisers;
@@ -163,14 +172,15 @@ struct StripShape {
 
   struct Shared {
     ChannelFacts channels[Channels];
+    SumPlace sum_places[Channels];
     float samples[Channels][2 * kShiftSamples];
     float dissimilarities[kStripColumns];
     float l1_sums[kMostCrews * kCrewThreads];
-    Batch batches[2 * kMostCrews];
+    Row rows[2 * kMostCrews * kBatchRows];  // batch after batch
   };
 
   static constexpr int shared_bytes(int crews) {
-    return sizeof(Shared) - 2 * sizeof(Batch) * (kMostCrews - crews);
+    return sizeof(Shared) - 2 * kBatchRows * sizeof(Row) * (kMostCrews - crews);
   }
 };
 

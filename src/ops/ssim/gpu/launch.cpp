@@ -29,11 +29,12 @@ void launch_fastest(Call<float>& call) {
   if constexpr (kWithCuda) {
     if (Candidate{call.context, kStripKernel}.may_run_on_cuda() && launch_strips(call)) return;
   }
-  if (launch_stream(call)) return;
+  if (launch_stream(call)) return launch_finish(call);
   if (present(call.problem.derivatives) && call.planes() > 0) {
     throw ValueError("ssim: derivatives need " + std::string(kByteStridesNeed));
   }
   launch_tiles(call);
+  launch_finish(call);
 }
 
 void launch_fastest(Call<double>& call) {
@@ -41,18 +42,24 @@ void launch_fastest(Call<double>& call) {
     Candidate{call.context, kernel}.needs(false, "a dtype narrower than float64");
   }
   launch_tiles(call);
+  launch_finish(call);
 }
 
 }  // namespace
 
 template <class Real>
-void run_on_gpu(Call<Real>& call) {
-  if (present(call.problem.mask)) survey_mask(call);
-  launch_fastest(call);
+void launch_finish(const Call<Real>& call) {
   if (!call.reduces()) return;
   launch<Finish<Real>>(call.context, "ssim_finish", call.results, call.problem, call.buffers);
 }
 
+template <class Real>
+void run_on_gpu(Call<Real>& call) {
+  if (present(call.problem.mask)) survey_mask(call);
+  launch_fastest(call);
+}
+
+template void launch_finish(const Call<float>&);
 template void run_on_gpu(Call<float>&);
 template void run_on_gpu(Call<double>&);
 

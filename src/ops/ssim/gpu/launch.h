@@ -23,6 +23,10 @@ constexpr std::string_view kNoExtrasNeed =
 template <class Real>
 void launch_tiles(Call<Real>& call);
 
+// Adds up the partial sums, if the call has any. `launch_strips` sees to that itself.
+template <class Real>
+void launch_finish(const Call<Real>& call);
+
 // Returns whether the strides can hold the layout.
 constexpr std::string_view kByteStridesNeed =
     "no float64 tensor, and strides of under 2 GiB within a plane";
