@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from halofuse._torch import private
 from support.active_row import ROUTES
 
 
@@ -24,6 +25,7 @@ def _poisoned_outputs(monkeypatch):
 
     for owner, name in ((torch, "empty"), (torch, "empty_strided"), (torch.Tensor, "new_empty")):
         monkeypatch.setattr(owner, name, poisoning(getattr(owner, name)))
+    monkeypatch.setattr(private, "empty_on_cuda", None)
 
 
 @pytest.fixture(autouse=True)

@@ -83,7 +83,7 @@ def test_no_pytorch_operator_does_any_of_the_work(backend, reduction):
         torch.autograd.grad(halofuse.l1_ssim_loss(x, y, **options), x, upstream)
     names = {event.name for event in profile.function_events}
     seen = {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
-    assert "empty_strided" in seen
+    assert seen & {"empty", "empty_strided"}
     assert seen <= {"empty", "new_empty", "empty_strided", "detach"}
 
 

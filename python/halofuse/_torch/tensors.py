@@ -123,6 +123,9 @@ def order_of(tensor: Tensor) -> tuple[int, ...]:
 
 def _copies_of(first: Tensor) -> Allocator:
     shape, strides = tuple(first.shape), first.stride()
+    is_on_current_gpu = type(first) is Tensor and first.is_cuda and torch.cuda.device_count() == 1
+    if is_on_current_gpu and private.empty_on_cuda:
+        return functools.partial(private.empty_on_cuda, shape, strides, first.dtype)
     return functools.partial(
         torch.empty_strided, shape, strides, dtype=first.dtype, device=first.device
     )
