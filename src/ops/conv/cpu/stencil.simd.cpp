@@ -116,7 +116,10 @@ class Task {
         for (int cell = 0; cell < inside.columns; cell += kLanes) {
           for (int row = 0; row < inside.rows; row += kCpuBand) {
             ahead.step();
-            correlate_across<height>(row, cell, first, tap_columns(tile, cell), tile_sums);
+            with_reach<height>(tile.row - stencil_.top + row + first, [&](auto reach) {
+              correlate_across<decltype(height)::value>(reach, row, cell, first,
+                                                        tap_columns(tile, cell), tile_sums);
+            });
           }
         }
       });
@@ -248,13 +251,29 @@ class Task {
     }
   }
 
+  // The rows of a window that one band and stack read.
+  template <int Begin, int End>
+  struct Reach {};
+
+  // Calls body(reach) for the window that starts at row `top` of the image. Where its first or its
+  // last rows are all padding, the triangle of terms that they make is left out.
+  template <int Height, class Body>
+  HF_FUNCTION void with_reach(int top, const Body& body) const {
+    if constexpr (Formula::kLinear && Height > 5) {
+      if (top + Height - 1 <= 0) return body(Reach<Height - 1, kCpuBand + Height - 1>{});
+      if (top + kCpuBand >= stencil_.window_size.rows) return body(Reach<0, kCpuBand>{});
+    }
+    body(Reach<0, kCpuBand + Height - 1>{});
+  }
+
   // Calls add(r, i, operands) for row r of the band and tap i of the stack. The window goes by one
   // register at a time, from `window` down, and each meets all its terms at once.
-  template <int Height, class Add>
-  HF_FUNCTION void for_each_term(const Real* window, int64_t pitch, const Held& held,
-                                 const Add& add) const {
+  template <int Height, int Begin, int End, class Add>
+  HF_FUNCTION void for_each_term(Reach<Begin, End> /*reach*/, const Real* window, int64_t pitch,
+                                 const Held& held, const Add& add) const {
+    window += Begin * pitch;
     HF_UNROLL
-    for (int down = 0; down < kCpuBand + Height - 1; ++down) {
+    for (int down = Begin; down < End; ++down) {
       conv::Operands<V> at;
       for (int f = 0; f < Formula::kWindows; ++f) {
         at.window[f] = V::load(window + f * tiling_.window_cells);
@@ -302,7 +321,7 @@ class Task {
       if constexpr (Formula::kLinear && height > 3) {
         for (int j = span.begin; j < span.end; ++j) {
           ahead.step();
-          filter_down<height>(rows, cell, first, j, sums);
+          filter_down<height>(tile.row - stencil_.top + first, rows, cell, first, j, sums);
         }
       } else {
         for (int row = 0; row < rows; row += kCpuBand) {
@@ -318,14 +337,15 @@ class Task {
 
   // One stack, in every band of a column.
   template <int Height>
-  void filter_down(int rows, int cell, int first, int j, V* __restrict sums) const {
+  void filter_down(int top, int rows, int cell, int first, int j, V* __restrict sums) const {
     const int64_t pitch = tiling_.window_pitch;
     const Real* window = window_at(first, cell, j);
     Held held;
     hold_stack<Height>(first, j, held);
     for (int row = 0; row < rows; row += kCpuBand, window += kCpuBand * pitch) {
-      for_each_term<Height>(window, pitch, held,
-                            [&](int r, int, const auto& at) { Formula::add(sums + row + r, at); });
+      const auto add = [&](int r, int, const auto& at) { Formula::add(sums + row + r, at); };
+      with_reach<Height>(
+          top + row, [&](auto reach) { for_each_term<Height>(reach, window, pitch, held, add); });
     }
   }
 
@@ -338,14 +358,15 @@ class Task {
     copy<kCpuBand>(band_sums, sums);
     for (int j = span.begin; j < span.end; ++j) {
       hold_stack<Height>(first, j, held);
-      for_each_term<Height>(window_at(row + first, cell, j), tiling_.window_pitch, held,
+      for_each_term<Height>(Reach<0, kCpuBand + Height - 1>{}, window_at(row + first, cell, j),
+                            tiling_.window_pitch, held,
                             [&](int r, int, const auto& at) { Formula::add(sums + r, at); });
     }
     copy<kCpuBand>(sums, band_sums);
   }
 
-  template <int Height>
-  void correlate_across(int row, int cell, int first, Span span, V* tile_sums) const {
+  template <int Height, class Rows>
+  void correlate_across(Rows reach, int row, int cell, int first, Span span, V* tile_sums) const {
     constexpr int kCount = Formula::kSumCount;
     const int64_t pitch = tiling_.window_pitch;
     const int64_t planes = tiling_.planes;
@@ -358,7 +379,7 @@ class Task {
       hold_stack<Height>(first, j, held);
       V sums[Height * kCount];
       copy<Height * kCount>(stack_sums, sums);
-      for_each_term<Height>(window, pitch, held, [&](int, int i, const auto& at) {
+      for_each_term<Height>(reach, window, pitch, held, [&](int, int i, const auto& at) {
         Formula::add(sums + i * kCount, at);
       });
       copy<Height * kCount>(sums, stack_sums);
