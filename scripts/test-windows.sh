@@ -26,9 +26,12 @@ cross_configure "$folder/build" x86_64-w64-mingw32 -G Ninja -DHALOFUSE_PYTHON=ON
 cmake --build "$folder/build" --target halofuse_tests _core
 for program in "$folder"/build/tests/cpp/*.exe; do wine "$program" --gtest_brief=1; done
 
+# Under Wine, Python refuses standard streams that are files.
+windows_python() { true | wine "$windows/python.exe" "$@" 2>&1 | cat; }
+
 package=$windows/Lib/site-packages/halofuse
 rm -rf "$package" && cp -R python/halofuse "$package"
-cp "$folder"/build/bindings/_core*.pyd "$package/_core.pyd"
-wine "$windows/python.exe" examples/recover_photograph.py --steps 20 --output build/windows/demo.png
+cp "$folder"/build/bindings/_core.*.so "$package/_core.pyd" # It was named for the host's Python.
+windows_python examples/recover_photograph.py --steps 20 --output build/windows/demo.png
 (($#)) || set -- tests/ssim/test_{accuracy,autograd,loss_and_grad}.py tests/test_backends.py
-wine "$windows/python.exe" -m pytest -q -p no:cacheprovider "$@"
+windows_python -m pytest -q -p no:cacheprovider "$@"
