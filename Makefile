@@ -1,5 +1,7 @@
 # Each target does its own set-up, in .venv and build/.
 PYTHON ?= python3
+# From 22 on it skips system headers, which earlier releases spend most of their time in.
+CLANG_TIDY ?= clang-tidy-22
 VENV := .venv
 # Tools are named in full, because Apple's make 3.81 looks for a command on the PATH it started with.
 BIN := $(VENV)/bin
@@ -15,7 +17,9 @@ NATIVE := $(shell find include src bindings tests examples -name '*.h' -o -name 
             -o -name '*.cu' -o -name '*.cuh')
 CORES := $(shell getconf _NPROCESSORS_ONLN)
 CTEST := $(BIN)/ctest --output-on-failure --no-tests=error --parallel $(CORES) --test-dir
-PYTEST := $(PY) -m pytest -q -n auto --maxprocesses 8
+# Clang reads GCC's flags and its library. The emulated build has no command for absent.cpp.
+TIDY_FLAGS := -Wno-unknown-warning-option -Wno-deprecated-declarations -DHALOFUSE_CUDA_OBSTACLE=
+PYTEST := $(PY) -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test test-gpu test-emulated test-sanitized test-package bench wheel lint format clean
 
@@ -69,7 +73,7 @@ lint: $(VENV)/has-lint $(VENV)/has-test build/emulated/build.ninja
 	$(PY) scripts/check_includes.py
 	clang-format --dry-run --Werror $(NATIVE)
 	printf '%s\n' $(filter-out %_on_cuda.cpp,$(filter %.cpp %.cu,$(NATIVE))) | xargs -n 1 -P $(CORES) \
-	  clang-tidy --quiet -p build/emulated --extra-arg=-Wno-unknown-warning-option
+	  $(CLANG_TIDY) --quiet -p build/emulated $(TIDY_FLAGS:%=--extra-arg=%)
 
 format: $(VENV)/has-lint
 	$(BIN)/ruff format

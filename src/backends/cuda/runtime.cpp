@@ -180,6 +180,7 @@ DeviceScope::DeviceScope(int device) {
   retained_ = handle;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has found the driver already.
 DeviceScope::~DeviceScope() {
   if (!retained_) return;
   void* context = nullptr;

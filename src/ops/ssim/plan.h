@@ -31,7 +31,7 @@ struct SsimPlan::Checked {
   bool holds_difference_and_sum = false;  // in place of x and y
   bool is_loss = false;
   TensorSpec map = {};
-  ShapeRule map_rule = {};
+  ShapeRule map_rule = {};  // NOLINT(readability-redundant-member-init): GCC wants it.
 
   // How many terms an unmasked result averages, if windows keep `inset` from the edges.
   double terms(int inset) const;
