@@ -14,7 +14,7 @@ import torch
 import halofuse
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 # What a reader is assumed to have.
 PRELUDE = """
@@ -29,7 +29,7 @@ def is_program(block):
 
 
 def blocks(page, programs):
-    found = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    found = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
     return [block for block in found if is_program(block) == programs]
 
 
@@ -40,7 +40,7 @@ def test_snippets_run(page, tmp_path):
     program = "\n".join([PRELUDE, *blocks(page, True)])
     if torch.__version__ < "2.5":  # as the page tells its reader to
         program = program.replace("distributed.tensor", "distributed._tensor")
-    script.write_text(program)
+    script.write_text(program, "utf-8")
     options = {"cwd": tmp_path, "capture_output": True, "text": True, "timeout": 600}
     done = subprocess.run([sys.executable, script], check=False, **options)
     assert done.returncode == 0, done.stderr
@@ -70,19 +70,19 @@ def test_signatures_are_the_real_ones(text):
 
 @pytest.mark.parametrize("module", ["", ".nn", ".optim", ".distributed", ".compat"])
 def test_the_index_has_every_public_name(module):
-    index = (ROOT / "docs" / "api.md").read_text()
+    index = (ROOT / "docs" / "api.md").read_text("utf-8")
     names = importlib.import_module(f"halofuse{module}").__all__
     assert [name for name in names if not re.search(rf"`(\w+\.)?{name}\b", index)] == []
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         linked = page.parent / path if path else page
         assert linked.exists(), path
         assert not anchor or anchor in anchors(linked), f"{path}#{anchor}"
