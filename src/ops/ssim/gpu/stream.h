@@ -1,5 +1,5 @@
 // The streaming kernel, for CUDA and Metal: float32 arithmetic on images with a window of up to 15,
-// and any padding, mask, dtype and strides. It writes a map or sums, and a gradient, in one pass.
+// and any padding, mask, dtype and strides. A pass writes a map, or sums and a gradient.
 //
 // A group walks down a strip of up to 255 window centres, a batch of a few rows at a time. Its
 // threads take in turn a column of the batch each, and a run of one row each:

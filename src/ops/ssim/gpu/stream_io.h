@@ -210,39 +210,18 @@ struct StreamIo {
     for (int i = 0; i < N; ++i) values[i] = 1;
   }
 
-  // For half of a window's 1 - ssim, and a pixel's |x - y| in the images' own units.
-  HF_FUNCTION Formula<float> formula_of_half(int slot) const {
-    const Formula<float> formula = formula_of(pass->problem, slot);
-    return {formula.bias, formula.l1 * shared->inverse_range, 2 * formula.dissimilarity};
-  }
-
-  // Writes the map and its terms.
+  // From half of each window's 1 - ssim, and each pixel's |x - y| in the images' own units.
   template <int N>
-  HF_FUNCTION void store_map(Positions<N> at, HF_THREAD const float (&mask)[N],
-                             HF_THREAD const float (&half_dissimilarities)[N]) const {
-    HF_CONSTANT Problem<float>& problem = pass->problem;
+  HF_FUNCTION void store_map(Slot slot, Formula<float> formula, Positions<N> at,
+                             HF_THREAD const float (&mask)[N], HF_THREAD const float (&halves)[N],
+                             HF_THREAD const float (&distances)[N]) const {
+    formula.dissimilarity *= 2;
+    if (formula.l1 != 0) formula.l1 *= shared->inverse_range;
     float values[N];
-    if (pass->result == kPlainMap) {
-      const Formula<float> of_half = {problem.bias, 0, formula_of_half(kResult).dissimilarity};
-      HF_UNROLL
-      for (int i = 0; i < N; ++i) {
-        values[i] = apply(of_half, mask[i] == 0 ? 0 : half_dissimilarities[i], 0.F);
-      }
-      return store_as<Plain<float>>(view(kResult), at, values);
-    }
-    float unused[N];
-    const Pixels<float, N> pixels = pixels_of(fetch_pixels(at), unused);
     HF_UNROLL
-    for (int slot = kResult; slot <= kSsimTerm; ++slot) {
-      if (!present(result_layout(problem, slot))) continue;
-      const Formula<float> of_half = formula_of_half(slot);
-      HF_UNROLL
-      for (int i = 0; i < N; ++i) {
-        values[i] = apply(of_half, mask[i] == 0 ? 0 : half_dissimilarities[i],
-                          magnitude(pixels.x[i] - pixels.y[i]));
-      }
-      store_as<Plain<float>>(view(Slot(slot)), at, values);
-    }
+    for (int i = 0; i < N; ++i)
+      values[i] = apply(formula, mask[i] == 0 ? 0 : halves[i], distances[i]);
+    store_as<Plain<float>>(view(slot), at, values);
   }
 
   template <int N>

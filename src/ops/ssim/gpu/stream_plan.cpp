@@ -70,7 +70,7 @@ void launch_pass(Call<float>& call, StreamPass& pass) {
   pass.problem = problem;
   launch<Kernel>(call.context, name_of<Shape>(), planes_at_once * groups_in_plane, pass,
                  call.buffers);
-  if (!present(problem.grad_y)) return;
+  if (!Shape::kHasGradient || !present(problem.grad_y)) return;
 
   // A second gradient takes a second pass, which writes nothing else.
   pass.sign = -1;
@@ -83,18 +83,25 @@ void launch_pass(Call<float>& call, StreamPass& pass) {
   launch<Kernel>(call.context, name_of<Shape>(), planes_at_once * groups_in_plane, pass, buffers);
 }
 
+// Kernels with a gradient have no registers to spare for a map, which takes a pass of its own.
+template <int Radius, bool Masked>
+void launch_passes(Call<float>& call, StreamPass& pass) {
+  const bool has_gradient = present(call.problem.grad_x);
+  if (!has_gradient || pass.result >= kPlainMap) {
+    launch_pass<StreamValue<Radius, Masked>>(call, pass);
+    pass.result = kNoResult;
+  }
+  if (has_gradient) launch_pass<StreamGradient<Radius, Masked>>(call, pass);
+}
+
 template <int Radius = 1>
 void launch_for_window(Call<float>& call, StreamPass& pass) {
   const Problem<float>& problem = call.problem;
   if constexpr (Radius < kMostStreamRadius) {
     if (problem.radius > Radius) return launch_for_window<Radius + 1>(call, pass);
   }
-  if (present(problem.mask)) {
-    return present(problem.grad_x) ? launch_pass<StreamGradient<Radius, true>>(call, pass)
-                                   : launch_pass<StreamValue<Radius, true>>(call, pass);
-  }
-  present(problem.grad_x) ? launch_pass<StreamGradient<Radius, false>>(call, pass)
-                          : launch_pass<StreamValue<Radius, false>>(call, pass);
+  present(problem.mask) ? launch_passes<Radius, true>(call, pass)
+                        : launch_passes<Radius, false>(call, pass);
 }
 
 // The losses of trainers. For their value alone, tiles are not much slower.

@@ -89,6 +89,10 @@ struct StreamShape {
     // The rows of a batch, and so also the length of a run: as many as shared memory holds.
     kRows = kHasFifth ? 3 : 5,
 
+    // A loss map needs |x - y| some rows after it was staged. Under a small window it can wait in
+    // registers, which is quicker than reading the pixels again.
+    kKeepsDistances = !kHasGradient && Radius <= 2,
+
     // With pitches of 16 n + 1, the run of thread t starts in bank t.
     kPitch = 257,
     kStagedPitch = 273,

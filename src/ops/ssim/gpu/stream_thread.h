@@ -56,8 +56,12 @@ struct StreamThread {
   ColumnFilter<kRadius> filters[Shape::kMoments + Shape::kSlopes];
   RunningSum half_dissimilarity;
   RunningSum l1;
+  float distances_from_centres[kRadius + kRows];  // see kKeepsDistances
 
   HF_FUNCTION HF_CONSTANT Problem<float>& problem() const { return io.pass->problem; }
+  HF_FUNCTION bool writes_map() const {
+    return !Shape::kHasGradient && io.pass->result >= kPlainMap;
+  }
   HF_FUNCTION bool has(Duty duty) const { return has_bit(uint32_t(duties), duty); }
   HF_FUNCTION uint32_t rows_if(Duty duty, uint32_t bits) const { return has(duty) ? bits : 0; }
 
@@ -122,7 +126,7 @@ struct StreamThread {
       shared.staged[at].sum = shifted_sum(pixels.x[i], pixels.y[i], problem().mixing, shift.sum);
       shared.staged[at].difference = io.pass->sign * difference - shift.difference;
       if (Shape::kHasFifth) shared.staged_fifth[at] = Shape::kMasked ? mask[i] : adjusted[i];
-      distances[i] = mask[i] * magnitude(difference);
+      distances[i] = position_weight(mask[i], writes_map()) * magnitude(difference);
     }
   }
 
@@ -136,6 +140,15 @@ struct StreamThread {
     stage(inputs, Shape::staged_at(0, thread_id), distances);
     if (!Shape::kHasExtras && io.pass->sums_l1)
       l1.add(rows_if(kOwnsColumn, batch.owned >> 2 * kRadius), distances);
+    if (Shape::kKeepsDistances && io.pass->result == kLossMap) keep(distances);
+  }
+
+  HF_FUNCTION void keep(HF_THREAD const float (&distances)[kRows]) {
+    HF_UNROLL
+    for (int k = 0; k < kRadius + kRows; ++k) {
+      distances_from_centres[k] =
+          k < kRadius ? distances_from_centres[k + kRows] : distances[k - kRadius];
+    }
   }
 
   // Which of the centres' rows have a pixel that this thread owns.
@@ -190,8 +203,7 @@ struct StreamThread {
       Extras{io}.record_windows(owned, centres.at.live, centres.extras, mask, halves);
     owned.live &= centres.at.live;
     if (Shape::kHasDerivatives) store_derivatives(owned, values);
-    if (!Shape::kHasExtras && io.pass->result >= kPlainMap)
-      return io.store_map(owned, mask, halves);
+    if (writes_map()) return store_maps(owned, mask, halves);
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) halves[i] *= counts[i];
     half_dissimilarity.add(owned.live, halves);
@@ -244,6 +256,33 @@ struct StreamThread {
         halves[i] = at.half_dissimilarity;
         slopes_of(at, Shape::kHasDerivatives ? 1 : weight, m);
       }
+    }
+  }
+
+  // |x - y| at the centres.
+  HF_FUNCTION void read_distances(Positions<kRows> at, HF_THREAD float (&distances)[kRows]) const {
+    Pixels<float, kRows> pixels = {};
+    if (!Shape::kKeepsDistances) pixels = io.pixels_of(io.fetch_pixels(at), distances);
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      distances[i] =
+          Shape::kKeepsDistances ? distances_from_centres[i] : magnitude(pixels.x[i] - pixels.y[i]);
+    }
+  }
+
+  // Writes the map and any terms. `halves` is half of each window's 1 - ssim.
+  HF_FUNCTION void store_maps(Positions<kRows> at, HF_THREAD const float (&mask)[kRows],
+                              HF_THREAD const float (&halves)[kRows]) const {
+    float distances[kRows] = {};
+    if (io.pass->result == kPlainMap) {
+      const Formula<float> without_l1 = {problem().bias, 0, problem().dissimilarity_factor};
+      return io.store_map(kResult, without_l1, at, mask, halves, distances);
+    }
+    read_distances(at, distances);
+    HF_UNROLL
+    for (int slot = kResult; slot <= kSsimTerm; ++slot) {
+      if (io.has(Slot(slot)))
+        io.store_map(Slot(slot), formula_of(problem(), slot), at, mask, halves, distances);
     }
   }
 
