@@ -101,7 +101,7 @@ struct StreamKernel {
     worker.take_up(strip);
     const int first = strip.rows.first - Shape::kInputHalo;
     const int end = strip.rows.first + strip.rows.count + Shape::kInputHalo;
-    worker.fetch_inputs(first);
+    if (Shape::kFetchesAhead) worker.fetch_inputs(first);
     prepare(pass, buffers, shared, strip, thread_id);
     HF_NO_UNROLL
     for (int row = first; row < end; row += Shape::kRows) {

@@ -89,6 +89,10 @@ struct StreamShape {
     // The rows of a batch, and so also the length of a run: as many as shared memory holds.
     kRows = kHasFifth ? 3 : 5,
 
+    // Inputs that wait a batch in registers would make this kernel spill, which costs more than
+    // the latency that they hide.
+    kFetchesAhead = Output != kWithExtras,
+
     // A loss map needs |x - y| some rows after it was staged. Under a small window it can wait in
     // registers, which is quicker than reading the pixels again.
     kKeepsDistances = !kHasGradient && Radius <= 2,

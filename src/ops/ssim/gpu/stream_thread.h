@@ -376,6 +376,7 @@ struct StreamThread {
     const int run_column = thread_id - run_row;
     const Batch batch = batch_at(row);
 
+    if (!Shape::kFetchesAhead) fetch_inputs(row);
     stage_inputs(batch);
     if (!Shape::kHasGradient && row + kRows < rows.first + rows.count + kRadius)
       fetch_inputs(row + kRows);
@@ -387,7 +388,7 @@ struct StreamThread {
     if (has(kHasColumn)) filter_column(row - kRadius, batch, centres);
     if (!Shape::kHasGradient) return;
 
-    fetch_inputs(row + kRows);
+    if (Shape::kFetchesAhead) fetch_inputs(row + kRows);
     const int finished = row - 2 * kRadius;
     if (finished + kRows <= rows.first) return;
     group_barrier();
