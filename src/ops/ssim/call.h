@@ -29,14 +29,12 @@ struct Call {
     if (problem.writes_map == 0) buffers.at[kMaskTotals] = workspace.take<Real>(2 * results);
   }
 
-  // The first two count the tiles of one plane. Room for `spare` more numbers follows the sums.
-  void reserve_partials(std::int64_t dissimilarity_tiles, std::int64_t l1_tiles,
-                        std::int64_t spare = 0) {
+  // For this many tiles in each plane. Room for `spare` more numbers follows the sums.
+  void reserve_partials(std::int64_t tiles, std::int64_t spare = 0) {
     if (!reduces()) return;
-    problem.dissimilarity_sums = {0, dissimilarity_tiles};
-    problem.l1_sums = {planes() * dissimilarity_tiles, l1_tiles};
-    buffers.at[kPartials] =
-        workspace.take<Real>(planes() * (dissimilarity_tiles + l1_tiles) + spare);
+    problem.dissimilarity_sums = {0, tiles};
+    problem.l1_sums = {planes() * tiles, tiles};
+    buffers.at[kPartials] = workspace.take<Real>(2 * planes() * tiles + spare);
   }
 };
 

@@ -67,7 +67,7 @@ void run_on_cpu(Call<Real>& call) {
   const int64_t tiles = in_slice * extents.slices;
   const int64_t turns = channels > 1 ? 1 : channels_in_turn(problem);
   const int64_t groups = extents.channels / channels / turns;
-  call.reserve_partials(tiles, tiles);
+  call.reserve_partials(tiles);
 
   const auto on_every_tile = [&](std::string_view name, const auto& kernel) {
     cpu::run_tasks(

@@ -50,7 +50,7 @@ inline void reserve_sums(Call<float>& call, StripGrid& grid) {
   using Word = cuda::Countdowns::Word;
   const int64_t per_plane = int64_t{grid.strips} * grid.pieces;
   const int64_t per_result = call.problem.planes_per_result * per_plane;
-  call.reserve_partials(per_plane, per_plane, call.results * (sizeof(Word) / sizeof(float)));
+  call.reserve_partials(per_plane, call.results * (sizeof(Word) / sizeof(float)));
   if (per_result > cuda::Countdowns::kMost) return;
   float* after_sums = buffer_of<float>(call.buffers, kPartials) + 2 * call.planes() * per_plane;
   grid.countdowns = {reinterpret_cast<Word*>(after_sums), static_cast<int>(per_result)};

@@ -66,7 +66,7 @@ void launch_pass(Call<float>& call, StreamPass& pass) {
   pass.columns = split(columns, strips);
   pass.rows = split(problem.extents.rows, pieces);
   const int64_t groups_in_plane = int64_t{strips} * pieces;
-  call.reserve_partials(groups_in_plane, groups_in_plane);
+  call.reserve_partials(groups_in_plane);
   pass.problem = problem;
   launch<Kernel>(call.context, name_of<Shape>(), planes_at_once * groups_in_plane, pass,
                  call.buffers);

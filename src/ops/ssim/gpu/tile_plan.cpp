@@ -200,7 +200,7 @@ void launch_passes(Call<Real>& call, std::string_view usual_name) {
     pass.first_partial = partials;
     if (evaluates(pass.shape)) partials += groups_in_plane(pass);
   }
-  call.reserve_partials(partials, partials);
+  call.reserve_partials(partials);
 
   // Within a slab two workspaces take turns, and the first fields that each holds are its most.
   std::uint8_t* workspaces[2] = {};
