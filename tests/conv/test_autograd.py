@@ -127,7 +127,8 @@ def test_autos_rule_on_the_cpu(weight, options, layout, is_ours):
         ("cuda", 64, 3, torch.float16, False, False),
         ("cuda", 64, 5, torch.bfloat16, True, True),
         ("cuda", 64, 7, torch.float64, False, False),
-        ("cuda", 1, 7, torch.float32, False, False),
+        ("cuda", 4, 7, torch.float32, False, False),
+        ("cuda", 1, 7, torch.float32, True, True),
         ("mps", 64, 7, torch.float32, False, False),
     ],
 )

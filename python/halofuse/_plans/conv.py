@@ -81,7 +81,10 @@ def lack_for_auto(plan: core.Conv2dPlan, taps: int, device_type: str, channels_l
         return "one kernel of at most 63 x 63 for each channel, and a stride and dilation of 1"
     if output.dtype is core.DType.float64:
         return "a dtype narrower than float64"
-    if taps * math.prod(output.shape) < 50_000_000:  # Below that, the host sets the pace.
-        return "at least 50 million multiplications"
+    # Below that the host sets the pace. PyTorch's planar kernel costs it less than ours do, and
+    # cuDNN's channels-last ones about the same.
+    millions = 3 if channels_last else 100
+    if taps * math.prod(output.shape) < millions * 1_000_000:
+        return f"at least {millions} million multiplications in this layout"
     side = 5 if channels_last or output.dtype is core.DType.float16 else 3
     return "" if taps >= side * side else f"at least {side} x {side} taps in this dtype and layout"
