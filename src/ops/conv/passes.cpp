@@ -42,7 +42,7 @@ Stencil with_images_as_rows(Stencil stencil) {
 
 bool is_empty(const Stencil& stencil) { return stencil.channels * position_count(stencil) == 0; }
 
-bool is_tuned(const Stencil& stencil, const Candidate& tuned) {
+[[maybe_unused]] bool is_tuned(const Stencil& stencil, const Candidate& tuned) {
   return tuned.may_run_on_cuda() &&
          tuned.needs(!is_double(stencil), "a dtype narrower than float64");
 }
