@@ -6,9 +6,7 @@ set(CMAKE_CXX_COMPILER python-zig c++ -target aarch64-macos.13.0)
 
 # With C++20's modules on, these headers define either FLT_MAX or INFINITY, but not both.
 set(CMAKE_CXX_FLAGS_INIT "-Xclang -fno-cxx-modules")
-
-# Zig's linker reads no response file, and nanobind lists in one the symbols that Python will bring.
-set(CMAKE_CXX_LINKER_LAUNCHER bash ${CMAKE_CURRENT_LIST_DIR}/without-response-file.sh)
+set(CMAKE_CXX_LINKER_LAUNCHER bash ${CMAKE_CURRENT_LIST_DIR}/link-with-zig.sh)
 
 find_program(zig python-zig REQUIRED)
 set(CMAKE_CXX_ARCHIVE_CREATE "\"${zig}\" ar qcs <TARGET> <OBJECTS>")
