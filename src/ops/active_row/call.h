@@ -12,18 +12,17 @@ struct Call {
   Buffers buffers{};
 };
 
-// How a product is cut up; see the fields of Problem. One that is not wanted has no chunks.
+// How a product is cut up; see the fields of Problem.
 struct Tiling {
-  int tile = 0;
-  int budget = 0;
-  int64_t chunks = 0;
+  int tile;
+  int budget;
 };
 
 struct Stages {
   void (*list)(Call&);
   void (*gather)(Call&);
   Tiling (*tiling)(const Call&, bool for_weight);
-  void (*products)(Call&, const Tiling& of_input, const Tiling& of_weight);
+  void (*product)(Call&, bool for_weight, int64_t chunks);
   void (*scatter)(Call&);
 };
 
@@ -34,6 +33,7 @@ Stages gpu_stages();
 
 constexpr int kTunedTile = 128;
 
-void launch_tuned_products(const Call& call, int64_t input_chunks, int64_t weight_chunks);
+template <bool ForWeight>
+void launch_tuned_product(const Call& call, int64_t groups);
 
 }  // namespace halofuse::active_row
