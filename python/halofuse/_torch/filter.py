@@ -77,7 +77,7 @@ def _taps_gradient(
     image: Tensor, weights: Tensor, taps: Tensors, options: Options, axis: int
 ) -> Tensor:
     """The gradient of `sum(weights * filter(image))` by the taps of one axis."""
-    dtype, named = torch.promote_types(weights.dtype, torch.float32), _named(options)
+    dtype, named = library.arithmetic_dtype(weights), _named(options)
     image, weights = image.to(dtype), weights.to(dtype)
     if axis == 0:
         (lines,) = FILTER((image, None, taps[1]), named._replace(taps_y=(1.0,)))
@@ -127,7 +127,7 @@ class Filter(Operator):
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         x, named = tensors[0], _named(options)
-        image = x.to(torch.float64 if x.dtype is torch.float64 else torch.float32)
+        image = x.to(library.arithmetic_dtype(x))
         for axis in range(2):
             along, taps = _image_axis(named, axis), _taps_of(tensors[1:], options, axis)
             taps = taps.to(image.dtype).unbind() if isinstance(taps, Tensor) else taps

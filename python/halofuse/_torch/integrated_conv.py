@@ -36,7 +36,7 @@ class IntegratedConv(FusedOperator):
         )
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
-        dtype = torch.promote_types(tensors[0].dtype, torch.float32)
+        dtype = library.arithmetic_dtype(tensors[0])
         input, pos_add, pos_mul = (tensor.to(dtype) for tensor in tensors)
         channels, *kernel = pos_add.shape
         source, dest = input[:, :channels], input[:, channels:]

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import torch
-
 from halofuse._base import core
 from halofuse._plans import moments
 from halofuse._plans.plan import Plan
@@ -31,10 +29,8 @@ class Moments(FusedOperator):
         )
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
-        is_double = any(moment.dtype is torch.float64 for moment in tensors)
-        mu1, mu2, xx, xy, mu2_sq, sigma2_sq = (
-            moment.to(torch.float64 if is_double else torch.float32) for moment in tensors
-        )
+        dtype = library.arithmetic_dtype(*tensors)
+        mu1, mu2, xx, xy, mu2_sq, sigma2_sq = (moment.to(dtype) for moment in tensors)
         c1, c2 = options
         luminance = (2 * mu1 * mu2 + c1) / (mu1**2 + mu2_sq + c1)
         return (luminance * (2 * (xy - mu1 * mu2) + c2) / (xx - mu1**2 + sigma2_sq + c2),)

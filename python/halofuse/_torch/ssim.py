@@ -181,8 +181,7 @@ def scale_for(op: str, scale: Tensor, x: Tensor, y: object) -> tuple[Tensor | No
     factor, number = library.scalar(op, "scale", scale, x)
     if factor is None:
         return None, number
-    is_double = x.dtype is torch.float64 or (isinstance(y, Tensor) and y.dtype is torch.float64)
-    return factor.to(torch.float64 if is_double else torch.float32).reshape(()), 1.0
+    return factor.to(library.arithmetic_dtype(x, y)).reshape(()), 1.0
 
 
 class LossAndGrad(Operator):

@@ -107,6 +107,12 @@ def dtype_under(autocast: torch.dtype | None, tensor: Tensor) -> torch.dtype:
     return autocast
 
 
+def arithmetic_dtype(*values: object) -> torch.dtype:
+    """What the kernels compute in. A value that is no tensor is left for `check` to refuse."""
+    is_double = any(isinstance(v, Tensor) and v.dtype is torch.float64 for v in values)
+    return torch.float64 if is_double else torch.float32
+
+
 def spec(tensor: Tensor, autocast: torch.dtype | None = None) -> core.TensorSpec:
     """Sizes that are symbols are given as in the call being traced."""
     sizes = [private.example_size(size) for size in tensor.shape]

@@ -63,7 +63,7 @@ def map_backward(
             f"got {tuple(upstream.shape)}"
         )
     given = (Member(op, rank), _options(op, constants, "same"), None, (True, False, False, False))
-    upstream = upstream.to(torch.float64 if torch.float64 in (x.dtype, y.dtype) else torch.float32)
+    upstream = upstream.to(tensors.arithmetic_dtype(x, y))
     with torch.no_grad():
         gradient: Tensor = SSIM.gradient((upstream, x, y, None, None, None, None), given, op)[0]
     return gradient
@@ -73,7 +73,7 @@ def partials(
     constants: tuple[float, float], moments: Sequence[Tensor], upstream: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The map's derivatives by mu1, xx and xy, times the upstream gradient."""
-    upstream = upstream.to(torch.promote_types(moments[0].dtype, torch.float32))
+    upstream = upstream.to(tensors.arithmetic_dtype(moments[0]))
     with torch.no_grad():
         wanted = (True, False, True, True, False, False)
         gradients = MOMENTS.gradient((upstream, *moments), (*constants, wanted), MOMENTS.name)
