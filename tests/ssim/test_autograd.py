@@ -119,3 +119,7 @@ def test_the_stored_gradient_is_released_like_a_saved_tensor(backend):
         for _ in range(2):
             gradient = torch.autograd.grad(2 * loss, x, retain_graph=True)
             assert_close(gradient, expected, rtol=0, atol=0)
+
+
+def test_the_node_has_the_operators_name():
+    assert halofuse.ssim(X.clone().requires_grad_(), Y).grad_fn.name() == "SsimBackward"

@@ -134,3 +134,10 @@ def test_mixed_devices(cuda, name):
     image = cuda.put(IMAGE)
     with pytest.raises(ValueError, match=f"ssim: {name} must be on .* cuda:0; got cpu"):
         halofuse.ssim(**{"x": image, "y": image, name: IMAGE})
+
+
+def test_a_registered_operator_is_named_without_its_version():
+    program = torch.export.export(halofuse.nn.SSIMLoss(), (IMAGE, IMAGE.clone()))
+    (call,) = [node for node in program.graph.nodes if "ssim_v2" in str(node.target)]
+    with pytest.raises(TypeError, match=r"^ssim: y must be float32, "):
+        call.target(IMAGE, IMAGE.int(), *call.args[2:])

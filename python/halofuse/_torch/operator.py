@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -44,6 +45,8 @@ class Entry(ABC):
     name: str
 
     def __init__(self) -> None:
+        # Errors and autograd's nodes leave out the version of the schema.
+        self.label = re.sub(r"_v\d+", "", self.name)
         self._runners: dict[bytes | None, Runner] = {}
 
     def __call__(self, tensors: Tensors, given: Any, op: str | None = None) -> Tensors:
@@ -53,7 +56,7 @@ class Entry(ABC):
         if is_eager and (outputs := core.replay(self._runners, tensors, (op, given))):
             return outputs
         key = core.fingerprint(tensors, (op, given)) if is_eager and core.can_read() else None
-        self.check(op or self.name, tensors, given)
+        self.check(op or self.label, tensors, given)
         options = given if op is None else self.options_of(op, tensors, given)
         if key is None:
             return self.dispatch(tensors, options)
@@ -63,7 +66,7 @@ class Entry(ABC):
     def remembered(self, key: bytes | None, tensors: Tensors, run: Runner) -> Tensors:
         """The outputs of a first call. What ran it is kept for the next, if there is a key."""
         if library.backend_of(tensors[0]) is core.Device.metal:
-            metal.check(self.name)
+            metal.check(self.label)
         outputs = run(*tensors)
         if len(self._runners) >= _MOST_REMEMBERED:
             self._runners.clear()
@@ -104,7 +107,7 @@ class Operator(Entry):
         fields = [field.split() for field in self.tensor_schema.split(", ")]
         self.names = self.names or [name for _, name in fields]
         self._optional = tuple(at for at, (kind, _) in enumerate(fields) if kind == "Tensor?")
-        self._record = node.recorder(self.name)
+        self._record = node.recorder(self.label)
 
     @abstractmethod
     def plan(self, tensors: Tensors, options: Options) -> Plan:
@@ -194,12 +197,12 @@ class Operator(Entry):
         key = core.fingerprint(tensors, (options,))
         if run := self._runners.get(key):
             return run(*tensors)
-        self.check(self.name, tensors, options)
+        self.check(self.label, tensors, options)
         return self.remembered(key, tensors, self.plan(tensors, options).run)
 
     def without_values(self, tensors: Tensors, options: Options) -> Tensors:
         """For fake tensors. The core checks this call's sizes; a graph's later calls, their own."""
-        self.check(self.name, tensors, options)
+        self.check(self.label, tensors, options)
         return self.plan(tensors, options).unfilled(*tensors)
 
     def dispatch(self, tensors: Tensors, options: Options) -> Tensors:
