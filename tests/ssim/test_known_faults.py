@@ -125,15 +125,17 @@ def test_an_evaluation_loop_keeps_nothing(backend):
     def census():
         gc.collect()
         on_device = torch.cuda.memory_allocated() if backend.device == "cuda" else 0
-        return on_device, sum(type(thing) is torch.Tensor for thing in gc.get_objects())
+        return on_device, [thing for thing in gc.get_objects() if type(thing) is torch.Tensor]
 
     x, y = (backend.put(image) for image in pair((1, 1, 12, 12)))
     x.requires_grad_()
-    before = census()
+    # The list also keeps alive what earlier tests left, which could otherwise go during the loop.
+    bytes_before, tensors_before = census()
     for _ in range(1000):
         result = weakref.ref(halofuse.ssim(x, y))
         assert result() is None
-    assert census() == before
+    bytes_after, tensors_after = census()
+    assert (bytes_after, len(tensors_after)) == (bytes_before, len(tensors_before))
 
 
 def test_the_published_value_for_the_camera_man(backend):
