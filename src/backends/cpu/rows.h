@@ -12,17 +12,24 @@
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 
-// Calls body(Format{}) with the format of portable/element.h that the type names.
+// Each calls body(Format{}) with the format of portable/element.h that the type names.
 template <class Body>
-HF_FUNCTION void with_format(Element type, const Body& body) {
+HF_FUNCTION void with_floating_format(Element type, const Body& body) {
   switch (type) {
     case kFloat32: return body(Plain<float>{});
     case kFloat16: return body(Float16{});
     case kBFloat16: return body(BFloat16{});
-    case kFloat64: return body(Float64{});
+    default: return body(Float64{});
+  }
+}
+
+template <class Body>
+HF_FUNCTION void with_format(Element type, const Body& body) {
+  switch (type) {
+    case kUint8: return body(Plain<uint8_t>{});
     case kUint16: return body(Plain<uint16_t>{});
     case kBool: return body(Boolean{});
-    default: return body(Plain<uint8_t>{});
+    default: return with_floating_format(type, body);
   }
 }
 
@@ -62,7 +69,7 @@ class Rows {
 
   void commit(int row, const Real* values) const {
     if (in_place()) return;
-    with_format(layout_.type, [&]<class Format>(Format) {
+    with_floating_format(layout_.type, [&]<class Format>(Format) {
       for_each(at<typename Format::Stored>(row),
                [values](auto& stored, int i) { stored = Format::encode(values[i]); });
     });

@@ -15,7 +15,7 @@ constexpr int kStretch = 1024;
 
 template <class Real>
 void read(const Line& line, int column, int count, Real* __restrict values) {
-  with_format(line.type, [&]<class Format>(Format) {
+  with_floating_format(line.type, [&]<class Format>(Format) {
     const int64_t stride = line.stride;
     const auto* from = reinterpret_cast<const typename Format::Stored*>(line.buffer) + line.first +
                        column * stride;
@@ -29,7 +29,7 @@ void read(const Line& line, int column, int count, Real* __restrict values) {
 
 template <class Real>
 void write(const Line& line, int column, int count, const Real* __restrict values) {
-  with_format(line.type, [&]<class Format>(Format) {
+  with_floating_format(line.type, [&]<class Format>(Format) {
     const int64_t stride = line.stride;
     auto* to =
         reinterpret_cast<typename Format::Stored*>(line.buffer) + line.first + column * stride;
@@ -80,7 +80,7 @@ void pack_columns(const Problem& problem, const Buffers& buffers, int part) {
     sums = buffer_of<Real>(buffers, kBiasSums) + int64_t{part} * count;
     for (int i = 0; i < count; ++i) sums[i] = 0;
   }
-  with_format(problem.grad_y.type, [&]<class Format>(Format) {
+  with_floating_format(problem.grad_y.type, [&]<class Format>(Format) {
     using Stored = typename Format::Stored;
     for (int64_t sample = part * problem.part_rows; sample < end; ++sample) {
       const Stored* from = buffer_of<Stored>(buffers, kGradY) + row_offset(problem.grad_y, sample);

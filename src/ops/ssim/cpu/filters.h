@@ -4,16 +4,18 @@
 // filters and then evaluates is too long for the processor to overlap one round with the next.
 #pragma once
 
+#include <cstddef>
+#include <type_traits>
+
 #include "backends/cpu/rows.h"
 #include "ops/ssim/cpu/scratch.h"
 #include "ops/ssim/cpu/window.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 
-template <class Real, int Radius, bool Masked>
+template <class Real, bool Masked>
 class SsimFilters {
   using V = Vec<Real>;
-  using Window = SsimWindow<Real, Radius>;
   using Scratch = SsimScratch<Real>;
   using Input = typename Scratch::Input;
   using Moments = typename Scratch::Moments;
@@ -22,13 +24,53 @@ class SsimFilters {
  public:
   // Neighbouring pixels of a channel are `step` elements apart.
   SsimFilters(const ssim::Problem<Real>& problem, Scratch& scratch, int step)
-      : problem_(problem), scratch_(scratch), step_(step) {}
+      : problem_(problem), scratch_(scratch), step_(step), loops_(loops_for(problem)) {}
 
   // From the rows of a batch and the 2 * radius above them, into scratch.moments.
   void filter_moments_down(const Input* const* rows, int length) const {
-    const Window window(problem_.taps, problem_.radius);
-    Moments* out = scratch_.moments;
-    const Real* shifts = scratch_.difference_shift.at;
+    loops_.inputs_down(problem_, rows, scratch_, length);
+  }
+
+  // For a volume, whose moments are formed as it is loaded; into scratch.moments.
+  void filter_moments_down(const Moments* const* rows, int length) const {
+    loops_.moments_down(problem_.taps, problem_.radius, rows, moment_count(problem_),
+                        scratch_.moments, length);
+  }
+
+  // Row j of scratch.moments, in place. Each field's loop fetches one of the upcoming rows.
+  void filter_moments_along(int j, int length, const Upcoming (&upcoming)[4]) const {
+    Line<Real>* fields = scratch_.moments[j].field;
+    for (int f = 0; f < moment_count(problem_); ++f) {
+      loops_.along(problem_.taps, problem_.radius, step_, fields[f].at, fields[f].at, length,
+                   upcoming[min(f, 3)]);
+    }
+  }
+
+  // From scratch.slopes.
+  void filter_slopes_along(Slopes& out, int length, const Upcoming (&upcoming)[3]) const {
+    for (int f = 0; f < slope_count(problem_); ++f) {
+      loops_.along(problem_.flipped_taps, problem_.radius, step_, scratch_.slopes.field[f].at,
+                   out.field[f].at, length, upcoming[min(f, 2)]);
+    }
+  }
+
+  // Into scratch.filtered.
+  void filter_slopes_down(const Slopes* const* rows, int length) const {
+    loops_.slopes_down(problem_.flipped_taps, problem_.radius, rows, slope_count(problem_),
+                       scratch_.filtered, length);
+  }
+
+ private:
+  static int moment_count(const ssim::Problem<Real>& problem) {
+    return (Masked ? 5 : 4) + problem.adjusts_luminance;
+  }
+
+  template <class Window>
+  static void inputs_down(const ssim::Problem<Real>& problem, const Input* const* rows,
+                          Scratch& scratch, int length) {
+    const Window window(problem.taps, problem.radius);
+    Moments* out = scratch.moments;
+    const Real* shifts = scratch.difference_shift.at;
     for (int e = 0; e < length; e += V::kLanes) {
       const auto mask = [&](int k) { return V::load(rows[k]->mask.at + e); };
       const auto moments_of = [&](int moment, int squared, const auto& read) {
@@ -43,58 +85,45 @@ class SsimFilters {
                  [&](int k) { return V::load(rows[k]->difference.at + e) - shift; });
       if constexpr (Masked) window.down(mask, out, ssim::kCoverage, e);
     }
-    for (int e = 0; problem_.adjusts_luminance != 0 && e < length; e += V::kLanes) {
+    for (int e = 0; problem.adjusts_luminance != 0 && e < length; e += V::kLanes) {
       const auto weighted = [&](int k) {
         const V difference = V::load(rows[k]->adjusted.at + e);
         return Masked ? V::load(rows[k]->mask.at + e) * difference : difference;
       };
-      window.down(weighted, out, moment_count() - 1, e);
+      window.down(weighted, out, moment_count(problem) - 1, e);
     }
   }
 
-  // Row j of scratch.moments, in place. Each field's loop fetches one of the upcoming rows.
-  void filter_moments_along(int j, int length, const Upcoming (&upcoming)[4]) const {
-    Line<Real>* fields = scratch_.moments[j].field;
-    for (int f = 0; f < moment_count(); ++f) {
-      Window::along(problem_.taps, problem_.radius, step_, fields[f].at, fields[f].at, length,
-                    upcoming[min(f, 3)]);
+  // Only these are compiled for each unrolled window, and not the rest of the tile.
+  struct Loops {
+    void (*inputs_down)(const ssim::Problem<Real>&, const Input* const*, Scratch&, int);
+    void (*moments_down)(const Real*, int, const Moments* const*, int, Moments*, int);
+    void (*slopes_down)(const Real*, int, const Slopes* const*, int, Slopes*, int);
+    void (*along)(const Real*, int, std::ptrdiff_t, const Real*, Real*, int, Upcoming);
+  };
+
+  template <int Radius, class Window = SsimWindow<Real, Radius>>
+  static Loops loops_of() {
+    return {inputs_down<Window>, Window::template fields_down<Moments>,
+            Window::template fields_down<Slopes>, Window::along};
+  }
+
+  static Loops loops_for(const ssim::Problem<Real>& problem) {
+    if constexpr (std::is_same_v<Real, float>) {
+      for (int k = 0; k < problem.radius; ++k) {
+        if (problem.taps[k] != problem.flipped_taps[k]) return loops_of<0>();
+      }
+      if (problem.radius == 3) return loops_of<3>();
+      if (problem.radius == 4) return loops_of<4>();
+      if (problem.radius == 5) return loops_of<5>();
     }
-  }
-
-  // From scratch.slopes.
-  void filter_slopes_along(Slopes& out, int length, const Upcoming (&upcoming)[3]) const {
-    for (int f = 0; f < slope_count(problem_); ++f) {
-      Window::along(problem_.flipped_taps, problem_.radius, step_, scratch_.slopes.field[f].at,
-                    out.field[f].at, length, upcoming[min(f, 2)]);
-    }
-  }
-
-  // Into scratch.filtered.
-  void filter_slopes_down(const Slopes* const* rows, int length) const {
-    fields_down(problem_.flipped_taps, rows, slope_count(problem_), scratch_.filtered, length);
-  }
-
-  // For a volume, whose moments are formed as it is loaded; into scratch.moments.
-  void filter_moments_down(const Moments* const* rows, int length) const {
-    fields_down(problem_.taps, rows, moment_count(), scratch_.moments, length);
-  }
-
- private:
-  int moment_count() const { return (Masked ? 5 : 4) + problem_.adjusts_luminance; }
-
-  template <class Row>
-  void fields_down(const Real* taps, const Row* const* rows, int count, Row* out,
-                   int length) const {
-    const Window window(taps, problem_.radius);
-    for (int f = 0; f < count; ++f) {
-      for (int e = 0; e < length; e += V::kLanes)
-        window.down([&](int k) { return V::load(rows[k]->field[f].at + e); }, out, f, e);
-    }
+    return loops_of<0>();
   }
 
   const ssim::Problem<Real>& problem_;
   Scratch& scratch_;
   int step_;
+  Loops loops_;
 };
 
 }  // namespace halofuse::HALOFUSE_INSTRUCTION_SET

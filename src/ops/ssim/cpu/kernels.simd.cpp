@@ -17,7 +17,7 @@
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 namespace {
 
-template <class Real, int Radius, bool Masked>
+template <class Real, bool Masked>
 class SsimTile {
   using Scratch = SsimScratch<Real>;
   using Input = typename Scratch::Input;
@@ -178,7 +178,7 @@ class SsimTile {
   Scratch& scratch_;
   SsimReader<Real, Masked> reader_;
   SsimWriter<Real, Masked> writer_;
-  SsimFilters<Real, Radius, Masked> filters_;
+  SsimFilters<Real, Masked> filters_;
   SsimVolume<Real, Masked> volume_;
   int radius_;
   int ring_rows_;
@@ -188,28 +188,14 @@ class SsimTile {
   Slopes* slopes_[kMostRingRows];
 };
 
-template <class Real, int Radius>
-void run_with_radius(const SsimColumns<Real>& columns) {
-  if (present(columns.problem.mask)) return SsimTile<Real, Radius, true>(columns).run();
-  SsimTile<Real, Radius, false>(columns).run();
-}
-
 template <class Real>
 void run_tile(const ssim::Problem<Real>& problem, const Buffers& buffers, const ssim::CpuTile& tile,
               void* memory) {
   const SsimColumns<Real> columns = {problem, buffers, tile,
                                      *static_cast<SsimScratch<Real>*>(memory)};
   columns.prepare();
-  if constexpr (std::is_same_v<Real, float>) {
-    int radius = problem.radius;  // of a symmetric window
-    for (int k = 0; k < problem.radius; ++k) {
-      if (problem.taps[k] != problem.flipped_taps[k]) radius = 0;
-    }
-    if (radius == 3) return run_with_radius<Real, 3>(columns);
-    if (radius == 4) return run_with_radius<Real, 4>(columns);
-    if (radius == 5) return run_with_radius<Real, 5>(columns);
-  }
-  run_with_radius<Real, 0>(columns);
+  if (present(problem.mask)) return SsimTile<Real, true>(columns).run();
+  SsimTile<Real, false>(columns).run();
 }
 
 template <class Real>

@@ -52,6 +52,17 @@ class SsimWindow {
     for (int j = 0; j < kBatch; ++j) sums[j].store(out[j].field[field].at + e);
   }
 
+  // The first `count` fields of a batch's rows, from those and the 2 * radius above them.
+  template <class Row>
+  static void fields_down(const Real* taps, int radius, const Row* const* rows, int count, Row* out,
+                          int length) {
+    const SsimWindow window(taps, radius);
+    for (int f = 0; f < count; ++f) {
+      for (int e = 0; e < length; e += V::kLanes)
+        window.down([&](int k) { return V::load(rows[k]->field[f].at + e); }, out, f, e);
+    }
+  }
+
   // out[e] = the sum over k of tap k * in[e + k * step]. `out` may be `in`. This loop reads only
   // from cache, so it is the time to fetch an upcoming row.
   static void along(const Real* taps, int radius, std::ptrdiff_t step, const Real* in, Real* out,
