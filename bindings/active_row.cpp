@@ -10,11 +10,14 @@ void list_rows(const Array& active, const Array& table) {
   run_beside(active, [&](const Context& context) { list_active_rows(active, table, context); });
 }
 
-void run(const ActiveRowPlan& plan, const Array& grad_y, const Array& active,
-         const OptionalArray& x, const OptionalArray& weight, const OptionalArray& grad_x,
-         const OptionalArray& grad_weight, const OptionalArray& grad_bias) {
+void run(const ActiveRowPlan& plan, std::int64_t count, const Array& grad_y, const Array& active,
+         const OptionalArray& table, const OptionalArray& x, const OptionalArray& weight,
+         const OptionalArray& grad_x, const OptionalArray& grad_weight,
+         const OptionalArray& grad_bias) {
+  ActiveRowInputs inputs = {grad_y, active, x, weight};
+  if (table) inputs.rows = {*table, count};
   run_beside(grad_y, [&](const Context& context) {
-    plan.run({grad_y, active, x, weight}, {grad_x, grad_weight, grad_bias}, context);
+    plan.run(inputs, {grad_x, grad_weight, grad_bias}, context);
   });
 }
 
@@ -46,8 +49,8 @@ const Operator kActiveRow([](nb::module_& module) {
       .def_static("grad_weight", ActiveRowPlan::grad_weight, "x"_a, "grad_y"_a, "active"_a)
       .def_static("grad_input", ActiveRowPlan::grad_input, "grad_y"_a, "weight"_a, "active"_a)
       .def("packing", &ActiveRowPlan::packing, "count"_a, "device"_a)
-      .def("run", run, "grad_y"_a, "active"_a, "x"_a.none(), "weight"_a.none(), "grad_x"_a.none(),
-           "grad_weight"_a.none(), "grad_bias"_a.none())
+      .def("run", run, "count"_a, "grad_y"_a, "active"_a, "table"_a.none(), "x"_a.none(),
+           "weight"_a.none(), "grad_x"_a.none(), "grad_weight"_a.none(), "grad_bias"_a.none())
       .def("gather", gather, "table"_a, "count"_a, "grad_y"_a, "packed_grad_y"_a, "weight"_a.none(),
            "packed_weight"_a.none(), "bias_sums"_a.none())
       .def("scatter", scatter, "table"_a, "count"_a, "packed_grad_weight"_a.none(),

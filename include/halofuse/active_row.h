@@ -17,11 +17,19 @@
 
 namespace halofuse {
 
+/// A mask in compact form. The table's contents are private, and may change between releases.
+struct ActiveRowList {
+  InputView table;     ///< as `list_active_rows` wrote it
+  std::int64_t count;  ///< how many rows of the mask are set
+};
+
 struct ActiveRowInputs {
   InputView grad_y;
   InputView active;
   std::optional<InputView> x;       ///< needed for the weight's gradient
   std::optional<InputView> weight;  ///< needed for the gradient of x
+  /// `active` as a list, which is then read in its place.
+  std::optional<ActiveRowList> rows = std::nullopt;
 };
 
 /// Those that are given are written whole. Each is float64 if the inputs are, and otherwise
@@ -40,12 +48,6 @@ struct ActiveRowPacking {
   TensorSpec bias_sums;  ///< partial sums, which `scatter` finishes
 };
 
-/// A mask in compact form. The table's contents are private, and may change between releases.
-struct ActiveRowList {
-  InputView table;     ///< as `list_active_rows` wrote it
-  std::int64_t count;  ///< how many rows of the mask are set
-};
-
 /// The buffer that `list_active_rows` needs for this mask; it must be aligned to 4 bytes.
 TensorSpec active_row_table(const TensorSpec& active);
 void list_active_rows(const InputView& active, const OutputView& table,
@@ -62,8 +64,8 @@ class ActiveRowPlan {
   static ActiveRowPlan grad_input(const TensorSpec& grad_y, const TensorSpec& weight,
                                   const TensorSpec& active);
 
-  /// The whole pass, from the mask itself. On a GPU the host never learns the mask, so the
-  /// workspace has room for every row: the sizes of grad_y and weight, and up to 32 MiB more.
+  /// The whole pass. Without `inputs.rows`, a GPU's host never learns the mask, so the workspace
+  /// has room for every row: the sizes of grad_y and weight, and up to 32 MiB more.
   void run(const ActiveRowInputs& inputs, const ActiveRowGradients& gradients,
            const Context& context = {}) const;
 

@@ -44,6 +44,21 @@ def test_a_side_stream_and_no_sync(cuda, route):
     assert_close(actual, expected, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(
+    ("samples", "kernel"), [(2048, "active_row_tuned_product"), (8192, "torch.mm")]
+)
+def test_only_a_large_layer_is_worth_the_vendor_s_products(cuda, samples, kernel):
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("our products have no tensor cores here")
+    *leaves, _ = (cuda.put(t) for t in operands((samples,), 768, 400, torch.bfloat16))
+    active = halofuse.ActiveRows(cuda.put(mask_of(400, 307)))
+    account = halofuse.explain(
+        halofuse.active_row_linear, *(t.requires_grad_() for t in leaves), active
+    )
+    ran = [choice.kernel for choice in account.choices if choice.ran]
+    assert ran == ["active_row_gather", kernel, "active_row_scatter"]
+
+
 def test_a_whole_training_step_in_a_graph(cuda):
     layer = ActiveRowLinear(16, 24, device="cuda", active=cuda.put(mask_of(24, 5)))
     x = cuda.put(normal((9, 16), 0))

@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import halofuse
+from halofuse._torch import active_row_backward
 from halofuse.compat import sparse_linear
 from support.active_row import (
     DTYPES,
@@ -41,6 +42,16 @@ def test_no_rows_to_all_rows(backend, route, dtype, count, inputs):
 )
 def test_sizes(backend, route, dtype, samples, inputs, outputs, count):
     check(backend, route, *operands((samples,), inputs, outputs, dtype), mask_of(outputs, count))
+
+
+@pytest.mark.parametrize("small", [False, True])
+@pytest.mark.parametrize("count", [0, 133])
+@pytest.mark.parametrize(("samples", "inputs"), [(33, 48), (2311, 48), (523, 139)])
+def test_prepared_rows_with_either_products(backend, monkeypatch, small, count, samples, inputs):
+    monkeypatch.setattr(active_row_backward, "is_small_for_vendor", lambda *_: small)
+    outputs = 141 + small  # so that neither finds the other's plan
+    tensors = operands((samples,), inputs, outputs, torch.bfloat16)
+    check(backend, "prepared", *tensors, mask_of(outputs, count))
 
 
 @pytest.mark.large

@@ -41,6 +41,21 @@ TEST_F(ActiveRow, RunsFromTheMaskAlone) {
   EXPECT_EQ(grad_bias, (std::vector<float>{0, 0, 5}));
 }
 
+TEST_F(ActiveRow, ReadsAListInPlaceOfTheMask) {
+  const TensorSpec spec = active_row_table(active);
+  std::vector<std::uint8_t> bytes(spec.shape.product());
+  const OutputView table = {bytes.data(), spec.dtype, spec.shape};
+  list_active_rows(active, table);
+  mask.fill(true);
+
+  const ActiveRowGradients gradients = {matrix(grad_x, {2, 2}), matrix(grad_weight, {3, 2}), {}};
+  plan.run({grad_y, active, x, weight, ActiveRowList{table, 2}}, gradients);
+  EXPECT_EQ(grad_x, (std::vector<float>{5, -2, 5, -3}));
+  EXPECT_EQ(grad_weight, (std::vector<float>{-2, -2, 0, 0, 11, 16}));
+  EXPECT_THROW(plan.run({grad_y, active, x, weight, ActiveRowList{table, 4}}, gradients),
+               ValueError);
+}
+
 TEST_F(ActiveRow, SurroundsTheCallersProducts) {
   const TensorSpec spec = active_row_table(active);
   std::vector<std::uint8_t> bytes(spec.shape.product());

@@ -62,6 +62,22 @@ def multiply(left: Tensor, right: Tensor, *, out: Tensor) -> None:
 _VENDOR_PRODUCTS = core.KernelChoice("torch.mm", True, "PyTorch")
 
 
+def is_small_for_vendor(grad_y: Tensor, operand: Tensor | None, count: int) -> bool:
+    """Whether our own products take the GPU about as long as two `torch.mm`, which take the
+    host far longer. They need tensor cores, and rows of x or the weight that are aligned."""
+    if operand is None or not (grad_y.is_cuda and torch.cuda.is_available()):  # It may be fake.
+        return False
+    *batch, inputs = map(private.example_size, (*grad_y.shape[:-1], operand.shape[-1]))
+    return (
+        grad_y.element_size() == 2
+        and torch.cuda.get_device_capability(grad_y.device) >= (8, 0)
+        and operand.is_contiguous()
+        and inputs % 8 == 0
+        and count <= 512
+        and max(math.prod(batch), 128) * inputs * max(count, 128) <= 2**29
+    )
+
+
 def _around_vendor_products(
     native: core.ActiveRowPlan, grad_y: Tensor, count: int, x_order: Sequence[int]
 ) -> Callable[..., None]:
@@ -72,8 +88,8 @@ def _around_vendor_products(
         for spec in (specs.grad_y, specs.weight, specs.bias_sums)
     )
 
-    def kernel(grad_y: Tensor, table: Tensor, x: Any, weight: Any, *gradients: Any) -> None:
-        by_x, by_weight, by_bias = gradients
+    def kernel(*tensors: Any) -> None:
+        grad_y, _, table, x, weight, by_x, by_weight, by_bias = tensors
         columns = new_columns()
         packed = None if x is None and weight is None else new_rows()
         sums = None if by_bias is None else new_sums()
@@ -92,8 +108,8 @@ def _around_vendor_products(
     return kernel
 
 
-def _dense(grad_y: Tensor, _: object, x: Any, weight: Any, *gradients: Any) -> None:
-    (by_x, by_weight, by_bias), grad_y = gradients, as_rows(grad_y)
+def _dense(*tensors: Any) -> None:
+    grad_y, (x, weight, by_x, by_weight, by_bias) = as_rows(tensors[0]), tensors[3:]
     core.note(_VENDOR_PRODUCTS)
     if by_x is not None:
         multiply(grad_y, weight, out=by_x)
@@ -104,15 +120,15 @@ def _dense(grad_y: Tensor, _: object, x: Any, weight: Any, *gradients: Any) -> N
 
 
 def _fill(route: Callable[..., None], exact_input_grad: bool, *tensors: Any) -> None:
-    """A route takes grad_y, the mask or else the table, x, the weight, and the three gradients."""
+    """A route takes grad_y, the mask, any table, x, the weight, and the three gradients."""
     grad_y, x, weight, cast_weight, mask, table, by_x, by_weight, by_bias = tensors
     weight = weight if cast_weight is None else cast_weight
     if exact_input_grad and weight is not None:
-        _dense(grad_y, None, None, weight, by_x, None, None)
+        _dense(grad_y, mask, table, None, weight, by_x, None, None)
         weight = by_x = None
         if by_weight is None and by_bias is None:
             return
-    route(grad_y, mask if table is None else table, x, weight, by_x, by_weight, by_bias)
+    route(grad_y, mask, table, x, weight, by_x, by_weight, by_bias)
 
 
 def _native_plan(tensors: Tensors) -> core.ActiveRowPlan:
@@ -152,10 +168,13 @@ class LinearBackward(ActiveRowOperator):
         (grad_y, x, weight, _, _, table), native = tensors, _native_plan(tensors)
         count, exact_input_grad, weight_dtype, bias_dtype, x_order, weight_order = options
         count = private.example_size(count)
-        route: Callable[..., None] = native.run
-        if table is not None:
-            is_whole = count == private.example_size(grad_y.shape[-1])
-            route = _dense if is_whole else _around_vendor_products(native, grad_y, count, x_order)
+        route: Callable[..., None] = partial(native.run, count)
+        if table is not None and count == private.example_size(grad_y.shape[-1]):
+            route = _dense
+        elif table is not None and not is_small_for_vendor(
+            grad_y, weight if x is None else x, count
+        ):
+            route = _around_vendor_products(native, grad_y, count, x_order)
         (*batch, rows), new = grad_y.shape, partial(library.allocator_in_order, grad_y)
         return Plan(
             partial(_fill, route, exact_input_grad),

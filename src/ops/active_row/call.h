@@ -12,17 +12,18 @@ struct Call {
   Buffers buffers{};
 };
 
-// How a product is cut up; see the fields of Problem.
+// How a product is cut up; see the fields of Problem. One that is not wanted has no chunks.
 struct Tiling {
-  int tile;
-  int budget;
+  int tile = 0;
+  int budget = 0;
+  int64_t chunks = 0;
 };
 
 struct Stages {
   void (*list)(Call&);
   void (*gather)(Call&);
   Tiling (*tiling)(const Call&, bool for_weight);
-  void (*product)(Call&, bool for_weight, int64_t chunks);
+  void (*products)(Call&, const Tiling& of_input, const Tiling& of_weight);
   void (*scatter)(Call&);
 };
 
@@ -33,7 +34,6 @@ Stages gpu_stages();
 
 constexpr int kTunedTile = 128;
 
-template <bool ForWeight>
-void launch_tuned_product(const Call& call, int64_t groups);
+void launch_tuned_products(const Call& call, int64_t input_chunks, int64_t weight_chunks);
 
 }  // namespace halofuse::active_row

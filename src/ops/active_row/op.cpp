@@ -244,35 +244,45 @@ void ActiveRowPlan::run(const ActiveRowInputs& inputs, const ActiveRowGradients&
     const int64_t bytes = spec.shape.product() * static_cast<int64_t>(size_of(spec.dtype));
     return binder.bind(slot, {workspace.take<uint8_t>(bytes), spec.dtype, spec.shape});
   };
-  take(kTable, active_row_table(inputs.active));
-  binder.stages.list(call);
+  int64_t most_rows = outputs_;
+  if (inputs.rows) {
+    bind_table(binder.check, call, inputs.rows->table);
+    most_rows = inputs.rows->count;
+  } else {
+    take(kTable, active_row_table(inputs.active));
+    binder.stages.list(call);
+    if (context.device == Device::cpu) most_rows = *buffer_of<int32_t>(call.buffers, kTable);
+  }
 
-  const bool on_host = context.device == Device::cpu;
-  const ActiveRowPacking specs =
-      binder.make_room(on_host ? *buffer_of<int32_t>(call.buffers, kTable) : outputs_, false);
+  const ActiveRowPacking specs = binder.make_room(most_rows, false);
   take(kPackedGradY, specs.grad_y);
   if (gradients.x) problem.packed_weight = take(kPackedWeight, specs.weight);
   if (gradients.bias) take(kBiasSums, specs.bias_sums);
   problem.sums_bias = gradients.bias.has_value();
   binder.stages.gather(call);
 
+  Tiling of_input;
   if (gradients.x) {
-    problem.tile = binder.stages.tiling(call, false).tile;
-    const int64_t chunks = tiles_of(problem, samples_);
-    if (chunks > 0) binder.stages.product(call, false, chunks);
+    of_input = binder.stages.tiling(call, false);
+    problem.tile = of_input.tile;
+    of_input.chunks = tiles_of(problem, samples_);
   }
+  Tiling of_weight;
   if (gradients.weight && inputs_ > 0 && problem.capacity > 0) {
-    const Tiling tiling = binder.stages.tiling(call, true);
-    problem.tile = tiling.tile;
-    problem.budget = tiling.budget;
+    of_weight = binder.stages.tiling(call, true);
+    problem.tile = of_weight.tile;
+    problem.budget = of_weight.budget;
     // Enough chunks and partial sums for any count; a product that is split keeps to the budget.
     const int64_t splits = most_splits(problem);
     const int64_t tiles = tiles_of(problem, problem.capacity);
-    const int64_t budget_rows = tiling.budget / tiles_of(problem, 1) * tiling.tile;
+    const int64_t budget_rows = of_weight.budget / tiles_of(problem, 1) * of_weight.tile;
     const int64_t rows = splits > 1 ? std::min(splits * problem.capacity, budget_rows) : 0;
-    problem.packed_grad_weight = take(kPackedGradWeight, {arithmetic_of(dtype_), {rows, inputs_}});
-    binder.stages.product(call, true, std::clamp<int64_t>(tiling.budget, tiles, tiles * splits));
+    const int64_t columns = ceil_div<int64_t>(inputs_, kRun) * kRun;
+    problem.packed_grad_weight = take(kPackedGradWeight, {arithmetic_of(dtype_), {rows, columns}});
+    of_weight.chunks = std::clamp<int64_t>(of_weight.budget, tiles, tiles * splits);
   }
+  binder.stages.products(call, of_input, of_weight);
+  problem.tile = of_weight.tile;
   binder.stages.scatter(call);
 }
 

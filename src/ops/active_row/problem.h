@@ -29,6 +29,9 @@ enum Slot : int32_t {
   kBiasSums,          // (parts, width), of the arithmetic's type
 };
 
+// A GPU's thread moves runs of so many neighbours. Our partial sums' rows are padded to whole runs.
+HF_CONSTEXPR int kRun = 4;
+
 // A tensor as rows. Leading axes are merged where their strides allow, which nearly always leaves
 // only the outermost; the others are listed from the innermost out.
 struct Matrix {

@@ -49,6 +49,7 @@ Tiling tiling(const Call& /*call*/, bool /*for_weight*/) { return {kCpuTile, 32}
 
 template <class Real>
 void product(Call& call, bool for_weight, int64_t chunks) {
+  if (chunks == 0) return;
   const Problem& problem = call.problem;
   const auto kernels = kernels_for<Real>(call);
   const auto kernel = for_weight ? kernels.weight_product : kernels.input_product;
@@ -58,6 +59,12 @@ void product(Call& call, bool for_weight, int64_t chunks) {
                  [&](int64_t chunk, void* scratch) {
                    kernel(problem, call.buffers, chunk, *static_cast<CpuPanels<Real>*>(scratch));
                  });
+}
+
+template <class Real>
+void products(Call& call, const Tiling& of_input, const Tiling& of_weight) {
+  product<Real>(call, false, of_input.chunks);
+  product<Real>(call, true, of_weight.chunks);
 }
 
 template <class Real>
@@ -78,7 +85,7 @@ void scatter(Call& call) {
 
 template <class Real>
 Stages cpu_stages() {
-  return {list, gather<Real>, tiling, product<Real>, scatter<Real>};
+  return {list, gather<Real>, tiling, products<Real>, scatter<Real>};
 }
 
 template Stages cpu_stages<float>();

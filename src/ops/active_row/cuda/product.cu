@@ -1,5 +1,7 @@
-// The tuned matrix product, for aligned operands: a 128 x 128 tile a block, fed through a ring of
+// The tuned matrix products, for aligned operands: a 128 x 128 tile a block, fed through a ring of
 // three stages. float32 stays float32 throughout; it is never rounded to TF32.
+#include <algorithm>
+
 #include "ops/active_row/cuda/warp_product.cuh"
 #include "ops/active_row/split_k.h"
 
@@ -35,13 +37,12 @@ __device__ __forceinline__ void store_half(const Problem& problem, const Buffers
 }
 
 template <class Format, bool ForWeight>
-__global__ void __launch_bounds__(kGroupSize, 2)
-    tuned_product(const __grid_constant__ Problem problem,
-                  const __grid_constant__ Buffers buffers) {
+__device__ __forceinline__ void multiply_chunk(const Problem& problem, const Buffers& buffers,
+                                               int index) {
   using Stored = typename Format::Stored;
   constexpr int kDepth = Stage<Stored, ForWeight>::kDepth;
   auto& ring = cuda::dynamic_shared<Ring<Stored, ForWeight>>();
-  const Chunk chunk = chunk_of<ForWeight>(problem, buffers, blockIdx.x);
+  const Chunk chunk = chunk_of<ForWeight>(problem, buffers, index);
   if (chunk.rows == 0) return;
 
   const int64_t right_pitch = ForWeight ? problem.x.row_stride : problem.inputs;
@@ -83,22 +84,39 @@ __global__ void __launch_bounds__(kGroupSize, 2)
     stage = stage == kStages - 1 ? 0 : stage + 1;
   }
 
-  for (int first = 0; first < chunk.rows; first += kWarpRows) {
+  // Working the chunk out again spares the loop some registers.
+  const Chunk done = chunk_of<ForWeight>(problem, buffers, compiler_no_hoist(index));
+  for (int first = 0; first < done.rows; first += kWarpRows) {
     __syncthreads();
     if (top == first) product.write(ring.half, side, lane);
     __syncthreads();
-    store_half<ForWeight>(problem, buffers, chunk, ring.half, first);
+    store_half<ForWeight>(problem, buffers, done, ring.half, first);
   }
 }
 
-template <bool ForWeight>
-void launch_tuned_product(const Call& call, int64_t groups) {
+// Both products share a launch, since neither of a small layer's fills the GPU. The weight's chunks
+// come last: they are split where they would be too few, so they fill the gaps.
+template <class Format>
+__global__ void __launch_bounds__(kGroupSize, 2)
+    tuned_products(const __grid_constant__ Problem problem, const __grid_constant__ Buffers buffers,
+                   int input_chunks) {
+  cuda::await_earlier_work();
+  const auto index = static_cast<int>(blockIdx.x);
+  if (index < input_chunks) return multiply_chunk<Format, false>(problem, buffers, index);
+  multiply_chunk<Format, true>(problem, buffers, index - input_chunks);
+}
+
+void launch_tuned_products(const Call& call, int64_t input_chunks, int64_t weight_chunks) {
+  if (input_chunks + weight_chunks == 0) return;
   const auto launch_as = [&](auto format) {
     using Format = decltype(format);
-    constexpr std::size_t kBytes = sizeof(Ring<typename Format::Stored, ForWeight>);
+    using Stored = typename Format::Stored;
+    constexpr std::size_t kBytes =
+        std::max(sizeof(Ring<Stored, false>), sizeof(Ring<Stored, true>));
     static_assert(kBytes <= std::size_t{64} * 1024);
-    cuda::launch_kernel(call.context, "active_row_tuned_product", tuned_product<Format, ForWeight>,
-                        {groups, kGroupSize, kBytes}, call.problem, call.buffers);
+    cuda::launch_kernel(call.context, "active_row_tuned_product", tuned_products<Format>,
+                        {input_chunks + weight_chunks, kGroupSize, kBytes, true}, call.problem,
+                        call.buffers, static_cast<int>(input_chunks));
   };
   switch (call.problem.grad_y.type) {
     case kFloat16: return launch_as(Float16{});
@@ -106,8 +124,5 @@ void launch_tuned_product(const Call& call, int64_t groups) {
     default: return launch_as(Plain<float>{});
   }
 }
-
-template void launch_tuned_product<false>(const Call&, int64_t);
-template void launch_tuned_product<true>(const Call&, int64_t);
 
 }  // namespace halofuse::active_row

@@ -192,7 +192,7 @@ struct TensorProduct {
   }
 
   __device__ __forceinline__ void add(const Operands& stage, int top, int side, int lane) {
-    HF_UNROLL
+    HF_NO_UNROLL  // or the compiler reads so far ahead that it spills
     for (int k = 0; k < Operands::kDepth; k += 16) {
       uint32_t right[2][4];
       HF_UNROLL

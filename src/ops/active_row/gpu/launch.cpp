@@ -39,19 +39,22 @@ Tiling tiling(const Call& call, bool for_weight) {
   return serves ? Tiling{kTunedTile, 512} : Tiling{kGeneralTile, 1024};
 }
 
-template <class Real, bool ForWeight>
-void launch_product(Call& call, int64_t chunks) {
-  if constexpr (kWithCuda) {
-    if (call.problem.tile == kTunedTile) return launch_tuned_product<ForWeight>(call, chunks);
-  }
-  launch<Product<Real, ForWeight>>(
-      call.context, ForWeight ? "active_row_weight_product" : "active_row_input_product", chunks,
-      call.problem, call.buffers);
+int64_t chunks_with(int tile, const Tiling& tiling) {
+  return tiling.tile == tile ? tiling.chunks : 0;
 }
 
 template <class Real>
-void product(Call& call, bool for_weight, int64_t chunks) {
-  (for_weight ? launch_product<Real, true> : launch_product<Real, false>)(call, chunks);
+void products(Call& call, const Tiling& of_input, const Tiling& of_weight) {
+  if constexpr (kWithCuda) {
+    call.problem.tile = kTunedTile;
+    launch_tuned_products(call, chunks_with(kTunedTile, of_input),
+                          chunks_with(kTunedTile, of_weight));
+  }
+  call.problem.tile = kGeneralTile;
+  launch<Product<Real, false>>(call.context, "active_row_input_product",
+                               chunks_with(kGeneralTile, of_input), call.problem, call.buffers);
+  launch<Product<Real, true>>(call.context, "active_row_weight_product",
+                              chunks_with(kGeneralTile, of_weight), call.problem, call.buffers);
 }
 
 template <class Real>
@@ -64,7 +67,7 @@ void scatter(Call& call) {
 
 template <class Real>
 Stages gpu_stages() {
-  return {list, gather<Real>, tiling, product<Real>, scatter<Real>};
+  return {list, gather<Real>, tiling, products<Real>, scatter<Real>};
 }
 
 template Stages gpu_stages<float>();

@@ -176,14 +176,50 @@ template <class Real>
 struct Scatter {
   using Parameters = Problem;
   using Shared = BandSums<Real>;
+  enum : int32_t { kMostSplitJobs = 256 };
 
   static HF_FUNCTION int bias_jobs(HF_CONSTANT Problem& problem) {
     return present(problem.grad_bias) ? ceil_div<int>(problem.outputs, kLanes) : 0;
   }
 
+  // These stride over the active rows, so there need not be one for all that there is room for.
+  static HF_FUNCTION int split_jobs(HF_CONSTANT Problem& problem) {
+    if (problem.tile == 0 || most_splits(problem) == 1) return 0;
+    const int64_t runs = int64_t(problem.capacity) * ceil_div<int>(problem.inputs, kRun);
+    return int(min<int64_t>(ceil_div<int64_t>(runs, kGroupSize), kMostSplitJobs));
+  }
+
   static HF_FUNCTION int64_t jobs(HF_CONSTANT Problem& problem) {
-    return bias_jobs(problem) +
+    return split_jobs(problem) + bias_jobs(problem) +
            (present(problem.grad_weight) ? pieces_of(problem, problem.outputs) : 0);
+  }
+
+  // A thread adds up one run of our product at a time, with many of its splits in flight.
+  static HF_FUNCTION void add_splits(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
+                                     int count, int job, int thread_id) {
+    const int width = width_of(problem, count);
+    const int splits = splits_of(problem, width);
+    if (skips_scatter(problem, splits)) return;
+    // A product that is split keeps to the budget, so these fit an int.
+    const int across = ceil_div<int>(problem.inputs, kRun);
+    const int step = split_jobs(problem) * kGroupSize;
+    HF_DEVICE const Real* partials = buffer_of<Real>(buffers, kPackedGradWeight);
+    for (int run = job * kGroupSize + thread_id; run < count * across; run += step) {
+      const int row = table_of(problem, buffers).rows[run / across];
+      Real sums[kRun] = {};
+      for (int first = 0; first < splits; first += kInFlight) {
+        Vector<Real> terms[kInFlight] = {};
+        HF_UNROLL
+        for (int i = 0; i < kInFlight; ++i) {
+          if (first + i >= splits) continue;
+          load_vector(partials + ((first + i) * width * across + run) * kRun, terms[i]);
+        }
+        HF_UNROLL
+        for (int i = 0; i < kInFlight * kRun; ++i) sums[i % kRun] += terms[i / kRun].at[i % kRun];
+      }
+      store_runs(line_of(problem.grad_weight, buffers.at[kGradWeight], row), run % across * kRun, 0,
+                 problem.inputs, sums);
+    }
   }
 
   static HF_FUNCTION void finish_bias(HF_CONSTANT Problem& problem,
@@ -215,16 +251,9 @@ struct Scatter {
     const int position = table_of(problem, buffers).positions[spot.row];
     Real values[kPieceValues] = {};
     if (within(position, count)) {
-      const int width = width_of(problem, count);
-      const int splits = splits_of(problem, width);
-      if (skips_scatter(problem, splits)) return;
-      for (int split = 0; split < splits; ++split) {
-        Real terms[kPieceValues];
-        load_runs(split_line(problem, buffers, width, split, position), spot.column, kPieceStep,
-                  problem.inputs, terms);
-        HF_UNROLL
-        for (int i = 0; i < kPieceValues; ++i) values[i] += terms[i];
-      }
+      if (problem.tile != 0) return;  // Our own product's rows are written by it, or by add_splits.
+      load_runs(line_of(problem.packed_grad_weight, buffers.at[kPackedGradWeight], position),
+                spot.column, kPieceStep, problem.inputs, values);
     }
     store_runs(line_of(problem.grad_weight, buffers.at[kGradWeight], spot.row), spot.column,
                kPieceStep, problem.inputs, values);
@@ -233,9 +262,10 @@ struct Scatter {
   static HF_FUNCTION void run(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& shared, Place place) {
     const int count = count_of(problem, buffers);
-    const int64_t piece = int64_t(place.group) - bias_jobs(problem);
-    if (piece < 0)
-      return finish_bias(problem, buffers, shared, count, place.group, place.thread_id);
+    const int job = int(place.group) - split_jobs(problem);
+    const int piece = job - bias_jobs(problem);
+    if (job < 0) return add_splits(problem, buffers, count, int(place.group), place.thread_id);
+    if (piece < 0) return finish_bias(problem, buffers, shared, count, job, place.thread_id);
     unpack_rows(problem, buffers, count, spot_in(problem, piece, place.thread_id));
   }
 };

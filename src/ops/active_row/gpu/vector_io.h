@@ -7,8 +7,6 @@
 namespace halofuse {
 namespace active_row {
 
-HF_CONSTEXPR int kRun = 4;
-
 template <class Stored>
 struct alignas(sizeof(Stored) == 2 ? 8 : 16) Vector {
   Stored at[kRun];
