@@ -14,7 +14,6 @@ HF_KERNEL(ssim_finish, ssim::Finish<float>)
 
 HF_FLOAT64_KERNEL(ssim::SurveyMask<double>)
 HF_FLOAT64_KERNEL(ssim::TotalMask<double>)
-HF_FLOAT64_KERNEL(ssim::TileKernel<double, halofuse::ssim::kPlainFields>)
 HF_FLOAT64_KERNEL(ssim::TileKernel<double, halofuse::ssim::kMaskedFields>)
 HF_FLOAT64_KERNEL(ssim::TileKernel<double, halofuse::ssim::kAdjustedFields>)
 HF_FLOAT64_KERNEL(ssim::Finish<double>)

@@ -54,7 +54,7 @@ struct Pass {
   int64_t field_stride;
 };
 
-// How many moments a kernel filters. The last kind serves with or without a mask.
+// How many moments a kernel filters. The later kinds serve with or without a mask.
 enum TileFields : int32_t { kPlainFields = 4, kMaskedFields, kAdjustedFields };
 
 // A kernel takes its shape from one of these two. Constants remove a third of its instructions.

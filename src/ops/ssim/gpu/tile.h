@@ -14,6 +14,7 @@ namespace ssim {
 template <class Real, TileFields Fields, class Shape = PlannedShape>
 struct TileKernel {
   enum : int32_t { kFields = Fields, kSlopeFields = Fields == kAdjustedFields ? 5 : 4 };
+  enum : int32_t { kGroupsPerCore = sizeof(Real) == 4 ? 3 : 1 };  // A double takes two registers.
   using Outputs = TileRun<Real, kFields>;
   using TileCell = Cell<Real, kFields>;
   enum : int32_t { kCells = (kSharedBytes - 2 * kShiftSamples * sizeof(Real)) / sizeof(TileCell) };

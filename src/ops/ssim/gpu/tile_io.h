@@ -25,7 +25,7 @@ struct Tile {
 
 template <int Fields, class Real>
 HF_FUNCTION bool is_masked(HF_CONSTANT Problem<Real>& problem) {
-  return Fields == kAdjustedFields ? present(problem.mask) : Fields == kMaskedFields;
+  return Fields > kPlainFields && present(problem.mask);
 }
 
 // Enough that the default window's inputs arrive in one round of loads.

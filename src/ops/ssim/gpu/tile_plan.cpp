@@ -237,9 +237,11 @@ template <class Real>
 void launch_tiles(Call<Real>& call) {
   if (call.problem.adjusts_luminance != 0)
     return launch_passes<Real, kAdjustedFields>(call, "ssim_adjusted_tile");
-  if (present(call.problem.mask))
-    return launch_passes<Real, kMaskedFields>(call, "ssim_masked_tile");
-  launch_passes<Real, kPlainFields>(call, "ssim_tile");
+  // A fifth fewer fields do not pay for compiling one more kernel in float64.
+  if constexpr (std::is_same_v<Real, float>) {
+    if (!present(call.problem.mask)) return launch_passes<Real, kPlainFields>(call, "ssim_tile");
+  }
+  launch_passes<Real, kMaskedFields>(call, "ssim_masked_tile");
 }
 
 template void launch_tiles(Call<float>&);
