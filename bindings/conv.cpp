@@ -49,7 +49,6 @@ const Operator kConv([](nb::module_& module) {
            "weight"_a, "bias"_a.none(), "options"_a)
       .def_prop_ro("output", &Conv2dPlan::output)
       .def_prop_ro("output_rule", &Conv2dPlan::output_rule)
-      .def_prop_ro("is_depthwise", &Conv2dPlan::is_depthwise)
       .def("forward", conv2d_forward, "input"_a, "weight"_a, "bias"_a.none(), "output"_a)
       .def("backward", conv2d_backward, "upstream"_a, "input"_a, "weight"_a, "bias"_a.none(),
            "grad_input"_a.none(), "grad_weight"_a.none(), "grad_bias"_a.none());

@@ -84,7 +84,7 @@ def rows(cases: Sequence[Layer], images: int, dtype: torch.dtype, device: str) -
 def on_cuda(report: Report) -> None:
     cases = layers(depthwise=96)
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-        for name, chosen in (("float32", cases), ("bfloat16", cases[::6])):
+        for name, chosen in (("float32", cases), ("bfloat16", [cases[0], *cases[-3:]])):
             title = f"General conv2d, 64 images, {name}, forward and backward, GPU µs and wall µs"
             report.table(title, rows(chosen, 64, getattr(torch, name), "cuda"))
 

@@ -120,23 +120,30 @@ def test_autos_rule_on_the_cpu(weight, options, layout, is_ours):
 
 
 @pytest.mark.parametrize(
-    ("device", "images", "side", "dtype", "channels_last", "is_ours"),
+    ("device", "images", "side", "stride", "dilation", "dtype", "channels_last", "is_ours"),
     [
-        ("cuda", 64, 3, torch.float32, False, True),
-        ("cuda", 64, 3, torch.float32, True, False),
-        ("cuda", 64, 3, torch.float16, False, False),
-        ("cuda", 64, 5, torch.bfloat16, True, True),
-        ("cuda", 64, 7, torch.float64, False, False),
-        ("cuda", 4, 7, torch.float32, False, False),
-        ("cuda", 1, 7, torch.float32, True, True),
-        ("mps", 64, 7, torch.float32, False, False),
+        ("cuda", 64, 3, 1, 1, torch.float32, False, True),
+        ("cuda", 64, 3, 1, 1, torch.float32, True, False),
+        ("cuda", 64, 3, 1, 1, torch.float16, False, False),
+        ("cuda", 64, 5, 1, 1, torch.bfloat16, True, True),
+        ("cuda", 64, 7, 1, 1, torch.float64, False, False),
+        ("cuda", 4, 7, 1, 1, torch.float32, False, False),
+        ("cuda", 1, 7, 1, 1, torch.float32, True, True),
+        ("cuda", 64, 3, 2, 1, torch.float16, False, True),
+        ("cuda", 64, 3, 2, 1, torch.float32, True, True),
+        ("cuda", 64, 7, 2, 1, torch.bfloat16, True, False),
+        ("cuda", 64, 7, 3, 1, torch.float32, True, False),
+        ("cuda", 64, 3, 1, 2, torch.bfloat16, True, True),
+        ("cuda", 4, 3, 1, 2, torch.bfloat16, False, False),
+        ("mps", 64, 7, 1, 1, torch.float32, False, False),
     ],
 )
-def test_autos_rule_on_gpus(device, images, side, dtype, channels_last, is_ours):
+def test_autos_rule_on_gpus(device, images, side, stride, dilation, dtype, channels_last, is_ours):
     shapes = (images, 96, 56, 56), (96, 1, side, side)
-    specs = [spec(torch.empty(shape, dtype=dtype, device="meta")) for shape in shapes]
-    plan = native_plan(*specs, None, options_of(1, "same", 1, 96))
-    assert (not lack_for_auto(plan, side * side, device, channels_last)) == is_ours
+    input, weight = (spec(torch.empty(shape, dtype=dtype, device="meta")) for shape in shapes)
+    options = options_of(stride, side // 2 * dilation, dilation, 96)
+    output = native_plan(input, weight, None, options).output
+    assert (not lack_for_auto(output, weight, options, device, channels_last)) == is_ours
 
 
 def test_auto_still_checks_a_call_that_resembles_one_it_handed_over():

@@ -55,36 +55,48 @@ def native_plan(
     )
 
 
-def lack_on_cpu(weight: core.TensorSpec, options: Sequence[Any], channels_last: bool) -> str:
-    """As `lack_for_auto`, for the CPU, whose strided and dilated depthwise kernels also win."""
-    outputs, inputs, *kernel = weight.shape
-    stride, _, dilation, groups = options
-    if (outputs, inputs) != (groups, 1):
-        return "one kernel for each channel"
-    reach = max(step * (side - 1) + 1 for step, side in zip(dilation, kernel, strict=True))
-    if reach > 63 or max(stride) > 2:
-        return "a kernel within 63 x 63 pixels, and a stride of at most 2"
-    if channels_last and weight.dtype is core.DType.float32 and max(dilation) == 1:
-        return "" if math.prod(kernel) > 3 * 3 else "more than 3 x 3 taps in this dtype and layout"
-    return "" if math.prod(kernel) >= 3 * 3 else "at least 3 x 3 taps"
-
-
-def lack_for_auto(plan: core.Conv2dPlan, taps: int, device_type: str, channels_last: bool) -> str:
-    """What our kernels would need in order to beat PyTorch's; nothing, if they do as it is.
-
-    docs/convolutions.md has the measurements behind this.
-    """
-    output = plan.output
-    if device_type != "cuda":
-        return "a CPU or an NVIDIA GPU"
-    if not plan.is_depthwise:
-        return "one kernel of at most 63 x 63 for each channel, and a stride and dilation of 1"
+def _lack_on_cuda(
+    output: core.TensorSpec, taps: int, options: ConvOptions, channels_last: bool
+) -> str:
     if output.dtype is core.DType.float64:
         return "a dtype narrower than float64"
     # Below that the host sets the pace. PyTorch's planar kernel costs it less than ours do, and
     # cuDNN's channels-last ones about the same.
     millions = 3 if channels_last else 100
-    if taps * math.prod(output.shape) < millions * 1_000_000:
+    if taps * math.prod((*output.shape, *options.stride)) < millions * 1_000_000:
         return f"at least {millions} million multiplications in this layout"
-    side = 5 if channels_last or output.dtype is core.DType.float16 else 3
-    return "" if taps >= side * side else f"at least {side} x {side} taps in this dtype and layout"
+    if max(options.dilation) > 1:
+        return ""
+    if max(options.stride) > 1:
+        is_a_tie = channels_last and output.dtype is not core.DType.float32
+        return "a stride of 1 in this dtype and layout" if is_a_tie else ""
+    needs_more = (channels_last or output.dtype is core.DType.float16) and taps < 5 * 5
+    return "at least 5 x 5 taps in this dtype and layout" if needs_more else ""
+
+
+def lack_for_auto(
+    output: core.TensorSpec,
+    weight: core.TensorSpec,
+    options: ConvOptions,
+    device_type: str,
+    channels_last: bool,
+) -> str:
+    """What our kernels would need in order to beat PyTorch's; nothing, if they do as it is.
+
+    docs/convolutions.md has the measurements behind this.
+    """
+    outputs, inputs, *kernel = weight.shape
+    taps = math.prod(kernel)
+    reach = max(step * (side - 1) + 1 for step, side in zip(options.dilation, kernel, strict=True))
+    if device_type not in ("cpu", "cuda"):
+        return "a CPU or an NVIDIA GPU"
+    if (outputs, inputs) != (options.groups, 1):
+        return "one kernel for each channel"
+    if reach > 63 or max(options.stride) > 2:
+        return "a kernel within 63 x 63 pixels, and a stride of at most 2"
+    if taps < 3 * 3:
+        return "at least 3 x 3 taps"
+    if device_type == "cuda":
+        return _lack_on_cuda(output, taps, options, channels_last)
+    is_a_tie = channels_last and weight.dtype is core.DType.float32 and max(options.dilation) == 1
+    return "more than 3 x 3 taps in this dtype and layout" if is_a_tie and taps == 3 * 3 else ""

@@ -138,11 +138,10 @@ def _theirs(options: Options, lack: str, *tensors: Any) -> Tensors:
 def _lack(tensors: Tensors, options: Options, autocast: torch.dtype | None) -> str:
     """By the sizes of this call. If it is being traced, either choice is right for any other."""
     input, plan = tensors[0], _native_plan(tensors, options, autocast)
-    weight = library.spec(tensors[1], autocast)
-    if input.device.type == "cpu":
-        return conv.lack_on_cpu(weight, options, _is_channels_last(input))
-    taps = math.prod(weight.shape[2:])
-    return conv.lack_for_auto(plan, taps, input.device.type, _is_channels_last(input))
+    weight, named = library.spec(tensors[1], autocast), conv.ConvOptions(*options)
+    return conv.lack_for_auto(
+        plan.output, weight, named, input.device.type, _is_channels_last(input)
+    )
 
 
 def _choose_while_tracing(tensors: Tensors, options: Options) -> Tensors:
