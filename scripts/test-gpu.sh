@@ -31,10 +31,9 @@ sanitize() {
 memcheck() {
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 sanitize memcheck
 }
-# Tracking asynchronous copies crashes CUDA 13.0's racecheck in some tests that call cuBLAS, even
-# when it is told to check no kernel at all.
 racecheck() {
-  sanitize racecheck --racecheck-memcpy-async no
+  PYTHONPATH=tests${PYTHONPATH:+:$PYTHONPATH} PYTEST_PLUGINS=support.widened_products \
+    sanitize racecheck
 }
 
 64kb() {

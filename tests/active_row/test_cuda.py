@@ -56,7 +56,9 @@ def test_only_a_large_layer_is_worth_the_vendor_s_products(cuda, samples, kernel
         halofuse.active_row_linear, *(t.requires_grad_() for t in leaves), active
     )
     ran = [choice.kernel for choice in account.choices if choice.ran]
-    assert ran == ["active_row_gather", kernel, "active_row_scatter"]
+    is_forced = cuda.name == "cuda-general" and kernel != "torch.mm"
+    products = ["active_row_input_product", "active_row_weight_product"] if is_forced else [kernel]
+    assert ran == ["active_row_gather", *products, "active_row_scatter"]
 
 
 def test_a_whole_training_step_in_a_graph(cuda):
