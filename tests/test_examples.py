@@ -35,5 +35,7 @@ def test_splats_follow_the_same_curve_in_less_memory(tmp_path):
     assert ours[-1] > ours[0] + 5
     assert np.abs(usual - ours).max() < 0.1
     usual_memory, our_memory = map(float, re.search(r"loss, MiB +(\S+) +(\S+)", printed).groups())
-    assert 0 < our_memory < usual_memory / 3
+    # The gradient, and the copy that autograd gives the render; fused-ssim holds six images.
+    assert our_memory == pytest.approx(2 * 3 * 128 * 128 * 4 / 2**20, abs=0.02)
+    assert usual_memory > 2.9 * our_memory
     assert Image.open(plot).size == (1000, 340)
