@@ -110,6 +110,14 @@ def test_the_losses_of_trainers_take_one_pass(backend, options, kernel):
     assert [c.kernel for c in choices if c.ran and c.kernel not in helpers] == [expected]
 
 
+def test_a_plain_volume_has_kernels_of_its_own(backend):
+    x, y = pair((1, 1, 12, 13, 14))
+    plain = account_of(backend, partial(loss, spatial_dims=3), x, y)
+    weighted = account_of(backend, partial(loss, spatial_dims=3, pixel_weight=backend.put(y)), x, y)
+    is_gpu = not backend.name.startswith("cpu")
+    assert plain.ran("ssim_volume_moments") == weighted.ran("ssim_masked_tile") == is_gpu
+
+
 def test_a_gpu_writes_fused_ssim_s_partials_with_the_map(backend):
     account = account_of(backend, partial(fusedssim, 1e-4, 9e-4), X, Y)
     kernels = [choice.kernel for choice in account.choices if choice.ran]

@@ -38,7 +38,7 @@ HF_FUNCTION void read_multipliers(HF_CONSTANT Problem<Real>& problem,
 }
 
 // With `adjusted`, any adjusted image stands in for x.
-template <class Real, int N>
+template <bool MayMultiply = true, class Real, int N>
 HF_FUNCTION Pixels<Real, N> read_pixels(HF_CONSTANT Problem<Real>& problem,
                                         HF_THREAD const Buffers& buffers, Real range, Plane plane,
                                         int slice, HF_THREAD const int (&rows)[N], int column,
@@ -51,7 +51,7 @@ HF_FUNCTION Pixels<Real, N> read_pixels(HF_CONSTANT Problem<Real>& problem,
   gather_rows(buffers, kY, problem.y, plane, slice, rows, column, pixels.y);
   if (problem.rescales_x) to_range(problem.x.type, range, pixels.x);
   if (problem.rescales_y) to_range(problem.y.type, range, pixels.y);
-  if (!present(problem.multiplier)) return pixels;
+  if (!MayMultiply || !present(problem.multiplier)) return pixels;
   Real multipliers[N];
   read_multipliers(problem, buffers, plane, slice, rows, column, multipliers);
   HF_UNROLL

@@ -54,8 +54,12 @@ struct Pass {
   int64_t field_stride;
 };
 
-// How many moments a kernel filters. The later kinds serve with or without a mask.
+// How many moments a kernel filters.
 enum TileFields : int32_t { kPlainFields = 4, kMaskedFields, kAdjustedFields };
+
+// The later kinds serve with or without a mask and a trainer's extras. The plain one has no code
+// for them, whose registers would cost a volume an eighth more time.
+HF_FUNCTION constexpr bool takes_options(int fields) { return fields > kPlainFields; }
 
 // A kernel takes its shape from one of these two. Constants remove a third of its instructions.
 struct PlannedShape {
@@ -67,7 +71,7 @@ struct PlannedShape {
   }
 };
 
-// The largest tiles that fit, for the three passes of an unmasked float32 volume with a gradient
+// The largest tiles that fit, for the three passes of a plain float32 volume with a gradient
 // and a window of 11.
 template <Stage From>
 struct DefaultVolumeShape {

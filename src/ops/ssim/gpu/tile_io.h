@@ -23,9 +23,9 @@ struct Tile {
   Weights<Real> weights;
 };
 
-template <int Fields, class Real>
-HF_FUNCTION bool is_masked(HF_CONSTANT Problem<Real>& problem) {
-  return Fields > kPlainFields && present(problem.mask);
+template <int Fields>
+HF_FUNCTION bool has_option(HF_CONSTANT Layout& option) {
+  return takes_options(Fields) && present(option);
 }
 
 // Enough that the default window's inputs arrive in one round of loads.
@@ -70,22 +70,22 @@ template <class Real, int Fields>
 HF_FUNCTION void load_images(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
                              HF_THREAD const Tile<Real>& tile, HF_THREAD const InputRun& run,
                              int count, HF_SHARED Cell<Real, Fields>* cells) {
-  const Pixels<Real, kLoadRun> pixels = read_pixels(problem, buffers, tile.range, tile.plane,
-                                                    tile.slice, run.source_rows, run.source_column);
+  const Pixels<Real, kLoadRun> pixels = read_pixels<takes_options(Fields)>(
+      problem, buffers, tile.range, tile.plane, tile.slice, run.source_rows, run.source_column);
   Pixels<Real, kLoadRun> adjusted;
   if (Fields == kAdjustedFields) {
     adjusted = read_pixels(problem, buffers, tile.range, tile.plane, tile.slice, run.source_rows,
                            run.source_column, true);
   }
   Real weights[kLoadRun];
-  if (is_masked<Fields>(problem)) {
+  if (has_option<Fields>(problem.mask)) {
     gather_rows(buffers, kMask, problem.mask, tile.plane, tile.slice, run.source_rows,
                 run.source_column, weights);
   }
   HF_UNROLL
   for (int i = 0; i < kLoadRun; ++i) {
     if (i >= count) continue;
-    const Real weight = is_masked<Fields>(problem) && has_bit(run.exists, i) ? weights[i] : 1;
+    const Real weight = has_option<Fields>(problem.mask) && has_bit(run.exists, i) ? weights[i] : 1;
     const bool seen = has_bit(run.exists, i) && weight != 0;
     const Real x = seen ? pixels.x[i] : 0;
     const Real y = seen ? pixels.y[i] : 0;

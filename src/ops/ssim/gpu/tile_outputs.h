@@ -36,18 +36,19 @@ struct TileRun {
   }
 
   HF_FUNCTION void read_mask(HF_THREAD Real (&mask)[kRun]) const {
-    read_if(is_masked<Fields>(*problem), kMask, problem->mask, mask);
+    read_if(has_option<Fields>(problem->mask), kMask, problem->mask, mask);
   }
 
   HF_FUNCTION void read_pixel_weights(HF_THREAD Real (&weights)[kRun]) const {
-    read_if(present(problem->pixel_weight), kPixelWeight, problem->pixel_weight, weights);
+    read_if(has_option<Fields>(problem->pixel_weight), kPixelWeight, problem->pixel_weight,
+            weights);
   }
 
   HF_FUNCTION Pixels<Real, kRun> pixels(bool adjusted) const {
     int rows[kRun];
     clamp_rows(0, rows);
-    return read_pixels(*problem, *buffers, tile->range, tile->plane, tile->slice, rows,
-                       clamped_column(0), adjusted);
+    return read_pixels<takes_options(Fields)>(*problem, *buffers, tile->range, tile->plane,
+                                              tile->slice, rows, clamped_column(0), adjusted);
   }
 
   // How much each position counts in the gradient, before its pixel_weight.
@@ -145,8 +146,8 @@ struct TileRun {
       sums.second += weight * terms.distances[i];
     }
     if (problem->writes_map != 0) store_result_maps(terms, owned & centres);
-    if (present(problem->grad_weight)) store_weight_gradients(terms, owned);
-    if (present(problem->error_map)) {
+    if (has_option<Fields>(problem->grad_weight)) store_weight_gradients(terms, owned);
+    if (has_option<Fields>(problem->error_map)) {
       Real errors[kRun];
       HF_UNROLL
       for (int i = 0; i < kRun; ++i) errors[i] = not_negative(terms.dissimilarities[i]);
@@ -160,21 +161,22 @@ struct TileRun {
     Terms terms;
     read_weights(terms);
     Real multipliers[kRun];
-    read_if(present(problem->multiplier), kMask, problem->multiplier, multipliers);
+    read_if(has_option<Fields>(problem->multiplier), kMask, problem->multiplier, multipliers);
     const Pixels<Real, kRun> pair = pixels(false);
     Pixels<Real, kRun> adjusted = pair;
-    if (present(problem->adjusted)) adjusted = pixels(true);
+    if (has_option<Fields>(problem->adjusted)) adjusted = pixels(true);
 
     const int for_y = kConstantForY + (Fields == kAdjustedFields ? 1 : 0);
     HF_NO_UNROLL
-    for (int image = 0; image < 3; ++image) {
+    for (int image = 0; image < (takes_options(Fields) ? 3 : 2); ++image) {
       const bool is_x = image == 0;
       const bool is_y = image == 1;
       HF_CONSTANT Layout& layout =
           is_x ? problem->grad_x : (is_y ? problem->grad_y : problem->grad_adjusted);
       if (!present(layout)) continue;
       const Real sign = is_y ? -1 : 1;
-      const bool has_l1 = problem->l1_factor != 0 && !(is_x && present(problem->adjusted));
+      const bool has_l1 =
+          problem->l1_factor != 0 && !(is_x && has_option<Fields>(problem->adjusted));
       Real gradients[kRun];
       HF_UNROLL
       for (int i = 0; i < kRun; ++i) {

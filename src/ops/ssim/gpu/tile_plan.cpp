@@ -136,9 +136,14 @@ Pass<Real> pass_over_everything(const Problem<Real>& problem) {
 }
 
 template <class Real>
+bool is_plain(const Problem<Real>& problem) {
+  return !present(problem.mask) && !has_extras(problem);
+}
+
+template <class Real>
 bool is_default_volume(const Problem<Real>& problem) {
   return std::is_same_v<Real, float> && problem.slice_radius == 5 && has_gradient(problem) &&
-         !present(problem.mask) && problem.adjusts_luminance == 0;
+         is_plain(problem);
 }
 
 // Calls use(shape, name of its kernel) for the pass that starts from this stage.
@@ -239,7 +244,7 @@ void launch_tiles(Call<Real>& call) {
     return launch_passes<Real, kAdjustedFields>(call, "ssim_adjusted_tile");
   // A fifth fewer fields do not pay for compiling one more kernel in float64.
   if constexpr (std::is_same_v<Real, float>) {
-    if (!present(call.problem.mask)) return launch_passes<Real, kPlainFields>(call, "ssim_tile");
+    if (is_plain(call.problem)) return launch_passes<Real, kPlainFields>(call, "ssim_tile");
   }
   launch_passes<Real, kMaskedFields>(call, "ssim_masked_tile");
 }
