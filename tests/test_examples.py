@@ -36,6 +36,7 @@ def test_splats_follow_the_same_curve_in_less_memory(tmp_path):
     assert np.abs(usual - ours).max() < 0.1
     usual_memory, our_memory = map(float, re.search(r"loss, MiB +(\S+) +(\S+)", printed).groups())
     # The gradient, and the copy that autograd gives the render; fused-ssim holds six images.
-    assert our_memory == pytest.approx(2 * 3 * 128 * 128 * 4 / 2**20, abs=0.02)
-    assert usual_memory > 2.9 * our_memory
+    two_images = 2 * 3 * 128 * 128 * 4 / 2**20
+    assert our_memory == pytest.approx(two_images, abs=0.006)  # It is printed to two places.
+    assert usual_memory > 3 * two_images
     assert Image.open(plot).size == (1000, 340)
