@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
-project(halofuse VERSION 0.1.0 LANGUAGES CXX)
+project(halofuse VERSION 0.2.0 LANGUAGES CXX)
 
 option(HALOFUSE_INSTALL "Install the library, its headers and its CMake package"
        ${PROJECT_IS_TOP_LEVEL})

@@ -18,6 +18,8 @@ std::optional<DType> dtype_of(dlpack::dtype type) {
   if (is(dlpack::dtype_code::Float, 64)) return DType::float64;
   if (is(dlpack::dtype_code::UInt, 8)) return DType::uint8;
   if (is(dlpack::dtype_code::UInt, 16)) return DType::uint16;
+  if (is(dlpack::dtype_code::Int, 16)) return DType::int16;
+  if (is(dlpack::dtype_code::Int, 32)) return DType::int32;
   if (is(dlpack::dtype_code::Bool, 8)) return DType::boolean;
   return std::nullopt;
 }
@@ -51,7 +53,6 @@ bool read_by_exchange(nb::handle tensor, Array& array) {
 
 // For earlier releases of torch, and for Metal. It throws if the tensor is not one for the core.
 void read_by_attributes(nb::handle tensor, Array& array) {
-  static const nb::handle kDataPtr = interned("data_ptr");
   static const nb::handle kDevice = interned("device");
   static const nb::handle kDtype = interned("dtype");
   static const nb::handle kGetDevice = interned("get_device");
@@ -62,7 +63,7 @@ void read_by_attributes(nb::handle tensor, Array& array) {
   array.ordinal = array.device == Device::cuda ? nb::cast<int>(tensor.attr(kGetDevice)()) : 0;
   array.dtype = nb::cast<DType>(host().dtypes[tensor.attr(kDtype)]);
   // NOLINTNEXTLINE(*-int-to-ptr)
-  array.data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(tensor.attr(kDataPtr)()));
+  array.data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(host().address_of(tensor)));
   for (const nb::handle size : nb::cast<nb::tuple>(tensor.attr(kShape))) {
     array.shape.push_back(nb::cast<std::int64_t>(size));
   }

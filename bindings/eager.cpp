@@ -6,20 +6,13 @@
 
 #include "array.h"
 #include "fingerprint.h"
+#include "gil.h"
+#include "halofuse/backends.h"
 #include "host.h"
 #include "operators.h"
 
 namespace halofuse::python {
 namespace {
-
-nb::object checked(PyObject* result) {
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
-}
-
-nb::object call(nb::handle function, const nb::tuple& arguments) {
-  return checked(PyObject_CallObject(function.ptr(), arguments.ptr()));
-}
 
 template <class Element>
 nb::tuple tuple_of(std::size_t size, const Element& element) {
@@ -57,8 +50,8 @@ struct Runner {
 
 nb::tuple run(const Runner& runner, const nb::args& inputs) {
   const std::size_t count = inputs.size();
-  nb::tuple outputs =
-      tuple_of(runner.allocators.size(), [&](std::size_t at) { return runner.allocators[at](); });
+  nb::tuple outputs = tuple_of(runner.allocators.size(),
+                               [&](std::size_t at) { return call(runner.allocators[at]); });
   call(runner.kernel, tuple_of(count + outputs.size(), [&](std::size_t at) -> nb::object {
          return at < count ? inputs[at] : outputs[at - count];
        }));
@@ -72,6 +65,7 @@ struct Step {
   std::size_t results;
   std::size_t stored;
   nb::object rescale;
+  std::optional<int> gpu;
   nb::object gradients = nb::none();
 };
 
@@ -80,12 +74,23 @@ nb::handle step_name() {
   return kName;
 }
 
+nb::handle capture_name() {
+  static const nb::handle kName = interned("capture");
+  return kName;
+}
+
+// The CUDA graph that the step's kernels would now go into, or 0.
+std::uint64_t capture_of(const Step& step) {
+  return step.gpu ? cuda_capture(current_stream(*step.gpu)) : 0;
+}
+
 nb::tuple record(nb::handle ctx, nb::handle step_object, const nb::args& tensors) {
   static const nb::handle kToSave = interned("to_save");  // What `save_for_backward` sets.
   const Step& step = nb::cast<const Step&>(step_object);
   const auto outputs = nb::cast<nb::tuple>(call(step.evaluate, tensors));
   const std::size_t count = tensors.size();
   ctx.attr(step_name()) = step_object;
+  if (step.gpu) ctx.attr(capture_name()) = capture_of(step);
   ctx.attr(kToSave) = tuple_of(step.saved.size(), [&](std::size_t index) -> nb::object {
     const std::optional<std::size_t> at = step.saved[index];
     if (!at || *at >= count + outputs.size()) return nb::none();
@@ -106,17 +111,23 @@ nb::tuple record(nb::handle ctx, nb::handle step_object, const nb::args& tensors
 }
 
 // Scales the gradients that the forward pass stored, and hands them over. `data` has a version of
-// its own, so the caller may change a gradient while the graph is retained.
-nb::tuple handed_over(const Step& step, const nb::object& upstream, const nb::tuple& saved) {
+// its own, so the caller may change a gradient while the graph is retained. Unless one CUDA graph
+// holds both passes or neither, either may run again without the other, and so copies are scaled.
+nb::tuple handed_over(nb::handle ctx, const Step& step, const nb::object& upstream,
+                      const nb::tuple& saved) {
   static const nb::handle kData = interned("data");
+  const bool copies =
+      step.gpu && nb::cast<std::uint64_t>(ctx.attr(capture_name())) != capture_of(step);
   const std::size_t first = saved.size() - step.stored;
-  call(step.rescale, tuple_of(1 + step.stored, [&](std::size_t at) -> nb::object {
-         return at == 0 ? upstream : saved[first + at - 1];
-       }));
-  return tuple_of(step.stored, [&](std::size_t at) -> nb::object {
-    const nb::object gradient = saved[first + at];
-    return gradient.is_none() ? gradient : gradient.attr(kData);
+  nb::tuple gradients = tuple_of(step.stored, [&](std::size_t at) -> nb::object {
+    const nb::object stored = saved[first + at];
+    if (stored.is_none()) return nb::none();
+    return copies ? stored.attr("clone")() : stored.attr(kData);
   });
+  call(step.rescale, tuple_of(1 + step.stored, [&](std::size_t at) -> nb::object {
+         return at == 0 ? upstream : gradients[at - 1];
+       }));
+  return gradients;
 }
 
 nb::object backward(nb::handle otherwise, nb::handle ctx, const nb::args& upstreams) {
@@ -137,7 +148,7 @@ nb::object backward(nb::handle otherwise, nb::handle ctx, const nb::args& upstre
     return at == 0 ? upstream : saved[at - 1];
   };
   const nb::tuple gradients = rescales
-                                  ? handed_over(step, upstream, saved)
+                                  ? handed_over(ctx, step, upstream, saved)
                                   : nb::cast<nb::tuple>(call(nb::borrow(step.gradients),
                                                              tuple_of(1 + saved.size(), argument)));
   // The node's inputs are the step, the sources, and any other tensors.
@@ -163,8 +174,9 @@ const Operator kEager([](nb::module_& module) {
            "Make the outputs, call the kernel with the inputs and then those, and return them.");
   nb::class_<Step>(module, "Step")
       .def(nb::init<nb::object, std::vector<std::optional<std::size_t>>, std::size_t, std::size_t,
-                    nb::object>(),
-           nb::kw_only(), "evaluate"_a, "saved"_a, "results"_a, "stored"_a, "rescale"_a.none())
+                    nb::object, std::optional<int>>(),
+           nb::kw_only(), "evaluate"_a, "saved"_a, "results"_a, "stored"_a, "rescale"_a.none(),
+           "gpu"_a.none())
       .def_rw("gradients", &Step::gradients, nb::for_setter(nb::arg().none()),
               "Once known: the runner of a usual backward pass, on the upstream and the saved "
               "tensors.");

@@ -33,12 +33,14 @@ struct Host {
   std::vector<std::pair<nb::object, nb::object>> observers;
   nb::object is_grad_enabled;
   nb::object device_of;
+  nb::object address_of;
   nb::object exchange_capsule = nb::none();
   const ExchangeApi* exchange_api = nullptr;
   std::uintptr_t parallel_for = 0;
   nb::object current_stream;
   nb::object allocate;
   nb::object launch_on_metal;
+  nb::object read_back;
 };
 
 // An attribute's name, made once and kept.
@@ -48,6 +50,11 @@ inline nb::handle interned(const char* name) { return PyUnicode_InternFromString
 inline Host& host() {
   static Host* const only = new Host;
   return *only;
+}
+
+inline void* current_stream(int ordinal) {
+  // NOLINTNEXTLINE(*-int-to-ptr)
+  return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(host().current_stream(ordinal)));
 }
 
 // Adds to the explanation that is being recorded, if one is.

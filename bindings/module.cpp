@@ -41,6 +41,7 @@ void bind_host(nb::module_& module) {
               "expects to see every operator that runs.")
       .def_rw("is_grad_enabled", &Host::is_grad_enabled, "torch's function of that name.")
       .def_rw("device_of", &Host::device_of, "(torch.device) -> its `Device`, or None.")
+      .def_rw("address_of", &Host::address_of, "(tensor) -> the address of its first element.")
       .def_prop_rw(
           "exchange_api", [](const Host& lent) { return lent.exchange_capsule; },
           [](Host& lent, nb::handle capsule) {
@@ -51,9 +52,9 @@ void bind_host(nb::module_& module) {
       .def_rw("parallel_for", &Host::parallel_for, "The address of `torch_parallel_for`, or 0.")
       .def_rw("current_stream", &Host::current_stream, "(ordinal) -> a CUDA stream's address.")
       .def_rw("allocate", &Host::allocate, "(tensor, bytes) -> workspace on the tensor's device.")
-      .def_rw(
-          "launch_on_metal", &Host::launch_on_metal,
-          "(tensor, kernel, groups, parameters, buffers) runs a launch on the tensor's device.");
+      .def_rw("launch_on_metal", &Host::launch_on_metal,
+              "(tensor, kernel, groups, parameters, buffers) runs a launch on the tensor's device.")
+      .def_rw("read_back", &Host::read_back, "(workspace) -> its bytes, as a NumPy array.");
   module.attr("host") = nb::cast(&host(), nb::rv_policy::reference);
   module.def("note", note, "choice"_a);
 }

@@ -2,19 +2,17 @@
 #include <nanobind/stl/string_view.h>
 
 #include <cstdint>
+#include <cstring>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "array.h"
+#include "gil.h"
 #include "host.h"
 
 namespace halofuse::python {
 namespace {
-
-template <class Pointer>
-Pointer pointer_at(std::uintptr_t address) {
-  return reinterpret_cast<Pointer>(address);  // NOLINT(*-int-to-ptr)
-}
 
 // Memory from torch's allocator. That is ordered by stream, so it may go back once launched.
 class Workspace {
@@ -48,12 +46,15 @@ class Workspace {
   std::vector<nb::object> tensors_;
 };
 
+nb::handle object_at(const void* handle) {
+  return handle == nullptr ? Py_None : static_cast<const PyObject*>(handle);
+}
+
 void launch_on_metal(const Array& first, const std::vector<MetalLaunch>& launches) {
   for (const MetalLaunch& launch : launches) {
     nb::list buffers;
     for (const void* handle : launch.buffers) {
-      buffers.append(handle == nullptr ? nb::none()
-                                       : nb::handle(static_cast<const PyObject*>(handle)));
+      buffers.append(object_at(handle));
     }
     host().launch_on_metal(first.object, launch.kernel, launch.groups, launch.parameters, buffers);
   }
@@ -69,10 +70,11 @@ void run_beside(const Array& first, const std::function<void(const Context&)>& o
   Workspace workspace(first);
   std::vector<MetalLaunch> launches;
   if (first.device == Device::cpu) {
-    context.threads = nb::cast<int>(lent.threads());
+    context.threads = nb::cast<int>(call(lent.threads));
     context.instruction_set = lent.instruction_set;
     if (first.is_tensor && !lent.is_forked) {
-      context.parallel_for = pointer_at<ParallelFor>(lent.parallel_for);
+      // NOLINTNEXTLINE(*-int-to-ptr)
+      context.parallel_for = reinterpret_cast<ParallelFor>(lent.parallel_for);
     }
   } else {
     context.launches = &launches;
@@ -80,16 +82,23 @@ void run_beside(const Array& first, const std::function<void(const Context&)>& o
   }
   if (first.device == Device::cuda) {
     context.device_index = first.ordinal;
-    context.stream =
-        pointer_at<void*>(nb::cast<std::uintptr_t>(lent.current_stream(first.ordinal)));
+    context.stream = current_stream(first.ordinal);
     context.general_kernels = lent.general_kernels;
+  }
+  if (first.device == Device::metal) {
+    context.read_back = [&](const void* handle, void* to, std::size_t bytes) {
+      const nb::gil_scoped_acquire gil;
+      launch_on_metal(first, std::exchange(launches, {}));
+      const nb::object copy = lent.read_back(object_at(handle));
+      std::memcpy(to, nb::cast<nb::ndarray<nb::ro, nb::device::cpu>>(copy).data(), bytes);
+    };
   }
 
   // Calls on other threads may be adding to the host's explanation, which only the GIL guards.
   Explanation explanation;
   if (!lent.explanation.is_none()) context.explanation = &explanation;
   {
-    const nb::gil_scoped_release no_gil;
+    const WithoutGil unlocked;
     op(context);
   }
   for (const KernelChoice& choice : explanation.choices) note(choice);

@@ -19,7 +19,9 @@ void bind_enumerations(nb::module_& module) {
       .value("float64", DType::float64)
       .value("uint8", DType::uint8)
       .value("uint16", DType::uint16)
-      .value("bool", DType::boolean);
+      .value("bool", DType::boolean)
+      .value("int16", DType::int16)
+      .value("int32", DType::int32);
   nb::enum_<Device>(module, "Device")
       .value("cpu", Device::cpu)
       .value("cuda", Device::cuda)
@@ -69,6 +71,15 @@ void bind_shapes(nb::module_& module) {
       .def_ro("y_maximum", &PixelUnits::y_maximum)
       .def_ro("arithmetic", &PixelUnits::arithmetic);
   module.def("pixel_units", pixel_units, "x"_a, "y"_a, "data_range"_a = nb::none());
+  nb::class_<Levels>(module, "Levels")
+      .def(nb::init<double, double, double, double>(), "least"_a, "most"_a, "sum"_a, "count"_a);
+  module.def(
+      "check_units",
+      [](std::string_view op, DType x, DType y, std::optional<double> data_range,
+         const std::optional<Levels>& of_x, const std::optional<Levels>& of_y) {
+        check_units(op, x, y, data_range, of_x.value_or(Levels{}), of_y.value_or(Levels{}));
+      },
+      "op"_a, "x"_a, "y"_a, "data_range"_a.none(), "of_x"_a = nb::none(), "of_y"_a = nb::none());
 }
 
 std::string text_of(const Explanation& explanation) {

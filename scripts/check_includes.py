@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PUBLIC, PORTABLE, CORE, BACKENDS = "include", "src/portable", "src/core", "src/backends"
+UNITS = "src/units"
 FRONT_ENDS = ("bindings", "examples")
 # What each part may include, beside its own files.
 BELOW = {
     CORE: {PUBLIC, PORTABLE},
     BACKENDS: {PUBLIC, PORTABLE},
+    UNITS: {PUBLIC, PORTABLE, CORE, BACKENDS},
     **{front_end: {PUBLIC} for front_end in FRONT_ENDS},
 }
-BELOW_AN_OPERATOR = {PUBLIC, PORTABLE, CORE, BACKENDS}
+BELOW_AN_OPERATOR = {UNITS, *BELOW[UNITS]}
 UMBRELLA = "halofuse"
 SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')

@@ -2,11 +2,12 @@
 # instruction set, other .cpp files once, and .cu files by nvcc. Those outside cuda/ list portable
 # kernels, and also go into the Metal text. A build without CUDA takes nothing from cuda/.
 file(GLOB host_sources CONFIGURE_DEPENDS
-     core/*.cpp backends/*.cpp backends/cpu/*.cpp backends/metal/*.cpp ops/*/*.cpp ops/*/*/*.cpp)
+     core/*.cpp backends/*.cpp backends/cpu/*.cpp backends/metal/*.cpp units/*.cpp
+     ops/*/*.cpp ops/*/*/*.cpp)
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS ops/*.simd.cpp)
-file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ops/*.cu)
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS *.cu)
 file(GLOB cuda_host_sources CONFIGURE_DEPENDS ops/*/cuda/*.cpp backends/cuda/runtime.cpp)
-file(GLOB_RECURSE metal_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ops/*.cu)
+file(GLOB_RECURSE metal_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cu)
 list(FILTER metal_sources EXCLUDE REGEX "/cuda/")
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.h)
 list(REMOVE_ITEM host_sources ${simd_sources} ${cuda_host_sources})

@@ -8,7 +8,7 @@ project(halofuse_example LANGUAGES CXX)
 if(HALOFUSE_CHECKOUT)
   add_subdirectory(${HALOFUSE_CHECKOUT} halofuse)
 else()
-  find_package(halofuse 0.1 REQUIRED)
+  find_package(halofuse 0.2 REQUIRED)
 endif()
 
 add_executable(loss_on_cpu loss_on_cpu.cpp)

@@ -1,6 +1,7 @@
 // What this build holds, and what of it can run on this machine.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,9 @@ struct CudaStatus {
 };
 
 CudaStatus cuda_status();
+
+/// What tells one graph capture from another, if this `cudaStream_t` is in one; and otherwise 0.
+std::uint64_t cuda_capture(void* stream);
 
 /// Every Metal kernel, as one text in the Metal Shading Language. Compile it without fast math.
 std::string_view metal_source();

@@ -1,5 +1,5 @@
 // Where an operator runs, and with what. The caller owns the threads, the stream and the
-// workspace; no operator waits for a device.
+// workspace. No operator waits for a device, but for a metric's first call: see pixel_units.h.
 #pragma once
 
 #include <array>
@@ -60,6 +60,9 @@ struct Context {
 
   /// Metal: receives the launches, to be encoded in order.
   std::vector<MetalLaunch>* launches = nullptr;
+  /// Metal: runs the launches received so far, clears them, and copies the first bytes of what
+  /// `allocate` lent to the host. Without it, no metric checks its images' values.
+  std::function<void(const void* workspace, void* host, std::size_t bytes)> read_back;
 
   /// Receives an account of the kernels that run; see explain.h.
   Explanation* explanation = nullptr;

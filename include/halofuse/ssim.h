@@ -23,7 +23,7 @@ enum class MaskMode : std::int32_t {
 };
 
 struct SsimOptions {
-  /// See pixel_units.h for its default, and for how integer images are read.
+  /// See pixel_units.h for its default, how integer images are read, and what is refused.
   std::optional<double> data_range;
   Padding padding = Padding::valid;
   /// An odd size from 3 to 63. Taps are scaled to sum to 1.
@@ -99,6 +99,10 @@ class SsimPlan {
   /// The result is `(1 - ssim_weight) * mean|x - y| / data_range + ssim_weight * (1 - SSIM)`.
   static SsimPlan l1_ssim_loss(const TensorSpec& x, const TensorSpec& y, double ssim_weight = 0.2,
                                const SsimOptions& options = {});
+
+  /// This loss with another weight, for a schedule. A new plan would wait for a GPU once more, to
+  /// check the images' values.
+  SsimPlan with_ssim_weight(double ssim_weight) const;
 
   /// The result is MS-SSIM: for each channel, the product over the scales of the mean contrast and
   /// structure term (at the last scale, the mean SSIM), clipped at 0 and raised to its weight. It

@@ -10,7 +10,17 @@
 
 namespace halofuse {
 
-enum class DType : std::int32_t { float32, float16, bfloat16, float64, uint8, uint16, boolean };
+enum class DType : std::int32_t {
+  float32,
+  float16,
+  bfloat16,
+  float64,
+  uint8,
+  uint16,
+  boolean,
+  int16,
+  int32
+};
 
 std::size_t size_of(DType dtype);
 std::string_view name_of(DType dtype);

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "backends/explain.h"
+#include "halofuse/backends.h"
 #include "halofuse/context.h"
 #include "portable/group.h"
 
@@ -22,6 +23,8 @@ void launch_general(const Context& context, std::string_view name, int64_t group
 
 int multiprocessor_count(int device);
 
+void read_back(const Context& context, const void* workspace, void* host, std::size_t bytes);
+
 }  // namespace cuda
 
 // The GPU's cores, which NVIDIA calls multiprocessors. Metal does not tell; this is a large Mac's.
@@ -30,6 +33,19 @@ inline int core_count(const Context& context) {
     if (context.device == Device::cuda) return cuda::multiprocessor_count(context.device_index);
   }
   return 40;
+}
+
+// Whether the host may wait for the GPU, and fetch what it has computed.
+inline bool can_read_back(const Context& context) {
+  return context.device == Device::metal ? static_cast<bool>(context.read_back)
+                                         : cuda_capture(context.stream) == 0;
+}
+
+// Waits for the launches so far, and copies the first bytes of some workspace to the host.
+inline void read_back(const Context& context, const void* workspace, void* host,
+                      std::size_t bytes) {
+  if (context.device == Device::metal) return context.read_back(workspace, host, bytes);
+  if constexpr (kWithCuda) cuda::read_back(context, workspace, host, bytes);
 }
 
 // `name` is the kernel's entry point in the operator's kernels.cu.

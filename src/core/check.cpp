@@ -20,7 +20,7 @@ void Checker::positive(std::string_view name, double value) const {
 }
 
 void Checker::readable(std::string_view name, const InputView& view, const Context& context) const {
-  enumerator("a dtype", view.dtype, DType::boolean);
+  enumerator("a dtype", view.dtype, DType::int32);
   that(view.strides.rank() == view.shape.rank(), name, " must have a stride for each axis of ",
        view.shape, "; got ", view.strides);
   that(view.data != nullptr || view.shape.product() == 0, name, " must point to its data");

@@ -5,8 +5,7 @@
 namespace halofuse {
 namespace {
 
-static_assert(static_cast<int>(DType::boolean) == kBool &&
-              static_cast<int>(DType::uint8) == kUint8);
+static_assert(static_cast<int>(DType::int32) == kInt32 && static_cast<int>(DType::uint8) == kUint8);
 static_assert(static_cast<int>(Padding::replicate) == kReplicate);
 
 ImageAxes spatial_axes(int first, int spatial_rank) {

@@ -16,13 +16,15 @@ struct DTypeFacts {
 };
 
 const DTypeFacts& facts_of(DType dtype) {
-  static constexpr std::array<DTypeFacts, 7> kFacts = {{{"float32", 4, true},
+  static constexpr std::array<DTypeFacts, 9> kFacts = {{{"float32", 4, true},
                                                         {"float16", 2, true},
                                                         {"bfloat16", 2, true},
                                                         {"float64", 8, true},
                                                         {"uint8", 1, false},
                                                         {"uint16", 2, false},
-                                                        {"bool", 1, false}}};
+                                                        {"bool", 1, false},
+                                                        {"int16", 2, false},
+                                                        {"int32", 4, false}}};
   const auto index = static_cast<std::size_t>(dtype);
   if (index < kFacts.size()) return kFacts[index];
   throw ValueError("halofuse: a dtype must be from 0 to " + std::to_string(kFacts.size() - 1) +

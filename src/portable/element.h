@@ -8,7 +8,18 @@
 namespace halofuse {
 
 // The values of the public DType, and one more for a tensor that was not given.
-enum Element : int32_t { kFloat32, kFloat16, kBFloat16, kFloat64, kUint8, kUint16, kBool, kAbsent };
+enum Element : int32_t {
+  kFloat32,
+  kFloat16,
+  kBFloat16,
+  kFloat64,
+  kUint8,
+  kUint16,
+  kBool,
+  kInt16,
+  kInt32,
+  kAbsent
+};
 
 // How each dtype is stored, and how it converts to and from the type of the arithmetic.
 template <class T>
@@ -84,6 +95,8 @@ HF_FUNCTION void gather(HF_DEVICE const uint8_t* buffer, Element type, int64_t f
     case kBFloat16: return gather_as<BFloat16>(buffer, first, stride, index, values);
     case kFloat64: return gather_as<Float64>(buffer, first, stride, index, values);
     case kUint16: return gather_as<Plain<uint16_t>>(buffer, first, stride, index, values);
+    case kInt16: return gather_as<Plain<int16_t>>(buffer, first, stride, index, values);
+    case kInt32: return gather_as<Plain<int32_t>>(buffer, first, stride, index, values);
     default: gather_as<Plain<uint8_t>>(buffer, first, stride, index, values);
   }
   // Bools share the loads of uint8, which every kernel would otherwise hold twice.
@@ -129,7 +142,7 @@ HF_FUNCTION void store(HF_DEVICE uint8_t* buffer, Element type, int64_t offset, 
   scatter(buffer, type, offset, 0, 1, values);
 }
 
-// The largest value of an integer dtype.
+// The largest value of uint8 or uint16.
 HF_FUNCTION int32_t maximum_of(Element type) { return type == kUint8 ? 255 : 65535; }
 
 // count / maximum, rounded as a true division rounds it: the product with the reciprocal, and one

@@ -57,6 +57,7 @@
 namespace halofuse {
 
 #if !defined(__METAL_VERSION__)
+using std::int16_t;
 using std::int32_t;
 using std::int64_t;
 using std::uint16_t;

@@ -24,6 +24,7 @@ class Step(core.Step):
         stored: How many outputs after the first are the sources' gradients, written early. They
             are saved after the tensors, and not returned.
         rescale: Scales those in place, by an upstream gradient that comes before them.
+        gpu: The CUDA device that they are on, whose stream may be in a graph capture.
     """
 
     def __init__(
@@ -38,9 +39,10 @@ class Step(core.Step):
         backward_options: Options,
         stored: int = 0,
         rescale: Callable[..., None] | None = None,
+        gpu: int | None = None,
     ) -> None:
         super().__init__(
-            evaluate=evaluate, saved=saved, results=results, stored=stored, rescale=rescale
+            evaluate=evaluate, saved=saved, results=results, stored=stored, rescale=rescale, gpu=gpu
         )
         self.backward, self.wanted = backward, wanted
         self.options, self.backward_options = options, backward_options

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
-from torch.utils import _python_dispatch, _pytree
+from torch.utils import _python_dispatch, _pytree, dlpack
 
 
 def _public_current_stream(device_index: int) -> int:
@@ -33,6 +33,15 @@ current_stream: Callable[[int], int] = getattr(
 # (shape, strides, dtype) on the current GPU, as compiled graphs allocate: in half the usual time.
 empty_on_cuda: Callable[..., torch.Tensor] | None = getattr(
     torch._C._dynamo.guards, "_empty_strided_cuda", None
+)
+
+# Where torch has these, they read a copy-on-write tensor without making its copy. Kernels write
+# only to what was allocated for them, and so to nothing that is shared.
+address_of: Callable[[torch.Tensor], int] = getattr(
+    torch.Tensor, "const_data_ptr", torch.Tensor.data_ptr
+)
+exchange_api: object = getattr(
+    getattr(dlpack, "ReadOnlyTensorWrapper", torch.Tensor), "__dlpack_c_exchange_api__", None
 )
 
 tree_leaves = _pytree.tree_leaves
@@ -57,6 +66,14 @@ OBSERVERS: list[tuple[object, object]] = [
 
 def in_forward_ad() -> bool:
     return bool(_forward_ad_level() >= 0)
+
+
+def requires_grad_at_any_level(tensor: torch.Tensor) -> bool:
+    """The wrapper that `vmap` puts around a tensor says that it never does."""
+    functorch = torch._C._functorch
+    while not tensor.requires_grad and functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = functorch.get_unwrapped(tensor)
+    return tensor.requires_grad
 
 
 def in_onnx_export() -> bool:

@@ -38,11 +38,13 @@ core.host.dtypes = _CODES
 core.host.observers = private.OBSERVERS
 core.host.is_grad_enabled = torch.is_grad_enabled
 core.host.device_of = functools.cache(lambda device: _DEVICES.get(device.type))
-core.host.exchange_api = getattr(Tensor, "__dlpack_c_exchange_api__", None)
+core.host.address_of = private.address_of
+core.host.exchange_api = private.exchange_api
 core.host.parallel_for = private.parallel_for()
 core.host.current_stream = private.current_stream
 core.host.allocate = _workspace
 core.host.launch_on_metal = metal.launch
+core.host.read_back = lambda workspace: workspace.cpu().numpy()
 
 
 def backend_of(tensor: Tensor) -> core.Device | None:
@@ -87,7 +89,7 @@ def scalar(op: str, name: str, value: Tensor, first: Tensor) -> tuple[Tensor | N
     if value.numel() != 1:
         raise ValueError(f"{op}: {name} must be a scalar; got the shape {tuple(value.shape)}")
     if value.is_cpu and not first.is_cpu:
-        if can_read(value, first):
+        if can_read(value, first) and not value.requires_grad:
             return None, value.item()
         value = value.to(first.device)
     return value if value.is_floating_point() else value.float(), None

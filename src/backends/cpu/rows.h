@@ -28,6 +28,8 @@ HF_FUNCTION void with_format(Element type, const Body& body) {
   switch (type) {
     case kUint8: return body(Plain<uint8_t>{});
     case kUint16: return body(Plain<uint16_t>{});
+    case kInt16: return body(Plain<int16_t>{});
+    case kInt32: return body(Plain<int32_t>{});
     case kBool: return body(Boolean{});
     default: return with_floating_format(type, body);
   }

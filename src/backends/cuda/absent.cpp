@@ -10,4 +10,6 @@ CudaStatus cuda_status() {
           "--no-deps --no-cache-dir ."};
 }
 
+std::uint64_t cuda_capture(void* /*stream*/) { return 0; }
+
 }  // namespace halofuse

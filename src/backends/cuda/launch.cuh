@@ -70,8 +70,7 @@ void launch_kernel(const Context& context, std::string_view name, void (*kernel)
     if (static_cast<int>(grid.shared_bytes) > most_shared_bytes(context.device_index)) {
       throw BackendError("halofuse: a kernel needs more shared memory than this GPU has");
     }
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(grid.shared_bytes)));
+    allow_all_shared_memory(context.device_index, reinterpret_cast<void*>(kernel));
   }
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(static_cast<unsigned>(grid.blocks));

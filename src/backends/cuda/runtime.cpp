@@ -120,6 +120,15 @@ CudaStatus cuda_status() {
           status == cudaSuccess ? obstacle_among(devices) : describe(status)};
 }
 
+// The default stream cannot be captured, and asking about it would need a current context.
+std::uint64_t cuda_capture(void* stream) {
+  if (stream == nullptr) return 0;
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  unsigned long long id = 0;
+  cuda::check(cudaStreamGetCaptureInfo(static_cast<cudaStream_t>(stream), &status, &id));
+  return status == cudaStreamCaptureStatusNone ? 0 : id + 1;
+}
+
 namespace cuda {
 
 void check(cudaError_t status) {
@@ -140,6 +149,30 @@ int most_shared_bytes(int device) {
     return kilobytes == nullptr ? std::numeric_limits<int>::max() : 1024 * std::stoi(kilobytes);
   }();
   return std::min(cap, device_attribute(device, cudaDevAttrMaxSharedMemoryPerBlockOptin));
+}
+
+void allow_all_shared_memory(int device, const void* kernel) {
+  remembered(std::pair(device, kernel), [&] {
+    const DeviceScope scope(device);
+    cudaFuncAttributes attributes = {};
+    check(cudaFuncGetAttributes(&attributes, kernel));
+    const int dynamic = device_attribute(device, cudaDevAttrMaxSharedMemoryPerBlockOptin) -
+                        static_cast<int>(attributes.sharedSizeBytes);
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, dynamic));
+    return dynamic;
+  });
+}
+
+// Unless this thread's mode is relaxed, its wait would spoil a capture that another has begun.
+void read_back(const Context& context, const void* workspace, void* host, std::size_t bytes) {
+  const DeviceScope scope(context.device_index);
+  auto* const stream = static_cast<cudaStream_t>(context.stream);
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  check(cudaThreadExchangeStreamCaptureMode(&mode));
+  cudaError_t status = cudaMemcpyAsync(host, workspace, bytes, cudaMemcpyDeviceToHost, stream);
+  if (status == cudaSuccess) status = cudaStreamSynchronize(stream);
+  check(cudaThreadExchangeStreamCaptureMode(&mode));
+  check(status);
 }
 
 int multiprocessor_count(int device) {

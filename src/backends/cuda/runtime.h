@@ -13,6 +13,10 @@ void check(cudaError_t status);
 // What one block may have. To try what a smaller GPU would run, HALOFUSE_CUDA_SHARED_KB lowers it.
 int most_shared_bytes(int device);
 
+// Lets every launch of a kernel have as much as the device allows. The limit belongs to the kernel,
+// so one that was set for each launch could be lowered by another thread just before it.
+void allow_all_shared_memory(int device, const void* kernel);
+
 // These three ask the driver once, and remember its answer.
 int device_attribute(int device, cudaDeviceAttr attribute);
 // The compute capability, such as 86, for which the code that the device runs for a kernel was

@@ -120,7 +120,8 @@ class Passes {
       pass.bind(kCentre, upstream, image_axes_);
       if (const auto sums = run_correlation<WeightGradient>(pass, workspace, context_)) {
         return add_parts(*sums, gradients.weight, gradients.bias,
-                         index_of_total(pass.stencil, 1, 0), context_);
+                         index_of_total(pass.stencil, 1, 0), context_,
+                         terms_of(forward_, input, upstream));
       }
     }
     if (is_channelwise_ && gradients.weight) {
@@ -155,6 +156,10 @@ class Passes {
             .biases = kNoLayout,
             .target = image_axes_.layout(target),
             .parts = 1};
+  }
+
+  Terms terms_of(const Axes& axes, const InputView& input, const InputView& upstream) const {
+    return {channelwise(axes, input, upstream), bytes_of(input), bytes_of(upstream)};
   }
 
   // The output or the input's gradient. The target's channels are along axis `m_axis` of the
@@ -209,7 +214,7 @@ class Passes {
     const Channelwise pass = channelwise(axes, source, upstream);
     const Buffers buffers = {{bytes_of(source), nullptr, nullptr, bytes_of(upstream)}};
     add_parts(run_channelwise_correlation(pass, buffers, workspace, context_), gradients.weight,
-              gradients.bias, start_of_totals(pass), context_);
+              gradients.bias, start_of_totals(pass), context_, terms_of(axes, source, upstream));
   }
 
   void weight_gradient(const InputView& input, const InputView& upstream, OutputView gradient,

@@ -65,10 +65,13 @@ PartsTarget target_for(const std::optional<OutputView>& gradient, int64_t first)
 
 void add_parts(const PartialSums& sums, const std::optional<OutputView>& first,
                const std::optional<OutputView>& second, int64_t second_start,
-               const Context& context) {
-  const Parts parts = {
-      sums.count, sums.stride, {target_for(first, 0), target_for(second, second_start)}};
-  const Buffers buffers = {{sums.memory, bytes_of(first), bytes_of(second)}};
+               const Context& context, const Terms& terms) {
+  const Parts parts = {sums.count,
+                       sums.stride,
+                       {target_for(first, 0), target_for(second, second_start)},
+                       terms.pass};
+  const Buffers buffers = {
+      {sums.memory, bytes_of(first), bytes_of(second), terms.input, terms.upstream}};
   const int64_t elements = element_count(parts);
   with_real(sums.is_double, [&]<class Real>(Real) {
     if (context.device != Device::cpu) {
@@ -80,7 +83,10 @@ void add_parts(const PartialSums& sums, const std::optional<OutputView>& first,
     cpu::run_tasks(
         context, "conv_parts", ceil_div(elements, kChunk), work, 0, [&](int64_t task, void*) {
           for (int64_t i = task * kChunk; i < std::min((task + 1) * kChunk, elements); ++i) {
-            store_gradient(parts, buffers, i, sum_of_parts<Real>(parts, buffers, i, 0, 1));
+            Real sum = sum_of_parts<Real>(parts, buffers, i, 0, 1);
+            if (needs_recount(parts, i, sum))
+              sum = sum_of_terms<Real>(parts.terms, buffers, i, 0, 1);
+            store_gradient(parts, buffers, i, sum);
           }
         });
   });

@@ -5,7 +5,7 @@
 
 #include "core/image_axes.h"
 #include "core/workspace.h"
-#include "ops/conv/stencil.h"
+#include "ops/conv/channelwise.h"
 
 namespace halofuse::conv {
 
@@ -33,11 +33,18 @@ struct PartialSums {
   }
 };
 
+// What a depthwise weight's gradient is the sum of.
+struct Terms {
+  Channelwise pass{};
+  uint8_t* input = nullptr;
+  uint8_t* upstream = nullptr;
+};
+
 // Adds up the parts into gradients of at most four axes. In each part, the first starts at 0 and
 // the second at `second_start`.
 void add_parts(const PartialSums& sums, const std::optional<OutputView>& first,
                const std::optional<OutputView>& second, int64_t second_start,
-               const Context& context);
+               const Context& context, const Terms& terms = {});
 
 // A stencil with its buffers.
 struct StencilPass {

@@ -83,6 +83,11 @@ HF_FUNCTION int64_t index_of_total(HF_CONSTANT Stencil& stencil, int sums, int64
   return index_of_sum(stencil, sums, 0, 0) + channel;
 }
 
+template <class Real>
+HF_FUNCTION bool is_nan(Real value) {
+  return value != value;
+}
+
 // The number before `value`: taking off just over half a unit in the last place rounds to it. Zero
 // goes to a tiny normal number, since a GPU may flush subnormal ones.
 template <class Real>

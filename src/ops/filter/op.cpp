@@ -54,7 +54,7 @@ Checked check_options(const Checker& check, TensorSpec x, std::vector<double> ta
   check.enumerator("padding", options.padding, Padding::replicate);
   const ImageAxes axes = ImageAxes::of(check, "x", x.shape, 2, options.channels_last);
   check.that<TypeError>(x.dtype != DType::boolean,
-                        "x must be floating point, uint8 or uint16; got ", x.dtype);
+                        "x must be floating point or an integer type; got ", x.dtype);
   ShapeRule rule = same_shape(x.shape.rank());
   for (const auto& [axis, taps] : {std::pair{axes.row, &taps_y}, std::pair{axes.column, &taps_x}}) {
     if (options.padding == Padding::valid) rule[axis].offset = 1 - std::ssize(*taps);

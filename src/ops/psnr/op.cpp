@@ -12,6 +12,7 @@
 #include "halofuse/psnr.h"
 #include "ops/psnr/cpu.h"
 #include "ops/psnr/gpu.h"
+#include "units/inspector.h"
 
 namespace halofuse {
 
@@ -26,6 +27,7 @@ struct PsnrPlan::Checked {
   TensorSpec errors;
   ShapeRule result_rule;
   ShapeRule ratios_rule;
+  units::Inspector inspector;
 };
 
 namespace {
@@ -47,7 +49,7 @@ Checked check_options(const TensorSpec& x, const TensorSpec& y, const PsnrOption
   const ImageAxes axes = ImageAxes::of(check, "x", x.shape, 2, options.channels_last);
   check.that(y.shape == x.shape, "y must have the shape of x, ", x.shape, "; got ", y.shape);
   check.that<TypeError>(x.dtype != DType::boolean && y.dtype != DType::boolean,
-                        "x and y must be floating point, uint8 or uint16; got ", x.dtype, " and ",
+                        "x and y must be floating point or integers; got ", x.dtype, " and ",
                         y.dtype);
   check.that(options.reduction != Reduction::none,
              "reduction must be \"mean\", \"image\" or \"channel\", because a ratio has no map; "
@@ -69,7 +71,8 @@ Checked check_options(const TensorSpec& x, const TensorSpec& y, const PsnrOption
           {units.arithmetic, shape_by(result, x.shape)},
           {units.arithmetic, {shape_by(ratios, x.shape).product()}},
           result,
-          ratios};
+          ratios,
+          {check, axes, options.data_range}};
 }
 
 void check_inputs(const Checked& plan, const PsnrInputs& in, const Context& context) {
@@ -186,6 +189,7 @@ void PsnrPlan::run(const PsnrInputs& inputs, const OutputView& result, const Out
   check_inputs(plan, inputs, context);
   plan.check.writable("result", result, plan.result, context);
   plan.check.writable("errors", errors, plan.errors, context);
+  plan.inspector.inspect(inputs.x, inputs.y, inputs.mask, inputs.data_range, context);
   const Tensors tensors = {inputs, result, errors, std::nullopt, std::nullopt};
   if (plan.result.dtype == DType::float64) return forward<double>(plan, tensors, context);
   forward<float>(plan, tensors, context);

@@ -80,6 +80,12 @@ void check_scales(const Checked& plan, const Scales& scales) {
              ". Use fewer weights, a smaller window, or padding=\"zeros\" or \"replicate\"");
 }
 
+ssim::Formula<double> formula_of_loss(const Checker& check, double ssim_weight) {
+  check.that(ssim_weight >= 0 && ssim_weight <= 1, "ssim_weight must be from 0 to 1; got ",
+             ssim_weight);
+  return {0, 1 - ssim_weight, ssim_weight};
+}
+
 Checked check_options(const Checker& check, ssim::Formula<double> formula, const TensorSpec& x,
                       const TensorSpec& y, const SsimOptions& options,
                       const Scales* scales = nullptr) {
@@ -91,7 +97,7 @@ Checked check_options(const Checker& check, ssim::Formula<double> formula, const
   check.that(y.shape == x.shape, "y must have the shape of x, ", x.shape, "; got ", y.shape);
   for (const auto& [name, dtype] : {std::pair{"x", x.dtype}, std::pair{"y", y.dtype}}) {
     check.that<TypeError>(dtype != DType::boolean, name,
-                          " must be floating point, uint8 or uint16; got ", dtype);
+                          " must be floating point or an integer type; got ", dtype);
   }
   std::vector<double> taps = normalised_taps(check, options.window, 3, ssim::kMaxWindow);
   const auto size = static_cast<int>(taps.size());
@@ -112,7 +118,8 @@ Checked check_options(const Checker& check, ssim::Formula<double> formula, const
                   {},
                   {},
                   1,
-                  std::nullopt};
+                  std::nullopt,
+                  {check, axes, options.data_range}};
   check_constants(plan);
   if (scales != nullptr) {
     check_scales(plan, *scales);
@@ -225,13 +232,19 @@ SsimPlan SsimPlan::ssim(const TensorSpec& x, const TensorSpec& y, const SsimOpti
 SsimPlan SsimPlan::l1_ssim_loss(const TensorSpec& x, const TensorSpec& y, double ssim_weight,
                                 const SsimOptions& options) {
   const Checker check("l1_ssim_loss");
-  check.that(ssim_weight >= 0 && ssim_weight <= 1, "ssim_weight must be from 0 to 1; got ",
-             ssim_weight);
+  const ssim::Formula<double> formula = formula_of_loss(check, ssim_weight);
   check.that(options.reduction != Reduction::none || options.padding != Padding::valid,
              "reduction=\"none\" needs a padding that keeps the image's size, such as \"zeros\"; "
              "got padding=\"valid\", whose SSIM map is smaller than the L1 map");
-  Checked plan = check_options(check, {0, 1 - ssim_weight, ssim_weight}, x, y, options);
+  Checked plan = check_options(check, formula, x, y, options);
   plan.is_loss = true;
+  return SsimPlan(std::move(plan));
+}
+
+SsimPlan SsimPlan::with_ssim_weight(double ssim_weight) const {
+  Checked plan = *checked_;
+  plan.check.that(plan.is_loss, "only l1_ssim_loss has an ssim_weight");
+  plan.formula = formula_of_loss(plan.check, ssim_weight);
   return SsimPlan(std::move(plan));
 }
 
@@ -270,6 +283,9 @@ void SsimPlan::run(const SsimInputs& inputs, const SsimOutputs& outputs,
   check_tensors(plan, inputs, outputs, context);
   check_extras(plan, inputs, outputs, context);
   check_derivatives(plan, has_derivatives(context.device), inputs, outputs, context);
+  const bool is_backward = inputs.upstream && !outputs.result;  // Its forward pass has looked.
+  if (!is_backward)
+    plan.inspector.inspect(inputs.x, inputs.y, inputs.mask, inputs.data_range, context);
   if (outputs.grad_x || !outputs.grad_y || inputs.adjusted)
     return run_checked(plan, inputs, outputs, context);
 

@@ -10,6 +10,7 @@
 #include "halofuse/pixel_units.h"
 #include "halofuse/ssim.h"
 #include "ops/ssim/problem.h"
+#include "units/inspector.h"
 
 namespace halofuse {
 
@@ -28,6 +29,7 @@ struct SsimPlan::Checked {
   ImageAxes result_axes;
   std::int64_t planes_per_result;
   std::optional<Scales> scales;
+  units::Inspector inspector;
   bool holds_difference_and_sum = false;  // in place of x and y
   bool is_loss = false;
   TensorSpec map = {};

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <string>
+#include <vector>
 
 #include "backends/cuda/runtime.h"
 #include "halofuse/backends.h"
@@ -82,6 +83,27 @@ TEST_F(CudaRuntime, AScopeRestoresTheDeviceThatWasCurrent) {
   EXPECT_EQ(current_device(), 2);
   EXPECT_THROW(cuda::DeviceScope{3}, BackendError);
   EXPECT_EQ(current_device(), 2);
+}
+
+TEST_F(CudaRuntime, AKernelsSharedMemoryLimitIsSetOnceOnEachDevice) {
+  machine.gpus.resize(2);
+  static const char kKernels[2] = {};
+  for (int launch = 0; launch < 3; ++launch) {
+    cuda::allow_all_shared_memory(0, &kKernels[0]);
+    cuda::allow_all_shared_memory(1, &kKernels[0]);
+    cuda::allow_all_shared_memory(1, &kKernels[1]);
+  }
+  const int beside_the_static = cudaDevAttrMaxSharedMemoryPerBlockOptin - 16;
+  EXPECT_EQ(machine.gpus[0].shared_limits, std::vector(1, beside_the_static));
+  EXPECT_EQ(machine.gpus[1].shared_limits, std::vector(2, beside_the_static));
+}
+
+TEST_F(CudaRuntime, CapturesAreToldApart) {
+  unsigned long long streams[] = {0, 1, 2};
+  EXPECT_EQ(cuda_capture(nullptr), 0U);
+  EXPECT_EQ(cuda_capture(&streams[0]), 0U);
+  EXPECT_NE(cuda_capture(&streams[1]), 0U);
+  EXPECT_NE(cuda_capture(&streams[1]), cuda_capture(&streams[2]));
 }
 
 }  // namespace

@@ -85,20 +85,11 @@ void __stcg(T* address, T value) {
   *address = value;
 }
 
-enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
-
-using cudaStream_t = void*;
-
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
   std::size_t dynamicSmemBytes;
   cudaStream_t stream;
 };
-
-template <class Kernel>
-cudaError_t cudaFuncSetAttribute(Kernel, cudaFuncAttribute, int) {
-  return cudaSuccess;
-}
 
 cudaError_t emulated_launch(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 

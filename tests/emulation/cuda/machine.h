@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdlib>
+#include <cstring>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 // NOLINTBEGIN: the names are CUDA's.
@@ -33,6 +35,7 @@ namespace emulation {
 struct Gpu {
   int capability = 86;
   int context_users = 0;
+  std::vector<int> shared_limits = {};  // Each that was set, for any kernel.
 };
 
 struct Machine {
@@ -96,10 +99,40 @@ inline cudaError_t cudaGetDriverEntryPointByVersion(std::string_view name, void*
 
 struct cudaFuncAttributes {
   int ptxVersion;
+  std::size_t sharedSizeBytes;
 };
 // HALOFUSE_TEST_PTX, such as 75, pretends that the build holds only older code.
 inline cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
   const char* version = std::getenv("HALOFUSE_TEST_PTX");
-  return attributes->ptxVersion = version == nullptr ? 86 : std::atoi(version), cudaSuccess;
+  return *attributes = {version == nullptr ? 86 : std::atoi(version), 16}, cudaSuccess;
 }
+
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
+inline cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int value) {
+  int device = 0;
+  cudaGetDevice(&device);
+  return emulation::machine.gpus[device].shared_limits.push_back(value), cudaSuccess;
+}
+
+// A stream other than the default one is the address of its capture's id, or of 0.
+using cudaStream_t = void*;
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
+enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal, cudaStreamCaptureModeRelaxed };
+enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
+
+inline cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                            unsigned long long* id) {
+  *id = *static_cast<unsigned long long*>(stream);
+  *status = *id == 0 ? cudaStreamCaptureStatusNone : cudaStreamCaptureStatusActive;
+  return cudaSuccess;
+}
+inline cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  thread_local cudaStreamCaptureMode own = cudaStreamCaptureModeGlobal;
+  return std::swap(own, *mode), cudaSuccess;
+}
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind,
+                                   cudaStream_t) {
+  return std::memcpy(to, from, bytes), cudaSuccess;
+}
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
 // NOLINTEND

@@ -167,6 +167,4 @@ class Patch {
   Sums sums_[Phases][Segments];
 };
 
-__device__ __forceinline__ bool is_nan(float value) { return value != value; }
-
 }  // namespace halofuse::conv::mma

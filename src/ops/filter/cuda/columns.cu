@@ -69,6 +69,8 @@ bool launch_columns(const Call<float>& call, const Context& context) {
                   "planar channels, or three interleaved ones") &&
       tuned.needs(radius == problem.along.radius && radius >= 1 && radius <= kLargestRadius,
                   "a square window of 3 to 15 taps") &&
+      tuned.needs(problem.input.type != kInt16 && problem.input.type != kInt32,
+                  "floating point, uint8 or uint16") &&
       tuned.needs(call.down.source.type == kAbsent && call.along.source.type == kAbsent,
                   "taps on the host") &&
       tuned.needs(fits_32_bits(problem.input.row, problem.down.inputs) &&

@@ -1,0 +1,39 @@
+// Holds the calls of a metric's plan to `check_units`, and looks at no more pixels than it must.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "core/check.h"
+#include "core/image_axes.h"
+
+namespace halofuse::units {
+
+// Copies share their memory of what has passed.
+class Inspector {
+ public:
+  Inspector(const Checker& check, const ImageAxes& axes, std::optional<double> data_range)
+      : check_(check), axes_(axes), data_range_(data_range) {}
+
+  // The images and the context have been checked. `ranges` takes the place of the plan's range.
+  void inspect(const InputView& x, const InputView& y, const std::optional<InputView>& mask,
+               const std::optional<InputView>& ranges, const Context& context) const;
+
+ private:
+  // Whether a call on a GPU has, without a tensor of ranges and with one.
+  struct Passed {
+    std::atomic<bool> plain = false;
+    std::atomic<bool> with_ranges = false;
+  };
+
+  std::optional<double> mean_of(const InputView& ranges, const Dims& shape,
+                                const Context& context) const;
+
+  Checker check_;
+  ImageAxes axes_;
+  std::optional<double> data_range_;
+  std::shared_ptr<Passed> passed_ = std::make_shared<Passed>();
+};
+
+}  // namespace halofuse::units

@@ -1,0 +1,106 @@
+#include "units/survey.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "backends/cpu/team.h"
+#include "backends/gpu.h"
+#include "core/workspace.h"
+
+namespace halofuse::units {
+namespace {
+
+template <class Real>
+struct Tallies {
+  Tally<Real> of[2] = {};
+};
+
+template <class Real>
+void add(Levels& levels, const Tally<Real>& tally) {
+  if (tally.count == 0) return;
+  levels = {std::min<double>(levels.least, tally.least), std::max<double>(levels.most, tally.most),
+            levels.sum + tally.sum, levels.count + tally.count};
+}
+
+template <class Real>
+Survey total_of(const std::vector<Tallies<Real>>& parts) {
+  Survey survey;
+  for (const Tallies<Real>& part : parts) {
+    add(survey.x, part.of[0]);
+    add(survey.y, part.of[1]);
+  }
+  return survey;
+}
+
+Survey survey_on_cpu(const Images& images, const Buffers& buffers, const Context& context) {
+  const int64_t lines = line_count(images.extents);
+  const int64_t tasks = std::min<int64_t>(lines, 64);
+  const double work = 40.0 * static_cast<double>(lines) * images.extents.columns;
+  std::vector<Tallies<double>> parts(tasks);
+  cpu::run_tasks(context, "units_tally", tasks, work, 0, [&](int64_t task, void*) {
+    Tallies<double> part;
+    for (int64_t line = lines * task / tasks; line < lines * (task + 1) / tasks; ++line) {
+      count_line(images, buffers, line, 0, 1, part.of);
+    }
+    parts[task] = part;
+  });
+  return total_of(parts);
+}
+
+template <class Real>
+Survey survey_on_gpu(const Images& images, Buffers buffers, const Context& context) {
+  using Kernel = TallyKernel<Real>;
+  Workspace workspace(context);
+  buffers.at[kTallies] = workspace.take<Tallies<Real>>(Kernel::kThreads);
+  launch<Kernel>(context, "units_tally", Kernel::kGroups, images, buffers);
+  std::vector<Tallies<Real>> parts(Kernel::kThreads);
+  read_back(context, buffers.at[kTallies], parts.data(), parts.size() * sizeof(parts[0]));
+  return total_of(parts);
+}
+
+}  // namespace
+
+// The grid is a Kronecker sequence: along each axis, multiples of the root of another prime, modulo
+// 1. Any first part of it is spread evenly, and no stripes in an image fall between its points. It
+// ends once it has met enough pixels that tell anything, which black and hidden ones do not.
+Survey survey_grid(const Images& images, const Buffers& buffers) {
+  constexpr int kEnough = 256;
+  constexpr int64_t kMostPoints = 4096;
+  const Extents& extents = images.extents;
+  const int64_t points = std::min(kMostPoints, line_count(extents) * extents.columns);
+  Tallies<double> tallies;
+  for (int point = 1, telling = 0; point <= points && telling < kEnough; ++point) {
+    const auto along = [point]<class Size>(Size size, double root) {
+      const double turns = point * root;
+      return static_cast<Size>((turns - static_cast<int>(turns)) * static_cast<double>(size));
+    };
+    const Plane plane = {along(extents.images, 3.3166247904),
+                         along(extents.channels, 2.6457513111)};
+    const int slice = along(extents.slices, 2.2360679775);
+    const int row = along(extents.rows, 1.7320508076);
+    const int column = along(extents.columns, 1.4142135624);
+    const auto read = [&](Slot slot, const Layout& layout) {
+      return load<double>(buffers.at[slot], layout.type,
+                          offset_of(layout, plane, slice, row, column));
+    };
+    if (present(images.mask) && read(kMask, images.mask) == 0) continue;
+    const double x = read(kX, images.x);
+    const double y = read(kY, images.y);
+    count_in(tallies.of[0], x);
+    count_in(tallies.of[1], y);
+    telling += x != 0 || y != 0 ? 1 : 0;
+  }
+  return total_of<double>({tallies});
+}
+
+Survey survey_all(const Images& images, const Buffers& buffers, const Context& context) {
+  Context unlisted = context;  // An explanation is of what every such call runs.
+  unlisted.explanation = nullptr;
+  if (context.device == Device::cpu) return survey_on_cpu(images, buffers, unlisted);
+  const bool is_double =
+      images.x.type == kFloat64 || images.y.type == kFloat64 || images.mask.type == kFloat64;
+  return is_double ? survey_on_gpu<double>(images, buffers, unlisted)
+                   : survey_on_gpu<float>(images, buffers, unlisted);
+}
+
+}  // namespace halofuse::units
