@@ -88,9 +88,9 @@ def active_row_linear(
     bias: Tensor | None,
     active: Tensor | ActiveRows,
     *,
-    exact_input_grad: bool = False,
+    exact_input_grad: bool = True,
 ) -> Tensor:
-    """`F.linear(x, weight, bias)`, with a backward pass that costs only as much as the active rows.
+    """`F.linear(x, weight, bias)`, which trains only the active rows, and pays only for theirs.
 
     The gradients of the other rows of `weight` and `bias` are exactly zero.
 
@@ -100,8 +100,8 @@ def active_row_linear(
         bias: (Out,), or None.
         active: A bool (Out,) mask, which the host never reads, so that it may change between
             replays of a CUDA graph; or `ActiveRows`, which is quicker.
-        exact_input_grad: By default only the active rows contribute to the gradient of `x`, which
-            is therefore biased. True computes it from all rows, at the dense cost.
+        exact_input_grad: The gradient of `x` is the true one, at the dense cost. With False only
+            the active rows contribute to it, which is cheaper but biased.
     """
     op, (mask, table, count) = "active_row_linear", _unpacked(active)
     check_tensor(op, "x", x)

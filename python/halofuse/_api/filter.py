@@ -42,8 +42,8 @@ def gaussian_blur(
     """Blur each channel with a normalised Gaussian. Differentiable in `x`, to any order.
 
     Args:
-        x: (H, W), (C, H, W) or (N, C, H, W), with any strides: a floating-point, uint8 or uint16
-            tensor or NumPy array.
+        x: (H, W), (C, H, W) or (N, C, H, W), with any strides: a tensor or NumPy array of any dtype
+            that `ssim` takes.
         sigma: The standard deviation in pixels, or a pair (y, x).
         window: An odd size up to 4095, or a pair (y, x); by default
             `2 * floor(3.5 * sigma + 0.5) + 1`.

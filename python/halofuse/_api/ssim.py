@@ -58,7 +58,7 @@ def ssim(
     data_range: float | Image | None = None,
     padding: Padding = "valid",
     window: int | Sequence[float] = 11,
-    sigma: float | None = 1.5,
+    sigma: float | Sequence[float] | None = 1.5,
     k1: float = 0.01,
     k2: float = 0.03,
     mask: Image | None = None,
@@ -70,26 +70,28 @@ def ssim(
     """The structural similarity index of two images, differentiable in both.
 
     Args:
-        x: (H, W), (C, H, W) or (N, C, H, W), with any strides: a floating-point, uint8 or uint16
-            tensor or NumPy array.
-        y: The same shape. An integer image beside one of another dtype is read as
-            `value / its maximum * data_range`.
-        data_range: 255 for two uint8 images, 65535 for two uint16 images, and otherwise 1 unless
-            given. It may be a scalar tensor, or (N,) with a range for each image; neither gets a
-            gradient.
+        x: (H, W), (C, H, W) or (N, C, H, W), with any strides: a floating-point, uint8, uint16,
+            int16 or int32 tensor or NumPy array.
+        y: The same shape. A uint8 or uint16 image beside one of another dtype is read as
+            `value / its maximum * data_range`, and the range must then be 1 or that maximum.
+        data_range: By default 255 for two uint8 images and 65535 for two uint16 images. Otherwise
+            it is 1, and floats that are plainly not in [0, 1] are refused, as are int16 and int32.
+            It may be a scalar tensor, or (N,) with a range for each image, and is differentiable.
         padding: "valid" counts only windows inside the image; "zeros" (or "same"), "reflect" and
             "replicate" give every pixel a window.
-        window: An odd size from 3 to 63, or the taps themselves, which are scaled to sum to 1.
-        sigma: The Gaussian's standard deviation, or None for a uniform window.
+        window: An odd size from 3 to 63, once or for each spatial axis; or, as floats, the taps
+            themselves, which are scaled to sum to 1.
+        sigma: The Gaussian's standard deviation, likewise; or None for a uniform window.
         k1: Stabilises the luminance term: C1 = (k1 * data_range)².
         k2: Stabilises the contrast and structure term likewise.
         mask: Bool, or weights in [0, 1]: (H, W), (N, H, W) beside a batch, or with the images'
             rank and broadcastable to them.
         mask_mode: Under "hide", windows and means see only what is visible, and hidden pixels,
             even NaN, change nothing. "multiply" gives the plain result for `mask * x` and
-            `mask * y`, as most splatting trainers do.
+            `mask * y`, as most splatting trainers do; only such a mask may require a gradient.
         reduction: "mean" gives a scalar, "image" (N,), "channel" (N, C), and "none" the map.
-        channel_axis: -1 for (H, W, C) and (N, H, W, C).
+        channel_axis: -1 for (H, W, C) and (N, H, W, C). A shape that looks like one of those needs
+            it, or else the axis that does hold the channels.
         spatial_dims: 3 for volumes, as in `ssim3d`.
 
     Returns:
@@ -207,7 +209,8 @@ def l1_ssim_loss_and_grad(
     """`l1_ssim_loss` and its gradient, from one pass and with no autograd history.
 
     Go on with `x.backward(grad_x)`. The other arguments are those of `l1_ssim_loss`, but x must be
-    floating point and the reduction "mean", and `pixel_weight` gets no gradient.
+    floating point and the reduction "mean", and no `pixel_weight`, `mask` or `data_range` may
+    require a gradient.
 
     Args:
         scale: The gradients are those of `scale * loss`; the loss itself is not scaled. One that

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from halofuse._base import arguments, core, mistakes
+from halofuse._base import arguments, core
 from halofuse._plans.arrays import OnArrays
 from halofuse._plans.plan import Arrays, Library, Plan, shape_by
 
@@ -39,7 +39,6 @@ def _pair(op: str, name: str, value: Any) -> Sequence[Any]:
 def options_of(op: str, arrays: Arrays, given: tuple[Any, ...]) -> Options:
     """From a Gaussian's sigma and window, or else the two sets of taps; and then the keywords."""
     is_gaussian, first, second, padding, channel_axis = given
-    mistakes.warn_of(op, mistakes.channels_last, arrays[0], channel_axis, 2)
     windows: list[Any] = [None, None, None, None, (), ()]
     if is_gaussian:
         windows[:2] = [arguments.number(op, "sigma", sigma) for sigma in _pair(op, "sigma", first)]
@@ -49,7 +48,7 @@ def options_of(op: str, arrays: Arrays, given: tuple[Any, ...]) -> Options:
         windows[4] = arguments.numbers_of(op, "taps_y", first)
         windows[5] = arguments.numbers_of(op, "taps_x", second)
     windows.append(arguments.choice(op, "padding", padding, arguments.PADDINGS))
-    windows.append(arguments.channels_last(op, channel_axis, arrays[0].ndim, 2))
+    windows.append(arguments.channels_last(op, channel_axis, arrays[0].shape, 2))
     return Options(*windows)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from halofuse._base import arguments, core, mistakes
+from halofuse._base import arguments, core
 from halofuse._plans.arrays import OnArrays
 from halofuse._plans.plan import Arrays, Library, Options, Plan, shape_by
 
@@ -14,13 +14,13 @@ NAMES = ("x", "y", "mask", "data_range")
 
 def options_of(op: str, arrays: Arrays, given: tuple[Any, ...]) -> Options:
     data_range, reduction, channel_axis = given
-    if reduction == "channel":  # No other result depends on which axis is which.
-        mistakes.warn_of(op, mistakes.channels_last, arrays[0], channel_axis, 2)
-    mistakes.warn_of(op, mistakes.learned_constant, arrays[2], arrays[3])
+    if channel_axis is None and reduction != "channel":
+        channel_axis = -3  # No other result depends on which axis is which.
+    arguments.check_constant(op, "mask", arrays[2])
     return (
         arguments.number_or_none(op, "data_range", data_range),
         arguments.choice(op, "reduction", reduction, arguments.REDUCTIONS),
-        arguments.channels_last(op, channel_axis, arrays[0].ndim, 2),
+        arguments.channels_last(op, channel_axis, arrays[0].shape, 2),
     )
 
 

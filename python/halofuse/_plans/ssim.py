@@ -6,10 +6,10 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict
 
-from halofuse._base import arguments, core, mistakes
+from halofuse._base import arguments, core
 from halofuse._base.arguments import MEAN, PADDINGS, REDUCTIONS, Padding
 from halofuse._plans.arrays import OnArrays
 from halofuse._plans.plan import (
@@ -41,7 +41,7 @@ class SsimKeywords(TypedDict, total=False):
     data_range: float | torch.Tensor | NDArray[Any] | None
     padding: Padding
     window: int | Sequence[float]
-    sigma: float | None
+    sigma: float | Sequence[float] | None
     k1: float
     k2: float
     mask: torch.Tensor | NDArray[Any] | None
@@ -57,6 +57,8 @@ class Member(NamedTuple):
     name: str
     spatial_rank: int = 2
     pads_odd_sides: bool = False
+    assumes_unit_range: bool = False
+    """Whether floats have a range of 1 whatever their values, as in a drop-in's original."""
 
 
 class Options(NamedTuple):
@@ -80,7 +82,7 @@ class Options(NamedTuple):
 
 
 _MS_SSIM_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
-_DEFAULTS: Mapping[str, object] = {
+DEFAULTS: Mapping[str, object] = {
     "mask": None,
     "mask_mode": "hide",
     "data_range": None,
@@ -96,17 +98,43 @@ _DEFAULTS: Mapping[str, object] = {
 
 
 def with_defaults(op: str, given: Mapping[str, object]) -> dict[str, Any]:
-    merged = {**_DEFAULTS, **given}
-    if len(merged) > len(_DEFAULTS):
-        unknown, known = list(merged)[len(_DEFAULTS)], ", ".join(_DEFAULTS)
+    merged = {**DEFAULTS, **given}
+    if len(merged) > len(DEFAULTS):
+        unknown, known = list(merged)[len(DEFAULTS)], ", ".join(DEFAULTS)
         raise TypeError(f"{op}: got the unexpected argument {unknown!r}; the options are {known}")
     return merged
 
 
-def _window(op: str, window: object) -> tuple[int | None, tuple[float, ...]]:
-    if isinstance(window, numbers.Number) or window is None:
-        return arguments.integer(op, "window, unless it is a sequence of taps,", window), ()
-    return None, arguments.numbers_of(op, "window", window)
+def _is_floating(array: Any) -> bool:
+    return "float" in str(array.dtype)
+
+
+def _for_every_axis(op: str, name: str, values: tuple[Any, ...], rank: int, hint: str = "") -> Any:
+    if len(values) != rank:
+        raise ValueError(
+            f"{op}: {name} must be one value, or one for each of the {rank} spatial axes; "
+            f"got {values}{hint}"
+        )
+    if any(value != values[0] for value in values):
+        raise ValueError(f"{op}: {name} must be the same along every axis; got {values}{hint}")
+    return values[0]
+
+
+def window_of(op: str, window: object, rank: int) -> tuple[int | None, tuple[float, ...]]:
+    """A size, or else taps."""
+    if not (isinstance(window, numbers.Number) or window is None):
+        values = arguments.elements_of(op, "window", window)
+        if not (values and all(isinstance(value, numbers.Integral) for value in values)):
+            return None, arguments.numbers_of(op, "window", values)
+        hint = ". Integers are sizes; if these are taps, write them as floats"
+        window = _for_every_axis(op, "window", values, rank, hint)
+    return arguments.integer(op, "window, unless it is a sequence of taps,", window), ()
+
+
+def sigma_of(op: str, sigma: object, rank: int) -> float | None:
+    if arguments.is_sequence(sigma):
+        sigma = _for_every_axis(op, "sigma", arguments.numbers_of(op, "sigma", sigma), rank)
+    return arguments.number_or_none(op, "sigma", sigma)
 
 
 def _spatial_rank(op: str, member: Member, keywords: Mapping[str, object]) -> int:
@@ -131,27 +159,58 @@ def options_of(op: str, arrays: Arrays, given: tuple[Any, ...]) -> Options:
         with_terms, with_map, luminance = map(bool, own[1:])
     if luminance and arrays[ADJUSTED] is None:
         raise ValueError(f"{op}: adjust_luminance needs an adjusted image; got None")
-    mistakes.warn_of(op, mistakes.channels_last, arrays[0], keywords["channel_axis"], rank)
-    mistakes.warn_of(op, mistakes.sizes_as_taps, keywords["window"])
-    mistakes.warn_of(op, mistakes.learned_constant, arrays[MASK], arrays[DATA_RANGE])
+    mask_mode = arguments.choice(op, "mask_mode", keywords["mask_mode"], MASK_MODES)
+    if mask_mode == MASK_MODES["hide"]:
+        remedy = 'learn it with mask_mode="multiply" or as the pixel_weight of l1_ssim_loss'
+        arguments.check_constant(op, "mask", arrays[MASK], remedy)
+    if member.assumes_unit_range and _is_floating(arrays[X]) and _is_floating(arrays[Y]):
+        keywords["data_range"] = 1.0
     return Options(
         arguments.number_or_none(op, "data_range", keywords["data_range"]),
         arguments.choice(op, "padding", keywords["padding"], PADDINGS),
-        *_window(op, keywords["window"]),
-        arguments.number_or_none(op, "sigma", keywords["sigma"]),
+        *window_of(op, keywords["window"], rank),
+        sigma_of(op, keywords["sigma"], rank),
         arguments.number(op, "k1", keywords["k1"]),
         arguments.number(op, "k2", keywords["k2"]),
         arguments.choice(op, "reduction", keywords["reduction"], REDUCTIONS),
-        arguments.channels_last(op, keywords["channel_axis"], arrays[0].ndim, rank),
+        arguments.channels_last(op, keywords["channel_axis"], arrays[0].shape, rank),
         rank,
         ssim_weight,
         weights,
         member.pads_odd_sides,
         with_terms,
-        arguments.choice(op, "mask_mode", keywords["mask_mode"], MASK_MODES),
+        mask_mode,
         luminance,
         with_map,
     )
+
+
+@lru_cache(maxsize=4096)
+def _native_plan(
+    specs: tuple[tuple[core.DType, tuple[int, ...]], ...], options: Options
+) -> core.SsimPlan:
+    """A new plan waits for a GPU once, to look at the images. So there is one for all calls that
+    differ only in what a schedule may change: the loss's weight, and its scale."""
+    x, y = (core.TensorSpec(*spec) for spec in specs)
+    taps = options.taps if options.window is None else None
+    shared = core.SsimOptions(
+        data_range=options.data_range,
+        padding=arguments.enumerator("ssim", core.Padding, options.padding),
+        window=core.Window(size=options.window or 0, sigma=options.sigma, taps=taps),
+        k1=options.k1,
+        k2=options.k2,
+        reduction=arguments.enumerator("ssim", core.Reduction, options.reduction),
+        channels_last=options.channels_last,
+        volumes=options.spatial_rank == 3,
+        mask_mode=arguments.enumerator("ssim", core.MaskMode, options.mask_mode),
+        adjust_luminance=options.adjust_luminance,
+    )
+    if options.ssim_weight is not None:
+        return core.SsimPlan.l1_ssim_loss(x, y, options.ssim_weight, shared)
+    if options.weights is not None:
+        scales = core.Scales(weights=options.weights, pads_odd_sides=options.pads_odd_sides)
+        return core.SsimPlan.ms_ssim(x, y, scales, shared)
+    return core.SsimPlan.ssim(x, y, shared)
 
 
 class Passes:
@@ -160,27 +219,12 @@ class Passes:
     def __init__(self, library: Library, arrays: Arrays, fields: Sequence[Any]) -> None:
         self.library, self.sources = library, arrays[:MASK]
         self.options = options = Options(*fields)
-        x, y = map(library.spec, arrays[:2])
-        taps = options.taps if options.window is None else None
-        shared = core.SsimOptions(
-            data_range=options.data_range,
-            padding=arguments.enumerator("ssim", core.Padding, options.padding),
-            window=core.Window(size=options.window or 0, sigma=options.sigma, taps=taps),
-            k1=options.k1,
-            k2=options.k2,
-            reduction=arguments.enumerator("ssim", core.Reduction, options.reduction),
-            channels_last=options.channels_last,
-            volumes=options.spatial_rank == 3,
-            mask_mode=arguments.enumerator("ssim", core.MaskMode, options.mask_mode),
-            adjust_luminance=options.adjust_luminance,
-        )
-        if options.ssim_weight is not None:
-            self.native = core.SsimPlan.l1_ssim_loss(x, y, options.ssim_weight, shared)
-        elif options.weights is not None:
-            scales = core.Scales(weights=options.weights, pads_odd_sides=options.pads_odd_sides)
-            self.native = core.SsimPlan.ms_ssim(x, y, scales, shared)
+        specs = tuple((spec.dtype, tuple(spec.shape)) for spec in map(library.spec, arrays[:2]))
+        if options.ssim_weight is None:
+            self.native = _native_plan(specs, options)
         else:
-            self.native = core.SsimPlan.ssim(x, y, shared)
+            any_weight = _native_plan(specs, options._replace(ssim_weight=0.0))
+            self.native = any_weight.with_ssim_weight(options.ssim_weight)
 
     def _shaped(self, rule: Sequence[core.SizeRule]) -> Allocator:
         x = self.sources[X]
@@ -209,11 +253,12 @@ def loss_and_grad_options(op: str, arrays: Arrays, given: tuple[Any, ...]) -> tu
     options, scale = options_of(op, arrays, given[:-1]), arguments.number(op, "scale", given[-1])
     if options.reduction != MEAN:
         raise ValueError(f"{op}: reduction must be 'mean'; got {given[1]['reduction']!r}")
-    if "float" not in str(arrays[0].dtype):
+    if not _is_floating(arrays[X]):
         raise TypeError(f"{op}: x must be floating point to have a gradient; got {arrays[0].dtype}")
     if not abs(scale) < math.inf:
         raise ValueError(f"{op}: scale must be finite; got {scale}")
-    mistakes.warn_of(op, mistakes.learned_weight, arrays[PIXEL_WEIGHT])
+    for at in (PIXEL_WEIGHT, MASK, DATA_RANGE):
+        arguments.check_constant(op, NAMES[at], arrays[at], "call l1_ssim_loss")
     return *options, scale
 
 

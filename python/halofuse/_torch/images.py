@@ -25,7 +25,7 @@ def range_for(op: str, given: Tensor, x: Tensor) -> tuple[Tensor | None, Any]:
     return ranges if ranges.is_floating_point() else ranges.float(), None
 
 
-def _with_channels(weights: Tensor, axes: int, spatial_rank: int, channels_last: bool) -> Tensor:
+def with_channels(weights: Tensor, axes: int, spatial_rank: int, channels_last: bool) -> Tensor:
     """Weights that have fewer axes than their images lack the one for the channels."""
     if weights.ndim == axes:
         return weights
@@ -56,7 +56,7 @@ def as_more_images(
         return None
 
     def merged(tensor: Tensor) -> Tensor:
-        tensor = _with_channels(tensor, x.ndim, spatial_rank, channels_last)
+        tensor = with_channels(tensor, x.ndim, spatial_rank, channels_last)
         tensor = tensor[(slice(None), *(None,) * (spatial_rank + 3 - tensor.ndim))]
         return tensor.expand(size, count, *tensor.shape[2:]).flatten(0, 1)
 
@@ -98,7 +98,7 @@ def as_batch(image: Tensor, spatial_rank: int, channels_last: bool) -> Tensor:
 
 def as_weights(weights: Tensor, axes: int, spatial_rank: int, channels_last: bool) -> Tensor:
     """Of images with so many axes, as (N, C, ...) with any of its sizes 1."""
-    weights = _with_channels(weights, axes, spatial_rank, channels_last)
+    weights = with_channels(weights, axes, spatial_rank, channels_last)
     return as_batch(weights, spatial_rank, channels_last)
 
 

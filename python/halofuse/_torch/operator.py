@@ -97,6 +97,8 @@ class Operator(Entry):
     """What errors call the tensors, if not as the schema does."""
     sources: int
     """How many tensors, from the first, can have gradients."""
+    constants: Sequence[int] = ()
+    """The places of others that can too, though not from the kernels: see `restated`."""
     outputs: int = 1
     results: int = 1
     """How many outputs, from the first, can be differentiated."""
@@ -123,6 +125,11 @@ class Operator(Entry):
         Each tensor has a new first axis: of this size, or of 1 if the samples share it. The samples
         have not been checked, and a bad one should be left to the loop, which reports it.
         """
+        return None
+
+    def restated(self, tensors: Tensors, options: Options) -> tuple[Tensors, Options] | None:
+        """For a call that `learns` a constant: an equal one in which that is part of the sources;
+        or None, and the formula serves."""
         return None
 
     def for_onnx(self, tensors: Tensors, options: Options) -> Tensors | None:
@@ -169,6 +176,13 @@ class Operator(Entry):
             [enabled and t is not None and t.requires_grad for t in tensors[: self.sources]]
         )
 
+    def learns(self, tensors: Tensors, *constants: int) -> bool:
+        """Whether any of these constants, or by default any at all, is to get a gradient."""
+        return is_grad_enabled() and any(
+            tensors[at] is not None and private.requires_grad_at_any_level(tensors[at])
+            for at in constants or self.constants
+        )
+
     def in_node(self, tensors: Tensors, step: node.Step) -> Runner:
         """The node leads to the sources alone."""
         record = functools.partial(self._record, step)
@@ -180,6 +194,9 @@ class Operator(Entry):
         library.check(op, self.names, tensors, self._optional)
 
     def prepare(self, tensors: Tensors, options: Options) -> Runner:
+        if self.learns(tensors):
+            self.plan(tensors, options).run(*tensors)  # Its errors name the caller's own arguments.
+            return lambda *later: self.dispatch(later, options)
         if True not in (wanted := self.wanted(tensors)):
             return self.plan(tensors, options).run
         return self.in_node(tensors, self.direct_step(tensors, options, wanted))

@@ -10,7 +10,7 @@ import torch
 from halofuse._base.arguments import IMAGE, MEAN
 from halofuse._plans import psnr
 from halofuse._plans.plan import Plan
-from halofuse._torch import images
+from halofuse._torch import constants, images
 from halofuse._torch import tensors as library
 from halofuse._torch.operator import FusedOperator, Options, Tensors
 from halofuse._torch.registration import register
@@ -27,6 +27,7 @@ class Psnr(FusedOperator):
     option_schema = "float? data_range, int reduction, bool channels_last"
     kept_schema = "Tensor errors"
     sources = 2
+    constants = 2, 3
     outputs = 2
     names = psnr.NAMES
     options_of = staticmethod(psnr.options_of)
@@ -47,6 +48,12 @@ class Psnr(FusedOperator):
         finite = -20 * (torch.where(errors == 0, 1, errors).sqrt() / root).log10()
         ratios = torch.where(errors == 0, math.inf, finite)
         return (ratios.mean() if reduction == MEAN else ratios,)
+
+    def restated(self, tensors: Tensors, options: Options) -> tuple[Tensors, Options] | None:
+        x, y, mask, ranges = tensors
+        if self.learns(tensors, 2):
+            return None
+        return (*constants.with_range_in((x, y), ranges), mask, ranges.detach()), options
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         data_range, reduction, last = options

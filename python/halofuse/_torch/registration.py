@@ -32,8 +32,15 @@ def _by_formula(
     The kernel still runs, to check the arguments and to give any outputs after the results.
     """
     outputs = evaluate(detached(tensors))
-    results = operator.formula(detached(tensors, operator.sources), options)
+    results = operator.formula(tensors, options)
     return *results, *outputs[operator.results :]
+
+
+def _learning(
+    operator: Operator, tensors: Tensors, options: Options, evaluate: Callable[[Tensors], Tensors]
+) -> Tensors:
+    restated = operator.restated(tensors, options)
+    return operator(*restated) if restated else _by_formula(operator, tensors, options, evaluate)
 
 
 def _autograd(operator: Operator, tensors: Tensors, options: Options) -> Tensors:
@@ -41,10 +48,12 @@ def _autograd(operator: Operator, tensors: Tensors, options: Options) -> Tensors
         return operator.below_autograd(options, *tensors)
 
     if private.in_forward_ad() and any(
-        tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
-        for tensor in tensors[: operator.sources]
+        tensors[at] is not None and forward_ad.unpack_dual(tensors[at]).tangent is not None
+        for at in (*range(operator.sources), *operator.constants)
     ):
         return _by_formula(operator, tensors, options, evaluate)
+    if operator.learns(tensors):
+        return _learning(operator, tensors, options, evaluate)
     if True not in (wanted := operator.wanted(tensors)):
         return evaluate(tensors)
     return operator.in_node(tensors, operator.traced_step(tensors, options, wanted))(*tensors)
@@ -56,6 +65,8 @@ def _transformed(operator: Operator, tensors: Tensors, options: Options) -> Tens
 
     if private.in_forward_ad():
         return _by_formula(operator, tensors, options, evaluate)
+    if operator.learns(tensors):
+        return _learning(operator, tensors, options, evaluate)
     outputs: Tensors = evaluate(detached(tensors, operator.sources))
     return outputs
 

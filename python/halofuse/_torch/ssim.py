@@ -19,7 +19,7 @@ from halofuse._base.arguments import IMAGE, MEAN, NONE
 from halofuse._plans import ssim
 from halofuse._plans.plan import Plan
 from halofuse._plans.ssim import DATA_RANGE, MASK, PIXEL_WEIGHT
-from halofuse._torch import images, ssim_formula, ssim_v1, ssim_weights
+from halofuse._torch import constants, images, ssim_formula, ssim_v1, ssim_weights
 from halofuse._torch import tensors as library
 from halofuse._torch.node import Step
 from halofuse._torch.operator import FusedOperator, Operator, Options, Tensors, Wanted
@@ -103,6 +103,7 @@ class Ssim(FusedOperator):
     )
     option_schema = f"{ssim_v1.OPTIONS}, int mask_mode, bool adjust_luminance, bool with_map"
     sources = _SOURCES
+    constants = MASK, DATA_RANGE
     outputs = 4
     names = ssim.NAMES
     options_of = staticmethod(ssim.options_of)
@@ -116,6 +117,20 @@ class Ssim(FusedOperator):
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         return (ssim_formula.formula(tensors, _named(options)),)
+
+    def restated(self, tensors: Tensors, options: Options) -> tuple[Tensors, Options] | None:
+        named = _named(options)
+        x, y, weight, adjusted, mask, ranges = tensors
+        if not self.learns(tensors, MASK):
+            x, y, adjusted = constants.with_range_in((x, y, adjusted), ranges)
+            return (x, y, weight, adjusted, mask, ranges.detach()), options
+        if named.mask_mode == ssim.MASK_MODES["hide"]:
+            return None
+        mask = images.with_channels(mask, x.ndim, named.spatial_rank, named.channels_last)
+        (x, y, adjusted), data_range = constants.with_mask_in(
+            self.label, (x, y, adjusted), mask, ranges, named.data_range
+        )
+        return (x, y, weight, adjusted, None, ranges), named._replace(data_range=data_range)
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         named = _named(options)
@@ -146,9 +161,9 @@ class Ssim(FusedOperator):
         plan = _with_gradients(passes, wanted, gain)
         rescale = partial(passes.native.rescale, 1 / gain)
         backward = partial(_scale_anew, plan, rescale)
-        return self.step(
-            tensors, options, wanted, plan.run, backward=backward, rescale=rescale, **_STORING
-        )
+        gpu = tensors[0].get_device() if tensors[0].is_cuda else None
+        own = {"backward": backward, "rescale": rescale, "gpu": gpu, **_STORING}
+        return self.step(tensors, options, wanted, plan.run, **own)
 
     def traced_step(self, tensors: Tensors, options: Options, wanted: Wanted) -> Step:
         """float16's gain depends on the size, which a graph must not, so that is computed late."""

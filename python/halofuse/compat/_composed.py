@@ -35,4 +35,5 @@ def warn_of_unit_range(op: str, data_range: object) -> None:
 
 def fused(x: Any, y: Any, rank: int, **options: Any) -> Any:
     """`ssim` or `ssim3d`, by the number of spatial axes."""
-    return (halofuse.ssim if rank == 2 else halofuse.ssim3d)(x, y, **options)
+    operator = halofuse.ssim if rank == 2 else halofuse.ssim3d
+    return operator(x, y, channel_axis=-1 - rank, **options)

@@ -210,7 +210,7 @@ def squared_errors(x: Tensor, y: Tensor, dim: int | Sequence[int] | None) -> tup
     if y.ndim > 4:
         x, y = x.flatten(0, -4), y.flatten(0, -4)
     reduction: Literal["image", "channel"] = "channel" if len(axes) == 2 else "image"
-    last = -1 if len(axes) != 2 and y.ndim > 2 and y.shape[-1] <= 4 else None  # It is quicker.
+    last = -1 if len(axes) != 2 and y.ndim > 2 and y.shape[-1] <= 4 else -3  # It is quicker.
     ratios = halofuse.psnr(x, y, data_range=1.0, reduction=reduction, channel_axis=last)
     means = 10 ** (ratios / -10)
     return count * (means if axes else means.mean()), count

@@ -52,7 +52,7 @@ def _compare(
     images: tuple[Tensor, Tensor],
     **options: Any,
 ) -> Exception | None:
-    """Raises if the results differ. Returns the original's error, if it rejects this call.
+    """Raises if the results differ. Returns the error of either that rejects this call.
 
     No backward pass is run: it would start CUDA, perhaps before the program has chosen its GPU.
     """
@@ -61,10 +61,9 @@ def _compare(
         warnings.simplefilter("ignore")
         try:
             theirs = original(*(image.clone() for image in images), **options)
+            due = ours(*images, **options)
         except Exception as error:
             return error
-        else:
-            due = ours(*images, **options)
         finally:
             Plan.made = made  # These calls are not the program's.
     if not (

@@ -18,6 +18,10 @@ from halofuse._torch.ssim import SSIM
 from halofuse._torch.ssim_derivatives import WITH_DERIVATIVES
 
 
+def member(op: str, rank: int) -> Member:
+    return Member(op, rank, assumes_unit_range=True)
+
+
 def _options(op: str, constants: tuple[float, float], padding: str) -> dict[str, Any]:
     """The constants are for a range of 1, and so hold for any range as k1² and k2²."""
     options: dict[str, Any] = {"padding": padding, "reduction": "none"}
@@ -42,7 +46,7 @@ def ssim_map(
     rank: int,
     padding: str = "same",
 ) -> Tensor:
-    result: Tensor = evaluate(Member(op, rank), *images, _options(op, constants, padding))[0]
+    result: Tensor = evaluate(member(op, rank), *images, _options(op, constants, padding))[0]
     return result
 
 
@@ -62,7 +66,7 @@ def map_backward(
             f"{op}: dL_dmap must have the shape of img1, {tuple(x.shape)}; "
             f"got {tuple(upstream.shape)}"
         )
-    given = (Member(op, rank), _options(op, constants, "same"), None, (True, False, False, False))
+    given = (member(op, rank), _options(op, constants, "same"), None, (True, False, False, False))
     upstream = upstream.to(tensors.arithmetic_dtype(x, y))
     with torch.no_grad():
         gradient: Tensor = SSIM.gradient((upstream, x, y, None, None, None, None), given, op)[0]
@@ -84,7 +88,7 @@ def map_and_partials(
     op: str, constants: tuple[float, float], images: tuple[Tensor, Tensor], rank: int
 ) -> tuple[Tensor, ...]:
     arguments.check_tensor(op, "img1", images[0])
-    given = (Member(op, rank), _options(op, constants, "same"), None)
+    given = (member(op, rank), _options(op, constants, "same"), None)
     result, derivatives = WITH_DERIVATIVES(
         (as_fractions(images[0]), as_fractions(images[1])), given, op
     )

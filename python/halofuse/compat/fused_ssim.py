@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 allowed_padding = ["same", "valid"]
-_IMAGES, _VOLUMES = Member("fused_ssim"), Member("fused_ssim3d", 3)
+_IMAGES, _VOLUMES = _splatting.member("fused_ssim", 2), _splatting.member("fused_ssim3d", 3)
 _PADDINGS = dict.fromkeys(allowed_padding, 0)
 
 

@@ -7,33 +7,26 @@ from __future__ import annotations
 from torch import Tensor
 
 import halofuse
-from halofuse._base import mistakes
+from halofuse._api.ssim import evaluate
 from halofuse.compat import _splatting
 
 __all__ = ["conv2DForward", "fusedssim", "fusedssim_backward", "ssim", "ssimrest", "ssimrest_back"]
 
-
-def _one_value_for_a_map(image: object) -> str:
-    if getattr(image, "ndim", None) != 3:
-        return ""
-    return (
-        "size_average=False gives one value for a (C, H, W) image. The original raises an error "
-        "there, and its forks return the map: for that, call halofuse.ssim(img1, img2, "
-        'padding="zeros", reduction="none")'
-    )
+_SSIM = _splatting.member("ssim", 2)
 
 
 def ssim(img1: Tensor, img2: Tensor, window_size: int = 11, size_average: bool = True) -> Tensor:
     """The mean SSIM, or each image's; as in the trainers' `utils/loss_utils.py`."""
-    if not size_average:
-        mistakes.warn_of("ssim", _one_value_for_a_map, img1)
-    return halofuse.ssim(
-        img1,
-        img2,
-        padding="zeros",
-        window=window_size,
-        reduction="mean" if size_average else "image",
-    )
+    if not size_average and getattr(img1, "ndim", 4) < 4:
+        raise ValueError(
+            f"ssim: size_average=False needs (N, C, H, W), as in the original; got "
+            f"{tuple(img1.shape)}. For the map that some forks return, call "
+            f'halofuse.ssim(img1, img2, padding="zeros", reduction="none")'
+        )
+    reduction = "mean" if size_average else "image"
+    options = {"padding": "zeros", "window": window_size, "reduction": reduction}
+    result: Tensor = evaluate(_SSIM, img1, img2, options)[0]
+    return result
 
 
 def fusedssim(C1: float, C2: float, img1: Tensor, img2: Tensor) -> Tensor:

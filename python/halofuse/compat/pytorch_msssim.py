@@ -66,9 +66,16 @@ def gaussian_filter(input: Tensor, win: Tensor) -> Tensor:
 
 def _as_floats(x: Tensor, y: Tensor, data_range: Any) -> list[Tensor]:
     """As the operators read them: an integer image beside one of another dtype spans the range."""
+    maxima = [torch.iinfo(image.dtype).max for image in (x, y) if image.dtype in _INTEGERS]
+    is_scaled = maxima and x.dtype is not y.dtype
+    if is_scaled and not isinstance(data_range, Tensor) and data_range not in (1, *maxima):
+        raise ValueError(
+            f"ssim: data_range must be 1 or {maxima[0]} for {x.dtype} beside {y.dtype}, or else "
+            f"the integer image's units are unknown; got {data_range}"
+        )
     return [
         image.float() / torch.iinfo(image.dtype).max * data_range
-        if x.dtype is not y.dtype and image.dtype in _INTEGERS
+        if is_scaled and image.dtype in _INTEGERS
         else _similarity.wide(image)
         for image in (x, y)
     ]
@@ -159,7 +166,7 @@ def _evaluate(
         and all(t.is_floating_point() or t.dtype in _INTEGERS for t in (x, y))
     ):
         options = {"window": taps or size, "sigma": sigma, "k1": K[0], "k2": K[1]}
-        keywords = {"data_range": data_range, "reduction": reduction, **options}
+        keywords = {"data_range": data_range, "reduction": reduction, "channel_axis": 1, **options}
         member = Member(op, x.ndim - 2, pads_odd_sides=True)
         result: Tensor = evaluate(member, x, y, keywords, weights)[0]
         return result

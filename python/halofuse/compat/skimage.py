@@ -105,9 +105,16 @@ def _pair(op: str, data_range: object, **images: object) -> list[NDArray[Any]]:
     return [x, y]
 
 
-def _readable(x: NDArray[Any], y: NDArray[Any], real: type) -> tuple[NDArray[Any], NDArray[Any]]:
-    """An integer image keeps its values, which the operators do only beside one of its dtype."""
-    if x.dtype == y.dtype and x.dtype in _READ_IN_PLACE:
+def _readable(
+    x: NDArray[Any], y: NDArray[Any], real: type, data_range: float | None = None
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """An integer image keeps its values, which the operators do only beside one of its dtype, and
+    with a range other than 1."""
+    if (
+        x.dtype == y.dtype
+        and x.dtype in _READ_IN_PLACE
+        and (x.dtype.kind == "f" or data_range != 1)
+    ):
         return x, y
     return x.astype(real, copy=False), y.astype(real, copy=False)
 
@@ -181,7 +188,7 @@ def structural_similarity(
     scalar = np.float64 if channel_axis is None else real
     mean = None
     if formula.is_fused and len(formula.taps) == size:  # whatever else is asked for, to be the same
-        mean = scalar(formula.fused(*_readable(x, y, real), reduction="mean"))
+        mean = scalar(formula.fused(*_readable(x, y, real, formula.data_range), reduction="mean"))
         if not (full or gradient):
             return mean
 
@@ -224,5 +231,6 @@ def peak_signal_noise_ratio(
     is_narrow = all(t.dtype.kind == "f" and t.itemsize <= 4 for t in (x, y))
     x, y = _readable(x, y, np.float32 if is_narrow else np.float64)
     rows = len(x) if x.ndim > 1 else 1
-    ratio = halofuse.psnr(x.reshape(rows, -1), y.reshape(rows, -1), data_range=1.0)
-    return np.float64(np.float64(ratio) + 20 * np.log10(abs(peak)))
+    span = float(np.iinfo(x.dtype).max) if x.dtype.kind == "u" else 1.0
+    ratio = halofuse.psnr(x.reshape(rows, -1), y.reshape(rows, -1), data_range=span)
+    return np.float64(np.float64(ratio) + 20 * np.log10(abs(peak) / span))

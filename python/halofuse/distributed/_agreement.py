@@ -37,7 +37,7 @@ def _device_for(group: Any) -> torch.device:
     return torch.device("cpu" if "cpu" in types else types[0])
 
 
-def _gather(mesh: DeviceMesh | None, report: Mapping[str, object]) -> list[dict[str, Any]]:
+def gather(mesh: DeviceMesh | None, report: Mapping[str, object]) -> list[dict[str, Any]]:
     text = json.dumps({"rank": dist.get_rank(), **report}).encode().ljust(_REPORT_BYTES)
     known = torch.frombuffer(bytearray(text), dtype=torch.uint8)
     for group in _groups_of(mesh):
@@ -67,7 +67,7 @@ def sharing_errors(mesh: DeviceMesh | None) -> Iterator[None]:
         message = "".join(c if " " <= c <= "~" else "?" for c in str(error)[:480])
         if dist.is_initialized():
             with contextlib.suppress(RuntimeError):  # The first error says more than a timeout.
-                _gather(mesh, {"error": kind, "message": message})
+                gather(mesh, {"error": kind, "message": message})
         raise
 
 
@@ -75,7 +75,7 @@ def agree(
     op: str, mesh: DeviceMesh, facts: Mapping[str, object], held: Sequence[int]
 ) -> dict[int, list[int]]:
     """Raise unless all ranks have the same `facts`; return the `held` of each, by global rank."""
-    reports = _gather(mesh, {"facts": [_brief(fact) for fact in facts.values()], "held": held})
+    reports = gather(mesh, {"facts": [_brief(fact) for fact in facts.values()], "held": held})
     for report in reports:
         if "error" in report:
             raise _ERRORS[report["error"]](

@@ -23,6 +23,8 @@ import torch
 from torch import Tensor
 
 import halofuse
+from halofuse._base import core
+from halofuse._torch.tensors import backend_of
 from halofuse.distributed._operands import Operands, for_images
 from halofuse.distributed._shards import (
     BATCH,
@@ -96,6 +98,8 @@ class Part:
         self.options = for_images(operands.options, shards.own(BATCH))
         # A mask that multiplies the images has no say in the means.
         self.mask_weighs = operands.mask is not None and self.options["mask_mode"] == "hide"
+        # For the sums, of which those of the halo are taken back out. Metal has no float64.
+        self.wide = torch.float32 if backend_of(operands.x) is core.Device.metal else torch.float64
         self.own = _Block(operands.x, operands.y, self._own_mask(), shards.own(HEIGHT))
         # How far the outermost windows' centres lie from the edge.
         self.margin = operands.radius if self.options["padding"] == "valid" else 0
@@ -128,9 +132,9 @@ class Part:
         """For each plane, the sum of the mask over the block's rows and all but the margins."""
         planes, columns = block.x.shape[:HEIGHT], block.x.shape[WIDTH] - 2 * margin
         if block.mask is None or not self.mask_weighs:
-            return block.x.new_full(planes, len(block.rows) * columns, dtype=torch.float64)
+            return block.x.new_full(planes, len(block.rows) * columns, dtype=self.wide)
         by_row = _inner(block.mask, margin).sum(WIDTH, dtype=self.operands.dtype)
-        return by_row.sum(HEIGHT, dtype=torch.float64).expand(planes)
+        return by_row.sum(HEIGHT, dtype=self.wide).expand(planes)
 
     @staticmethod
     def _terms(block: _Block, options: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
@@ -146,12 +150,12 @@ class Part:
     ) -> Tensor:
         """The weighted sums of the three terms over a few rows of the block, for each plane."""
         if not centres:
-            return block.x.new_zeros(3, *block.x.shape[:HEIGHT], dtype=torch.float64)
+            return block.x.new_zeros(3, *block.x.shape[:HEIGHT], dtype=self.wide)
         strip = block.part(widened(centres, self.operands.radius))
         padding = "zeros" if margin else options["padding"]
         _, maps = self._terms(strip, {**options, "padding": padding, "reduction": "none"})
         first = centres.start - strip.rows.start
-        maps = maps.narrow(1 + HEIGHT, first, len(centres)).double()
+        maps = maps.narrow(1 + HEIGHT, first, len(centres)).to(self.wide)
         if (mask := strip.part(centres).mask) is not None and self.mask_weighs:
             maps = maps * mask
         return maps[..., margin : maps.shape[-1] - margin].sum((-2, -1))
@@ -199,7 +203,7 @@ class Part:
         return _substitute(loss, total, to_planes), l1, dissimilarity
 
     def reduced(self, ssim_weight: float, with_l1: bool) -> tuple[Tensor, Tensor, Tensor]:
-        """The loss, L1 and SSIM, in float64 and the same on every rank."""
+        """The loss, L1 and SSIM, in `wide` and the same on every rank."""
         options = self.options
         # Valid windows and L1 are averaged over different pixels, so each then takes its own pass.
         fused = {**options, "ssim_weight": 1.0 if self.margin else ssim_weight}

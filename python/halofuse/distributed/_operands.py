@@ -13,7 +13,9 @@ from torch.distributed.device_mesh import DeviceMesh
 
 import halofuse
 from halofuse._base import arguments as _arguments
-from halofuse._plans.ssim import with_defaults
+from halofuse._base import core
+from halofuse._plans.ssim import sigma_of, window_of, with_defaults
+from halofuse._torch.tensors import spec
 from halofuse.distributed._dtensor import DTensor, Replicate, Shard, shard_of
 from halofuse.distributed._shards import AXIS_NAMES, BATCH, CHANNEL, HEIGHT, WIDTH
 
@@ -66,7 +68,8 @@ class Operands:
     shape: tuple[int, ...]  # of the whole batch
     split_by: dict[int, int]
     mask_split_by: dict[int, int]
-    options: dict[str, Any]  # all but the mask, the reduction and the channel axis
+    options: dict[str, Any]  # for the views: all but the mask and the reduction
+    given_range: Any  # where that is None, the options have the default
     reduction: str
     radius: int
     dtype: torch.dtype  # of the result
@@ -75,7 +78,7 @@ class Operands:
 
 def _axes_of(op: str, shape: Sequence[int], channel_axis: object) -> Axes:
     rank = len(shape)
-    is_last = _arguments.channels_last(op, channel_axis, rank, 2)
+    is_last = _arguments.channels_last(op, channel_axis, shape, 2)
     if rank not in (2, 3, 4) or (is_last and rank == 2):
         forms = "(H, W, C) or (N, H, W, C)" if is_last else "(H, W), (C, H, W) or (N, C, H, W)"
         raise ValueError(f"{op}: x must be {forms}; got {tuple(shape)}")
@@ -194,13 +197,16 @@ def checked(
     mesh = x.device_mesh
     options = _options_of(op, given)
     mask, reduction = options.pop("mask"), options.pop("reduction")
-    axes = _axes_of(op, x.shape, options.pop("channel_axis"))
+    _arguments.check_constant(op, "mask", mask, "multiply the images by it")
+    _arguments.check_constant(op, "data_range", options["data_range"], "divide the images by it")
+    axes = _axes_of(op, x.shape, options["channel_axis"])
     shape, split_by = planar_shape(x.shape, axes), _split_of(op, "x", x, axes, mesh)
     local_x, local_y = (to_planar(shard_of(image), axes) for image in (x, y))
     local_mask, mask_split_by = (None, {}) if mask is None else _mask_of(op, mask, x, axes)
     options["data_range"] = _range_of(op, options["data_range"], shape[BATCH])
-    if hasattr(window := options["window"], "__iter__"):
-        options["window"] = window = _arguments.numbers_of(op, "window", window)
+    size, taps = window_of(op, options["window"], 2)
+    options["window"] = taps if size is None else size
+    options["sigma"], options["channel_axis"] = sigma_of(op, options["sigma"], 2), CHANNEL
 
     # A batch of no images gets all the checks of the single-process function, at no cost.
     nothing = (0, *shape[CHANNEL:])
@@ -228,12 +234,16 @@ def checked(
         "the dtypes of x and y": (x.dtype, y.dtype),
         "the shape and dtype of mask": _summary(mask),
         "reduction": reduction,
-        **{name: _summary(value) for name, value in options.items()},
+        **{name: _summary(value) for name, value in options.items() if name != "channel_axis"},
         "ssim_weight": _summary(ssim_weight),
         # Only a map's backward pass needs the other ranks.
         "requires_grad": reduction == "none" and (local_x.requires_grad or local_y.requires_grad),
     }
-    radius = (len(window) if isinstance(window, tuple) else int(window)) // 2
+    radius = (len(taps) if size is None else size) // 2
+    if (given_range := options["data_range"]) is None:  # or else a shard would be judged by itself
+        options["data_range"] = core.pixel_units(
+            spec(local_x).dtype, spec(local_y).dtype
+        ).data_range
     return Operands(
         x=local_x,
         y=local_y,
@@ -243,6 +253,7 @@ def checked(
         split_by=split_by,
         mask_split_by=mask_split_by,
         options=options,
+        given_range=given_range,
         reduction=reduction,
         radius=radius,
         dtype=result.dtype,

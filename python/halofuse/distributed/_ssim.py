@@ -18,6 +18,7 @@ from halofuse.distributed._shards import (
     HEIGHT,
     Shards,
 )
+from halofuse.distributed._units import check_units
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -35,6 +36,7 @@ def _evaluate_eagerly(
     mesh = x.device_mesh
     held = agree(op, mesh, facts, operands.x.shape)
     part = Part(operands, Shards(op, mesh, operands.split_by, operands.shape, held))
+    check_units(op, mesh, operands, part.own.mask)
 
     if operands.reduction != "none":
         loss, *terms = part.reduced(float(ssim_weight), with_terms or ssim_weight < 1)

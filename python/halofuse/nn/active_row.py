@@ -38,7 +38,7 @@ def check_format(op: str, version: object, newest: int) -> None:
 
 
 class ActiveRowLinear(torch.nn.Linear):
-    """A linear layer whose backward pass costs only as much as its active rows.
+    """A linear layer whose weight's gradient costs only as much as its active rows.
 
     Its state dict is exactly that of `torch.nn.Linear`. Which rows are being trained is training
     state: `ActiveRowAdamW` saves it with its own, and `rows_state_dict` gives it to anyone else.
@@ -60,7 +60,7 @@ class ActiveRowLinear(torch.nn.Linear):
         *,
         active: Active | None = None,
         policy: TopRows | None = None,
-        exact_input_grad: bool = False,
+        exact_input_grad: bool = True,
     ) -> None:
         super().__init__(in_features, out_features, bias, device, dtype)
         self.exact_input_grad = exact_input_grad
@@ -320,5 +320,5 @@ class ActiveRowLinear(torch.nn.Linear):
 
     def extra_repr(self) -> str:
         policy = "" if self.policy is None else f", policy={self.policy}"
-        exact = ", exact_input_grad=True" if self.exact_input_grad else ""
+        exact = "" if self.exact_input_grad else ", exact_input_grad=False"
         return super().extra_repr() + policy + exact

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from halofuse._api.filter import gaussian_blur
@@ -25,6 +27,13 @@ class GaussianBlur(torch.nn.Module):
         self.sigma, self.window = sigma, window
         self.padding: Padding = padding
         self.channel_axis = channel_axis
+        self._pickle_version = 2
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.1 read channels as first whatever the shape, as a stored network may need."""
+        if "_pickle_version" not in state and state["channel_axis"] is None:
+            state = {**state, "channel_axis": -3}
+        super().__setstate__({**state, "_pickle_version": 2})
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         try:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils.parametrize import is_parametrized
 
 from halofuse._api.conv import ConvBackend, conv2d, integrated_conv
 from halofuse._base import arguments as _arguments
@@ -117,13 +119,22 @@ def convert(model: Model, *, backend: ConvBackend = "auto") -> Model:
 
     Only the layers' class changes, so their parameters, hooks and names stay, and so does an
     optimiser that already holds them. Subclasses of `torch.nn.Conv2d` may compute something else,
-    and are left alone.
+    and are left alone, as are parametrized layers; a warning names each, and says why.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"convert: model must be a module; got {_arguments.type_name(model)}")
     is_native("convert", backend)
-    for layer in model.modules():
-        if type(layer) is torch.nn.Conv2d and 1 < layer.groups == layer.in_channels:
+    left: dict[str, list[str]] = {}
+    for name, layer in model.named_modules():
+        if not isinstance(layer, torch.nn.Conv2d) or not 1 < layer.groups == layer.in_channels:
+            continue
+        if type(layer) is torch.nn.Conv2d:
             layer.__class__ = Conv2d
             vars(layer)["backend"] = backend
+        elif not isinstance(layer, Conv2d):
+            subclass = f"{type(layer).__name__} is a subclass, which may compute something else"
+            why = "a parametrization owns the class" if is_parametrized(layer) else subclass
+            left.setdefault(why, []).append(name or "the model itself")
+    for why, names in left.items():
+        warnings.warn(f"convert: left {', '.join(names)} to PyTorch, because {why}", stacklevel=2)
     return model

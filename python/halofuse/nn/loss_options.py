@@ -1,0 +1,136 @@
+"""How a loss module holds its options, each of which is an attribute."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from halofuse._base import arguments
+from halofuse._plans.ssim import DEFAULTS, SsimKeywords, with_defaults
+
+_TENSORS = ("mask", "data_range", "pixel_weight")
+_SEQUENCES = ("window", "sigma", "weights")
+# Options are tried on a batch of no images, whose sides are long enough for any window.
+_TRIAL_SIDE = 10**6
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {
+        key: value for key, value in options.items() if value is not None and value is not False
+    }
+
+
+class Loss(torch.nn.Module):
+    """Options that are tensors become buffers, to move with the module, but are not saved. One that
+    is a parameter stays one. The rest are in `options`."""
+
+    _own_defaults: ClassVar[Mapping[str, object]]
+    _version = 2  # Of the state dict, which in 1 had no parameter but `pixel_weight`.
+
+    def __init__(self, ssim_options: SsimKeywords, **own: object) -> None:
+        super().__init__()
+        with_defaults(type(self).__name__, ssim_options)
+        self.options: dict[str, Any] = {}
+        self._pickle_version = 2
+        self._set({**own, **ssim_options})
+
+    @staticmethod
+    def _loss(x: Any, y: Any, options: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def _run(self, x: Tensor, y: Tensor, **of_call: Any) -> Any:
+        options = {**self.options, **self._buffers, **given(**of_call)}
+        for key in _TENSORS if self._parameters else ():
+            if key in self._parameters:
+                options.setdefault(key, self._parameters[key])
+        try:
+            return self._loss(x, y, options)
+        except (TypeError, ValueError) as error:
+            arguments.rename_error(error, type(self).__name__)
+            raise
+
+    def _check(self, options: Mapping[str, Any]) -> None:
+        """All that does not depend on the images, as `channel_axis` and tensors' shapes do."""
+        trial = {key: value for key, value in options.items() if not isinstance(value, np.ndarray)}
+        if (axis := trial.pop("channel_axis", None)) is not None:
+            arguments.integer(type(self).__name__, "channel_axis", axis)
+        nothing = np.empty((0, 1, *[_TRIAL_SIDE] * (3 if trial.get("spatial_dims") == 3 else 2)))
+        if trial.get("adjust_luminance"):
+            trial["adjusted"] = nothing
+        with arguments.errors_named(type(self).__name__):
+            self._loss(nothing, nothing, trial)
+
+    def _set(self, changes: Mapping[str, Any]) -> None:
+        """Changes nothing unless the options will be sound."""
+        options, tensors = dict(self.options), {}
+        for key, value in changes.items():
+            options[key] = value
+            if key in _SEQUENCES and arguments.is_sequence(value):
+                options[key] = arguments.elements_of(type(self).__name__, key, value)
+            elif key in _TENSORS and isinstance(value, Tensor):
+                tensors[key] = options.pop(key)
+            elif key in ("return_map", "adjust_luminance", *_TENSORS) and not given(value=value):
+                del options[key]
+        if not torch.compiler.is_dynamo_compiling():
+            self._check(options)
+        self.options = options
+        for key in changes:
+            self._parameters.pop(key, None)
+            self._buffers.pop(key, None)
+        for key, tensor in tensors.items():
+            if isinstance(tensor, torch.nn.Parameter):
+                self._parameters[key] = tensor
+            else:
+                self._buffers[key] = tensor
+                self._non_persistent_buffers_set.add(key)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in DEFAULTS or name in self._own_defaults:
+            self._set({name: value})
+        else:
+            super().__setattr__(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        defaults = {**DEFAULTS, **self._own_defaults}
+        if name not in defaults or name in self._parameters or name in self._buffers:
+            return super().__getattr__(name)
+        return self.options.get(name, defaults[name])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.1 read a window's integers as taps, and channels as first whatever the shape;
+        and it ignored an option that was assigned."""
+        if "_pickle_version" not in state:
+            options = dict(state["options"])
+            if arguments.is_sequence(window := options.get("window")):
+                options["window"] = arguments.numbers_of(type(self).__name__, "window", window)
+            if options.get("channel_axis") is None:
+                options["channel_axis"] = -1 - options.get("spatial_dims", 2)
+            ignored = {*DEFAULTS, *self._own_defaults}
+            state = {key: value for key, value in state.items() if key not in ignored}
+            state.update(options=options, _pickle_version=2)
+        super().__setstate__(state)
+
+    def _load_from_state_dict(
+        self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *others: Any
+    ) -> None:
+        for key in ("mask", "data_range") if metadata.get("version", 1) < 2 else ():
+            if key in self._parameters:
+                state.setdefault(prefix + key, self._parameters[key])
+        super()._load_from_state_dict(state, prefix, metadata, *others)
+
+    def _apply(self, *positional: Any, **keywords: Any) -> Any:
+        """`half()` is for weights and activations: a range of 65535 would become infinite."""
+        before = dict(self.named_buffers(recurse=False, remove_duplicate=False))
+        super()._apply(*positional, **keywords)
+        for name, option in before.items():
+            cast = getattr(self, name)
+            if cast.dtype is not option.dtype and cast.itemsize < 4:
+                self._buffers[name] = option.to(cast.device)
+        return self
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{key}={value!r}" for key, value in self.options.items())
