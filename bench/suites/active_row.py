@@ -51,11 +51,12 @@ def backward_passes(
     )
     leaves = [leaf.requires_grad_() for leaf in leaves]
     mask = torch.randperm(outputs, device=device) < round(share * outputs)
+    linear = partial(halofuse.active_row_linear, *leaves, exact_input_grad=False)  # as the recipe
     results = {
         "dense": F.linear(*leaves),
         "recipe": Recipe.apply(*leaves, mask.nonzero().view(-1)),
-        "ActiveRows": halofuse.active_row_linear(*leaves, halofuse.ActiveRows(mask)),
-        "bare mask": halofuse.active_row_linear(*leaves, mask),
+        "ActiveRows": linear(halofuse.ActiveRows(mask)),
+        "bare mask": linear(mask),
     }
     works = {
         name: partial(torch.autograd.grad, y, leaves, grad_y, retain_graph=True)

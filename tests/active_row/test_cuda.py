@@ -53,7 +53,10 @@ def test_only_a_large_layer_is_worth_the_vendor_s_products(cuda, samples, kernel
     *leaves, _ = (cuda.put(t) for t in operands((samples,), 768, 400, torch.bfloat16))
     active = halofuse.ActiveRows(cuda.put(mask_of(400, 307)))
     account = halofuse.explain(
-        halofuse.active_row_linear, *(t.requires_grad_() for t in leaves), active
+        halofuse.active_row_linear,
+        *(t.requires_grad_() for t in leaves),
+        active,
+        exact_input_grad=False,
     )
     ran = [choice.kernel for choice in account.choices if choice.ran]
     is_forced = cuda.name == "cuda-general" and kernel != "torch.mm"

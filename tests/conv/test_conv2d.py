@@ -10,6 +10,7 @@ import halofuse
 from support.conv import (
     FLOATS,
     LAYOUTS,
+    assert_near,
     check_conv2d,
     check_depthwise,
     depthwise_tensors,
@@ -119,6 +120,36 @@ def test_a_nan_reaches_only_the_outputs_that_read_it(backend, side):
     )
     assert torch.equal(output.isnan().cpu(), expected)
     assert grad_weight.isnan().flatten(1).any(1).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("infinite", ["upstream", "input"])
+def test_an_infinity_in_a_corner_reaches_only_the_taps_that_it_meets(
+    backend, infinite, stride, dtype
+):
+    input, weight, _ = depthwise_tensors((2, 8, 21, 21), (7, 7), dtype)
+    upstream = normal((2, 8, *[20 // stride + 1] * 2), 4, dtype)
+    corner = {"upstream": upstream, "input": input}[infinite][1, 2, -1, -1:]
+    options = {"stride": stride, "padding": 3, "groups": 8}
+    corner.zero_()
+    finite = torch.nn.grad.conv2d_weight(input.double(), weight.shape, upstream.double(), **options)
+    corner.fill_(1)
+    slopes = (
+        torch.nn.grad.conv2d_weight(input.double(), weight.shape, upstream.double(), **options)
+        - finite
+    )
+    meets = slopes.abs() > 1e-9
+    assert meets.sum() == (4 if (infinite, stride) == ("input", 2) else 16)
+
+    corner.fill_(torch.inf)
+    actual = value_and_gradients(
+        lambda *tensors: halofuse.conv2d(*tensors, **options, backend="native"),
+        [backend.put(input), backend.put(weight), None],
+        backend.put(upstream),
+    )[2].cpu()
+    assert torch.equal(actual[meets].double(), slopes[meets] * torch.inf)
+    assert_near(actual[~meets], finite[~meets])
 
 
 @pytest.mark.parametrize("groups", [1, 4])

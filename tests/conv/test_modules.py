@@ -45,7 +45,8 @@ def test_convert_changes_only_the_class_of_depthwise_layers():
     original, parameters, calls = copy.deepcopy(model), list(model.parameters()), []
     hook = depthwise.register_forward_hook(lambda *_: calls.append(None))
 
-    assert halofuse.nn.convert(model) is model
+    with pytest.warns(UserWarning, match="convert: left 2 to PyTorch, because Doubled is a sub"):
+        assert halofuse.nn.convert(model) is model
     kinds = [type(layer) for layer in (model[0], model[1][0], model[2])]
     assert kinds == [torch.nn.Conv2d, halofuse.nn.Conv2d, Doubled]
     assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
@@ -55,6 +56,26 @@ def test_convert_changes_only_the_class_of_depthwise_layers():
     assert len(calls) == 2
     hook.remove()
     assert torch.equal(pickle.loads(pickle.dumps(model))(input), model(input))
+
+
+def test_convert_names_each_depthwise_layer_that_it_leaves_and_no_other():
+    model = torch.nn.ModuleDict(
+        {
+            "first": Doubled(4, 4, 3, groups=4),
+            "dense": Doubled(4, 4, 3),
+            "ours": halofuse.nn.Conv2d(4, 4, 3, groups=4),
+            "normed": torch.nn.utils.parametrizations.weight_norm(
+                torch.nn.Conv2d(4, 4, 3, groups=4)
+            ),
+            "last": Doubled(4, 4, 3, groups=4),
+        }
+    )
+    with pytest.warns(UserWarning, match="^convert: ") as caught:
+        halofuse.nn.convert(model)
+    assert [str(warning.message).removeprefix("convert: left ") for warning in caught] == [
+        "first, last to PyTorch, because Doubled is a subclass, which may compute something else",
+        "normed to PyTorch, because a parametrization owns the class",
+    ]
 
 
 def test_convert_takes_a_lone_layer():

@@ -1,6 +1,8 @@
 // What a plan says of itself: the rule of its shapes, its units, and the kernels that it runs.
 #include <gtest/gtest.h>
 
+#include <cstdint>
+#include <optional>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -36,6 +38,54 @@ TEST(PixelUnits, OnlyAnIntegerImageBesideAnotherDtypeIsRescaled) {
   EXPECT_EQ(mixed.data_range, 1);
   EXPECT_EQ(mixed.y_maximum, 65535);
   EXPECT_EQ(mixed.arithmetic, DType::float64);
+}
+
+TEST(PixelUnits, APlanRefusesImagesThatItWouldMisread) {
+  const std::vector<float> bright(400, 200);
+  const std::vector<std::int16_t> below_zero(400, -200);
+  const InputView x(bright.data(), DType::float32, {20, 20});
+  const InputView y(below_zero.data(), DType::int16, {20, 20});
+  const auto ssim_of = [](const InputView& a, const InputView& b, std::optional<double> range) {
+    SsimOptions options;
+    options.data_range = range;
+    float value = 0;
+    SsimPlan::ssim(a, b, options).run({a, b}, {OutputView(&value, DType::float32, {})});
+    return value;
+  };
+  EXPECT_THROW(ssim_of(x, x, std::nullopt), ValueError);
+  EXPECT_THROW(ssim_of(y, y, std::nullopt), ValueError);
+  EXPECT_THROW(ssim_of(y, y, 1), ValueError);
+  EXPECT_EQ(ssim_of(x, x, 1), 1);
+  EXPECT_NEAR(ssim_of(x, y, 1000), (100 - 8e4) / (100 + 8e4), 1e-6);
+}
+
+TEST(PixelUnits, LevelsThatTheCallerFoundAreJudgedByTheSameRules) {
+  const Levels sound = {0, 1, 50, 100};
+  const Levels overshooting = {-3, 3, 50, 100};
+  const auto check = [](const Levels& x, const Levels& y) {
+    check_units("mine", DType::float32, DType::float32, std::nullopt, x, y);
+  };
+  EXPECT_NO_THROW(check({}, {}));
+  EXPECT_NO_THROW(check(overshooting, sound));
+  EXPECT_THROW(check(overshooting, overshooting), ValueError);
+  EXPECT_THROW(check_units("mine", DType::float32, DType::uint16, 4095), ValueError);
+}
+
+TEST(Loss, AnotherWeightGivesWhatAPlanOfItsOwnWould) {
+  const std::vector<float> bright(400, 0.9F);
+  const std::vector<float> dark(400, 0.3F);
+  const InputView x(bright.data(), DType::float32, {20, 20});
+  const InputView y(dark.data(), DType::float32, {20, 20});
+  const auto loss_of = [&](const SsimPlan& plan) {
+    float value = 0;
+    plan.run({x, y}, {OutputView(&value, DType::float32, {})});
+    return value;
+  };
+  const SsimPlan plan = SsimPlan::l1_ssim_loss(x, y, 0);
+  EXPECT_EQ(loss_of(plan.with_ssim_weight(0.7)), loss_of(SsimPlan::l1_ssim_loss(x, y, 0.7)));
+  EXPECT_NEAR(loss_of(plan), 0.6, 1e-6);
+  EXPECT_THROW(plan.with_ssim_weight(2), ValueError);
+  EXPECT_THROW(SsimPlan::ssim(x, y).with_ssim_weight(0.5), ValueError);
 }
 
 TEST(Explain, ListsWhatRanAndWhatStoodAside) {

@@ -26,7 +26,7 @@ X = torch.zeros(3, 8, 20)
             'with padding="valid" and 11 taps, x must have at least',
         ),
         ({"padding": "wrap"}, ValueError, "padding must be one of"),
-        ({"x": X.bool()}, TypeError, "x must be floating point, uint8 or uint16; got bool"),
+        ({"x": X.bool()}, TypeError, "x must be floating point or an integer type; got bool"),
         ({"x": X[0, 0]}, ValueError, "x must be (H, W), (C, H, W) or (N, C, H, W); got (20,)"),
     ],
 )

@@ -200,7 +200,7 @@ def test_an_empty_batch(backend):
 
 @pytest.mark.large
 def test_more_than_65535_planes(hardware):
-    x = noise((1, 70_000, 2, 3), 0)
+    x = noise((1, 70_000, 2, 5), 0)
     check(hardware, x, (3, 3), "reflect")
 
 

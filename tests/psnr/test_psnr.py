@@ -56,10 +56,10 @@ def test_float64(backend):
     check(backend, *(t.double() for t in pair((2, 3, 9, 40))), tolerance=compare.FLOAT64)
 
 
-@pytest.mark.parametrize("data_range", [2.0, torch.tensor(2.0)], ids=type)
+@pytest.mark.parametrize("data_range", [255.0, torch.tensor(255.0)], ids=type)
 def test_data_range(backend, data_range):
     x, y = pair((2, 3, 9, 40))
-    check(backend, 2 * x, as_dtype(y, torch.uint8), data_range=data_range)
+    check(backend, 255 * x, as_dtype(y, torch.uint8), data_range=data_range)
 
 
 @pytest.mark.parametrize("given_as", [float, torch.tensor])

@@ -104,6 +104,28 @@ def test_graph_capture_of_each_operator(cuda, case):
     assert_close(captured, step())
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_a_graphed_loss_differentiated_twice(cuda, dtype):
+    """Its backward pass is a graph of its own, which replays without the forward one."""
+    x, y = (image.to(dtype) for image in batch(0))
+    sample = x.clone().requires_grad_(), y.clone()
+    graphed = torch.cuda.make_graphed_callables(nn.L1SSIMLoss(), sample)
+    (expected,) = torch.autograd.grad(0.2 * nn.L1SSIMLoss()(x.requires_grad_(), y), x)
+    loss = 0.2 * graphed(x, y)
+    for _ in range(2):
+        assert_close(torch.autograd.grad(loss, x, retain_graph=True)[0], expected, rtol=0, atol=0)
+
+
+def test_one_graph_of_both_passes_copies_no_gradient(cuda):
+    x, y = (torch.rand(1, 3, 500, 700, device="cuda") for _ in range(2))
+    x.requires_grad_()
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        torch.autograd.grad(0.2 * halofuse.l1_ssim_loss(x, y), x)
+    assert torch.cuda.max_memory_allocated() - before < 1.5 * x.nbytes
+
+
 @pytest.mark.large
 def test_reduce_overhead_replays_graphs(cuda):
     """The policy changes the rows between replays."""

@@ -106,7 +106,7 @@ def penalty_gradient(function, x, y):
 def test_a_gradient_penalty_in_float32(backend, offset):
     x = photograph(24)
     x, y = x + offset, 0.9 * x + 0.1 * noise(x.shape, 1) + offset
-    actual = penalty_gradient(halofuse.ssim, backend.put(x), backend.put(y))
+    actual = penalty_gradient(partial(halofuse.ssim, data_range=1), backend.put(x), backend.put(y))
     assert_gradient(actual, penalty_gradient(reference.ssim, x.double(), y.double()))
 
 

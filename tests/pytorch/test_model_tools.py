@@ -46,9 +46,9 @@ def test_the_operations_of_the_other_layers(device):
     row = 2 * x.numel()
     for route, rows in (("prepared", 5), ("mask", 20)):  # The host cannot count a bare mask.
         layer = nn.ActiveRowLinear(12, 20, active=ROUTES[route](mask_of(20, 5))).to(device)
-        assert flops_of(layer, x) == (20 * row, (20 + 2 * rows) * row)
-        layer.exact_input_grad = True
         assert flops_of(layer, x) == (20 * row, (20 + 20 + rows) * row)
+        layer.exact_input_grad = False
+        assert flops_of(layer, x) == (20 * row, (20 + 2 * rows) * row)
 
 
 @pytest.mark.parametrize("kind", MODELS)

@@ -59,6 +59,20 @@ def test_tensors_read_by_their_attributes_as_before_torch_2_10(device, case):
     assert_close(by_attributes, step(case, tensors), rtol=0, atol=0)
 
 
+@pytest.mark.skipif(not hasattr(torch.Tensor, "const_data_ptr"), reason="torch has no way")
+@pytest.mark.parametrize("lent", [{}, {"exchange_api": None}], ids=["exchange", "attributes"])
+@each(OPERATORS)
+def test_copy_on_write_inputs_stay_shared(device, case, lent):
+    if case is OPERATORS["conv2d-vendor"]:
+        pytest.skip("PyTorch runs it")
+    originals = case.tensors(device=device)
+    lazy = [t.detach()._lazy_clone().requires_grad_(t.requires_grad) for t in originals]
+    with host_with(**lent):
+        actual = step(case, lazy)
+    assert all(map(torch._C._is_cow_tensor, lazy))
+    assert_close(actual, step(case, originals), rtol=0, atol=0)
+
+
 def test_calls_that_differ_have_different_fingerprints():
     tensors = [X, X[:1], X.half(), LAYOUTS["interleaved"](X), X.clone().requires_grad_(), None]
     values = [
@@ -95,7 +109,7 @@ def test_taps_that_change_in_place():
     ):
         halofuse.ssim(X, Y, window=taps)
         taps[0] = 5.0
-        assert halofuse.ssim(X, Y, window=taps) == halofuse.ssim(X, Y, window=(5, 2, 1))
+        assert halofuse.ssim(X, Y, window=taps) == halofuse.ssim(X, Y, window=(5.0, 2.0, 1.0))
 
 
 def test_grad_mode_is_part_of_the_key():

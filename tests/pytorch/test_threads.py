@@ -1,6 +1,7 @@
 """Python threads, forked workers, and the number of threads that a kernel may use."""
 
 import multiprocessing
+import subprocess
 import sys
 import threading
 import time
@@ -138,3 +139,54 @@ def test_a_forked_child_that_uses_several_threads(set_threads):
     child.join(60)
     child.kill()
     assert child.exitcode == 0
+
+
+BUSY_AT_EXIT = """
+import threading, time
+import numpy as np
+import halofuse
+
+def score(side, started):
+    x = np.ones((3, side, side), np.float32)
+    while True:
+        halofuse.ssim(x, x, reduction="none")
+        started.set()
+
+class Lingering:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.1)  # while the interpreter exits, for the threads to ask for the GIL
+
+for side in (16, 200):
+    started = threading.Event()
+    threading.Thread(target=score, args=(side, started), daemon=True).start()
+    started.wait()
+time.lingering = Lingering()
+"""
+
+
+def test_daemon_threads_in_a_call_let_the_interpreter_exit():
+    command = [sys.executable, "-c", BUSY_AT_EXIT]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_threads_whose_launches_need_different_shared_memory(cuda):
+    """These layers run the same few kernels, with tiles on either side of the default limit."""
+    generator = torch.Generator().manual_seed(0)
+    layers = [
+        [torch.rand(shape, generator=generator).to("cuda", dtype) for shape in shapes]
+        for dtype in (torch.bfloat16, torch.float32)
+        for side in (24, 40, 56, 96)
+        for shapes in [((2, 16, side, side), (16, 1, taps, taps)) for taps in (13, 31, 63)]
+    ]
+
+    def convolve(layer):
+        return halofuse.conv2d(*layer, padding="same", groups=16, backend="native")
+
+    def repeats(layer, expected):
+        outputs = [convolve(layer) for _ in range(50)]  # with no wait between the launches
+        return all(torch.equal(output, expected) for output in outputs)
+
+    expected = [convolve(layer) for layer in layers]
+    with ThreadPoolExecutor(len(layers)) as pool:
+        assert all(pool.map(repeats, layers, expected))

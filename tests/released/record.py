@@ -57,13 +57,14 @@ class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
         rows = torch.tensor([True, False, True, False])
+        linear = functools.partial(nn.ActiveRowLinear, exact_input_grad=False)  # 0.1's default
         self.features = torch.nn.Sequential(
             nn.Conv2d(4, 4, 5, padding=2, groups=4), nn.IntegratedConv(2, 3), nn.GaussianBlur(0.7)
         )
         self.mix = torch.nn.Sequential(
-            nn.ActiveRowLinear(2, 4, active=halofuse.ActiveRows(rows)),
-            nn.ActiveRowLinear(4, 4, active=rows),
-            nn.ActiveRowLinear(4, 4, policy=nn.TopRows(0.5, refresh_every=2)),
+            linear(2, 4, active=halofuse.ActiveRows(rows)),
+            linear(4, 4, active=rows),
+            linear(4, 4, policy=nn.TopRows(0.5, refresh_every=2)),
         )
         self.losses = torch.nn.ModuleList(
             [nn.SSIMLoss(window=3), nn.L1SSIMLoss(0.3), nn.MSSSIMLoss([0.4, 0.6], window=3)]

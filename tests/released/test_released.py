@@ -24,8 +24,13 @@ def expected(release):
     return torch.load(release / "expected.pt", weights_only=True)
 
 
+# CHANGELOG.md gives the upgrade step of each.
+NEW_DEFAULTS = {"exact_input_grad": "True"}
+
+
 def accepts_every_call_of(now, before):
-    """Positions and defaults stay, and whatever is new can be left out."""
+    """Positions and the other defaults stay, and whatever is new can be left out."""
+    before = [[*p[:2], NEW_DEFAULTS[p[0]]] if p[0] in NEW_DEFAULTS else p for p in before]
     positional = [p for p in before if p[1].startswith("POSITIONAL")]
     added = [p for p in now if p not in before]
     return (

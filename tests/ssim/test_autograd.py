@@ -48,7 +48,7 @@ def test_gradcheck(hardware, padding):
     images = [hardware.put(image.double()).requires_grad_() for image in pair((1, 1, 6, 7))]
     options = {
         "padding": padding,
-        "window": [1, 2, 4, 3, 1],
+        "window": [1.0, 2.0, 4.0, 3.0, 1.0],
         "mask": hardware.put(noise((6, 7), 2)),
     }
     assert torch.autograd.gradcheck(lambda x, y: halofuse.l1_ssim_loss(x, y, **options), images)

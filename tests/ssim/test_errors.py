@@ -36,7 +36,7 @@ CASES = [
     ),
     ({"x": np.ma.zeros((64, 64)), "y": np.zeros((64, 64))}, TypeError, "x must be a plain array"),
     ({"y": IMAGE.long()}, TypeError, "got torch.int64"),
-    ({"y": IMAGE.bool()}, TypeError, "y must be floating point, uint8 or uint16; got bool"),
+    ({"y": IMAGE.bool()}, TypeError, "y must be floating point or an integer type; got bool"),
     ({"y": IMAGE.to_sparse()}, TypeError, "y must be a dense tensor; got torch.sparse_coo"),
     (
         {"y": IMAGE.to("meta")},
@@ -63,8 +63,8 @@ CASES = [
     ({"window": []}, ValueError, "odd size from 3 to 63; got 0"),
     ({"window": 11.0}, TypeError, "must be an integer; got float"),
     ({"window": "box"}, TypeError, "window must be a sequence of numbers; got str"),
-    ({"window": [1, -1, 1]}, ValueError, "window must have finite taps, none negative; got -1"),
-    ({"window": [0, 0, 0]}, ValueError, "the sum of window's taps must be positive"),
+    ({"window": [1.0, -1, 1]}, ValueError, "window must have finite taps, none negative; got -1"),
+    ({"window": [0.0] * 3}, ValueError, "the sum of window's taps must be positive"),
     ({"window": torch.ones(3, 3)}, TypeError, "each element of window must be a number; got list"),
     ({"sigma": 0}, ValueError, "sigma must be positive and finite; got 0"),
     ({"k1": float("nan")}, ValueError, "k1 must be positive and finite; got nan"),
@@ -140,4 +140,4 @@ def test_a_registered_operator_is_named_without_its_version():
     program = torch.export.export(halofuse.nn.SSIMLoss(), (IMAGE, IMAGE.clone()))
     (call,) = [node for node in program.graph.nodes if "ssim_v2" in str(node.target)]
     with pytest.raises(TypeError, match=r"^ssim: y must be float32, "):
-        call.target(IMAGE, IMAGE.int(), *call.args[2:])
+        call.target(IMAGE, IMAGE.long(), *call.args[2:])

@@ -28,7 +28,7 @@ VALUES = {
     "uint8-target": (0.9521519, X, (255 * Y).byte(), {}),
     "bright-float16": (0.9825164, (0.9 + 0.01 * X).half(), (0.9 + 0.01 * U).half(), {}),
     "float16-to-255": (0.9521640, (255 * X).half(), (255 * Y).half(), {"data_range": 255}),
-    "offset": (0.9526426, X + 1000, Y + 1000, {}),
+    "offset": (0.9526426, X + 1000, Y + 1000, {"data_range": 1}),
     "out-of-range": (0.8176595, 1.5 * X - 0.25, Y, {}),
     "negative": (-0.9594013, X, 1 - X, {}),
     "window-9": (0.9523102, X, Y, {"window": 9}),

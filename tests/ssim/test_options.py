@@ -96,11 +96,11 @@ def test_inputs_are_not_written(backend):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.uint8])
 def test_data_range_may_be_a_tensor(backend, dtype):
     x, y = (
-        (100 * X).to(torch.float16 if dtype is torch.float16 else torch.float32),
+        (255 * X).to(torch.float16 if dtype is torch.float16 else torch.float32),
         as_dtype(Y, dtype),
     )
-    y = y * 100 if y.is_floating_point() else y
-    for data_range in (torch.tensor(100.0), torch.tensor([100])):
+    y = y * 255 if y.is_floating_point() else y
+    for data_range in (torch.tensor(255.0), torch.tensor([255])):
         assert_matches(
             backend, halofuse.l1_ssim_loss, reference.l1_ssim_loss, x, y, data_range=data_range
         )
@@ -151,11 +151,6 @@ class TestMasks:
             outcomes.append((loss, *torch.autograd.grad(loss, images)))
             assert_close(outcomes[-1], outcomes[0], rtol=0, atol=0)
         assert not outcomes[0][1].masked_select(~mask).any()
-
-    def test_a_mask_gets_no_gradient(self, backend, padding):
-        x, mask = backend.put(X).requires_grad_(), backend.put(noise(X.shape, 2)).requires_grad_()
-        halofuse.ssim(x, backend.put(Y), mask=mask, padding=padding).backward()
-        assert mask.grad is None
 
 
 def test_an_empty_batch(backend):

@@ -115,7 +115,6 @@ def test_any_combination(backend, data):
     check_a_drawn_call(backend, data, calls(dtypes_of(backend), usual_or_any, most_extra=25))
 
 
-@pytest.mark.filterwarnings("ignore:.*is read as 5 channels")
 @settings(max_examples=max(settings.default.max_examples // 3, 1))
 @given(data=st.data())
 def test_any_combination_on_volumes(backend, data):
@@ -222,7 +221,8 @@ def assert_same_step(ours, theirs, x, y):
     def step(function):
         images = [t.detach().requires_grad_(t.is_floating_point()) for t in (x, y)]
         value = function(*images)
-        return value, *torch.autograd.grad(value.sum(), [t for t in images if t.requires_grad])
+        sources = [t for t in images if t.requires_grad]
+        return value, *(torch.autograd.grad(value.sum(), sources) if sources else ())
 
     (value, *gradients), (expected, *expected_gradients) = step(ours), step(theirs)
     assert_close(value, expected, rtol=1e-6, atol=2e-6 if value.ndim == 0 else IN_RANGE.map)
@@ -242,12 +242,9 @@ def test_a_multiplying_mask_is_the_plain_result_of_the_products(backend, functio
 @pytest.mark.parametrize("function", [*FAMILY.values(), halofuse.psnr], ids=[*FAMILY, "psnr"])
 @pytest.mark.parametrize("has_bytes", [False, True])
 def test_a_range_for_each_image(backend, function, has_bytes):
-    ranges = torch.tensor([1.0, 4e-4, 300.0])
-    x, y = pair((3, 3, 26, 29))
-    x, y = (
-        x * ranges.view(3, 1, 1, 1),
-        (255 * y).byte() if has_bytes else y * ranges.view(3, 1, 1, 1),
-    )
+    ranges = torch.tensor([40.0, 255.0, 100.0] if has_bytes else [1.0, 4e-4, 300.0])
+    x, y = (image * ranges.view(3, 1, 1, 1) for image in pair((3, 3, 26, 29)))
+    x, y = (x.byte(), y.byte()) if has_bytes else (x, y)
 
     def one_by_one(x, y):
         each = [function(x[[i]], y[[i]], data_range=span) for i, span in enumerate(ranges.tolist())]
@@ -364,5 +361,3 @@ def test_options_that_make_no_sense_elsewhere():
         halofuse.ssim3d(X, Y, spatial_dims=2)
     with pytest.raises(ValueError, match="SSIMLoss: adjusted needs adjust_luminance"):
         nn.SSIMLoss()(X, Y, adjusted=X)
-    with pytest.warns(UserWarning, match="pixel_weight requires a gradient, but gets none here"):
-        halofuse.l1_ssim_loss_and_grad(X, Y, pixel_weight=U.clone().requires_grad_())

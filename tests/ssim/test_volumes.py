@@ -34,9 +34,8 @@ def test_a_window_too_wide_to_filter_two_axes_at_once(backend, padding):
 
 def test_a_large_offset(backend):
     x, y = (image + 1000 for image in pair((1, 1, 45, 14, 15)))
-    assert_matches(
-        backend, halofuse.ssim3d, reference.ssim, x, y, tolerance=Tolerance(1e-5, gradient=1e-3)
-    )
+    options = {"data_range": 1, "tolerance": Tolerance(1e-5, gradient=1e-3)}
+    assert_matches(backend, halofuse.ssim3d, reference.ssim, x, y, **options)
 
 
 def test_ranks_and_channel_axes(backend):

@@ -47,9 +47,10 @@ def assert_gradients(actual, x, weight, grad_y, mask, dtype=None):
         assert ((ours.detach().cpu().double() - exact).abs() <= limit).all(), name
 
 
-def gradients(x, weight, bias, grad_y, active, **options):
+def gradients(x, weight, bias, grad_y, active, exact_input_grad=False):
+    """By default, all three from the active rows alone."""
     leaves = [t.detach().requires_grad_() for t in (x, weight, bias)]
-    y = halofuse.active_row_linear(*leaves, active, **options)
+    y = halofuse.active_row_linear(*leaves, active, exact_input_grad=exact_input_grad)
     return torch.autograd.grad(y, leaves, grad_y)
 
 

@@ -109,7 +109,7 @@ def with_extras(function, **options):
 
 def beside_bytes(n):
     x, y = images(n)
-    return x, as_dtype(y, torch.uint8), torch.tensor(1.5)
+    return 255 * x, as_dtype(y, torch.uint8)
 
 
 def with_taps(n):
@@ -166,7 +166,9 @@ OPERATORS = {
         partial(halofuse.ssim, window=3, sigma=None, reduction="none"), interleaved, 2
     ),
     "ssim-masked": Case(with_mask(halofuse.ssim, padding="reflect", reduction="image"), masked, 2),
-    "ssim-bytes": Case(with_range(halofuse.ssim, window=(1, 3, 2)), beside_bytes, 1),
+    "ssim-bytes": Case(
+        partial(halofuse.ssim, data_range=255, window=(1.0, 3.0, 2.0)), beside_bytes, 1
+    ),
     "ssim-last": Case(
         partial(halofuse.ssim, padding="replicate", reduction="channel", channel_axis=-1),
         channels_last,
@@ -187,12 +189,21 @@ OPERATORS = {
         of_a_trainer,
         4,
     ),
+    "ssim-learned": Case(
+        lambda x, y, mask, span: halofuse.ssim(
+            x, y, window=3, mask=mask, mask_mode="multiply", data_range=span
+        ),
+        lambda n: (*masked(n), 1 + noise((2 + n,), 6)),
+        4,
+    ),
     "ms_ssim": Case(with_mask(halofuse.ms_ssim, weights=(0.3, 0.7), window=3), masked, 2),
     "psnr": Case(with_mask(halofuse.psnr), masked, 2),
     "psnr-ranges": Case(
         with_range(halofuse.psnr), lambda n: (*images(n), 1 + noise((2 + n,), 6)), 1
     ),
-    "psnr-bytes": Case(with_range(halofuse.psnr, reduction="channel"), beside_bytes, 1),
+    "psnr-bytes": Case(
+        partial(halofuse.psnr, data_range=255, reduction="channel"), beside_bytes, 1
+    ),
     "gaussian_blur": Case(
         partial(halofuse.gaussian_blur, sigma=(0.6, 1.0), window=(None, 3), padding="valid"),
         lambda n: interleaved(n)[:1],
@@ -216,10 +227,10 @@ OPERATORS = {
     "conv2d-vendor": Case(partial(halofuse.conv2d, padding=1), convolved((4, 3, 3, 3)), 3),
     "integrated_conv": Case(halofuse.integrated_conv, integrated(3, 1), 3),
     "integrated_conv-1d": Case(halofuse.integrated_conv, integrated(3), 3),
-    "active_row_linear": Case(halofuse.active_row_linear, rows("x", "weight", "bias"), 3),
-    "active_row_linear-exact": Case(
-        partial(halofuse.active_row_linear, exact_input_grad=True), rows("x", "weight", "bias"), 3
+    "active_row_linear": Case(
+        partial(halofuse.active_row_linear, exact_input_grad=False), rows("x", "weight", "bias"), 3
     ),
+    "active_row_linear-exact": Case(halofuse.active_row_linear, rows("x", "weight", "bias"), 3),
     "active_row_grad_weight": Case(halofuse.active_row_grad_weight, rows("x", "grad_y"), 2),
     "active_row_grad_input": Case(halofuse.active_row_grad_input, rows("grad_y", "weight"), 2),
 }

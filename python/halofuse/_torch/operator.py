@@ -196,10 +196,14 @@ class Operator(Entry):
     def prepare(self, tensors: Tensors, options: Options) -> Runner:
         if self.learns(tensors):
             self.plan(tensors, options).run(*tensors)  # Its errors name the caller's own arguments.
-            return lambda *later: self.dispatch(later, options)
+            return functools.partial(self._as_restated, options)
         if True not in (wanted := self.wanted(tensors)):
             return self.plan(tensors, options).run
         return self.in_node(tensors, self.direct_step(tensors, options, wanted))
+
+    def _as_restated(self, options: Options, *tensors: Any) -> Tensors:
+        restated = self.restated(tensors, options)
+        return self(*restated) if restated else self.dispatch(tensors, options)
 
     def as_backward_of(self, ctx: Any, upstream: Tensor) -> Tensors:
         """Run on what a node saved. Later nodes of its step go straight to this call's plan."""

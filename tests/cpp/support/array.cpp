@@ -48,6 +48,8 @@ double decode(const std::byte* from, DType dtype) {
       return std::bit_cast<float>(std::uint32_t{load<std::uint16_t>(from)} << 16);
     case DType::uint8: return load<std::uint8_t>(from) / 255.0;
     case DType::uint16: return load<std::uint16_t>(from) / 65535.0;
+    case DType::int16: return load<std::int16_t>(from);
+    case DType::int32: return load<std::int32_t>(from);
     case DType::boolean: return load<std::uint8_t>(from);
   }
   return NAN;
@@ -63,6 +65,8 @@ void encode(std::byte* to, DType dtype, double value) {
                                   std::bit_cast<std::uint32_t>(static_cast<float>(value)) >> 16);
     case DType::uint8: return store<std::uint8_t>(to, std::round(value * 255));
     case DType::uint16: return store<std::uint16_t>(to, std::round(value * 65535));
+    case DType::int16: return store<std::int16_t>(to, std::round(value));
+    case DType::int32: return store<std::int32_t>(to, std::round(value));
     case DType::boolean: return store<bool>(to, value != 0);
   }
 }

@@ -22,6 +22,12 @@ def test_an_error_is_reported(line):
         halofuse.distributed.ssim(x, x, window=4)
 
 
+def test_units_are_checked(line):
+    x = sharded(torch.full((21, 22), 200.0, device=line.device_type), line, [0])
+    with pytest.raises(ValueError, match="without a data_range"):
+        halofuse.distributed.ssim(x, x)
+
+
 def test_rows_are_compared(line):
     layer = halofuse.nn.ActiveRowLinear(4, 8, device=line.device_type)
     layer.policy = halofuse.nn.TopRows(0.5)

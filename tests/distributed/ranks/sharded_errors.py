@@ -83,6 +83,36 @@ def test_one_rank_with_other_images(line, rank, arguments, error, message):
         ssim(*(arguments(line) if rank == ODD_RANK else pair(line)))
 
 
+def test_units_are_judged_by_the_whole_image(line):
+    top = (torch.arange(48) < 12).view(48, 1)
+    for x, y in (
+        (255 * X * top, 255 * Y * top),
+        (torch.where(top, X - 1, X), torch.where(top, Y, Y - 1)),
+    ):
+        with pytest.raises(ValueError, match="ssim: without a data_range"):
+            ssim(*pair(line, x=x, y=y))
+    with pytest.raises(ValueError, match="must not exceed a data_range of 1"):
+        ssim(*pair(line, x=(255 * X * top).byte(), y=(255 * Y * top).byte()), data_range=1)
+    with pytest.raises(ValueError, match="units are unknown"):
+        ssim(*pair(line, [0], y=(255 * Y).byte()), data_range=torch.tensor([1.0, 2.0]))
+    check("ssim", torch.where(top, X, 1e-4 * X), torch.where(top, Y, 1e-4 * Y), line, [2])
+    check("ssim", torch.where(top, 999, X), Y, line, [2], mask=~top.expand(48, 20))
+    x = 1e-4 * images((1, 1, 48, 64))[0]
+    x[..., 1, 1] = 1  # The grid misses it.
+    check("ssim", x, 0.9 * x, line, [2])
+
+
+def test_arguments_that_can_be_misread(line):
+    x, y = images((2, 48, 20, 3))
+    with pytest.raises(ValueError, match="channel_axis must be given"):
+        ssim(*pair(line, x=x, y=y), padding="zeros")
+    check("ssim", x, y, line, [2], padding="zeros", channel_axis=1, window=(5, 5), sigma=[1.0, 1.0])
+    with pytest.raises(ValueError, match="data_range must not require a gradient"):
+        ssim(*pair(line), data_range=torch.ones((), requires_grad=True))
+    with pytest.raises(ValueError, match="mask must not require a gradient"):
+        ssim(*pair(line), mask=X.clone().requires_grad_(), mask_mode="multiply")
+
+
 def test_uneven_shards_without_their_whole_shape(line):
     """Each rank then takes the whole to be four times its own shard."""
     x = DTensor.from_local(local_part(X[:, :, :47], line, [2]), line, [Shard(2)], run_check=False)

@@ -6,6 +6,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import halofuse
+from halofuse._base import core
+from halofuse.distributed import _halo
 from support.sharded import check, images, local_part, sharded, wrap
 
 PADDINGS = ["valid", "zeros", "reflect", "replicate"]
@@ -110,6 +112,25 @@ def test_a_multiplying_mask_and_a_range_for_each_image(square, padding):
     options = {"mask": mask, "mask_mode": "multiply", "data_range": torch.tensor([1.0, 0.5, 3.0])}
     check("l1_ssim_loss", x, y, square, [0, 2], [38, 3], padding=padding, **options)
     check("ssim", x, y, square, [0, 2], padding=padding, reduction="none", **options)
+
+
+class WithoutFloat64(TorchDispatchMode):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        outputs = func(*args, **(kwargs or {}))
+        assert torch.float64 not in [getattr(t, "dtype", None) for t in tree_leaves(outputs)], func
+        return outputs
+
+
+@pytest.mark.parametrize("split", ["uneven", "empty-between"])
+def test_on_a_device_without_float64(line, monkeypatch, split):
+    monkeypatch.setattr(_halo, "backend_of", lambda _: core.Device.metal)
+    height, rows = SPLITS[split]
+    x, y = images((2, 3, height, 13), torch.float32)
+    for mask in (None, y > 0.2):
+        check("l1_ssim_loss", x, y, line, [2], rows, mask=mask, return_terms=True)
+        shards = [sharded(image, line, [2], rows).requires_grad_() for image in (x, y)]
+        with WithoutFloat64():
+            halofuse.distributed.l1_ssim_loss(*shards, mask=mask).backward()
 
 
 def test_nothing_to_average(line):
