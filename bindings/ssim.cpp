@@ -131,6 +131,7 @@ const Operator kSsim([](nb::module_& module) {
       .def_static("l1_ssim_loss", SsimPlan::l1_ssim_loss, "x"_a, "y"_a, "ssim_weight"_a,
                   "options"_a)
       .def_static("ms_ssim", SsimPlan::ms_ssim, "x"_a, "y"_a, "scales"_a, "options"_a)
+      .def_static("ms_ssim_loss", SsimPlan::ms_ssim_loss, "x"_a, "y"_a, "scales"_a, "options"_a)
       .def("with_ssim_weight", &SsimPlan::with_ssim_weight, "ssim_weight"_a)
       .def_prop_ro("result", &SsimPlan::result)
       .def_prop_ro("result_rule", &SsimPlan::result_rule)

@@ -28,6 +28,14 @@ def test_the_demo_recovers_the_photograph(tmp_path):
 
 
 @pytest.mark.large
+def test_an_hdr_image_is_fitted(tmp_path):
+    printed = run("fit_hdr.py", "--steps", 60, "--output", tmp_path / "hdr.png")
+    before, after = map(float, re.search(r"SSIM (\S+) -> (\S+)", printed).groups())
+    assert before < 0.05
+    assert after > 0.99
+
+
+@pytest.mark.large
 def test_splats_follow_the_same_curve_in_less_memory(tmp_path):
     plot = tmp_path / "splats.png"
     printed = run("fit_splats.py", "--width", 128, "--splats", 200, "--steps", 60, "--plot", plot)

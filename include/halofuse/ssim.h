@@ -110,6 +110,11 @@ class SsimPlan {
   static SsimPlan ms_ssim(const TensorSpec& x, const TensorSpec& y, const Scales& scales = {},
                           const SsimOptions& options = {});
 
+  /// The result is 1 less a score that is MS-SSIM, but for a channel with terms at or below 0. That
+  /// scores their sum rather than 0, and so keeps a gradient.
+  static SsimPlan ms_ssim_loss(const TensorSpec& x, const TensorSpec& y, const Scales& scales = {},
+                               const SsimOptions& options = {});
+
   /// The result is float64 if either image is, and otherwise float32.
   const TensorSpec& result() const;
   const ShapeRule& result_rule() const;

@@ -107,24 +107,24 @@ HF_FUNCTION void gather(HF_DEVICE const uint8_t* buffer, Element type, int64_t f
 
 template <class Format, class Real, int N>
 HF_FUNCTION void scatter_as(HF_DEVICE uint8_t* buffer, int64_t first, int64_t stride, int count,
-                            HF_THREAD const Real (&values)[N]) {
+                            HF_THREAD const Real (&values)[N], int skip = 0) {
   using Stored = typename Format::Stored;
   HF_DEVICE Stored* line = reinterpret_cast<HF_DEVICE Stored*>(buffer) + first;
   HF_UNROLL
   for (int i = 0; i < N; ++i) {
-    if (i < count) line[i * stride] = Format::encode(values[i]);
+    if (i >= skip && i < count) line[i * stride] = Format::encode(values[i]);
   }
 }
 
-// buffer[first + i * stride] = values[i] for i < count. The type is a floating-point one.
+// buffer[first + i * stride] = values[i] for skip <= i < count. The type is a floating-point one.
 template <class Real, int N>
 HF_FUNCTION void scatter(HF_DEVICE uint8_t* buffer, Element type, int64_t first, int64_t stride,
-                         int count, HF_THREAD const Real (&values)[N]) {
-  if (type == kFloat32) return scatter_as<Plain<float>>(buffer, first, stride, count, values);
+                         int count, HF_THREAD const Real (&values)[N], int skip = 0) {
+  if (type == kFloat32) return scatter_as<Plain<float>>(buffer, first, stride, count, values, skip);
   switch (type) {
-    case kFloat16: return scatter_as<Float16>(buffer, first, stride, count, values);
-    case kBFloat16: return scatter_as<BFloat16>(buffer, first, stride, count, values);
-    default: return scatter_as<Float64>(buffer, first, stride, count, values);
+    case kFloat16: return scatter_as<Float16>(buffer, first, stride, count, values, skip);
+    case kBFloat16: return scatter_as<BFloat16>(buffer, first, stride, count, values, skip);
+    default: return scatter_as<Float64>(buffer, first, stride, count, values, skip);
   }
 }
 

@@ -21,10 +21,12 @@
 #include <cstdint>
 #include <cstring>
 
-// Inlining is forced so that no copy compiled for a wide instruction set is left for the linker to
-// hand to a narrower one.
+// In a .simd.cpp file inlining is forced, so that no copy compiled for a wide instruction set is
+// left for the linker to hand to a narrower one.
 #if defined(__CUDACC__)
 #define HF_FUNCTION __host__ __device__ __forceinline__
+#elif !defined(HALOFUSE_INSTRUCTION_SET)
+#define HF_FUNCTION inline
 #elif defined(_MSC_VER)
 #define HF_FUNCTION __forceinline
 #else

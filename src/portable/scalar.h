@@ -135,11 +135,30 @@ struct alignas(2 * sizeof(Real)) Total {
 };
 
 template <class Real>
+HF_FUNCTION Total<Real> exact_sum(Real a, Real b) {
+  const Real sum = a + b;
+  const Real kept = sum - a;
+  return {sum, (a - (sum - kept)) + (b - kept)};
+}
+
+// The first product is rounded by itself, whatever the compiler would like to fuse it with.
+template <class Real>
+HF_FUNCTION Total<Real> times(Total<Real> a, Total<Real> b) {
+  const Real product = a.high * b.high + Real(0);
+  return {product, multiply_add(a.high, b.high, -product) + (a.high * b.low + a.low * b.high)};
+}
+
+template <class Real>
 HF_FUNCTION void accumulate(HF_THREAD Total<Real>& total, Real term) {
-  const Real sum = total.high + term;
-  const Real kept = sum - total.high;
-  total.low += (total.high - (sum - kept)) + (term - kept);
-  total.high = sum;
+  const Total<Real> sum = exact_sum(total.high, term);
+  total.high = sum.high;
+  total.low += sum.low;
+}
+
+template <class Real>
+HF_FUNCTION void accumulate(HF_THREAD Total<Real>& total, Total<Real> term) {
+  accumulate(total, term.high);
+  total.low += term.low;
 }
 
 template <class Real>

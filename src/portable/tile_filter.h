@@ -5,16 +5,11 @@
 #pragma once
 
 #include "portable/border.h"
+#include "portable/cell.h"
 
 namespace halofuse {
 
 HF_CONSTEXPR int kRun = 7;
-
-// The fields of one position. Four floats are aligned to move in one instruction.
-template <class Real, int Fields>
-struct alignas(Fields == 4 ? 16 : sizeof(Real)) Cell {
-  Real field[Fields];
-};
 
 // A thread's run: cell i of it is cells[first + i * stride].
 struct Run {

@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <memory>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 // Both are null unless the program has AddressSanitizer.
@@ -58,6 +59,8 @@ struct Scheduler {
   std::size_t stack_bytes = 0;
   int current = 0;
   bool backwards = false;
+  std::array<bool, kBarriers> votes = {};
+  std::array<bool, kBarriers> outcomes = {};
 };
 
 thread_local Scheduler scheduler;
@@ -152,6 +155,7 @@ void run_block(int threads, const std::function<void()>& body) {
     const Stop stop = stops[warp] = run_warp(warp * kWarpSize, count);
     if (stop.state == State::done || (arrived.at(stop.barrier) += count) < stop.threads) continue;
     arrived[stop.barrier] = 0;
+    scheduler.outcomes[stop.barrier] = std::exchange(scheduler.votes[stop.barrier], false);
     std::replace(stops.begin(), stops.end(), Stop{State::waiting, stop.barrier, stop.threads},
                  Stop{});
     index = 0;
@@ -163,5 +167,11 @@ int current_thread() { return scheduler.current; }
 void warp_barrier() { pause_at({State::at_warp_barrier}); }
 void block_barrier() { wait_at(0, scheduler.threads); }
 void wait_at(int barrier, int threads) { pause_at({State::waiting, barrier, threads}); }
+
+bool vote_at(int barrier, int threads, bool condition) {
+  scheduler.votes.at(barrier) |= condition;
+  wait_at(barrier, threads);
+  return scheduler.outcomes[barrier];
+}
 
 }  // namespace emulation

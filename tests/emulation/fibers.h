@@ -19,5 +19,7 @@ void warp_barrier();
 
 // CUDA's numbered barriers, each of which opens once `threads` have come.
 void wait_at(int barrier, int threads);
+// The same, and whether any of those threads has the condition.
+bool vote_at(int barrier, int threads, bool condition);
 
 }  // namespace emulation

@@ -31,6 +31,11 @@ def test_ms_ssim(scene):
     assert_slope(halofuse.ms_ssim, reference.ms_ssim, x, y, data_range=255)
 
 
+@pytest.mark.parametrize("scene", ["beside-a-light", "tissue-beside-air", "hdr"])
+def test_bright_values(scene):
+    assert_slope(halofuse.ssim, reference.ssim, *SCENES[scene][1](photograph(64)), data_range=1)
+
+
 @pytest.mark.parametrize("scale", [1, 1e-22])
 def test_psnr_at_a_tiny_range(scale):
     assert_slope(halofuse.psnr, filter_reference.psnr, scale * X, scale * Y, data_range=1e-22)

@@ -1,13 +1,13 @@
-"""The accuracy table of docs/ssim.md, row by row."""
+"""The accuracy that docs/ssim.md states, on scenes that are hard on float32."""
 
 import pytest
 import torch
 
 import halofuse
 from support import reference
-from support.compare import IN_RANGE, Tolerance, assert_gradient, assert_matches
+from support.compare import BEYOND_RANGE, assert_gradient, assert_matches
 from support.images import as_dtype, noise, pair, photograph
-from support.scenes import OFFSET, SCENES, noisy
+from support.scenes import SCENES, noisy
 
 
 @pytest.mark.parametrize("padding", ["valid", "zeros", "reflect"])
@@ -15,27 +15,21 @@ from support.scenes import OFFSET, SCENES, noisy
 def test_accuracy(backend, case, padding):
     tolerance, make = SCENES[case]
     x, y = make(photograph(96 if backend.is_emulated else 384))
-    options = {"wrt": "x", "tolerance": tolerance, "padding": padding}
+    options = {"wrt": "x", "tolerance": tolerance, "padding": padding, "data_range": 1}
     assert_matches(backend, halofuse.ssim, reference.ssim, x, y, **options)
-    if tolerance is IN_RANGE and padding == "valid":
-        assert_matches(backend, halofuse.ssim, reference.ssim, x, y, wrt="", reduction="none")
+    if padding == "valid":
+        assert_matches(
+            backend, halofuse.ssim, reference.ssim, x, y, wrt="", reduction="none", data_range=1
+        )
 
 
 @pytest.mark.parametrize("case", SCENES)
 def test_accuracy_of_ms_ssim(backend, case):
     tolerance, make = SCENES[case]
     x, y = make(photograph(176)[:, :1] if backend.is_emulated else photograph(256))
-    assert_matches(backend, halofuse.ms_ssim, reference.ms_ssim, x, y, tolerance=tolerance)
-
-
-@pytest.mark.parametrize(("brightness", "dtype"), [(5, torch.float32), (100, torch.float64)])
-def test_an_ordinary_patch_on_a_bright_flat_background(backend, brightness, dtype):
-    """Neighbouring windows share a shift, which cannot suit both."""
-    y = torch.full((1, 3, 64, 96), brightness, dtype=dtype)
-    y[..., 20:45, 3:28] = photograph(96)[..., 60:85, 40:65]
-    options = {"wrt": "", "reduction": "none"}
-    options["tolerance"] = Tolerance(map=1e-2 if dtype is torch.float32 else 1e-7)
-    assert_matches(backend, halofuse.ssim, reference.ssim, noisy(y, 0.03), y, **options)
+    assert_matches(
+        backend, halofuse.ms_ssim, reference.ms_ssim, x, y, tolerance=tolerance, data_range=1
+    )
 
 
 @pytest.mark.parametrize("sigma", [None, 1.0, 3.0])
@@ -62,7 +56,7 @@ def test_the_shift_comes_from_no_hidden_pixel(backend, window):
     mask = torch.zeros(90, 300, dtype=torch.bool)
     mask[60:64, 270:274] = True
     x = torch.where(mask, x, 0)
-    options = {"mask": mask, "window": window, "sigma": window / 7, "tolerance": OFFSET}
+    options = {"mask": mask, "window": window, "sigma": window / 7, "tolerance": BEYOND_RANGE}
     assert_matches(backend, halofuse.ssim, reference.ssim, x, y, **options)
 
 
@@ -72,7 +66,7 @@ def test_each_interleaved_channel_has_its_own_shift(backend):
         (t + offsets).contiguous(memory_format=torch.channels_last) for t in pair((1, 3, 40, 90))
     )
     assert_matches(
-        backend, halofuse.ssim, reference.ssim, x, y, tolerance=OFFSET, reduction="channel"
+        backend, halofuse.ssim, reference.ssim, x, y, tolerance=BEYOND_RANGE, reduction="channel"
     )
 
 

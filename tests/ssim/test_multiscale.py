@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import torch
 
 import halofuse
+from halofuse import nn
 from support import reference
 from support.compare import assert_gradient, assert_matches
 from support.images import noise, pair, photograph
@@ -47,6 +49,52 @@ def test_opposite_images_have_a_finite_value_and_gradient(backend):
     value.backward()
     assert value == 0
     assert not x.grad.any()
+
+
+def ms_ssim_loss(x, y, **options):
+    return nn.MSSSIMLoss(**options)(x, y)
+
+
+@pytest.mark.parametrize("weights", [(0.2, 0.3, 0.5), (0.5, 0.0, 0.5)])
+@pytest.mark.parametrize("reduction", ["mean", "channel"])
+def test_the_loss_has_no_dead_channel(backend, reduction, weights):
+    """One channel has a luminance below 0, one is opposite at every scale, and one is sound."""
+    y = photograph(64)
+    x = torch.stack([y[:, 0] - 1, 1 - y[:, 1], 0.9 * y[:, 2]], 1)
+    options = {"weights": weights, "data_range": 1.0}
+    assert (reference.ms_ssim(x, y, reduction="channel", **options) == 0).tolist() == [[1, 1, 0]]
+    assert_matches(
+        backend, ms_ssim_loss, reference.ms_ssim_loss, x, y, reduction=reduction, **options
+    )
+
+
+def test_the_loss_of_dead_channels_has_a_forward_derivative():
+    y = photograph(64).double()
+    x, tangent, options = y - 1, noise(y.shape, 1).double(), {"weights": (0.4, 0.6)}
+    actual, expected = (
+        torch.func.jvp(lambda x, loss=loss: loss(x, y, **options), (x,), (tangent,))
+        for loss in (ms_ssim_loss, reference.ms_ssim_loss)
+    )
+    torch.testing.assert_close(actual, expected)
+    assert actual[0] > 1
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("seed", range(8))
+def test_a_small_network_recovers_every_colour(seed):
+    torch.manual_seed(seed)
+    target = photograph(256)[..., 64:160, 80:176].contiguous()
+    small = torch.nn.functional.avg_pool2d(target, 2)
+    layers = torch.nn.Conv2d(3, 16, 3, padding=1), torch.nn.Conv2d(16, 12, 3, padding=1)
+    network = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.PixelShuffle(2))
+    optimiser = torch.optim.Adam(network.parameters(), 3e-3)
+    loss = nn.MSSSIMLoss(window=5, data_range=1)
+    for _ in range(150):
+        optimiser.zero_grad()
+        loss(network(small), target).backward()
+        optimiser.step()
+    with torch.no_grad():
+        assert halofuse.ms_ssim(network(small), target, window=5, reduction="channel").min() > 0.9
 
 
 def test_identical_images_are_exact(backend):

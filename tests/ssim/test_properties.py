@@ -1,10 +1,8 @@
 """All the options together, drawn at random from a fixed seed."""
 
-import dataclasses
-
 import pytest
 import torch
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import halofuse
@@ -88,14 +86,6 @@ def crops(draw, sides):
     return torch.stack(slices, 2) if depth else slices[0]
 
 
-def for_few_windows(tolerance, mask, sides, padding):
-    """Rounding averages out as the root of their number, and the table's means are for 10,000."""
-    weights = torch.ones(sides) if mask is None else mask.double()
-    weights = weights[(slice(5, -5),) * len(sides)] if padding == "valid" else weights
-    windows = (weights.sum() ** 2 / weights.square().sum()).item()
-    return dataclasses.replace(tolerance, mean=tolerance.mean * max(1, 100 / windows**0.5))
-
-
 @pytest.mark.parametrize("member", FAMILY)
 @settings(max_examples=max(settings.default.max_examples // 5, 1))
 @given(data=st.data())
@@ -105,7 +95,6 @@ def test_the_accuracy_table(backend, member, data):
 
     ours, theirs, options, sides = FAMILY[member]
     scene, mask = one_of(SCENES), one_of(REAL_MASKS)
-    assume((scene, mask) != ("hdr", "sparse"))  # A window that sees one pixel is a flat area.
     tolerance, make = SCENES[scene]
     data_range = one_of([1.0, 255.0, 1e-12, 1e-3, 1e8, 1e12])
     x, y = (data_range * image for image in make(data.draw(crops(sides))))
@@ -116,5 +105,4 @@ def test_the_accuracy_table(backend, member, data):
         "padding": one_of(["valid", "zeros", "reflect", "replicate"]),
         "wrt": one_of(["x", "xy", "y"]),
     }
-    tolerance = for_few_windows(tolerance, options["mask"], sides, options["padding"])
     assert_matches(backend, ours, theirs, x, y, tolerance=tolerance, **options)

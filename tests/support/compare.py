@@ -19,6 +19,7 @@ class Tolerance:
 
 
 IN_RANGE = Tolerance()
+BEYOND_RANGE = Tolerance(mean=1e-5, gradient=1e-3, element=1e-2)
 FLOAT64 = Tolerance(mean=1e-12, map=1e-10, gradient=1e-10, element=1e-10)
 
 

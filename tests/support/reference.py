@@ -54,25 +54,49 @@ def visible(x, y, mask):
     return torch.where(mask > 0, x, 0), torch.where(mask > 0, y, 0), mask
 
 
+def textbook_moments(x, y, weights, taps):
+    """Each window's means, the sum of its variances, and its covariance."""
+    windows = [taps] * (x.ndim - 2)
+    coverage = correlate(weights, windows)
+    coverage = torch.where(coverage > 0, coverage, 1)
+
+    def mean(values):
+        return correlate(weights * values, windows) / coverage
+
+    mean_x, mean_y = mean(x), mean(y)
+    variances = mean(x * x + y * y) - mean_x**2 - mean_y**2
+    return mean_x, mean_y, variances, mean(x * y) - mean_x * mean_y
+
+
+def centred_moments(x, y, weights, taps):
+    """The same, from distances to each window's own means: an axis at a time, by the law of total
+    variance. It is slower, but far beyond the range the textbook's way loses 1e-4."""
+    variances = covariance = torch.zeros_like(x)
+    for axis in range(2, x.ndim):
+        fields = x, y, weights, variances, covariance
+        xs, ys, shares, variances, covariance = (f.unfold(axis, len(taps), 1) for f in fields)
+        weights = shares @ taps
+        shares = shares * taps / torch.where(weights > 0, weights, 1)[..., None]
+        x, y = (shares * xs).sum(-1), (shares * ys).sum(-1)
+        u, v = xs - x[..., None], ys - y[..., None]
+        variances = (shares * (variances + u * u + v * v)).sum(-1)
+        covariance = (shares * (covariance + u * v)).sum(-1)
+    return x, y, variances, covariance
+
+
 def maps(x, y, mask, data_range, padding="valid", window=11, sigma=1.5, k1=0.01, k2=0.03):
     """The luminance and contrast-structure maps, and the mask at the window centres."""
     taps = taps_of(window, sigma)
     radii = [len(taps) // 2] * (x.ndim - 2)
+    is_bright = (torch.maximum(x.abs(), y.abs()) > 4 * data_range).any()
     x, y, weights = (
         padded(x, radii, padding),
         padded(y, radii, padding),
         padded(mask, radii, padding, 1.0),
     )
     centres = weights[(..., *(slice(radius, -radius) for radius in radii))]
-    coverage = correlate(weights, [taps] * len(radii))
-    coverage = torch.where(coverage > 0, coverage, 1)
-
-    def mean(values):
-        return correlate(weights * values, [taps] * len(radii)) / coverage
-
-    mean_x, mean_y = mean(x), mean(y)
-    variances = mean(x * x) - mean_x**2 + mean(y * y) - mean_y**2
-    covariance = mean(x * y) - mean_x * mean_y
+    moments = centred_moments if is_bright else textbook_moments
+    mean_x, mean_y, variances, covariance = moments(x, y, weights, taps)
     c1, c2 = (k1 * data_range) ** 2, (k2 * data_range) ** 2
     luminance = (2 * mean_x * mean_y + c1) / (mean_x**2 + mean_y**2 + c1)
     return luminance, (2 * covariance + c2) / (variances + c2), centres
@@ -145,17 +169,28 @@ def halved(image):
     )
 
 
-def ms_ssim(x, y, *, weights=None, data_range=None, mask=None, reduction="mean", **options):
-    weights = weights or (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
+def scale_terms(x, y, count, data_range=None, mask=None, **options):
+    """Each scale's mean for each channel."""
     x, y, data_range = in_range(x, y, data_range)
     x, y, mask = visible(x, y, mask)
-    product = 1
-    for scale, weight in enumerate(weights, start=1):
+    for scale in range(1, count + 1):
         luminance, contrast, centres = maps(x, y, mask, data_range, **options)
-        term = luminance * contrast if scale == len(weights) else contrast
-        value = 1 - reduced(1 - term, centres, "channel")
-        product = product * torch.where(value > 0, value.clamp(min=1e-300) ** weight, 0.0**weight)
+        term = luminance * contrast if scale == count else contrast
+        yield 1 - reduced(1 - term, centres, "channel")
         pooled = halved(mask)
         x, y = (halved(mask * image) / torch.where(pooled > 0, pooled, 1) for image in (x, y))
         mask = pooled
-    return {"mean": product.mean(), "image": product.mean(1), "channel": product}[reduction]
+
+
+def ms_ssim(x, y, *, weights=None, reduction="mean", with_deficit=False, **options):
+    weights = weights or (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
+    product, deficit = 1, 0
+    for weight, value in zip(weights, scale_terms(x, y, len(weights), **options), strict=True):
+        product = product * torch.where(value > 0, value.clamp(min=1e-300) ** weight, 0.0**weight)
+        deficit = deficit + value.clamp(max=0) * (with_deficit and weight > 0)
+    score = product + deficit
+    return {"mean": score.mean(), "image": score.mean(1), "channel": score}[reduction]
+
+
+def ms_ssim_loss(x, y, **options):
+    return 1 - ms_ssim(x, y, with_deficit=True, **options)

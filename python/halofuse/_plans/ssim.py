@@ -72,8 +72,8 @@ class Options(NamedTuple):
     reduction: int
     channels_last: bool
     spatial_rank: int
-    ssim_weight: float | None  # Present for the L1 + SSIM loss,
-    weights: tuple[float, ...] | None  # and these for MS-SSIM.
+    ssim_weight: float | None  # Present for a loss,
+    weights: tuple[float, ...] | None  # and these for MS-SSIM, whose loss has a weight of 1.
     pads_odd_sides: bool
     with_terms: bool
     mask_mode: int = MASK_MODES["hide"]
@@ -152,8 +152,9 @@ def options_of(op: str, arrays: Arrays, given: tuple[Any, ...]) -> Options:
     rank = _spatial_rank(op, member, keywords)
     keywords = with_defaults(op, keywords)
     weights, ssim_weight, with_terms, with_map, luminance = None, None, False, False, False
-    if member.name == "ms_ssim":
+    if member.name in ("ms_ssim", "ms_ssim_loss"):
         weights = _MS_SSIM_WEIGHTS if own is None else arguments.numbers_of(op, "weights", own)
+        ssim_weight = 1.0 if member.name == "ms_ssim_loss" else None
     if member.name == "l1_ssim_loss":
         ssim_weight = arguments.number(op, "ssim_weight", own[0])
         with_terms, with_map, luminance = map(bool, own[1:])
@@ -205,11 +206,12 @@ def _native_plan(
         mask_mode=arguments.enumerator("ssim", core.MaskMode, options.mask_mode),
         adjust_luminance=options.adjust_luminance,
     )
-    if options.ssim_weight is not None:
-        return core.SsimPlan.l1_ssim_loss(x, y, options.ssim_weight, shared)
     if options.weights is not None:
         scales = core.Scales(weights=options.weights, pads_odd_sides=options.pads_odd_sides)
-        return core.SsimPlan.ms_ssim(x, y, scales, shared)
+        make = core.SsimPlan.ms_ssim if options.ssim_weight is None else core.SsimPlan.ms_ssim_loss
+        return make(x, y, scales, shared)
+    if options.ssim_weight is not None:
+        return core.SsimPlan.l1_ssim_loss(x, y, options.ssim_weight, shared)
     return core.SsimPlan.ssim(x, y, shared)
 
 
@@ -220,7 +222,7 @@ class Passes:
         self.library, self.sources = library, arrays[:MASK]
         self.options = options = Options(*fields)
         specs = tuple((spec.dtype, tuple(spec.shape)) for spec in map(library.spec, arrays[:2]))
-        if options.ssim_weight is None:
+        if options.ssim_weight is None or options.weights is not None:
             self.native = _native_plan(specs, options)
         else:
             any_weight = _native_plan(specs, options._replace(ssim_weight=0.0))

@@ -1,4 +1,8 @@
-"""The SSIM family from differentiable operators, in the terms of src/ops/ssim/math.h."""
+"""The SSIM family from differentiable operators, in the terms of src/ops/ssim/math.h.
+
+It works in float64, since operators that filter whole images cannot centre each window. Metal has
+no such type, so its tensors visit the CPU.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,7 @@ from halofuse._base.windows import Taps, filtered_by, taps_of
 from halofuse._plans.ssim import MASK_MODES, Options
 from halofuse._torch import images
 from halofuse._torch.filter import with_taps
+from halofuse._torch.tensors import arithmetic_dtype
 
 
 class _Pair(NamedTuple):
@@ -134,7 +139,7 @@ def _halved(image: Tensor, pads_odd_sides: bool, fill: float = 0.0) -> Tensor:
 def _all_scales(
     pair: _Pair, weights: Tensor, exponents: Sequence[float], options: Options
 ) -> Tensor:
-    product = weights.new_ones(())
+    product, deficit = weights.new_ones(()), weights.new_zeros(())
     for scale, exponent in enumerate(exponents, start=1):
         terms, is_last = _terms(pair, pair, weights, options), scale == len(exponents)
         contrast = 1 - terms.contrast_loss
@@ -143,17 +148,20 @@ def _all_scales(
         value = torch.where(terms.weights.flatten(2).sum(2) == 0, 1, value)
         power = torch.where(value <= 0, 1, value) ** exponent
         product = product * torch.where(value <= 0, 0.0**exponent, power)
+        if exponent > 0:
+            deficit = deficit + torch.where(value <= 0, value, 0)
         if not is_last:
             pooled = _halved(weights, options.pads_odd_sides, 1.0)
             sums = (_halved(weights * image, options.pads_odd_sides) for image in pair)
             pair = _Pair(*(images.ratio_or_zero(total, pooled) for total in sums))
             weights = images.floored(pooled)
+    result = product if options.ssim_weight is None else 1 - (product + deficit)
     if options.reduction == MEAN:
-        return product.mean()
-    return product.mean(1) if options.reduction == IMAGE else product
+        return result.mean()
+    return result.mean(1) if options.reduction == IMAGE else result
 
 
-def formula(tensors: Sequence[Any], options: Options) -> Tensor:
+def _in_float64(tensors: Sequence[Any], options: Options) -> Tensor:
     x, y, pixel_weight, adjusted, mask, range_tensor = tensors
     rank, last = options.spatial_rank, options.channels_last
     multiplies = mask is not None and options.mask_mode == MASK_MODES["multiply"]
@@ -161,10 +169,11 @@ def formula(tensors: Sequence[Any], options: Options) -> Tensor:
     def read(image: Tensor) -> tuple[_Pair, Tensor]:
         given = image, y, None if multiplies else mask, range_tensor
         a, b, weights, span = images.read_pair(given, options.data_range, rank, last)
+        a, b = a.double(), b.double()
         if multiplies:
-            factors = images.as_weights(mask.to(a.dtype), x.ndim, rank, last)
+            factors = images.as_weights(mask.double(), x.ndim, rank, last)
             a, b = factors * a, factors * b
-        return _Pair(a / span, b / span, (a - b) / span), weights
+        return _Pair(a / span, b / span, (a - b) / span), weights.double()
 
     pair, weights = read(x)
     if options.weights is not None:
@@ -172,10 +181,17 @@ def formula(tensors: Sequence[Any], options: Options) -> Tensor:
     if pixel_weight is not None:
         pixel_weight = images.as_weights(pixel_weight.to(weights.dtype), x.ndim, rank, last)
     if adjusted is not None and adjusted.is_floating_point():
-        adjusted = adjusted.to(weights.dtype)
+        adjusted = adjusted.to(arithmetic_dtype(x, y))
     extras = _Extras(pair if adjusted is None else read(adjusted)[0], pixel_weight)
     result = _one_scale(pair, extras, weights, options)
     if options.reduction != NONE:
         return result
     result = result[(0,) * (result.ndim - x.ndim)]
     return result.movedim(-1 - rank, -1) if last else result
+
+
+def formula(tensors: Sequence[Any], options: Options) -> Tensor:
+    x, y = tensors[:2]
+    if x.is_mps:
+        tensors = [None if tensor is None else tensor.cpu() for tensor in tensors]
+    return _in_float64(tensors, options).to(arithmetic_dtype(x, y)).to(x.device)

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from torch import Tensor
 
 import halofuse
-from halofuse._plans.ssim import SsimKeywords
+from halofuse._api.ssim import evaluate
+from halofuse._plans.ssim import Member, SsimKeywords
 from halofuse.nn.loss_options import Loss, given
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
+_MS_SSIM_LOSS = Member("ms_ssim_loss")
 _OF_THE_LOSS = {"return_map": False, "pixel_weight": None, "adjust_luminance": False}
 
 
@@ -106,7 +108,11 @@ class L1SSIMLoss(Loss):
 
 
 class MSSSIMLoss(Loss):
-    """`1 - halofuse.ms_ssim(x, y, weights=weights, **ssim_options)`."""
+    """`1 - halofuse.ms_ssim(x, y, weights=weights, **ssim_options)`, with no dead channel.
+
+    A channel with terms at or below 0 has an MS-SSIM of 0 and no gradient. Here it scores the sum
+    of those terms instead, so the loss exceeds 1 there and its gradient raises them.
+    """
 
     _own_defaults: ClassVar[Mapping[str, object]] = {"weights": None}
 
@@ -128,4 +134,5 @@ class MSSSIMLoss(Loss):
 
     @staticmethod
     def _loss(x: Any, y: Any, options: dict[str, Any]) -> Any:
-        return 1 - halofuse.ms_ssim(x, y, **options)
+        weights = options.pop("weights", None)
+        return evaluate(_MS_SSIM_LOSS, x, y, options, weights)[0]

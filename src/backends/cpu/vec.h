@@ -11,6 +11,7 @@ namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 
 // This namespace's overloads would otherwise hide the scalar ones.
 using halofuse::at_least;
+using halofuse::magnitude;
 using halofuse::reciprocal;
 
 template <class Real>
@@ -43,6 +44,7 @@ struct Vec {
   friend HF_FUNCTION Vec at_least(Vec a, Vec bound) {
     return Vec(Op::at_least(a.lanes, bound.lanes));
   }
+  friend HF_FUNCTION Vec magnitude(Vec a) { return at_least(a, Vec(0) - a); }
   // In each lane, a <= bound ? yes : no.
   friend HF_FUNCTION Vec if_at_most(Vec a, Vec bound, Vec yes, Vec no) {
     return Vec(Op::if_at_most(a.lanes, bound.lanes, yes.lanes, no.lanes));

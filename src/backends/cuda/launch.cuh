@@ -53,7 +53,20 @@ __device__ __forceinline__ Shared& dynamic_shared() {
 __device__ __forceinline__ void wait_at(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
+
+// The same, and whether any of those threads has the condition.
+__device__ __forceinline__ bool vote_at(int barrier, int threads, bool condition) {
+  int any = 0;
+  asm volatile(
+      "{ .reg .pred own, any; setp.ne.s32 own, %3, 0; bar.red.or.pred any, %1, %2, own;"
+      "selp.s32 %0, 1, 0, any; }"
+      : "=r"(any)
+      : "r"(barrier), "r"(threads), "r"(static_cast<int>(condition))
+      : "memory");
+  return __any_sync(~0U, any != 0);  // which tells the assembler that the warp agrees
+}
 #else
+using emulation::vote_at;
 using emulation::wait_at;
 #endif
 

@@ -9,6 +9,7 @@
 #include "backends/cpu/team.h"
 #include "backends/gpu.h"
 #include "core/workspace.h"
+#include "ops/ssim/exact/plan.h"
 #include "ops/ssim/plan.h"
 #include "ops/ssim/product.h"
 
@@ -18,7 +19,7 @@ namespace {
 using Checked = SsimPlan::Checked;
 
 // One wave of a large GPU. Nearly always they find nothing to do, and should be quick to leave.
-constexpr int kRecountGroups = 128;
+constexpr int kRecountGroups = 256;
 
 template <class Operation>
 void sweep(const Context& context, std::string_view name,
@@ -63,7 +64,8 @@ class Pyramid {
     add_scale(plan_, {in_.x, in_.y, in_.mask, in_.data_range});
     for (int index = 0; index < count_; ++index) {
       const Scale& scale = scales_[index];
-      run_one_scale<Real>(scale.plan, scale.inputs, scale.outputs, context_, index * planes_);
+      run_one_scale<Real>(scale.plan, scale.inputs, scale.outputs, context_,
+                          {index * planes_, scale.residues});
       recount(index);
       if (index + 1 < count_) pool(index);
     }
@@ -79,6 +81,7 @@ class Pyramid {
     Checked plan;
     SsimInputs inputs;
     SsimOutputs outputs;
+    std::uint8_t* residues;
   };
 
   OutputView temporary(const Dims& shape) {
@@ -87,6 +90,7 @@ class Pyramid {
 
   void add_scale(Checked plan, const SsimInputs& inputs) {
     const bool is_finest = scales_.empty();
+    plan.formula = kSimilarity;
     plan.options.reduction = Reduction::channel;
     plan.plan_result();
     // An infinite C1 makes the luminance term exactly 1.
@@ -102,7 +106,9 @@ class Pyramid {
     outputs.result = OutputView(values_, plan.result.dtype, plan.result.shape);
     outputs.grad_x = own(out_.grad_x);
     outputs.grad_y = own(out_.grad_y);
-    scales_.push_back({std::move(plan), inputs, outputs});
+    std::uint8_t* residues =
+        is_finest ? nullptr : workspace_.take<std::uint16_t>(plan.x.shape.product());
+    scales_.push_back({std::move(plan), inputs, outputs, residues});
   }
 
   Step<Real> step_of(int index) const {
@@ -122,6 +128,7 @@ class Pyramid {
     const SsimInputs& in = scales_[index].inputs;
     Buffers buffers = {
         {bytes_of(in.x), bytes_of(in.y), bytes_of(in.mask), bytes_of(in.data_range)}};
+    buffers.at[kResidues] = scales_[index].residues;
     buffers.at[kScaleValues] = values_;
     buffers.at[kRecounts] = recounts_;
     return buffers;
@@ -129,22 +136,13 @@ class Pyramid {
 
   void recount(int index) const {
     const Scale& scale = scales_[index];
-    const bool is_coarsest = index + 1 == count_;
-    const Recount<Real> recount = {problem_of<Real>(scale.plan, scale.inputs, {}, context_), index,
-                                   is_coarsest, chunks_};
-    const Buffers buffers = buffers_of(index);
-    if (context_.device != Device::cpu) {
-      return launch<RecountKernel<Real>>(context_, "ssim_recount", planes_ * chunks_, recount,
-                                         buffers);
-    }
-    const Real* means = buffer_of<Real>(buffers, kScaleValues) + index * planes_;
-    if (std::none_of(means, means + planes_, [&](Real m) { return needs_recount(m, is_coarsest); }))
-      return;
-    const double work = 1000.0 * static_cast<double>(scale.plan.x.shape.product());
-    cpu::run_tasks(context_, "ssim_recount", planes_ * chunks_, work, 0, [&](int64_t task, void*) {
-      if (RecountTerms<Real>::is_needed(recount, buffers, task))
-        sum_alone<RecountTerms<Real>>(recount, buffers, task);
-    });
+    Call<Real> call = {problem_of<Real>(scale.plan, scale.inputs, {}, context_), buffers_of(index),
+                       planes_, context_, Workspace(context_)};
+    const int64_t each = planes_ * chunks_;
+    call.problem.dissimilarity_sums = {2 * each * index, chunks_};
+    call.problem.l1_sums = {2 * each * index + each, chunks_};
+    call.buffers.at[kPartials] = recounts_;
+    exact::recount(call, values_, index * planes_, recount_limit<Real>(index + 1 == count_));
   }
 
   void pool(int index) {
@@ -167,6 +165,7 @@ class Pyramid {
     buffers.at[kCoarseDifference] = bytes_of(coarse.x);
     buffers.at[kCoarseSum] = bytes_of(coarse.y);
     buffers.at[kCoarseMask] = bytes_of(coarse.mask);
+    buffers.at[kCoarseResidues] = scales_.back().residues;
     sweep<Pool<Real>>(context_, "ssim_pool", step_of(index), buffers);
   }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstdlib>
+#include <functional>
 
 #include "core/workspace.h"
 #include "halofuse/context.h"
@@ -25,16 +26,22 @@ struct Call {
 
   void reserve_survey(int chunks) {
     problem.survey_chunks = chunks;
-    buffers.at[kSurvey] = workspace.take<Real>(4 * planes() * chunks);
+    buffers.at[kSurvey] = workspace.take<Real>(2 * planes() * chunks);
     if (problem.writes_map == 0) buffers.at[kMaskTotals] = workspace.take<Real>(2 * results);
   }
 
-  // For this many tiles in each plane. Room for `spare` more numbers follows the sums.
-  void reserve_partials(std::int64_t tiles, std::int64_t spare = 0) {
-    if (!reduces()) return;
+  // Of any reduced result, for this many tiles in each plane. Room for `spare` more numbers
+  // follows.
+  void reserve_sums(std::int64_t tiles, std::int64_t spare = 0) {
+    if (!reduces()) tiles = 0;
     problem.dissimilarity_sums = {0, tiles};
     problem.l1_sums = {planes() * tiles, tiles};
     buffers.at[kPartials] = workspace.take<Real>(2 * planes() * tiles + spare);
+  }
+
+  void reserve_sums_and_doubts(std::int64_t tiles) {
+    reserve_sums(tiles, planes() * tiles);
+    problem.doubts = {2 * problem.l1_sums.first, tiles};
   }
 };
 
@@ -43,8 +50,11 @@ bool is_interleaved(const Problem<Real>& problem) {
   return std::abs(problem.x.channel) < std::abs(problem.x.column);
 }
 
+// States the same call, for arithmetic in float64.
+using WideProblem = std::function<Problem<double>()>;
+
 template <class Real>
-void run_on_cpu(Call<Real>& call);
+void run_on_cpu(Call<Real>& call, const WideProblem& wide_problem);
 
 template <class Real>
 void run_on_gpu(Call<Real>& call);

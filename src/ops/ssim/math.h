@@ -35,7 +35,8 @@ enum Slope : int32_t { kConstantForX, kBySum, kByDifference, kConstantForY };
 HF_CONSTEXPR int kForAdjusted = kConstantForY;
 
 // Kernels subtract these from s and d before squaring, so that a variance does not drown in the
-// rounding of a large mean. Only A and the luminance slopes see them added back.
+// rounding of a large mean. Only A and the luminance slopes see them added back. Where no one shift
+// will do, guard.h calls for the formula of exact/moments.h.
 template <class T>
 struct Shift {
   T sum;
@@ -55,7 +56,7 @@ struct Similarity {
   T shifted_difference;
   T mean_sum;
   T mean_difference;
-  T inverse_a;
+  T difference_over_a;
   T inverse_b;
   T p;
   T q;
@@ -72,49 +73,57 @@ HF_FUNCTION T one_less_twice(T value) {
 #endif
 }
 
-// From the window's means and variances of the shifted s and d, and the unshifted means that the
-// luminance compares. The variances may be in any unit that the contrast's stabiliser shares. The
-// clamps can lose a NaN, but the means carry it into p.
+// For a sum that only rounding can take below 0. A NaN may be lost.
 template <class T>
-HF_FUNCTION Similarity<T> similarity_of_means(T sum, T difference, T sum_variance,
-                                              T difference_variance, T ms, T md,
+HF_FUNCTION T unsigned_sum(T a, T b) {
+#if defined(__CUDA_ARCH__)
+  return magnitude(a + b);  // which costs no instruction
+#else
+  return at_least(a + b, T(0));
+#endif
+}
+
+// From the window's means and variances of the shifted s and d, and the unshifted means that the
+// luminance compares. The variances may be in any unit that the contrast's stabiliser shares; vd
+// stays below 0 if it was rounded there, since a clamp would bias the mean. The means carry any
+// NaN.
+template <class T>
+HF_FUNCTION Similarity<T> similarity_of_means(T sum, T difference, T vs, T vd, T ms, T md,
                                               Stabilisers<T> stabilisers) {
-  const T vs = at_least(sum_variance, T(0));
-  const T vd = at_least(difference_variance, T(0));
-  const T md_squared = md * md;
-  const T inverse_a = reciprocal(ms * ms + (md_squared + stabilisers.luminance));
-  const T inverse_b = reciprocal(vs + (vd + stabilisers.contrast));
-  const T p = md_squared * inverse_a;
+  const T md_over_a = md * reciprocal(ms * ms + (md * md + stabilisers.luminance));
+  const T inverse_b = reciprocal(unsigned_sum(vs, vd) + stabilisers.contrast);
+  const T p = md * md_over_a;
   const T q = vd * inverse_b;
   const T l = one_less_twice(p);
-  return {sum, difference, ms, md, inverse_a, inverse_b, p, q, l, p + l * q};
+  return {sum, difference, ms, md, md_over_a, inverse_b, p, q, l, p + l * q};
 }
 
 template <class T>
-HF_FUNCTION Similarity<T> similarity_of_variances(T sum, T difference, T sum_variance,
-                                                  T difference_variance, Shift<T> shift,
-                                                  Stabilisers<T> stabilisers) {
-  return similarity_of_means(sum, difference, sum_variance, difference_variance, sum + shift.sum,
+HF_FUNCTION Similarity<T> similarity(T sum, T difference, T vs, T vd, Shift<T> shift,
+                                     Stabilisers<T> stabilisers) {
+  return similarity_of_means(sum, difference, vs, vd, sum + shift.sum,
                              difference + shift.difference, stabilisers);
 }
 
-// From the window's means of the shifted s, d, s^2 and d^2.
+// With the luminance from the mean of a - y. The mean of a + y is that of s - d more.
 template <class T>
-HF_FUNCTION Similarity<T> similarity(T sum, T difference, T sum_squared, T difference_squared,
-                                     Shift<T> shift, Stabilisers<T> stabilisers) {
-  return similarity_of_variances(sum, difference, sum_squared - sum * sum,
-                                 difference_squared - difference * difference, shift, stabilisers);
+HF_FUNCTION Similarity<T> adjusted_similarity(T sum, T difference, T vs, T vd,
+                                              T adjusted_difference, Shift<T> shift,
+                                              Stabilisers<T> stabilisers) {
+  const T twice_y = (sum - difference) + (shift.sum - shift.difference);
+  return similarity_of_means(sum, difference, vs, vd, twice_y + adjusted_difference,
+                             adjusted_difference, stabilisers);
 }
 
-// Likewise, with the luminance from the mean of a - y. The mean of a + y is that of s - d more.
-template <class T>
-HF_FUNCTION Similarity<T> adjusted_similarity(T sum, T difference, T sum_squared,
-                                              T difference_squared, T adjusted_difference,
-                                              Shift<T> shift, Stabilisers<T> stabilisers) {
-  const T twice_y = (sum - difference) + (shift.sum - shift.difference);
-  return similarity_of_means(sum, difference, sum_squared - sum * sum,
-                             difference_squared - difference * difference,
-                             twice_y + adjusted_difference, adjusted_difference, stabilisers);
+// From the window's means of the first four Moments, and that of a - y if it `Adjusts`.
+template <bool Adjusts, class T>
+HF_FUNCTION Similarity<T> similarity_of_moments(HF_THREAD const T* m, T adjusted_difference,
+                                                Shift<T> shift, Stabilisers<T> stabilisers) {
+  const T vs = m[kSumSquared] - m[kSum] * m[kSum];
+  const T vd = m[kDifferenceSquared] - m[kDifference] * m[kDifference];
+  return Adjusts ? adjusted_similarity(m[kSum], m[kDifference], vs, vd, adjusted_difference, shift,
+                                       stabilisers)
+                 : similarity(m[kSum], m[kDifference], vs, vd, shift, stabilisers);
 }
 
 // Under a mask the sums are divided by the coverage G*m. A window that sees nothing has sums of 0.
@@ -123,45 +132,42 @@ HF_FUNCTION T inverse_coverage(T coverage) {
   return reciprocal(at_least(coverage, T(1e-30F)));
 }
 
+// The first terms of as + ad, given md and -1; or of as - ad, given -md and 1.
+template <class T>
+HF_FUNCTION T luminance_slope(HF_THREAD const Similarity<T>& at, T weight, T md, T one) {
+  return (weight + T(-2) * weight * at.q) * at.difference_over_a *
+         (at.difference_over_a * (at.mean_sum + md) + one);
+}
+
 // The inputs of the adjoint filters, for a window whose ssim counts 4 * weight times in the result.
 // If its variances were given `magnified` times too large, so is the second weight.
 template <class T>
 HF_FUNCTION void slopes_of(HF_THREAD const Similarity<T>& at, T weight, T magnified_weight,
                            HF_THREAD T (&slopes)[4]) {
   const T l_over_b = at.luminance * magnified_weight * at.inverse_b;
-  const T cs_over_a = (weight + T(-2) * weight * at.q) * at.inverse_a;
   const T bs = l_over_b * at.q;
   const T bd = bs - l_over_b;
   const T from_sum = at.shifted_sum * bs;
   const T from_difference = at.shifted_difference * bd;
   slopes[kConstantForX] =
-      cs_over_a * (at.p * (at.mean_sum + at.mean_difference) - at.mean_difference) -
-      (from_sum + from_difference);
+      luminance_slope(at, weight, at.mean_difference, T(-1)) - from_sum - from_difference;
   slopes[kConstantForY] =
-      cs_over_a * (at.p * (at.mean_sum - at.mean_difference) + at.mean_difference) -
-      (from_sum - from_difference);
+      luminance_slope(at, weight, T(0) - at.mean_difference, T(1)) - from_sum + from_difference;
   slopes[kBySum] = bs;
   slopes[kByDifference] = bd;
 }
 
-template <class T>
-HF_FUNCTION void slopes_of(HF_THREAD const Similarity<T>& at, T weight, HF_THREAD T (&slopes)[4]) {
-  slopes_of(at, weight, weight, slopes);
-}
-
 // For an `adjusted_similarity`.
 template <class T>
-HF_FUNCTION void adjusted_slopes_of(HF_THREAD const Similarity<T>& at, T weight,
+HF_FUNCTION void adjusted_slopes_of(HF_THREAD const Similarity<T>& at, T weight, T magnified_weight,
                                     HF_THREAD T (&slopes)[5]) {
   T usual[4];
-  slopes_of(at, weight, usual);
-  const T cs_over_a = (weight + T(-2) * weight * at.q) * at.inverse_a;
+  slopes_of(at, weight, magnified_weight, usual);
   slopes[kConstantForX] =
       T(0) - (at.shifted_sum * usual[kBySum] + at.shifted_difference * usual[kByDifference]);
   slopes[kBySum] = usual[kBySum];
   slopes[kByDifference] = usual[kByDifference];
-  slopes[kForAdjusted] =
-      cs_over_a * (at.p * (at.mean_sum + at.mean_difference) - at.mean_difference);
+  slopes[kForAdjusted] = luminance_slope(at, weight, at.mean_difference, T(-1));
   slopes[kForAdjusted + 1] = usual[kConstantForY];
 }
 

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/pages.h"
 #include "ops/ssim/call.h"
+#include "ops/ssim/pixels.h"
 #include "ops/ssim/plan.h"
 
 namespace halofuse::ssim {
@@ -30,22 +31,6 @@ void round_taps(const std::vector<double>& exact, Real* taps) {
     if (distance > 0) before = static_cast<Real>(before + lack / 2);
     after = static_cast<Real>(after + (distance > 0 ? lack / 2 : lack));
   }
-}
-
-// If every window lies partly on black padding, no variance is small beside its squared mean, and a
-// shift would only make the padding bright.
-bool needs_shift(const Checked& plan) {
-  if (plan.options.padding != Padding::zeros) return true;
-  const auto size = static_cast<std::int64_t>(plan.taps.size());
-  double inside = 1;
-  for (const std::int64_t side : plan.axes.spatial_shape(plan.x.shape)) {
-    double most = side >= size ? 1 : 0;
-    for (auto first = plan.taps.begin(); side < size && plan.taps.end() - first >= side; ++first) {
-      most = std::max(most, std::accumulate(first, first + side, 0.0));
-    }
-    inside *= most;
-  }
-  return inside > 0.9;
 }
 
 // The first slice along the first axis.
@@ -101,7 +86,6 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
   problem.margin = plan.margin;
   problem.slice_radius = plan.axes.slice < 0 ? 0 : problem.radius;
   problem.slice_margin = plan.axes.slice < 0 ? 0 : problem.margin;
-  problem.shifts = needs_shift(plan);
   const PixelUnits units = pixel_units(in.x.dtype, in.y.dtype);
   problem.rescales_x = units.x_maximum.has_value();
   problem.rescales_y = units.y_maximum.has_value();
@@ -118,12 +102,14 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
   problem.inverse_pixels = static_cast<Real>(1 / plan.terms(0));
   round_taps(plan.taps, problem.taps);
   std::reverse_copy(problem.taps, problem.taps + plan.taps.size(), problem.flipped_taps);
+  for (std::size_t k = 0; k < plan.taps.size(); ++k)
+    problem.tap_residues[k] = static_cast<Real>(plan.taps[k] - problem.taps[k]);
   return problem;
 }
 
 template <class Real>
 void run_one_scale(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
-                   const Context& context, std::int64_t first_result) {
+                   const Context& context, PlaceInPyramid scale) {
   Call<Real> call = {
       problem_of<Real>(plan, in, out, context),
       {{bytes_of(in.x), bytes_of(in.y), bytes_of(in.mask), bytes_of(in.data_range),
@@ -134,22 +120,23 @@ void run_one_scale(const Checked& plan, const SsimInputs& in, const SsimOutputs&
       plan.result.shape.product(),
       context,
       Workspace(context)};
-  call.problem.first_result = first_result;
+  call.problem.first_result = scale.first_result;
+  if (scale.residues != nullptr) call.buffers.at[kResidues] = scale.residues;
   if (context.device != Device::cpu) return run_on_gpu(call);
   for (const auto* output : {&out.result, &out.l1_term, &out.ssim_term, &out.grad_x, &out.grad_y,
                              &out.error_map, &out.grad_pixel_weight, &out.grad_adjusted}) {
     if (*output) cpu::prefer_huge_pages(**output);
   }
-  run_on_cpu(call);
+  run_on_cpu(call, [&] { return problem_of<double>(plan, in, out, context); });
 }
 
 template Problem<float> problem_of(const Checked&, const SsimInputs&, const SsimOutputs&,
                                    const Context&);
 template void run_one_scale<float>(const Checked&, const SsimInputs&, const SsimOutputs&,
-                                   const Context&, std::int64_t);
+                                   const Context&, PlaceInPyramid);
 template Problem<double> problem_of(const Checked&, const SsimInputs&, const SsimOutputs&,
                                     const Context&);
 template void run_one_scale<double>(const Checked&, const SsimInputs&, const SsimOutputs&,
-                                    const Context&, std::int64_t);
+                                    const Context&, PlaceInPyramid);
 
 }  // namespace halofuse::ssim

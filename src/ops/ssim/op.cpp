@@ -225,8 +225,8 @@ void run_checked(const Checked& plan, const SsimInputs& in, const SsimOutputs& o
 SsimPlan::SsimPlan(Checked checked) : checked_(std::make_shared<Checked>(std::move(checked))) {}
 
 SsimPlan SsimPlan::ssim(const TensorSpec& x, const TensorSpec& y, const SsimOptions& options) {
-  return SsimPlan(
-      check_options(Checker(options.volumes ? "ssim3d" : "ssim"), {1, 0, -1}, x, y, options));
+  return SsimPlan(check_options(Checker(options.volumes ? "ssim3d" : "ssim"), ssim::kSimilarity, x,
+                                y, options));
 }
 
 SsimPlan SsimPlan::l1_ssim_loss(const TensorSpec& x, const TensorSpec& y, double ssim_weight,
@@ -250,7 +250,12 @@ SsimPlan SsimPlan::with_ssim_weight(double ssim_weight) const {
 
 SsimPlan SsimPlan::ms_ssim(const TensorSpec& x, const TensorSpec& y, const Scales& scales,
                            const SsimOptions& options) {
-  return SsimPlan(check_options(Checker("ms_ssim"), {1, 0, -1}, x, y, options, &scales));
+  return SsimPlan(check_options(Checker("ms_ssim"), ssim::kSimilarity, x, y, options, &scales));
+}
+
+SsimPlan SsimPlan::ms_ssim_loss(const TensorSpec& x, const TensorSpec& y, const Scales& scales,
+                                const SsimOptions& options) {
+  return SsimPlan(check_options(Checker("ms_ssim_loss"), {0, 0, 1}, x, y, options, &scales));
 }
 
 const TensorSpec& SsimPlan::result() const { return checked_->result; }

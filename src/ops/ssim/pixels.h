@@ -1,10 +1,26 @@
-// Reading pixels, and choosing the Shift of a tile from a few of them.
+// Reading pixels.
 #pragma once
 
 #include "ops/ssim/problem.h"
 
 namespace halofuse {
 namespace ssim {
+
+// The calls that a kernel serves; shared code leaves the rest out of it. `Images` is how many can
+// have a gradient. `X` and `Y` are the types of the images and their gradients, or kAbsent for any.
+template <bool Masked = true, bool Extras = true, bool Maps = true, int Images = 3,
+          Element X = kAbsent, Element Y = kAbsent>
+struct Serves {
+  enum : int32_t { kMasked = Masked, kExtras = Extras, kMaps = Maps, kImages = Images };
+
+  static HF_FUNCTION bool hides(HF_CONSTANT Layout& mask) { return Masked && present(mask); }
+  static HF_FUNCTION bool has(HF_CONSTANT Layout& extra) { return Extras && present(extra); }
+  static HF_FUNCTION Element type_of(Image image, HF_CONSTANT Layout& layout) {
+    const Element known = image == kImageY ? Y : X;
+    return known == kAbsent ? layout.type : known;
+  }
+  static HF_FUNCTION bool may_rescale(Image image) { return (image == kImageY ? Y : X) >= kUint8; }
+};
 
 // Some pixels of one column, in the units of data_range.
 template <class Real, int N>
@@ -37,21 +53,34 @@ HF_FUNCTION void read_multipliers(HF_CONSTANT Problem<Real>& problem,
     gather_rows(buffers, kMask, problem.multiplier, plane, slice, rows, column, values);
 }
 
-// With `adjusted`, any adjusted image stands in for x.
-template <bool MayMultiply = true, class Real, int N>
+// As stored, but for the units. With `adjusted`, any adjusted image stands in for x.
+template <class Calls, class Real, int N>
+HF_FUNCTION Pixels<Real, N> read_stored_pixels(HF_CONSTANT Problem<Real>& problem,
+                                               HF_THREAD const Buffers& buffers, Real range,
+                                               Plane plane, int slice,
+                                               HF_THREAD const int (&rows)[N], int column,
+                                               bool adjusted = false) {
+  Pixels<Real, N> pixels;
+  const bool is_x = !adjusted || !Calls::has(problem.adjusted);
+  HF_CONSTANT Layout& first = is_x ? problem.x : problem.adjusted;
+  gather(is_x ? buffers.at[kX] : buffers.at[kAdjusted], Calls::type_of(kImageX, first),
+         offset_of(first, plane, slice, 0, column), first.row, rows, pixels.x);
+  gather(buffers.at[kY], Calls::type_of(kImageY, problem.y),
+         offset_of(problem.y, plane, slice, 0, column), problem.y.row, rows, pixels.y);
+  if (Calls::may_rescale(kImageX) && problem.rescales_x) to_range(problem.x.type, range, pixels.x);
+  if (Calls::may_rescale(kImageY) && problem.rescales_y) to_range(problem.y.type, range, pixels.y);
+  return pixels;
+}
+
+// Likewise, and times any multiplying mask.
+template <class Calls, class Real, int N>
 HF_FUNCTION Pixels<Real, N> read_pixels(HF_CONSTANT Problem<Real>& problem,
                                         HF_THREAD const Buffers& buffers, Real range, Plane plane,
                                         int slice, HF_THREAD const int (&rows)[N], int column,
                                         bool adjusted = false) {
-  Pixels<Real, N> pixels;
-  const bool is_x = !adjusted || !present(problem.adjusted);
-  HF_CONSTANT Layout& first = is_x ? problem.x : problem.adjusted;
-  gather(is_x ? buffers.at[kX] : buffers.at[kAdjusted], first.type,
-         offset_of(first, plane, slice, 0, column), first.row, rows, pixels.x);
-  gather_rows(buffers, kY, problem.y, plane, slice, rows, column, pixels.y);
-  if (problem.rescales_x) to_range(problem.x.type, range, pixels.x);
-  if (problem.rescales_y) to_range(problem.y.type, range, pixels.y);
-  if (!MayMultiply || !present(problem.multiplier)) return pixels;
+  Pixels<Real, N> pixels =
+      read_stored_pixels<Calls>(problem, buffers, range, plane, slice, rows, column, adjusted);
+  if (!Calls::has(problem.multiplier)) return pixels;
   Real multipliers[N];
   read_multipliers(problem, buffers, plane, slice, rows, column, multipliers);
   HF_UNROLL
@@ -62,122 +91,40 @@ HF_FUNCTION Pixels<Real, N> read_pixels(HF_CONSTANT Problem<Real>& problem,
   return pixels;
 }
 
-// A candidate for the shift. The one closest to zero wins, which removes a common offset and spares
-// dark pixels; one that is hidden or not finite is kNoSample, and loses to any other.
-HF_CONSTEXPR float kNoSample = 3e38F;
+// MS-SSIM's coarser scales hold d and s as x and y. A uint16 beside each pair, in the slot
+// kResidues, has a byte for what rounding took from each: so many 127ths of the most that it can.
+HF_CONSTEXPR int kResidues = kAdjusted;
 
 template <class Real>
-HF_FUNCTION Shift<Real> no_sample() {
-  return {Real(kNoSample), Real(kNoSample)};
+HF_FUNCTION Real residue_unit(Real stored) {
+  return magnitude(stored) * Real((sizeof(Real) == 4 ? 5.96e-8F : 1.11e-16F) / 127);
 }
 
 template <class Real>
-HF_FUNCTION bool is_sample(Shift<Real> shift) {
-  return shift.sum != Real(kNoSample);
+HF_FUNCTION int residue_byte(Total<Real> value) {
+  const Real units = value.low / residue_unit(value.high);
+  return magnitude(units) < Real(127.5F) ? int(units + Real(128.5F)) : 128;
 }
 
 template <class Real>
-HF_FUNCTION Shift<Real> closest_to_zero(Shift<Real> a, Shift<Real> b) {
-  return {magnitude(b.sum) < magnitude(a.sum) ? b.sum : a.sum,
-          magnitude(b.difference) < magnitude(a.difference) ? b.difference : a.difference};
+HF_FUNCTION uint16_t residues_of(Total<Real> difference, Total<Real> sum) {
+  return uint16_t(residue_byte(difference) << 8 | residue_byte(sum));
 }
 
-template <class Real>
-HF_FUNCTION Shift<Real> sample_at(HF_CONSTANT Problem<Real>& problem,
-                                  HF_THREAD const Buffers& buffers, Real range, Plane plane,
-                                  int slice, int row, int column) {
-  const int rows[1] = {row};
-  Real visible[1] = {1};
-  if (present(problem.mask)) {
-    gather_rows(buffers, kMask, problem.mask, plane, slice, rows, column, visible);
-  }
-  const Pixels<Real, 1> pixel = read_pixels(problem, buffers, range, plane, slice, rows, column);
-  const Shift<Real> sample = {shifted_sum(pixel.x[0], pixel.y[0], problem.mixing, Real(0)),
-                              difference_of(pixel.x[0], pixel.y[0], problem.mixing)};
-  if (visible[0] != 0 && is_finite(sample.sum) && is_finite(sample.difference)) return sample;
-  return no_sample<Real>();
-}
-
-// A span of one axis, inside the image.
-struct Span {
-  int first;
-  int count;
-};
-
-HF_FUNCTION Span clipped_span(int first, int count, int size) {
-  const int begin = min(max(first, 0), size - 1);
-  return {begin, max(min(first + count, size) - begin, 1)};
-}
-
-HF_CONSTEXPR int kShiftSamples = 16;
-
-// Sample `index` of a lattice over a box. Slices and rows advance together, so that swapping those
-// axes gives the same samples.
-template <class Real>
-HF_FUNCTION Shift<Real> sample_box(HF_CONSTANT Problem<Real>& problem,
-                                   HF_THREAD const Buffers& buffers, Real range, Plane plane,
-                                   Span slices, Span rows, Span columns, int index) {
-  const int64_t down = 2 * index + 1;
-  const int64_t across = 2 * (index * 7 % kShiftSamples) + 1;
-  const int steps = 2 * kShiftSamples;
-  return sample_at(problem, buffers, range, plane, slices.first + int(slices.count * down / steps),
-                   rows.first + int(rows.count * down / steps),
-                   columns.first + int(columns.count * across / steps));
-}
-
-template <class Real>
-HF_FUNCTION HF_DEVICE Real* survey_of(HF_CONSTANT Problem<Real>& problem,
-                                      HF_THREAD const Buffers& buffers, SurveyField field,
-                                      int64_t plane_index) {
-  const int64_t planes = problem.extents.images * problem.extents.channels;
-  return buffer_of<Real>(buffers, kSurvey) + (field * planes + plane_index) * problem.survey_chunks;
-}
-
-// Samples are stored as (sample, 2).
-template <class Real>
-HF_FUNCTION void store_sample(HF_SHARED Real* samples, int index, Shift<Real> sample) {
-  samples[2 * index] = sample.sum;
-  samples[2 * index + 1] = sample.difference;
-}
-
-// The best of kShiftSamples samples, `stride` apart.
-template <class Real>
-HF_FUNCTION Shift<Real> best_sample(HF_SHARED const Real* samples, int stride) {
-  Shift<Real> best = no_sample<Real>();
+template <class Real, int N>
+HF_FUNCTION Pixels<Real, N> read_residues(HF_CONSTANT Problem<Real>& problem,
+                                          HF_THREAD const Buffers& buffers, Plane plane, int slice,
+                                          HF_THREAD const int (&rows)[N], int column,
+                                          Pixels<Real, N> stored) {
+  int bytes[N];
+  gather_as<Plain<uint16_t>>(buffers.at[kResidues], offset_of(problem.x, plane, slice, 0, column),
+                             problem.x.row, rows, bytes);
   HF_UNROLL
-  for (int i = 0; i < kShiftSamples; ++i) {
-    best = closest_to_zero(best, Shift<Real>{samples[2 * i * stride], samples[2 * i * stride + 1]});
+  for (int i = 0; i < N; ++i) {
+    stored.x[i] = residue_unit(stored.x[i]) * Real((bytes[i] >> 8) - 128);
+    stored.y[i] = residue_unit(stored.y[i]) * Real((bytes[i] & 255) - 128);
   }
-  return best;
-}
-
-// The shift for a tile. It starts from the best of the samples, and moves towards their mean s by
-// at most the data range: that quarters the squares of an ordinary image, and still spares the dark
-// pixels of an HDR one. If the mask hid every sample, a visible pixel that the survey found
-// elsewhere in the plane serves.
-template <class Real>
-HF_FUNCTION Shift<Real> choose_shift(HF_CONSTANT Problem<Real>& problem,
-                                     HF_THREAD const Buffers& buffers, Real range, Plane plane,
-                                     HF_SHARED const Real* samples) {
-  if (problem.shifts == 0) return {0, 0};
-  Shift<Real> best = best_sample(samples, 1);
-  Real excess = 0;
-  Real count = 0;
-  HF_UNROLL
-  for (int i = 0; i < kShiftSamples; ++i) {
-    if (samples[2 * i] == Real(kNoSample)) continue;
-    excess += samples[2 * i] - best.sum;
-    count += 1;
-  }
-  if (count > 0)
-    return {best.sum + max(-range, min(excess * reciprocal(count), range)), best.difference};
-  for (int chunk = 0; !is_sample(best) && chunk < problem.survey_chunks; ++chunk) {
-    const int64_t index = index_of(problem.extents, plane);
-    best.sum = survey_of(problem, buffers, kSampleSum, index)[chunk];
-    best.difference = survey_of(problem, buffers, kSampleDifference, index)[chunk];
-  }
-  if (is_sample(best)) return best;
-  return {0, 0};
+  return stored;
 }
 
 }  // namespace ssim

@@ -44,15 +44,21 @@ struct SsimPlan::Checked {
 
 namespace ssim {
 
+constexpr Formula<double> kSimilarity = {1, 0, -1};
+
 // These take checked tensors, in the order that Problem asks for. `Real` is float or double.
 template <class Real>
 Problem<Real> problem_of(const SsimPlan::Checked& plan, const SsimInputs& in,
                          const SsimOutputs& out, const Context& context);
 
-// Reduced results go `first_result` elements further into their tensor.
+struct PlaceInPyramid {
+  std::int64_t first_result = 0;  // how far into their tensor the reduced results go
+  std::uint8_t* residues = nullptr;
+};
+
 template <class Real>
 void run_one_scale(const SsimPlan::Checked& plan, const SsimInputs& in, const SsimOutputs& out,
-                   const Context& context, std::int64_t first_result = 0);
+                   const Context& context, PlaceInPyramid scale = {});
 
 template <class Real>
 void run_all_scales(const SsimPlan::Checked& plan, const SsimInputs& in, const SsimOutputs& out,

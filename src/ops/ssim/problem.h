@@ -28,15 +28,45 @@ enum Slot : int32_t {
   kErrorMap,
   kGradWeight,
   kGradAdjusted,
-  kPartials,    // two PartialSums: of 1 - ssim, and of |x - y| / data_range
+  kPartials,    // three PartialSums: of 1 - ssim, of |x - y| / data_range, and of the doubt
   kSurvey,      // (SurveyField, plane, chunk)
   kMaskTotals,  // (result, 2): the mask's sums over window centres and over pixels
   kFieldsIn,    // between passes: (field, plane, slice, row, column)
   kFieldsOut,
 };
 
+// Those that can have a gradient.
+enum Image : int32_t { kImageX, kImageY, kImageAdjusted };
+
+// A span of one axis, inside the image.
+struct Span {
+  int first;
+  int count;
+};
+
+HF_FUNCTION Span clipped_span(int first, int count, int size) {
+  const int begin = min(max(first, 0), size - 1);
+  return {begin, max(min(first + count, size) - begin, 1)};
+}
+
+// An axis cut into parts. The first `longer` of them have one position more than `length`.
+struct EvenSplit {
+  int32_t parts;
+  int32_t length;
+  int32_t longer;
+};
+
+HF_FUNCTION EvenSplit split(int length, int parts) {
+  return {parts, length / parts, length % parts};
+}
+
+HF_FUNCTION Span part_of(HF_CONSTANT EvenSplit& split, int index) {
+  return {index * split.length + min(index, +split.longer),
+          split.length + (index < split.longer ? 1 : 0)};
+}
+
 // What a survey of the mask records for each chunk of a plane.
-enum SurveyField : int32_t { kMaskOverCentres, kMaskOverPixels, kSampleSum, kSampleDifference };
+enum SurveyField : int32_t { kMaskOverCentres, kMaskOverPixels };
 
 // An array of sums in a buffer, with `per_plane` of them for each plane in turn.
 struct PartialSums {
@@ -70,6 +100,7 @@ struct Problem {
 
   PartialSums dissimilarity_sums;
   PartialSums l1_sums;
+  PartialSums doubts;
   int64_t planes_per_result;
   int64_t first_result;
   int32_t survey_chunks;
@@ -80,7 +111,6 @@ struct Problem {
   int32_t margin;        // how far from the edge the first window centre is
   int32_t slice_radius;  // these two are 0 unless the images are volumes
   int32_t slice_margin;
-  int32_t shifts;
   int32_t rescales_x;  // an integer image beside one of another dtype
   int32_t rescales_y;
   int32_t adjusts_luminance;
@@ -97,6 +127,7 @@ struct Problem {
   Real inverse_pixels;
   Real taps[kMaxWindow];
   Real flipped_taps[kMaxWindow];
+  Real tap_residues[kMaxWindow];  // what each lacks of its true value
 };
 
 HF_FUNCTION bool is_centre(int index, int size, int margin) {
@@ -114,6 +145,17 @@ HF_FUNCTION bool has_extras(HF_CONSTANT Problem<Real>& problem) {
 template <class Real>
 HF_FUNCTION bool has_gradient(HF_CONSTANT Problem<Real>& problem) {
   return present(problem.grad_x) || present(problem.grad_y) || present(problem.grad_adjusted);
+}
+
+template <class Real>
+HF_FUNCTION bool has_float64_image(HF_CONSTANT Problem<Real>& problem) {
+  return problem.x.type == kFloat64 || problem.y.type == kFloat64;
+}
+
+template <class Real>
+HF_FUNCTION HF_CONSTANT Layout& gradient_layout(HF_CONSTANT Problem<Real>& problem, Image image) {
+  return image == kImageX ? problem.grad_x
+                          : (image == kImageY ? problem.grad_y : problem.grad_adjusted);
 }
 
 // The constant slope for y is last, so that it can be left out.
@@ -183,6 +225,14 @@ HF_FUNCTION Pair<Real> normalisers_of(HF_CONSTANT Problem<Real>& problem,
 }
 
 template <class Real>
+HF_FUNCTION Pair<Real> normalisers_of(HF_CONSTANT Problem<Real>& problem,
+                                      HF_THREAD const Buffers& buffers, Plane plane) {
+  const int64_t result =
+      present(problem.mask) ? index_of(problem.extents, plane) / problem.planes_per_result : 0;
+  return normalisers_of(problem, buffers, result);
+}
+
+template <class Real>
 HF_FUNCTION Weights<Real> weights_of(HF_CONSTANT Problem<Real>& problem,
                                      HF_THREAD const Buffers& buffers, Plane plane, Real range) {
   Real factor = problem.gain;
@@ -190,9 +240,7 @@ HF_FUNCTION Weights<Real> weights_of(HF_CONSTANT Problem<Real>& problem,
     factor *= load<Real>(buffers.at[kUpstream], problem.upstream.type,
                          offset_of(problem.upstream, plane, 0, 0, 0));
   }
-  const int64_t result =
-      present(problem.mask) ? index_of(problem.extents, plane) / problem.planes_per_result : 0;
-  const Pair<Real> normalisers = normalisers_of(problem, buffers, result);
+  const Pair<Real> normalisers = normalisers_of(problem, buffers, plane);
   return {-4 * problem.dissimilarity_factor * factor * normalisers.first,
           problem.l1_factor * factor * normalisers.second / range};
 }
@@ -228,11 +276,21 @@ HF_FUNCTION bool has_results(HF_CONSTANT Problem<Real>& problem) {
   return present(problem.result) || present(problem.l1_term) || present(problem.ssim_term);
 }
 
-// Records the sums of tile `index` of a plane.
+// The sum of tile `index` of a plane.
 template <class Real>
-HF_FUNCTION void write_partial(HF_CONSTANT PartialSums& sums, HF_THREAD const Buffers& buffers,
-                               int64_t plane_index, int64_t index, Real sum) {
-  buffer_of<Real>(buffers, kPartials)[sums.first + plane_index * sums.per_plane + index] = sum;
+HF_FUNCTION HF_DEVICE Real& partial_at(HF_CONSTANT PartialSums& sums,
+                                       HF_THREAD const Buffers& buffers, int64_t plane_index,
+                                       int64_t index) {
+  return buffer_of<Real>(buffers, kPartials)[sums.first + plane_index * sums.per_plane + index];
+}
+
+// Of 1 - ssim, and of |x - y| / data_range.
+template <class Real>
+HF_FUNCTION void write_partials(HF_CONSTANT Problem<Real>& problem,
+                                HF_THREAD const Buffers& buffers, int64_t plane_index,
+                                int64_t index, Pair<Real> sums) {
+  partial_at<Real>(problem.dissimilarity_sums, buffers, plane_index, index) = sums.first;
+  partial_at<Real>(problem.l1_sums, buffers, plane_index, index) = sums.second;
 }
 
 }  // namespace ssim

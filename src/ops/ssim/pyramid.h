@@ -2,26 +2,28 @@
 // function of one position, for every back end.
 //
 // The coarser scales hold d = x - y and s = x + y. Pooled apart, x and y would each be rounded, and
-// as the images converge that rounding would be most of their difference.
+// as the images converge that rounding would be most of their difference. Their residues (see
+// pixels.h) keep what bright pixels would lose.
 #pragma once
 
-#include "ops/ssim/pixels.h"
+#include "ops/ssim/exact/reader.h"
 
 namespace halofuse {
 namespace ssim {
 
 HF_CONSTEXPR int kMaxScales = 16;
 
-// Beside kX to kResult, which keep their meaning.
+// Beside kX to kResult and kResidues, which keep their meaning.
 enum PyramidSlot : int32_t {
   kCoarseDifference = kResult + 1,
   kCoarseSum,
   kCoarseMask,
-  kOwnGradient,
+  kCoarseResidues,
+  kOwnGradient = kResidues + 1,
   kCoarseGradient,
   kGradient,
   kScaleValues,  // (scale, plane): first each scale's value, then the weight of its gradient
-  kRecounts,     // (scale, plane, chunk, 2)
+  kRecounts,     // (scale, 2, plane, chunk)
 };
 
 // One scale, and the next coarser one, whose tensors are all planar with these strides. Along an
@@ -66,21 +68,21 @@ struct Pool {
   }
 
   struct Sums {
-    Shift<Real> origin;
-    Real difference;
-    Real sum;
+    exact::Level<Real> origin;
+    exact::Level<Real> offset;
     Real mask;
   };
 
-  template <bool Masked>
-  static HF_FUNCTION void add(Real x, Real y, Real weight, Real mixing, bool is_first,
-                              HF_THREAD Sums& sums) {
-    const Real difference = difference_of(x, y, mixing);
-    if (Masked ? sums.mask == 0 : is_first)
-      sums.origin = Shift<Real>{shifted_sum(x, y, mixing, Real(0)), difference};
-    sums.mask += weight;
-    sums.difference += weight * (difference - sums.origin.difference);
-    sums.sum += weight * shifted_sum(x, y, mixing, sums.origin.sum);
+  static HF_FUNCTION void store(HF_THREAD const Buffers& buffers, int64_t at, Sums sums,
+                                Real scale) {
+    const exact::Level<Real> offset = {scale * sums.offset.other, scale * sums.offset.difference};
+    const Total<Real> origin = exact_sum(2 * sums.origin.other, sums.origin.difference);
+    const Total<Real> sum =
+        exact_sum(origin.high, origin.low + (2 * offset.other + offset.difference));
+    const Total<Real> difference = exact_sum(sums.origin.difference, offset.difference);
+    buffer_of<Real>(buffers, kCoarseDifference)[at] = difference.high;
+    buffer_of<Real>(buffers, kCoarseSum)[at] = sum.high;
+    buffer_of<uint16_t>(buffers, kCoarseResidues)[at] = residues_of(difference, sum);
   }
 
   template <bool Masked>
@@ -89,7 +91,8 @@ struct Pool {
     HF_CONSTANT Problem<Real>& fine = step.fine;
     const bool pads = step.pads_odd_sides != 0;
     const bool is_volume = fine.slice_radius > 0;
-    const Real range = range_of(fine, buffers, plane);
+    const exact::Reader<Real, Serves<Masked, true, false, 1>, true> reader = {
+        &fine, &buffers, plane, range_of(fine, buffers, plane), kImageX};
     int rows[2 * kRows];
     HF_UNROLL
     for (int i = 0; i < 2 * kRows; ++i)
@@ -103,20 +106,17 @@ struct Pool {
       const int source_slice =
           is_volume ? pooled_pixel(slice, line / 2, fine.extents.slices, pads) : 0;
       const int source_column = pooled_pixel(column, line % 2, fine.extents.columns, pads);
-      const int safe_slice = max(source_slice, 0);
-      const int safe_column = max(source_column, 0);
-      const Pixels<Real, 2 * kRows> pixels =
-          read_pixels(fine, buffers, range, plane, safe_slice, rows, safe_column);
-      Real weights[2 * kRows];
-      if (Masked)
-        gather_rows(buffers, kMask, fine.mask, plane, safe_slice, rows, safe_column, weights);
+      const bool is_black = source_slice < 0 || source_column < 0;
+      const exact::Inputs<Real, 2 * kRows> pixels = reader.read_rows(
+          max(source_slice, 0), rows, max(source_column, 0), is_black ? ~0U : uint32_t(black_row));
       HF_UNROLL
       for (int i = 0; i < 2 * kRows; ++i) {
-        const bool black = source_slice < 0 || source_column < 0 || (i == 0 && black_row);
-        const Real weight = Masked && !black ? weights[i] : 1;
-        const bool seen = !black && weight != 0;
-        add<Masked>(seen ? pixels.x[i] : 0, seen ? pixels.y[i] : 0, weight, fine.mixing,
-                    line == 0 && i % 2 == 0, sums[i / 2]);
+        HF_THREAD Sums& own = sums[i / 2];
+        if (Masked ? own.mask == 0 : line == 0 && i % 2 == 0) own.origin = pixels.anchors[i];
+        const exact::Moments<Real> terms =
+            exact::terms_of<Masked>(pixels.moments[i], pixels.anchors[i] - own.origin);
+        own.offset = own.offset + terms.offset;
+        own.mask += terms.coverage;
       }
     }
 
@@ -125,10 +125,7 @@ struct Pool {
     HF_UNROLL
     for (int i = 0; i < kRows; ++i, offset += step.coarse.row) {
       if (top + i >= step.coarse_extents.rows) continue;
-      const Real inverse = Masked ? inverse_coverage(sums[i].mask) : fraction;
-      buffer_of<Real>(buffers, kCoarseDifference)[offset] =
-          sums[i].origin.difference + sums[i].difference * inverse;
-      buffer_of<Real>(buffers, kCoarseSum)[offset] = sums[i].origin.sum + sums[i].sum * inverse;
+      store(buffers, offset, sums[i], Masked ? inverse_coverage(sums[i].mask) : fraction);
       if (Masked) buffer_of<Real>(buffers, kCoarseMask)[offset] = sums[i].mask * fraction;
     }
   }

@@ -8,6 +8,14 @@ namespace halofuse {
 namespace ssim {
 
 template <class Real>
+HF_FUNCTION HF_DEVICE Real* survey_of(HF_CONSTANT Problem<Real>& problem,
+                                      HF_THREAD const Buffers& buffers, SurveyField field,
+                                      int64_t plane_index) {
+  const int64_t planes = problem.extents.images * problem.extents.channels;
+  return buffer_of<Real>(buffers, kSurvey) + (field * planes + plane_index) * problem.survey_chunks;
+}
+
+template <class Real>
 struct Series {
   HF_DEVICE const Real* at;
   int64_t count;
@@ -95,31 +103,21 @@ struct ResultTerms {
 
 template <class Real>
 HF_FUNCTION void write_survey(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
-                              int64_t plane_index, int chunk, Pair<Real> weights,
-                              Shift<Real> sample) {
+                              int64_t plane_index, int chunk, Pair<Real> weights) {
   survey_of(problem, buffers, kMaskOverCentres, plane_index)[chunk] = weights.first;
   survey_of(problem, buffers, kMaskOverPixels, plane_index)[chunk] = weights.second;
-  survey_of(problem, buffers, kSampleSum, plane_index)[chunk] = sample.sum;
-  survey_of(problem, buffers, kSampleDifference, plane_index)[chunk] = sample.difference;
 }
 
-// One group a chunk. A plane is cut into patches, and chunk k of n takes patches k, k + n, ..., so
-// that the first few chunks between them see whatever part of the plane is visible.
+// One group a chunk. A plane is cut into patches, and chunk k of n takes patches k, k + n, ...
 template <class Real>
 struct SurveyMask {
   using Parameters = Problem<Real>;
-  struct Shared {
-    Real terms[2 * kGroupSize];
-    Real samples[2 * kGroupSize];
-  };
+  using Shared = SumScratch<Real>;
   enum : int32_t { kPatchRows = 16 };
 
   struct Findings {
     Total<Real> centres;
     Total<Real> pixels;
-    int slice;  // of a visible pixel, or -1
-    int row;
-    int column;
   };
 
   static HF_FUNCTION int64_t patches_in_plane(HF_CONSTANT Extents& extents) {
@@ -152,13 +150,6 @@ struct SurveyMask {
         is_centre(slice, problem.extents.slices, problem.slice_margin)) {
       accumulate(found.centres, centres);
     }
-    if (pixels == 0 || found.slice >= 0) return;
-    found.slice = slice;
-    found.column = column;
-    HF_UNROLL
-    for (int i = 0; i < kPatchRows; ++i) {
-      if (weights[i] != 0) found.row = rows[i];
-    }
   }
 
   static HF_FUNCTION void run(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
@@ -169,7 +160,7 @@ struct SurveyMask {
     const uint32_t across = uint32_t(ceil_div(problem.extents.columns, kGroupSize));
     const uint32_t down = uint32_t(ceil_div(problem.extents.rows, int(kPatchRows)));
     const uint32_t patches = uint32_t(patches_in_plane(problem.extents));
-    Findings found = {{0, 0}, {0, 0}, -1, 0, 0};
+    Findings found = {{0, 0}, {0, 0}};
     for (uint32_t patch = uint32_t(chunk); patch < patches;
          patch += uint32_t(problem.survey_chunks)) {
       const int column = int(patch % across) * kGroupSize + place.thread_id;
@@ -177,23 +168,9 @@ struct SurveyMask {
       scan(problem, buffers, plane, int(patch / across / down),
            int(patch / across % down) * kPatchRows, column, found);
     }
-    const Shift<Real> sample = found.slice < 0
-                                   ? no_sample<Real>()
-                                   : sample_at(problem, buffers, range_of(problem, buffers, plane),
-                                               plane, found.slice, found.row, found.column);
-    store_sample(shared.samples, place.thread_id, sample);
-    group_barrier();
-    if (place.thread_id < kGroupSize / kShiftSamples) {
-      // Only this thread reads these 16 samples, so their best can replace the first.
-      const int first = place.thread_id * kShiftSamples;
-      store_sample(shared.samples, first, best_sample(shared.samples + 2 * first, 1));
-    }
     const Pair<Real> weights = group_sum(shared.terms, place.thread_id,
                                          Pair<Real>{rounded(found.centres), rounded(found.pixels)});
-    if (place.thread_id == 0) {
-      write_survey(problem, buffers, plane_index, chunk, weights,
-                   best_sample(shared.samples, kShiftSamples));
-    }
+    if (place.thread_id == 0) write_survey(problem, buffers, plane_index, chunk, weights);
   }
 };
 

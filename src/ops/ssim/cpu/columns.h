@@ -3,6 +3,7 @@
 
 #include "backends/cpu/rows.h"
 #include "ops/ssim/cpu/scratch.h"
+#include "ops/ssim/cpu/window.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 
@@ -16,6 +17,7 @@ struct SsimColumns {
   SsimScratch<Real>& scratch;
   int step = tile.channels;
   Real range = range_of(problem, buffers, tile.plane);
+  SsimTaps<Real> taps{problem};
   Span owned = tile.columns;
   Span centres = widened(owned, has_gradient(problem) ? problem.radius : 0);
   Span inputs = widened(centres, problem.radius);
@@ -63,12 +65,12 @@ struct SsimColumns {
     for (int channel = 0; channel < step; ++channel) {
       const Plane plane = {tile.plane.image, tile.plane.channel + channel};
       Real samples[2 * ssim::kShiftSamples];
-      for (int i = 0; i < ssim::kShiftSamples; ++i) {
-        store_sample(
-            samples, i,
-            sample_box(problem, buffers, range, plane, {0, size.slices}, rows, columns, i));
-      }
-      const ssim::Shift<Real> shift = choose_shift(problem, buffers, range, plane, samples);
+      for (int i = 0; i < ssim::kShiftSamples; ++i)
+        ssim::take_sample<ssim::Serves<>>(problem, buffers, range, plane, {0, size.slices}, rows,
+                                          columns, i, samples);
+      const ssim::Sampled<Real> sampled = ssim::summary_of(samples);
+      const ssim::Shift<Real> shift = shift_of(sampled, range);
+      scratch.guards[channel] = guard_of(problem, buffers, plane, range, sampled);
       const ssim::Weights<Real> weights = weights_of(problem, buffers, plane, range);
       for (int pixel = 0; pixel < inputs.count; ++pixel) {
         const int i = pixel * step + channel;
@@ -78,6 +80,8 @@ struct SsimColumns {
         scratch.ssim_weight.at[i] = counts ? weights.ssim : 0;
         scratch.l1_weight.at[i] = weights.l1;
         scratch.ones.at[i] = 1;
+        scratch.share.at[i] = scratch.guards[channel].share;
+        scratch.reach.at[i] = scratch.doubt.at[i] = 0;
         scratch.dissimilarity_sums.at[i] = scratch.l1_sums.at[i] = 0;
       }
     }

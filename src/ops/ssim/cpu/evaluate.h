@@ -1,58 +1,142 @@
-// From a row of windows' moments to their dissimilarities and slopes.
+// From a row of windows' moments to their dissimilarities and slopes, and the guard's look at them.
 #pragma once
 
-#include "ops/ssim/cpu/scratch.h"
+#include "ops/ssim/cpu/columns.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 
-// Into scratch.dissimilarity and, for windows of these weights, scratch.slopes. Five slopes stand
-// for an adjusted luminance.
-template <class Real, bool Masked, int SlopeCount>
-void evaluate_windows(SsimScratch<Real>& scratch, const Line<Real>* fields, const Real* weights,
-                      ssim::Stabilisers<Real> constants, int length) {
+template <class Real, bool Masked>
+class SsimEvaluator {
   using V = Vec<Real>;
-  constexpr bool kAdjusts = SlopeCount == 5;
-  constexpr int kMoments = 4 + int{Masked} + int{kAdjusts};
-  const ssim::Stabilisers<V> stabilisers = {constants.luminance, constants.contrast};
-  for (int e = 0; e < length; e += V::kLanes) {
-    V m[kMoments];
-    HF_UNROLL
-    for (int f = 0; f < kMoments; ++f) m[f] = V::load(fields[f].at + e);
-    V scale = 1;
-    if constexpr (Masked) {
-      scale = ssim::inverse_coverage(m[ssim::kCoverage]);
-      HF_UNROLL
-      for (V& moment : m) moment = moment * scale;
-    }
-    const ssim::Shift<V> shift = {V::load(scratch.sum_shift.at + e),
-                                  V::load(scratch.difference_shift.at + e)};
-    const auto at =
-        kAdjusts ? ssim::adjusted_similarity(m[ssim::kSum], m[ssim::kDifference],
-                                             m[ssim::kSumSquared], m[ssim::kDifferenceSquared],
-                                             m[kMoments - 1], shift, stabilisers)
-                 : ssim::similarity(m[ssim::kSum], m[ssim::kDifference], m[ssim::kSumSquared],
-                                    m[ssim::kDifferenceSquared], shift, stabilisers);
-    (at.half_dissimilarity + at.half_dissimilarity).store(scratch.dissimilarity.at + e);
-    if constexpr (SlopeCount > 0) {
-      V slopes[kAdjusts ? 5 : 4];
-      const V weight = V::load(weights + e) * scale;
-      if constexpr (kAdjusts) {
-        ssim::adjusted_slopes_of(at, weight, slopes);
-      } else {
-        ssim::slopes_of(at, weight, slopes);
-      }
-      HF_UNROLL
-      for (int f = 0; f < SlopeCount; ++f) slopes[f].store(scratch.slopes.field[f].at + e);
+
+ public:
+  explicit SsimEvaluator(const SsimColumns<Real>& columns)
+      : columns_(columns),
+        problem_(columns.problem),
+        scratch_(columns.scratch),
+        length_(columns.length(columns.centres)) {}
+
+  // Into scratch.dissimilarity and, for windows of these weights, scratch.slopes.
+  void evaluate(const Line<Real>* fields, const Real* weights) const {
+    if (problem_.adjusts_luminance != 0) return evaluate<5>(fields, weights);
+    if (!has_gradient(problem_)) return evaluate<0>(fields, weights);
+    present(problem_.grad_y) ? evaluate<4>(fields, weights) : evaluate<3>(fields, weights);
+  }
+
+  // Adds a row's doubts about the mean to the columns'. `above` is a row that it might repeat.
+  void watch(const Line<Real>* fields, const Line<Real>* above, const Real* mask) const {
+    const Constants constants = constants_of();
+    const V range = columns_.range;
+    const Line<Real>& squares = fields[ssim::kSumSquared];
+    for (int e = 0; e < length_; e += V::kLanes) {
+      const Window window = window_at<false>(constants, fields, e);
+      const V change = magnitude(at(squares, e) - at(above[ssim::kSumSquared], e));
+      const V share =
+          if_at_most(headroom_of(window.at, range), range * Real(ssim::kClippedHeadroom),
+                     Real(ssim::kClippedShare), at(scratch_.share, e));
+      const V doubt = doubt_of(window.at, window.sum_squared, window.difference_squared,
+                               if_at_most(change, 0, 1, share));
+      (at(scratch_.doubt, e) + (Masked ? V::load(mask + e) * doubt : doubt))
+          .store(scratch_.doubt.at + e);
     }
   }
-}
 
-template <class Real, bool Masked>
-auto evaluator_for(const ssim::Problem<Real>& problem) {
-  if (problem.adjusts_luminance != 0) return &evaluate_windows<Real, Masked, 5>;
-  if (!has_gradient(problem)) return &evaluate_windows<Real, Masked, 0>;
-  return present(problem.grad_y) ? &evaluate_windows<Real, Masked, 4>
-                                 : &evaluate_windows<Real, Masked, 3>;
-}
+  void write_doubts() const {
+    const ssim::Span windows = columns_.overlap(columns_.centres, problem_.margin);
+    const int first = columns_.index(windows, columns_.centres);
+    const int64_t first_plane = index_of(problem_.extents, columns_.tile.plane);
+    for (int channel = 0; channel < columns_.step; ++channel) {
+      const ssim::Guard<Real>& guard = scratch_.guards[channel];
+      const Real most_reach = guard.most_reach * constants_of().magnification;
+      Real doubt = guard.first_doubt;
+      for (int i = first + channel; i < first + columns_.length(windows); i += columns_.step)
+        doubt += scratch_.reach.at[i] > most_reach ? Real(ssim::kGraveDoubt) : scratch_.doubt.at[i];
+      ssim::partial_at<Real>(problem_.doubts, columns_.buffers, first_plane + channel,
+                             columns_.tile.index) = doubt;
+    }
+  }
+
+ private:
+  // Without a mask, the variances are left magnified by the filters' gain. With one, the division
+  // by the coverage takes that out of the slopes too, which must have it.
+  struct Constants {
+    Real magnification;
+    V scale;
+    V gain;
+    ssim::Stabilisers<V> stabilisers;
+  };
+
+  struct Window {
+    ssim::Similarity<V> at;
+    V sum_squared;
+    V difference_squared;
+    V scale;
+  };
+
+  static HF_FUNCTION V at(const Line<Real>& line, int e) { return V::load(line.at + e); }
+
+  HF_FUNCTION Constants constants_of() const {
+    const ssim::Stabilisers<Real> stabilisers = stabilisers_of(problem_, columns_.range);
+    const Real magnification = Masked ? 1 : columns_.taps.gain;
+    return {magnification,
+            columns_.taps.scale,
+            columns_.taps.gain,
+            {stabilisers.luminance, stabilisers.contrast * magnification}};
+  }
+
+  template <bool Adjusts>
+  HF_FUNCTION Window window_at(const Constants& constants, const Line<Real>* fields, int e) const {
+    const V scale =
+        Masked ? ssim::inverse_coverage(at(fields[ssim::kCoverage], e)) : constants.scale;
+    const auto magnified = [&](int f) {
+      return Masked ? scale * at(fields[f], e) : at(fields[f], e);
+    };
+    const V sum = scale * at(fields[ssim::kSum], e);
+    const V difference = scale * at(fields[ssim::kDifference], e);
+    const V sum_squared = magnified(ssim::kSumSquared);
+    const V difference_squared = magnified(ssim::kDifferenceSquared);
+    const V vs = sum_squared - sum * magnified(ssim::kSum);
+    const V vd = difference_squared - difference * magnified(ssim::kDifference);
+    const ssim::Shift<V> shift = {at(scratch_.sum_shift, e), at(scratch_.difference_shift, e)};
+    return {Adjusts ? adjusted_similarity(sum, difference, vs, vd,
+                                          scale * at(fields[Masked ? 5 : 4], e), shift,
+                                          constants.stabilisers)
+                    : similarity(sum, difference, vs, vd, shift, constants.stabilisers),
+            sum_squared, difference_squared, scale};
+  }
+
+  // Five slopes stand for an adjusted luminance.
+  template <int SlopeCount>
+  void evaluate(const Line<Real>* fields, const Real* weights) const {
+    constexpr bool kAdjusts = SlopeCount == 5;
+    const Constants constants = constants_of();
+    SsimScratch<Real>& scratch = scratch_;
+    for (int e = 0, length = length_; e < length; e += V::kLanes) {
+      const Window window = window_at<kAdjusts>(constants, fields, e);
+      at_least(ssim::reach_of(window.sum_squared, window.difference_squared), at(scratch.reach, e))
+          .store(scratch.reach.at + e);
+      (window.at.half_dissimilarity + window.at.half_dissimilarity)
+          .store(scratch.dissimilarity.at + e);
+      if constexpr (SlopeCount > 0) {
+        V slopes[kAdjusts ? 5 : 4];
+        const V given = V::load(weights + e);
+        const V magnified = given * constants.gain;
+        const V weight = Masked ? magnified * window.scale : given;
+        if constexpr (kAdjusts) {
+          ssim::adjusted_slopes_of(window.at, weight, Masked ? weight : magnified, slopes);
+        } else {
+          ssim::slopes_of(window.at, weight, Masked ? weight : magnified, slopes);
+        }
+        HF_UNROLL
+        for (int f = 0; f < SlopeCount; ++f) slopes[f].store(scratch.slopes.field[f].at + e);
+      }
+    }
+  }
+
+  const SsimColumns<Real>& columns_;
+  const ssim::Problem<Real>& problem_;
+  SsimScratch<Real>& scratch_;
+  int length_;
+};
 
 }  // namespace halofuse::HALOFUSE_INSTRUCTION_SET

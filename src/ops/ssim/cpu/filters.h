@@ -23,17 +23,22 @@ class SsimFilters {
 
  public:
   // Neighbouring pixels of a channel are `step` elements apart.
-  SsimFilters(const ssim::Problem<Real>& problem, Scratch& scratch, int step)
-      : problem_(problem), scratch_(scratch), step_(step), loops_(loops_for(problem)) {}
+  SsimFilters(const ssim::Problem<Real>& problem, const SsimTaps<Real>& taps, Scratch& scratch,
+              int step)
+      : problem_(problem),
+        taps_(taps),
+        scratch_(scratch),
+        step_(step),
+        loops_(loops_for(taps.unrolled_radius)) {}
 
   // From the rows of a batch and the 2 * radius above them, into scratch.moments.
   void filter_moments_down(const Input* const* rows, int length) const {
-    loops_.inputs_down(problem_, rows, scratch_, length);
+    loops_.inputs_down(problem_, taps_.forward, rows, scratch_, length);
   }
 
   // For a volume, whose moments are formed as it is loaded; into scratch.moments.
   void filter_moments_down(const Moments* const* rows, int length) const {
-    loops_.moments_down(problem_.taps, problem_.radius, rows, moment_count(problem_),
+    loops_.moments_down(taps_.forward, problem_.radius, rows, moment_count(problem_),
                         scratch_.moments, length);
   }
 
@@ -41,7 +46,7 @@ class SsimFilters {
   void filter_moments_along(int j, int length, const Upcoming (&upcoming)[4]) const {
     Line<Real>* fields = scratch_.moments[j].field;
     for (int f = 0; f < moment_count(problem_); ++f) {
-      loops_.along(problem_.taps, problem_.radius, step_, fields[f].at, fields[f].at, length,
+      loops_.along(taps_.forward, problem_.radius, step_, fields[f].at, fields[f].at, length,
                    upcoming[min(f, 3)]);
     }
   }
@@ -49,14 +54,14 @@ class SsimFilters {
   // From scratch.slopes.
   void filter_slopes_along(Slopes& out, int length, const Upcoming (&upcoming)[3]) const {
     for (int f = 0; f < slope_count(problem_); ++f) {
-      loops_.along(problem_.flipped_taps, problem_.radius, step_, scratch_.slopes.field[f].at,
+      loops_.along(taps_.flipped, problem_.radius, step_, scratch_.slopes.field[f].at,
                    out.field[f].at, length, upcoming[min(f, 2)]);
     }
   }
 
   // Into scratch.filtered.
   void filter_slopes_down(const Slopes* const* rows, int length) const {
-    loops_.slopes_down(problem_.flipped_taps, problem_.radius, rows, slope_count(problem_),
+    loops_.slopes_down(taps_.flipped, problem_.radius, rows, slope_count(problem_),
                        scratch_.filtered, length);
   }
 
@@ -66,9 +71,9 @@ class SsimFilters {
   }
 
   template <class Window>
-  static void inputs_down(const ssim::Problem<Real>& problem, const Input* const* rows,
-                          Scratch& scratch, int length) {
-    const Window window(problem.taps, problem.radius);
+  static void inputs_down(const ssim::Problem<Real>& problem, const Real* taps,
+                          const Input* const* rows, Scratch& scratch, int length) {
+    const Window window(taps, problem.radius);
     Moments* out = scratch.moments;
     const Real* shifts = scratch.difference_shift.at;
     for (int e = 0; e < length; e += V::kLanes) {
@@ -96,7 +101,8 @@ class SsimFilters {
 
   // Only these are compiled for each unrolled window, and not the rest of the tile.
   struct Loops {
-    void (*inputs_down)(const ssim::Problem<Real>&, const Input* const*, Scratch&, int);
+    void (*inputs_down)(const ssim::Problem<Real>&, const Real*, const Input* const*, Scratch&,
+                        int);
     void (*moments_down)(const Real*, int, const Moments* const*, int, Moments*, int);
     void (*slopes_down)(const Real*, int, const Slopes* const*, int, Slopes*, int);
     void (*along)(const Real*, int, std::ptrdiff_t, const Real*, Real*, int, Upcoming);
@@ -108,19 +114,17 @@ class SsimFilters {
             Window::template fields_down<Slopes>, Window::along};
   }
 
-  static Loops loops_for(const ssim::Problem<Real>& problem) {
+  static Loops loops_for(int unrolled_radius) {
     if constexpr (std::is_same_v<Real, float>) {
-      for (int k = 0; k < problem.radius; ++k) {
-        if (problem.taps[k] != problem.flipped_taps[k]) return loops_of<0>();
-      }
-      if (problem.radius == 3) return loops_of<3>();
-      if (problem.radius == 4) return loops_of<4>();
-      if (problem.radius == 5) return loops_of<5>();
+      if (unrolled_radius == 3) return loops_of<3>();
+      if (unrolled_radius == 4) return loops_of<4>();
+      if (unrolled_radius == 5) return loops_of<5>();
     }
     return loops_of<0>();
   }
 
   const ssim::Problem<Real>& problem_;
+  const SsimTaps<Real>& taps_;
   Scratch& scratch_;
   int step_;
   Loops loops_;

@@ -5,7 +5,7 @@
 #include <cstddef>
 
 #include "backends/cpu/instruction_sets.h"
-#include "ops/ssim/pixels.h"
+#include "ops/ssim/guard.h"
 
 namespace halofuse {
 namespace ssim {

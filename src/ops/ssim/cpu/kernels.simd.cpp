@@ -32,7 +32,8 @@ class SsimTile {
         scratch_(columns.scratch),
         reader_(columns),
         writer_(columns),
-        filters_(problem_, scratch_, tile_.channels),
+        filters_(problem_, columns.taps, scratch_, tile_.channels),
+        evaluator_(columns),
         volume_(columns),
         radius_(problem_.radius),
         ring_rows_(Scratch::ring_rows(radius_)),
@@ -65,6 +66,7 @@ class SsimTile {
       if (is_volume()) rotate(moments_);
     }
     writer_.write_sums();
+    evaluator_.write_doubts();
   }
 
  private:
@@ -103,10 +105,13 @@ class SsimTile {
          columns_.upcoming(ssim::kAdjusted, problem_.adjusted, next),
          columns_.upcoming(ssim::kY, problem_.y, next),
          columns_.upcoming(ssim::kPixelWeight, problem_.pixel_weight, next)});
-    evaluator_for<Real, Masked>(problem_)(
-        scratch_, scratch_.moments[j].field,
-        slope_count_ > 0 ? writer_.slope_weights(row, centre) : scratch_.ones.at,
-        stabilisers_of(problem_, columns_.range), length);
+    evaluator_.evaluate(scratch_.moments[j].field,
+                        slope_count_ > 0 ? writer_.slope_weights(row, centre) : scratch_.ones.at);
+    if (ssim::watches_mean<Real>() && j >= 2 && row >= next_watched_row_) {
+      evaluator_.watch(scratch_.moments[j].field, scratch_.moments[j - 2].field,
+                       centre.mask.at + columns_.index(columns_.centres, columns_.inputs));
+      next_watched_row_ = row + 2 * kBatch;
+    }
     if (owns(row)) writer_.record_windows(row, centre);
     if (slope_count_ == 0) return;
     Slopes& out = *slopes_[2 * radius_ + j];
@@ -136,8 +141,8 @@ class SsimTile {
   void for_each_folded_tap(int pixel, int size, const Add& add) const {
     if (!may_be_repeated(pixel, size, radius_, problem_.border)) return;
     for (int k = 0; k <= 2 * radius_; ++k) {
-      const Real weight =
-          folded_tap(problem_.taps, radius_, size, problem_.border, pixel, pixel - radius_ + k);
+      const Real weight = folded_tap(columns_.taps.forward, radius_, size, problem_.border, pixel,
+                                     pixel - radius_ + k);
       if (weight != 0) add(k, weight);
     }
   }
@@ -179,10 +184,12 @@ class SsimTile {
   SsimReader<Real, Masked> reader_;
   SsimWriter<Real, Masked> writer_;
   SsimFilters<Real, Masked> filters_;
+  SsimEvaluator<Real, Masked> evaluator_;
   SsimVolume<Real, Masked> volume_;
   int radius_;
   int ring_rows_;
   int slope_count_;
+  int next_watched_row_ = problem_.margin + 2;
   Input* inputs_[kMostRingRows];
   typename Scratch::Moments* moments_[kMostRingRows];
   Slopes* slopes_[kMostRingRows];
@@ -228,9 +235,7 @@ void survey_chunk(const ssim::Problem<Real>& problem, const Buffers& buffers, in
                   int chunk) {
   const Extents& extents = problem.extents;
   const Plane plane = plane_at(extents, plane_index);
-  const Real range = range_of(problem, buffers, plane);
   Pair<double> sums = {0, 0};
-  ssim::Shift<Real> sample = ssim::no_sample<Real>();
   Line<Real> spare;
   for (int slice = 0; slice < extents.slices; ++slice) {
     for (int row = chunk; row < extents.rows; row += problem.survey_chunks) {
@@ -247,15 +252,11 @@ void survey_chunk(const ssim::Problem<Real>& problem, const Buffers& buffers, in
         const double pixels =
             centres + total_weight(mask, first) + total_weight(mask + end, count - end);
         sums = {sums.first + (has_centres ? centres : 0), sums.second + pixels};
-        for (int i = 0; pixels != 0 && i < count && !is_sample(sample); ++i) {
-          if (mask[i] != 0)
-            sample = sample_at(problem, buffers, range, plane, slice, row, left + i);
-        }
       }
     }
   }
   write_survey(problem, buffers, plane_index, chunk,
-               {static_cast<Real>(sums.first), static_cast<Real>(sums.second)}, sample);
+               {static_cast<Real>(sums.first), static_cast<Real>(sums.second)});
 }
 
 }  // namespace

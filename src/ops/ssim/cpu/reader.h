@@ -59,7 +59,12 @@ class SsimReader {
     const int end = count();
     const Element type = layout.type;
     const Real range = columns_.range;
-    for (int i = 0; rescales != 0 && i < end; ++i) out[i] = fraction_of(out[i], type) * range;
+    if (sizeof(Real) == 8 && !has_float64_image(problem_)) {  // k / 255 must round as in float32
+      for (int i = 0; rescales != 0 && i < end; ++i)
+        out[i] = fraction_of(static_cast<float>(out[i]), type) * static_cast<float>(range);
+    } else {
+      for (int i = 0; rescales != 0 && i < end; ++i) out[i] = fraction_of(out[i], type) * range;
+    }
     if (!present(problem_.multiplier)) return values;
     for (int i = 0; i < end; ++i) out[i] = mask[i] * values[i];
     return out;

@@ -40,13 +40,17 @@ struct SsimScratch {
   Line<Real> ssim_weight;
   Line<Real> l1_weight;
   Line<Real> ones;
+  Line<Real> share;  // the guard's
+  ssim::Guard<Real> guards[ssim::kCpuMostChannels];
 
   Moments moments[kBatch];
   Line<Real> dissimilarity;
   Slopes slopes;
   Slopes filtered[kBatch];
   Line<Real> spare[3];
-  Input neighbour;  // a row of another slice
+  Input neighbour;   // a row of another slice
+  Line<Real> reach;  // the furthest so far
+  Line<Real> doubt;
   Line<double> dissimilarity_sums;
   Line<double> l1_sums;
 

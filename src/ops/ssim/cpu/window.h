@@ -1,17 +1,46 @@
 // A window's sum over vectors, down the rows of a batch or along one of them.
 //
 // `Radius` is a constant for the common symmetric windows, and 0 for any other. The constant
-// unrolls the taps. Symmetry halves the registers that they take, and along a row it turns half of
-// the multiply-adds into additions, for which many processors have units of their own.
+// unrolls the taps, which are then UnitTaps. Symmetry halves the registers that they take, and
+// along a row it turns half of the multiply-adds into additions, for which many processors have
+// units of their own.
 #pragma once
 
 #include <cstddef>
+#include <type_traits>
 #include <utility>
 
 #include "backends/cpu/rows.h"
 #include "ops/ssim/cpu/scratch.h"
+#include "ops/ssim/unit_taps.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
+
+// The taps along the rows and columns, and what they multiply a filter along both by.
+template <class Real>
+struct SsimTaps {
+  Real forward[ssim::kMaxWindow];
+  Real flipped[ssim::kMaxWindow];
+  Real scale = 1;
+  Real gain = 1;
+  int unrolled_radius = 0;
+
+  explicit SsimTaps(const ssim::Problem<Real>& problem) {
+    const int radius = problem.radius;
+    for (int k = 0; k <= 2 * radius; ++k) flipped[2 * radius - k] = forward[k] = problem.taps[k];
+    if constexpr (std::is_same_v<Real, float>) {
+      if (radius < 3 || radius > ssim::kMostUnitRadius || !is_symmetric(problem) ||
+          !unit_taps_fit(problem))
+        return;
+      const ssim::UnitTaps unit = unit_taps_of(problem);
+      for (int k = 0; k <= 2 * radius; ++k)
+        flipped[k] = forward[k] = unit.outer_to_centre[min(k, 2 * radius - k)];
+      scale = unit.scale;
+      gain = unit.gain;
+      unrolled_radius = radius;
+    }
+  }
+};
 
 template <class Real, int Radius>
 class SsimWindow {
@@ -34,7 +63,12 @@ class SsimWindow {
       const V value = read(k);
       HF_UNROLL
       for (int j = 0; j < kBatch; ++j) {
-        if (reaches(j)) sums[j] += tap(k - j) * value;
+        if (!reaches(j)) continue;
+        if (Radius > 0 && k == j) {
+          sums[j] = value;
+        } else {
+          sums[j] += Radius > 0 && k - j == 2 * Radius ? value : tap(k - j) * value;
+        }
       }
     };
     if constexpr (Radius > 0) {
@@ -83,7 +117,7 @@ class SsimWindow {
         HF_UNROLL
         for (int i = 0; i < kRun; ++i) {
           sums[i] = window.sum_symmetric(run + i * V::kLanes, read,
-                                         std::make_integer_sequence<int, Radius>{});
+                                         std::make_integer_sequence<int, max(Radius - 1, 0)>{});
         }
       });
     };
@@ -115,10 +149,12 @@ class SsimWindow {
   template <class Read, int... K>
   HF_FUNCTION V sum_symmetric(const Real* first, const Read& read,
                               std::integer_sequence<int, K...>) const {
-    V sum = taps_[Radius] * read.template operator()<Radius>(first);
-    ((sum += taps_[K] * (read.template operator()<K>(first) +
-                         read.template operator()<2 * Radius - K>(first))),
-     ...);
+    const auto pair = [&]<int Tap>() {
+      return read.template operator()<Tap>(first) +
+             read.template operator()<2 * Radius - Tap>(first);
+    };
+    V sum = pair.template operator()<0>() + taps_[Radius] * read.template operator()<Radius>(first);
+    ((sum += taps_[K + 1] * pair.template operator()<K + 1>()), ...);
     return sum;
   }
 

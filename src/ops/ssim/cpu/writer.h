@@ -67,9 +67,11 @@ class SsimWriter {
     const Real* sums = input.sum.at + columns_.index(span, columns_.inputs);
     const Real* differences = input.difference.at + columns_.index(span, columns_.inputs);
     const Real* shifts = scratch_.difference_shift.at;
+    const Real scale = columns_.taps.scale;
     const auto total = [&](int i, Real from_ssim, Real l1_weight) {
       const Real from_l1 = ssim::l1_gradient(l1[i], l1_weight);
-      return visible(mask, i, (Masked ? mask[i] * from_ssim : from_ssim) + from_l1);
+      return visible(mask, i,
+                     (Masked ? mask[i] * (scale * from_ssim) : scale * from_ssim) + from_l1);
     };
     const auto store_image = [&](ssim::Slot slot, const Layout& layout, int constant, Real sign,
                                  bool has_l1) {
@@ -97,15 +99,14 @@ class SsimWriter {
     const int step = columns_.step;
     const int64_t first_plane = index_of(problem_.extents, columns_.tile.plane);
     for (int channel = 0; channel < step; ++channel) {
-      const auto write = [&](const ssim::PartialSums& partials, const Line<double>& sums,
-                             Real unit) {
+      const auto total = [&](const Line<double>& sums, Real unit) {
         double sum = 0;
         for (int i = channel; i < columns_.length(columns_.owned); i += step) sum += sums.at[i];
-        write_partial(partials, columns_.buffers, first_plane + channel, columns_.tile.index,
-                      static_cast<Real>(sum / unit));
+        return static_cast<Real>(sum / unit);
       };
-      write(problem_.dissimilarity_sums, scratch_.dissimilarity_sums, 1);
-      write(problem_.l1_sums, scratch_.l1_sums, columns_.range);
+      write_partials(
+          problem_, columns_.buffers, first_plane + channel, columns_.tile.index,
+          {total(scratch_.dissimilarity_sums, 1), total(scratch_.l1_sums, columns_.range)});
     }
   }
 

@@ -1,9 +1,11 @@
 // Decides whether a tuned kernel serves a call, and which.
 #include <algorithm>
-#include <cmath>
+#include <cstdlib>
+#include <limits>
 
 #include "backends/gpu.h"
 #include "ops/ssim/cuda/strip_variants.cuh"
+#include "ops/ssim/exact/shape.h"
 
 namespace halofuse::ssim {
 namespace {
@@ -21,72 +23,84 @@ bool serves_map(const Candidate& tuned, const Problem<float>& problem) {
 bool serves(const Candidate& tuned, const Problem<float>& problem) {
   const int size = 2 * problem.radius + 1;
   const bool mirrors_once = std::min(problem.extents.rows, problem.extents.columns) >= size;
-  // UnitTaps magnify the squares of the pixels, and the slopes, by the outer tap's inverse square.
-  // The bound leaves a millionfold for pixels beyond the range. A range on the device is unknown,
-  // so it is given only windows as flat as the default, which has room for any that the checks
-  // allow.
-  const float extent =
-      present(problem.data_range) ? 1e9F : std::max(problem.range, 1 / problem.range);
-  const bool cannot_overflow = extent < 1e12F * problem.taps[0];
   return tuned.needs(!has_extras(problem), kNoExtrasNeed) &&
          (problem.writes_map == 0 || serves_map(tuned, problem)) &&
          tuned.needs(problem.slice_radius == 0, "images, not volumes") &&
-         tuned.needs(
-             size <= 11 && std::equal(problem.taps, problem.taps + size, problem.flipped_taps),
-             "a symmetric window of at most 11 taps") &&
+         tuned.needs(problem.radius <= kMostUnitRadius && is_symmetric(problem),
+                     "a symmetric window of at most 11 taps") &&
          tuned.needs(size >= 7 || !present(problem.mask), "a window of at least 7 under a mask") &&
          tuned.needs(
              !repeats_pixels(problem.border) || (problem.border == kReflect && mirrors_once),
              "valid or zero padding, or reflection of an image that holds the window") &&
-         tuned.needs(cannot_overflow, "a data_range nearer to 1, or larger outer taps");
+         tuned.needs(
+             problem.radius < 2 || present(problem.mask) || exact::can_share_anchors(problem),
+             "a window whose middle five taps are at least 1/64") &&
+         tuned.needs(unit_taps_fit(problem), "a data_range nearer to 1, or larger outer taps");
 }
 
-// The filter's gain must be 1 to well within float32's last place, or it biases every variance. So
-// the centre tap moves by a few places of its own, to where the scale that goes with it rounds
-// best.
-UnitTaps unit_taps_of(const Problem<float>& problem) {
-  UnitTaps taps = {};
-  double sides = 0;
-  for (int k = 0; k < problem.radius; ++k) {
-    taps.outer_to_centre[k] = problem.taps[k] / problem.taps[0];
-    sides += 2.0 * taps.outer_to_centre[k];
+// How long a block takes over so many strips, in twentieths of a row of a planar one. A row of all
+// the channels takes a quarter longer, and one of planes side by side a twentieth.
+struct Times {
+  const Call<float>& call;
+  const Extents& size = call.problem.extents;
+  int halos = present(call.problem.grad_x) ? 2 * call.problem.radius : 0;
+
+  int64_t of_strips(int64_t strips, int each_row) const {
+    return each_row * (ceil_div<int64_t>(strips * size.rows, core_count(call.context)) + halos +
+                       2 * call.problem.radius);
   }
-  double least_error = 1;
-  for (int places = -4; places <= 4; ++places) {
-    const auto centre =
-        static_cast<float>(problem.taps[problem.radius] / problem.taps[0] * (1 + places * 0x1p-23));
-    const double gain = (sides + centre) * (sides + centre);
-    const auto scale = static_cast<float>(1 / gain);
-    if (std::abs(gain * scale - 1) >= least_error) continue;
-    least_error = std::abs(gain * scale - 1);
-    taps.outer_to_centre[problem.radius] = centre;
-    taps.scale = scale;
-    taps.gain = static_cast<float>(gain);
+  int64_t across(int64_t width) const {  // see StripShape::kInset
+    return ceil_div<int64_t>(std::max<int64_t>(width - halos, 1), kStripColumns - halos);
   }
-  return taps;
-}
+
+  int64_t planar() const { return of_strips(call.planes() * across(size.columns), 20); }
+  int64_t side_by_side(int pitch) const { return of_strips(across(call.planes() * pitch), 21); }
+  int64_t all_channels() const {
+    const auto stride = static_cast<int>(kStripColumns / size.channels) - halos;
+    return of_strips(size.images * ceil_div(size.columns, stride), 25);
+  }
+};
 
 // A strip of all the channels is narrower. That suits interleaved images, and also planar ones that
-// would leave much of a wide strip empty. Each of its rows costs about a quarter more, and so does
-// each of the halo rows that take up most of a small call.
+// would leave much of a wide strip empty.
 bool prefers_all_channels(const Call<float>& call, int channels) {
+  if (call.problem.extents.channels != channels) return false;
+  return is_interleaved(call.problem) || Times{call}.all_channels() < Times{call}.planar();
+}
+
+// Planes can lie side by side if they are evenly spaced, alike in every tensor, and not so narrow
+// that a strip would have too many.
+bool lay_side_by_side(const Call<float>& call, StripGrid& grid) {
   const Problem<float>& problem = call.problem;
-  if (problem.extents.channels != channels) return false;
-  const int halos = present(problem.grad_x) ? 2 * problem.radius : 0;
-  const auto rows_of_a_block = [&](int shared_by) {
-    const int without_halos = shared_by == 1 ? halos : 0;  // see StripShape::kInset
-    const int across = ceil_div(std::max(problem.extents.columns - without_halos, 1),
-                                kStripColumns / shared_by - halos);
-    const int64_t rows = call.planes() / shared_by * across * problem.extents.rows;
-    return ceil_div<int64_t>(rows, core_count(call.context)) + halos + 2 * problem.radius;
+  const Extents& size = problem.extents;
+  const ByteStrides& x = grid.strides[kXStream];
+  const int64_t apart = size.channels > 1 ? x.channel : x.image;
+  const auto is_like_x = [&](Stream stream) {
+    const ByteStrides& its = grid.strides[stream];
+    return its.type == kAbsent || ((size.channels == 1 || its.channel == apart) &&
+                                   (size.images == 1 || its.image == size.channels * apart));
   };
-  return is_interleaved(problem) || 5 * rows_of_a_block(channels) < 4 * rows_of_a_block(1);
+  const int pitch = size.columns + 2 * problem.radius;
+  const int64_t most = std::numeric_limits<int>::max() / 2;
+  const Times times = {call};
+  if (repeats_pixels(problem.border) || present(problem.grad_y) || !is_like_x(kXStream) ||
+      !is_like_x(kYStream) || !is_like_x(kGradXStream) ||
+      (kMostSegments - 1) * pitch < kStripColumns + 2 * problem.radius ||
+      std::max(std::abs(apart), int64_t{4} * pitch) > most / kMostSegments ||
+      call.planes() > most / pitch || times.side_by_side(pitch) >= times.planar() ||
+      (within(static_cast<int>(size.channels) - 3, 3) &&
+       times.all_channels() < times.side_by_side(pitch)))
+    return false;
+  grid.pitch = pitch;
+  grid.planes = static_cast<int>(call.planes());
+  grid.plane_bytes = static_cast<int>(apart);
+  return true;
 }
 
 // Those strips exist for the default window only. Strips of one channel read any layout, at the
 // price of partly used cache sectors.
 template <bool Masked>
-bool launch_for_layout(Call<float>& call, const StripGrid& grid) {
+bool launch_for_layout(Call<float>& call, StripGrid& grid) {
   const Problem<float>& problem = call.problem;
   if constexpr (!Masked) {
     if (problem.radius == 1) return launch_variant<1, 1, Masked>(call, grid);
@@ -94,6 +108,10 @@ bool launch_for_layout(Call<float>& call, const StripGrid& grid) {
   }
   if (problem.radius == 3) return launch_variant<3, 1, Masked>(call, grid);
   if (problem.radius == 4) return launch_variant<4, 1, Masked>(call, grid);
+  if (!Masked && lay_side_by_side(call, grid) &&
+      (present(problem.grad_x) ? launch_side_by_side<1>(call, grid)
+                               : launch_side_by_side<0>(call, grid)))
+    return true;
   if (prefers_all_channels(call, 3) && launch_variant<5, 3, Masked>(call, grid)) return true;
   if constexpr (!Masked) {
     if (prefers_all_channels(call, 4) && launch_variant<5, 4, Masked>(call, grid)) return true;

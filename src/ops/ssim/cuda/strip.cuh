@@ -19,17 +19,20 @@
 // Reflect padding costs nothing in the loops. With a symmetric window, the centres beyond an edge
 // are mirror images of those inside, and filtering their slopes too is the fold that the adjoint
 // needs. An edge is its own mirror image, so an edge centre counts twice and an edge pixel half.
+//
+// The column threads also keep the guard of guard.h, and strip_exact.cuh settles their doubts.
 #pragma once
 
+#include <type_traits>
+
 #include "ops/ssim/cuda/strip_columns.cuh"
-#include "ops/ssim/cuda/strip_sums.cuh"
+#include "ops/ssim/cuda/strip_exact.cuh"
 
 namespace halofuse::ssim {
 
 template <class Shape>
 class StripBlock {
   static constexpr bool kHasGradient = Shape::kGradients > 0;
-  static constexpr int kChannels = Shape::kChannels;
   static constexpr int kHalo = Shape::kInputHalo;
   static constexpr int kColumnWarps = kStripColumns / kWarpSize;
 
@@ -43,21 +46,33 @@ class StripBlock {
         thread_(static_cast<int>(threadIdx.x)),
         warp_(__shfl_sync(~0U, thread_ / kWarpSize, 0)) {}  // so that it is known to be uniform
 
+  // The exact routine has a loop of its own. In one with the walks, what it works out ahead of time
+  // would take their registers.
   __device__ void run() const {
+    if (thread_ < Shape::kSegments) shared_.doubted_pieces[thread_] = 0;
+    for_each_piece([&](const Strip& strip, uint32_t bit) {
+      warp_ < kColumnWarps ? walk_columns(strip, bit) : walk_rows(strip, warp_ - kColumnWarps);
+    });
+    meet();
+    uint32_t any = 0;
+    HF_UNROLL
+    for (const uint32_t pieces : shared_.doubted_pieces) any |= pieces;
+    if (__any_sync(~0U, any != 0))
+      for_each_piece([&](const Strip& strip, uint32_t bit) { settle_doubts(strip, bit); });
+  }
+
+ private:
+  // Calls visit(strip, a bit that stands for it).
+  template <class Visit>
+  __device__ void for_each_piece(const Visit& visit) const {
     const unsigned end = min<unsigned>((blockIdx.x + 1) * grid_.chunk_rows, grid_.total_rows);
     for (unsigned at = blockIdx.x * grid_.chunk_rows; at < end;
          at += grid_.strip_rows - at % grid_.strip_rows) {
       const Strip strip = strip_at(at, end);
-      if (strip.height <= 0) continue;
-      if (warp_ < kColumnWarps) {
-        walk_columns(strip);
-      } else {
-        walk_rows(strip, warp_ - kColumnWarps);
-      }
+      if (strip.height > 0) visit(strip, 1U << at / grid_.strip_rows % kMostPieces);
     }
   }
 
- private:
   // Channels vary fastest: where they share cache lines, their blocks run at the same time.
   __device__ Strip strip_at(unsigned at, unsigned end) const {
     const unsigned index = at / grid_.strip_rows;
@@ -66,8 +81,8 @@ class StripBlock {
     const auto top = static_cast<int>(at % grid_.strip_rows);
     const int left = across * Shape::kStride - Shape::kInset;
     const int first = across == 0 ? Shape::kInset : Shape::kCentreHalo;
-    const int last = across + 1 == grid_.strips ? problem_.extents.columns - left
-                                                : Shape::kCentreHalo + Shape::kStride;
+    const int last =
+        across + 1 == grid_.strips ? grid_.width - left : Shape::kCentreHalo + Shape::kStride;
     return {{place / grid_.strips, index % grid_.channel_groups},
             left,
             {first, last - first},
@@ -83,11 +98,23 @@ class StripBlock {
   // The column threads meet each crew in turn: they take the batch that it has just filled, and it
   // takes back the one before, which they have finished. One barrier for both is quicker than a
   // pair that lets either side run ahead, and racecheck can follow it.
-  static __device__ void swap_batches(int crew) {
+  // It says whether to give the piece up, which only one with a single plane does: a plane's bits
+  // must not depend on another's values.
+  static __device__ bool swap_batches(int crew, bool gives_up = false) {
+    if constexpr (Shape::kSegments == 1)
+      return cuda::vote_at(crew, kCrewThreads + kStripColumns, gives_up);
     cuda::wait_at(crew, kCrewThreads + kStripColumns);
+    return false;
   }
-  static __device__ void meet() { cuda::wait_at(kMostCrews, blockDim.x); }
-  static __device__ void columns_meet() { cuda::wait_at(kMostCrews + 1, kStripColumns); }
+  static __device__ void meet() { cuda::wait_at(kBlockBarrier, blockDim.x); }
+  static __device__ void columns_meet() { cuda::wait_at(kColumnsBarrier, kStripColumns); }
+
+  // The last warps of column threads do a segment's sums each.
+  __device__ int own_segment() const { return kColumnWarps - 1 - warp_; }
+  __device__ bool has_sums() const { return !Shape::kUpstreamMap && has_results(problem_); }
+  __device__ SumWarp<Shape> summer() const {
+    return {problem_, buffers_, grid_, shared_, own_segment(), thread_ % kWarpSize};
+  }
 
   __device__ void walk_rows(const Strip& strip, int warp) const {
     const int lane = thread_ % kWarpSize;
@@ -98,19 +125,20 @@ class StripBlock {
     bool has_pixels = io.fetch_inputs(first + warp, inputs);
     meet();
 
-    const RowWarp<Shape> worker(problem_, grid_.taps, io, strip.left, shared_, lane);
+    const RowWarp<Shape> worker(problem_, grid_, io, strip.left, shared_, lane);
     const bool wants_l1 =
         !Shape::kUpstreamMap && (problem_.l1_factor != 0 || present(problem_.l1_term));
     const int top = compiler_keep_uniform(strip.top);
     const int height = compiler_keep_uniform(strip.height);
     const int crew = compiler_keep_uniform(warp / kBatchRows);
     const int end = compiler_keep_uniform(first + batch_count(strip) * kBatchRows);
-    RunningSum l1;
+    std::conditional_t<Shape::kSideBySide, L1Sums<Shape>, L1Sum<Shape>> l1(
+        &shared_.l1_sums[warp][lane]);
     HF_NO_UNROLL
     for (int row = first + warp, place = warp; row < end + 2 * advance;
          row += advance, place ^= advance) {
       typename Shape::Row& cells = shared_.rows[place];
-      if (row >= top - kHalo + advance) swap_batches(crew);
+      if (row >= top - kHalo + advance && swap_batches(crew)) return;
       if constexpr (kHasGradient) {
         const int finished = row - 2 * advance - kHalo;
         if (within(finished - top, height)) {
@@ -124,7 +152,7 @@ class StripBlock {
       }
       if (row >= end) {
         // The crew's last swap is still to come, and shows this to the column threads.
-        if (row < end + advance) shared_.l1_sums[warp * kWarpSize + lane] = l1.value();
+        if (row < end + advance) l1.leave();
         continue;
       }
       if (!has_pixels) io.clear(inputs);
@@ -134,77 +162,116 @@ class StripBlock {
     }
   }
 
-  __device__ void walk_columns(const Strip& strip) const {
-    // The first warps sample a shift for each channel; the last do all else for a channel each.
-    static_assert(ceil_div(kChannels * kShiftSamples, kWarpSize) + kChannels <= kColumnWarps);
-    const int channel = kColumnWarps - 1 - warp_;
-    const int lane = thread_ % kWarpSize;
-    const bool sums = channel < kChannels && !Shape::kUpstreamMap && has_results(problem_);
-    const SumWarp<Shape> summer(problem_, buffers_, grid_, shared_, channel, lane);
-    if (warp_ * kWarpSize < kChannels * kShiftSamples) sample_shifts(strip);
-    if (channel < kChannels && lane == 0) {
-      if (sums) summer.prepare(strip);
-      prepare_channel(strip, channel);
-    }
+  __device__ void walk_columns(const Strip& strip, uint32_t bit) const {
+    const Segments<Shape> segments = {problem_, grid_, strip};
+    prepare(segments);
     meet();
 
     ColumnThread<Shape> worker(problem_, buffers_, grid_, strip, shared_, thread_);
     const int first = ColumnThread<Shape>::first_row(strip);
     const int end = first + batch_count(strip) * kBatchRows;
     int buffer = 0;
+    int last_swaps = grid_.crews;
     HF_NO_UNROLL
     for (int row = first; row < end; row += kBatchRows) {
-      swap_batches(buffer & (grid_.crews - 1));
+      if (swap_batches(buffer & (grid_.crews - 1), worker.has_grave_doubt())) {
+        ++buffer;
+        --last_swaps;
+        break;
+      }
       worker.run(&shared_.rows[buffer * kBatchRows], row);
       buffer = (buffer + 1) & (2 * grid_.crews - 1);
     }
     // Each crew still has to take back its last batch. The sums leave while it finishes that.
-    for (int i = 0; i < grid_.crews; ++i) swap_batches((buffer + i) & (grid_.crews - 1));
+    for (int i = 0; i < last_swaps; ++i)
+      swap_batches((buffer + i) & (grid_.crews - 1), worker.has_grave_doubt());
     shared_.dissimilarities[thread_] = worker.dissimilarity();
+    shared_.doubts[thread_] = worker.doubt();
     columns_meet();
-    if (sums) summer.hand_in();
+    if (own_segment() < segments.count()) judge(segments[own_segment()], bit);
   }
 
-  // The whole block waits for the general code that samples a channel. Given constants for its
-  // switches, that code has fewer jumps to fetch, and loads x and y together. No copy is made.
-  __device__ Problem<float> problem_with_known_types() const {
-    Problem<float> problem = problem_;
-    if (Shape::known_type(kXStream) != kAbsent) problem.x.type = Shape::known_type(kXStream);
-    if (Shape::known_type(kYStream) != kAbsent) problem.y.type = Shape::known_type(kYStream);
-    if (!Shape::kMasked) problem.mask.type = kAbsent;
-    problem.multiplier.type = kAbsent;
-    return problem;
+  __device__ void judge(const Segment& segment, uint32_t bit) const {
+    if (segment.owned.count == 0) return;
+    const SumWarp<Shape> sums = summer();
+    const float doubt = sums.sum_of_columns(shared_.doubts, segment.left);
+    const float dissimilarity = sums.sum_of_columns(shared_.dissimilarities, segment.left);
+    if (__any_sync(~0U, is_doubtful(doubt))) {
+      if (thread_ % kWarpSize == 0) shared_.doubted_pieces[own_segment()] |= bit;
+    } else if (has_sums()) {
+      sums.hand_in({dissimilarity, sums.sum_of_rows(segment)});
+    }
   }
 
-  // Half a warp samples each channel.
-  __device__ void sample_shifts(const Strip& strip) const {
-    const Problem<float> problem = problem_with_known_types();
-    const int channel = thread_ / kShiftSamples;
-    const int sample = thread_ % kShiftSamples;
-    const Plane plane = {strip.plane.image, strip.plane.channel + channel};
-    const float range = range_of(problem, buffers_, plane);
-    if (channel < kChannels) {
-      const Span columns = {strip.left + strip.owned.first, strip.owned.count};
-      store_sample(shared_.samples[channel], sample,
-                   sample_box(problem, buffers_, range, plane, {0, 1}, {strip.top, strip.height},
-                              columns, sample));
+  __device__ void settle_doubts(const Strip& strip, uint32_t bit) const {
+    const Segments<Shape> segments = {problem_, grid_, strip};
+    const unsigned lane = thread_ % kWarpSize;
+    HF_NO_UNROLL
+    for (int index = 0; index < segments.count(); ++index) {
+      if (!__any_sync(~0U, (shared_.doubted_pieces[index] & bit) != 0)) continue;
+      const bool sums = has_sums() && index == own_segment();
+      if (sums && lane == 0) summer().prepare(segments);
+      ExactTeams<Shape>::run(problem_, buffers_, grid_.crews, shared_, segments[index],
+                             {strip.top, strip.height}, warp_);
+      meet();
+      if (sums)
+        summer().hand_in(
+            warp_sum(lane < blockDim.x / kWarpSize ? shared_.team_sums[lane] : Pair<float>{0, 0}));
+      meet();
+    }
+  }
+
+  // Half a warp samples each segment, while the warp that will add it up does all else.
+  __device__ void prepare(const Segments<Shape>& segments) const {
+    if (warp_ * kWarpSize < segments.count() * kShiftSamples) sample(segments);
+    if (own_segment() < segments.count() && thread_ % kWarpSize == 0) {
+      const Segment segment = segments[own_segment()];
+      if (has_sums() && segment.owned.count > 0) summer().prepare(segments);
+      weigh(segment.plane, shared_.facts[own_segment()]);
+    }
+    if constexpr (Shape::kSideBySide) {
+      if (thread_ < 2 * grid_.crews * kBatchRows) shared_.rows[thread_].cells[Shape::kPitch] = {};
+      columns_meet();
+      for (int input = thread_; input < Shape::kInputSteps * kWarpSize; input += kStripColumns)
+        shared_.facts_of_inputs[input] =
+            shared_.facts[segments.at_pixel(min(input, Shape::kInputs - 1) - Shape::kRadius)];
+    }
+  }
+
+  __device__ void sample(const Segments<Shape>& segments) const {
+    const int index = min(thread_ / kShiftSamples, segments.count() - 1);
+    const bool has_segment = index == thread_ / kShiftSamples;
+    const Segment segment = segments[index];
+    const float range = range_of(problem_, buffers_, segment.plane);
+    if (has_segment) {
+      take_sample<typename Shape::Calls>(
+          problem_, buffers_, range, segment.plane, {0, 1},
+          {segments.strip.top, segments.strip.height},
+          clipped_span(segment.owned.first, segment.owned.count, problem_.extents.columns),
+          thread_ % kShiftSamples, shared_.samples[index]);
     }
     __syncwarp();
-    if (channel >= kChannels || sample != 0) return;
-    shared_.channels[channel].shift =
-        choose_shift(problem, buffers_, range, plane, shared_.samples[channel]);
+    if (!has_segment || thread_ % kShiftSamples != 0) return;
+    const Sampled<float> sampled = summary_of(shared_.samples[index]);
+    typename Shape::Facts& facts = shared_.facts[index];
+    facts.shift = shift_of(sampled, range);
+    facts.guard = guard_of(problem_, buffers_, segment.plane, range, sampled);
+    facts.guard.most_reach *= magnification();
   }
 
-  __device__ void prepare_channel(const Strip& strip, int channel) const {
-    const Plane plane = {strip.plane.image, strip.plane.channel + channel};
+  __device__ void weigh(Plane plane, typename Shape::Facts& facts) const {
     const float range = range_of(problem_, buffers_, plane);
-    Weights<float> weights = weights_of(problem_, buffers_, plane, range);
-    if constexpr (Shape::kMasked) weights.ssim /= grid_.taps.scale;  // 1 / coverage brings it in
-    typename Shape::ChannelFacts& facts = shared_.channels[channel];
+    const Weights<float> weights = weights_of(problem_, buffers_, plane, range);
     facts.stabilisers = stabilisers_of(problem_, range);
-    facts.weights = weights;
+    facts.stabilisers.contrast *= magnification();
+    facts.ssim_weight = Shape::kMasked ? weights.ssim / grid_.taps.scale
+                                       : weights.ssim;  // 1 / coverage brings it in
+    facts.l1_weight = weights.l1;
     facts.range = range;
   }
+
+  // Of the variances.
+  __device__ float magnification() const { return Shape::kMasked ? 1 : grid_.taps.gain; }
 
   const Problem<float>& problem_;
   const Buffers& buffers_;

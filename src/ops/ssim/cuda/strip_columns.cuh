@@ -17,7 +17,7 @@ struct ColumnFilter {
     const float output = value + sums[0];
     HF_UNROLL
     for (int k = 1; k < Shape::kTaps - 1; ++k)
-      sums[k - 1] = taps.add<Shape::kRadius>(k, value, sums[k]);
+      sums[k - 1] = add_tap<Shape::kRadius>(taps, k, value, sums[k]);
     sums[Shape::kTaps - 2] = value;
     return output;
   }
@@ -90,11 +90,18 @@ class ColumnThread {
         taps_(grid.taps),
         strip_(strip),
         pixel_(thread / Shape::kChannels),
+        segment_(Segments<Shape>{problem, grid, strip}.of_thread(thread)),
+        column_(Segments<Shape>{problem, grid, strip}.left_of(segment_) + pixel_),
         slot_(compiler_keep_in_register(Shape::centre_slot(pixel_) + thread % Shape::kChannels)),
-        facts_(shared.channels[thread % Shape::kChannels]),
-        weight_(facts_.weights.ssim *
-                centre_weight(problem, strip.left + pixel_, problem.extents.columns)),
+        moments_slot_(Shape::kSideBySide
+                          ? compiler_keep_in_register(has_windows() ? slot_ : Shape::kPitch)
+                          : slot_),
+        facts_(shared.facts[segment_]),
+        weight_(unless_hidden(centre_weight(problem, column_, problem.extents.columns),
+                              facts_.ssim_weight)),
+        watch_{has_windows() ? facts_.guard.first_doubt : 0, 0},
         upstream_(problem, buffers, grid, strip, pixel_, first_row(strip)) {
+    if (!has_windows()) facts_.guard.most_reach = kNoSample;
     const int margin = max(problem.margin, 1);
     const int end = min(strip.top + strip.height, problem.extents.rows - margin);
     plain_rows_.first = compiler_keep_in_register(max(strip.top, margin));
@@ -112,7 +119,7 @@ class ColumnThread {
     if (within(row - plain_rows_.first, plain_rows_.count)) {
       HF_UNROLL
       for (int i = 0; i < kBatchRows; ++i)
-        evaluate(filter_moments(batch[i]), 1, upstream_.take(row, i), batch[i]);
+        evaluate(i, filter_moments(batch[i]), true, 1, upstream_.take(row, i), batch[i]);
     } else if (row + kBatchRows <= strip_.top - Shape::kCentreHalo) {
       HF_UNROLL
       for (int i = 0; i < kBatchRows; ++i) {
@@ -124,8 +131,9 @@ class ColumnThread {
       HF_UNROLL
       for (int i = 0; i < kBatchRows; ++i) {
         const bool is_owned = within(row + i - strip_.top, strip_.height);
-        const bool counts = is_centre(row + i, height, problem_.margin) & is_owned;
-        evaluate(filter_moments(batch[i]), counts ? 1 : 0,
+        const bool exists = is_centre(row + i, height, problem_.margin) &
+                            (row + i >= strip_.top - Shape::kCentreHalo);
+        evaluate(i, filter_moments(batch[i]), exists, (exists & is_owned) ? 1 : 0,
                  centre_weight(problem_, row + i, height) * upstream_.take(row, i), batch[i]);
       }
     }
@@ -134,12 +142,19 @@ class ColumnThread {
 
   // The column's sum of 1 - ssim, if it is the strip's to count.
   __device__ float dissimilarity() const {
-    const bool counts = within(pixel_ - strip_.owned.first, strip_.owned.count) &&
-                        is_centre(strip_.left + pixel_, problem_.extents.columns, problem_.margin);
+    const bool counts = within(pixel_ - strip_.owned.first, strip_.owned.count) && has_windows();
     return counts ? 2 * half_dissimilarity_.value() : 0;
   }
 
+  __device__ float doubt() const { return has_windows() ? watch_.doubt : 0; }
+  __device__ bool has_grave_doubt() const { return watch_.doubt >= kGraveDoubt; }
+
  private:
+  __device__ bool has_windows() const {
+    return pixel_ < Shape::kCentres &&
+           is_centre(column_, problem_.extents.columns, problem_.margin);
+  }
+
   // The sums over one window, and the mask at its centre.
   struct Window {
     float moments[Shape::kMoments];
@@ -148,7 +163,7 @@ class ColumnThread {
 
   __device__ Window filter_moments(const Row& row) {
     float moments[4];
-    unpack(row.cells[slot_], moments);
+    unpack(row.cells[moments_slot_], moments);
     Window window = {{}, 1};
     HF_UNROLL
     for (int f = 0; f < 4; ++f) window.moments[f] = filters_[f].push(taps_, moments[f]);
@@ -162,8 +177,8 @@ class ColumnThread {
     return window;
   }
 
-  __device__ void evaluate(const Window& window, float value_weight, float gradient_weight,
-                           Row& row) {
+  __device__ void evaluate(int i, const Window& window, bool exists, float value_weight,
+                           float gradient_weight, Row& row) {
     const float(&sums)[Shape::kMoments] = window.moments;
     float scale = taps_.scale;
     float weight = weight_ * gradient_weight;
@@ -173,16 +188,16 @@ class ColumnThread {
     }
     const float sum = sums[kSum] * scale;
     const float difference = sums[kDifference] * scale;
-    // Without a mask, the variances can be left magnified by the filters' gain.
+    // Without a mask the variances are left magnified by the filters' gain, as the facts are.
     const float gain = Shape::kMasked ? 1 : taps_.gain;
+    const float unit = Shape::kMasked ? scale : 1;
+    const float sum_squared = sums[kSumSquared] * unit;
+    const float difference_squared = sums[kDifferenceSquared] * unit;
     const Similarity<float> at =
-        Shape::kMasked
-            ? similarity(sum, difference, sums[kSumSquared] * scale,
-                         sums[kDifferenceSquared] * scale, facts_.shift, facts_.stabilisers)
-            : similarity_of_variances(
-                  sum, difference, sums[kSumSquared] - sum * sums[kSum],
-                  sums[kDifferenceSquared] - difference * sums[kDifference], facts_.shift,
-                  {facts_.stabilisers.luminance, facts_.stabilisers.contrast * gain});
+        similarity(sum, difference, sum_squared - sum * (sums[kSum] * unit),
+                   difference_squared - difference * (sums[kDifference] * unit), facts_.shift,
+                   facts_.stabilisers);
+    if (exists) watch_.look(i, at, sum_squared, difference_squared, facts_.guard, window.mask);
     if (!Shape::kUpstreamMap)
       half_dissimilarity_.pending += value_weight * window.mask * at.half_dissimilarity;
     if constexpr (Shape::kGradients > 0) {
@@ -200,10 +215,14 @@ class ColumnThread {
   const UnitTaps& taps_;
   const Strip& strip_;
   int pixel_;
+  int segment_;
+  int column_;  // of its plane
   int slot_;
+  int moments_slot_;
   Span plain_rows_;  // where a batch may start for all of its weights to be 1
-  typename Shape::ChannelFacts facts_;
+  typename Shape::Facts facts_;
   float weight_;
+  Watch<float> watch_;
   UpstreamColumn<Shape> upstream_;
   RunningSum half_dissimilarity_;
   float masks_[kRadius] = {};  // of the centres that the next rows will complete

@@ -3,7 +3,7 @@
 // Loading is split from decoding, so that a row can be in flight while other work goes on.
 #pragma once
 
-#include "ops/ssim/cuda/strip_shape.cuh"
+#include "ops/ssim/cuda/strip_segments.cuh"
 
 namespace halofuse::ssim {
 
@@ -59,15 +59,23 @@ class RowIo {
                    const Strip& strip, int lane)
       : problem_(problem), grid_(grid) {
     constexpr Slot kSlots[kStreams] = {kX, kY, kMask, kGradX, kGradY, kUpstream};
+    const Segments<Shape> segments = {problem, grid, strip};
+    const Plane plane = segments[0].plane;
     const int pixel = lane / Shape::kChannels;
     const int left = strip.left - Shape::kRadius;
     HF_UNROLL
     for (int stream = 0; stream < kStreams; ++stream) {
       if (!Shape::uses(stream)) continue;
       const ByteStrides& strides = grid.strides[stream];
-      uint8_t* row = buffers.at[kSlots[stream]] + strip.plane.image * strides.image +
-                     (strip.plane.channel + lane % Shape::kChannels) * strides.channel;
-      first_[stream] = advanced(row, left + pixel, strides.column);
+      uint8_t* row = buffers.at[kSlots[stream]] + plane.image * strides.image +
+                     (plane.channel + lane % Shape::kChannels) * strides.channel;
+      first_[stream] = Shape::kSideBySide ? row : advanced(row, left + pixel, strides.column);
+    }
+    if constexpr (Shape::kSideBySide) {
+      live_inputs_ = locate(segments, pixel - Shape::kRadius, input_offsets_);
+      owned_outputs_ = locate(segments, pixel, output_offsets_) &
+                       steps_within(pixel, strip.owned.first, strip.owned.count);
+      return;
     }
     const int first = max(-left, 0);
     const int end = min(problem.extents.columns - left, +Shape::kInputs);
@@ -154,8 +162,10 @@ class RowIo {
       decode_as<Float16>(bits, values);
     } else if (type == kBFloat16) {
       decode_as<BFloat16>(bits, values);
+    } else if (type == kInt16) {
+      decode_as<Plain<int16_t>>(bits, values);
     } else {
-      decode_as<Plain<uint32_t>>(bits, values);
+      decode_as<Plain<int32_t>>(bits, values);
     }
   }
 
@@ -185,6 +195,32 @@ class RowIo {
     return compiler_keep_in_register(pixel < kLanes ? steps : 0);
   }
 
+  // Where the lane's pixels lie, from the start of a row of the first plane. Returns a bit for each
+  // step at which there is one.
+  template <int Steps>
+  __device__ uint32_t locate(const Segments<Shape>& segments, int pixel,
+                             int (&offsets)[Steps]) const {
+    const ByteStrides& strides = grid_.strides[kXStream];
+    const int index = segments.at_pixel(pixel);
+    int column = segments.left_of(index) + pixel;
+    int plane = segments.strip.left / grid_.pitch + index;
+    int start = index * grid_.plane_bytes;
+    uint32_t steps = 0;
+    HF_UNROLL
+    for (int i = 0; i < Steps; ++i, column += kLanes) {
+      if (column >= grid_.pitch - Shape::kRadius) {
+        column -= grid_.pitch;
+        plane += 1;
+        start += grid_.plane_bytes;
+      }
+      offsets[i] = compiler_keep_in_register(start + column * strides.column);
+      const bool is_reached = pixel + i * kLanes < Shape::kCentres + Shape::kRadius;
+      if (is_reached && plane < grid_.planes && within(column, problem_.extents.columns))
+        steps |= 1U << i;
+    }
+    return compiler_keep_in_register(steps);
+  }
+
   // Calls visit(step, address) for the lane's `live` pixels of a row, from input `Skip` on. In a
   // row without gaps the distances are constants, which go into the instructions.
   template <class Stored, int Skip, int Steps, class Visit>
@@ -196,6 +232,8 @@ class RowIo {
       const int pixel = Skip + i * kLanes;
       uint8_t* address = is_known(stream) ? first + pixel * Shape::kChannels * sizeof(Stored)
                                           : advanced(first, pixel, strides.column);
+      if constexpr (Shape::kSideBySide)
+        address = advanced(first, Skip == 0 ? input_offsets_[i] : output_offsets_[i], 1);
       if (has_bit(live, i)) visit(i, reinterpret_cast<Stored*>(address));
     }
   }
@@ -212,7 +250,7 @@ class RowIo {
     for (int index = 0; index < (Shape::kMasked ? 3 : 2); ++index) {
       const auto stream = static_cast<Stream>(index);
       const Element type = type_of(stream);
-      if (type == kFloat32) {
+      if (type == kFloat32 || type == kInt32) {
         fetch_as<uint32_t, Skip>(stream, row, live, fetched.bits[stream]);
       } else if (type == kUint8 || type == kBool) {
         fetch_as<uint8_t, Skip>(stream, row, live, fetched.bits[stream]);
@@ -241,8 +279,10 @@ class RowIo {
   const StripGrid& grid_;
   uint8_t* first_[kStreams];  // the lane's first input in row 0
   uint32_t live_inputs_;
-  uint32_t owned_inputs_;
+  uint32_t owned_inputs_ = 0;
   uint32_t owned_outputs_;
+  int input_offsets_[Shape::kInputSteps];  // these two are for planes side by side
+  int output_offsets_[Shape::kOutputSteps];
 };
 
 }  // namespace halofuse::ssim

@@ -41,16 +41,17 @@ void choose_chunk_rows(int64_t strips, int rows, int multiprocessors, bool may_s
   // or there is one wave, and the padding makes up to a block for each further piece.
   const int64_t padded = rows + kRowsForPiece;
   const auto chunk_rows = ceil_div<int64_t>(strips * padded, multiprocessors);
-  if (may_straddle && chunk_rows >= kBatchRows) consider(chunk_rows, padded);
+  if (may_straddle && chunk_rows >= kBatchRows && fewest_waves < kMostPieces)
+    consider(chunk_rows, padded);
 }
 
 // One warp adds up a result inside the kernel. Where that would be slow there is work for several
 // waves of blocks, beside which one more launch costs little.
-inline void reserve_sums(Call<float>& call, StripGrid& grid) {
+inline void reserve_sums(Call<float>& call, int strips_in_plane, StripGrid& grid) {
   using Word = cuda::Countdowns::Word;
-  const int64_t per_plane = int64_t{grid.strips} * grid.pieces;
+  const int64_t per_plane = int64_t{strips_in_plane} * grid.pieces;
   const int64_t per_result = call.problem.planes_per_result * per_plane;
-  call.reserve_partials(per_plane, call.results * (sizeof(Word) / sizeof(float)));
+  call.reserve_sums(per_plane, call.results * (sizeof(Word) / sizeof(float)));
   if (per_result > cuda::Countdowns::kMost) return;
   float* after_sums = buffer_of<float>(call.buffers, kPartials) + 2 * call.planes() * per_plane;
   grid.countdowns = {reinterpret_cast<Word*>(after_sums), static_cast<int>(per_result)};
@@ -60,8 +61,10 @@ template <class Shape>
 bool launch_shape(Call<float>& call, StripGrid grid) {
   const Problem<float>& problem = call.problem;
   const int device = call.context.device_index;
-  grid.strips = Shape::strips_across(problem.extents.columns);
-  const int64_t strips = call.planes() / Shape::kChannels * grid.strips;
+  const int columns = problem.extents.columns;
+  grid.width = Shape::kSideBySide ? grid.planes * grid.pitch - 2 * Shape::kRadius : columns;
+  grid.strips = Shape::strips_across(grid.width);
+  const int64_t strips = (Shape::kSideBySide ? 1 : call.planes() / Shape::kChannels) * grid.strips;
   const int most_shared = cuda::most_shared_bytes(device);
   grid.crews = Shape::shared_bytes(kMostCrews) <= most_shared ? kMostCrews : 1;
   const int shared_bytes = Shape::shared_bytes(grid.crews);
@@ -70,12 +73,15 @@ bool launch_shape(Call<float>& call, StripGrid grid) {
   if (!tuned.needs(most_total_rows <= std::numeric_limits<int>::max(), "fewer than 2^30 rows") ||
       !tuned.needs(shared_bytes <= most_shared, "more shared memory than this GPU has"))
     return false;
-  grid.channel_groups = static_cast<int>(problem.extents.channels / Shape::kChannels);
+  grid.channel_groups =
+      Shape::kSideBySide ? 1 : static_cast<int>(problem.extents.channels / Shape::kChannels);
   // Blocks that read different channels of the same cache lines must stay abreast.
   const bool may_straddle = grid.channel_groups == 1 || !is_interleaved(problem);
   choose_chunk_rows<Shape>(strips, problem.extents.rows, core_count(call.context), may_straddle,
                            grid);
-  if (call.reduces()) reserve_sums(call, grid);
+  if (call.reduces())
+    reserve_sums(call, Shape::kSideBySide ? 1 + ceil_div(columns - 1, Shape::kStride) : grid.strips,
+                 grid);
   cuda::launch_kernel(
       call.context, Shape::known_type(0) == kAbsent ? "ssim_strip_any_type" : kStripKernel,
       strip_kernel<Shape>,
@@ -142,6 +148,12 @@ bool launch_variant(Call<float>& call, const StripGrid& grid) {
   if (present(call.problem.grad_x))
     return launch_with_gradients<Radius, Channels, 1, Masked>(call, grid);
   return launch_with_gradients<Radius, Channels, 0, Masked>(call, grid);
+}
+
+template <int Gradients>
+bool launch_side_by_side(Call<float>& call, const StripGrid& grid) {
+  return launch_first_of<
+      StripShape<5, 1, Gradients, false, kFloat32, kFloat32, kAbsent, false, true>>(call, grid);
 }
 
 template <int Radius>

@@ -25,6 +25,48 @@ __device__ __forceinline__ void unpack(const float4& cell, float (&fields)[Field
   for (int f = 0; f < Fields; ++f) fields[f] = all[f];
 }
 
+// A lane's sum of |x - y|, which it leaves among its warp's.
+template <class Shape>
+class L1Sum {
+ public:
+  explicit __device__ L1Sum(float* own) : own_(own) {}
+
+  __device__ void add(int /*step*/, float term) { sum_.pending += term; }
+  __device__ void end_row() { sum_.settle(); }
+  __device__ void leave() { *own_ = sum_.value(); }
+
+ private:
+  float* own_;
+  RunningSum sum_;
+};
+
+// For planes side by side, one for each step. They move to shared memory before they grow long.
+template <class Shape>
+class L1Sums {
+ public:
+  explicit __device__ L1Sums(float* own) : own_(own) {
+    HF_UNROLL
+    for (int step = 0; step < Shape::kInputSteps; ++step) own_[step * kWarpSize] = 0;
+  }
+
+  __device__ void add(int step, float term) { sums_[step] += term; }
+  __device__ void end_row() {
+    if (++rows_ % 16 == 0) leave();
+  }
+  __device__ void leave() {
+    HF_UNROLL
+    for (int step = 0; step < Shape::kInputSteps; ++step) {
+      own_[step * kWarpSize] += sums_[step];
+      sums_[step] = 0;
+    }
+  }
+
+ private:
+  float* own_;
+  float sums_[Shape::kInputSteps] = {};
+  unsigned rows_ = 0;
+};
+
 template <class Shape>
 class RowWarp {
   static constexpr int kChannels = Shape::kChannels;
@@ -35,10 +77,10 @@ class RowWarp {
   using Row = typename Shape::Row;
 
  public:
-  __device__ RowWarp(const Problem<float>& problem, const UnitTaps& taps, const Io& io, int left,
+  __device__ RowWarp(const Problem<float>& problem, const StripGrid& grid, const Io& io, int left,
                      const typename Shape::Shared& shared, int lane)
       : problem_(problem),
-        taps_(taps),
+        taps_(grid.taps),
         io_(io),
         left_(left),
         active_(kWarpSize % kChannels == 0 || lane < kLanes * kChannels),
@@ -46,11 +88,12 @@ class RowWarp {
         channel_(lane % kChannels),
         input_slot_(compiler_keep_in_register(Shape::centre_slot(pixel_ - kRadius) + channel_)),
         output_slot_(compiler_keep_in_register(Shape::slot(pixel_) + channel_)),
-        facts_(shared.channels[channel_]) {
+        facts_(shared.facts[channel_]),
+        facts_of_inputs_(&shared.facts_of_inputs[Shape::kSideBySide ? lane : 0]) {
     HF_UNROLL
     for (int step = 0; step < kPaddingSteps; ++step) {
       const int index = step * kLanes + pixel_;
-      const int edge = (index < kRadius ? 0 : problem.extents.columns - 1) - left;
+      const int edge = (index < kRadius ? 0 : grid.width - 1) - left;
       const int outward = index < kRadius ? -1 - index : index + 1 - kRadius;
       const bool is_reached =
           active_ && index < 2 * kRadius && within(edge + outward + kRadius, Shape::kInputs);
@@ -62,8 +105,9 @@ class RowWarp {
 
   // Puts the shifted s and d of the inputs in the row, and adds the |x - y| of the pixels that the
   // strip owns to `l1`, if asked. Idle lanes write to the row's unused half.
+  template <class Sum>
   __device__ void stage(bool has_pixels, const typename Io::Inputs& fetched, Row& row, bool sums_l1,
-                        RunningSum& l1) const {
+                        Sum& l1) const {
     constexpr int kSteps = Shape::kInputSteps;
     Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range);
     float mask[kSteps];
@@ -80,9 +124,9 @@ class RowWarp {
         const bool fits = i + 1 < kSteps || pixel_ + i * kLanes < Shape::kInputs;
         if (active_ && fits) row.mask[slot] = mask[i];
       }
+      const Shift<float> shift = facts_at(i * kLanes).shift;
       staged(row)[slot + (active_ ? 0 : Shape::kPitch)] = {
-          shifted_sum(x, y, problem_.mixing, facts_.shift.sum),
-          difference(pixels, i) - facts_.shift.difference};
+          shifted_sum(x, y, problem_.mixing, shift.sum), difference(pixels, i) - shift.difference};
     }
     if (sums_l1) {
       HF_UNROLL
@@ -90,10 +134,10 @@ class RowWarp {
         // Beyond the image x and y are zero, so only the halos need to be left out.
         const bool no_halo = i * kLanes >= Shape::kInputHalo &&
                              (i + 1) * kLanes <= Shape::kInputHalo + Shape::kStride;
-        if (!no_halo && !has_bit(io_.owned_inputs(), i)) continue;
-        l1.pending += (Shape::kMasked ? mask[i] : 1) * magnitude(difference(pixels, i));
+        if (!Shape::kSideBySide && !no_halo && !has_bit(io_.owned_inputs(), i)) continue;
+        l1.add(i, (Shape::kMasked ? mask[i] : 1) * magnitude(difference(pixels, i)));
       }
-      l1.settle();
+      l1.end_row();
     }
     __syncwarp();
     if (problem_.border == kReflect) {
@@ -155,12 +199,15 @@ class RowWarp {
     const bool is_edge = image_row == 0 || image_row == problem_.extents.rows - 1;
     const float factor = taps_.scale * (problem_.border == kReflect && is_edge ? 0.5F : 1);
     float gradients[Shape::kGradients][kSteps];
+    float l1_weights[kSteps];
     HF_UNROLL
     for (int i = 0; i < kSteps; ++i) {
       float slopes[4];
       unpack(row.cells[output_slot_ + Shape::slot(i * kLanes)], slopes);
-      const float sum = shifted_sum(pixels.x[i], pixels.y[i], problem_.mixing, facts_.shift.sum);
-      const float shifted = difference(pixels, i) - facts_.shift.difference;
+      const typename Shape::PixelFacts facts = facts_at(kRadius + i * kLanes);
+      l1_weights[i] = facts.l1_weight;
+      const float sum = shifted_sum(pixels.x[i], pixels.y[i], problem_.mixing, facts.shift.sum);
+      const float shifted = difference(pixels, i) - facts.shift.difference;
       HF_UNROLL
       for (int image = 0; image < Shape::kGradients; ++image) {
         gradients[image][i] =
@@ -173,7 +220,7 @@ class RowWarp {
       HF_UNROLL
       for (int i = 0; i < kSteps; ++i) {
         const float upstream = Shape::kUpstreamMap ? bits_as<float>(fetched.upstream[i]) : 1;
-        const float from_l1 = l1_gradient(difference(pixels, i), facts_.weights.l1 * upstream);
+        const float from_l1 = l1_gradient(difference(pixels, i), l1_weights[i] * upstream);
         gradients[0][i] += from_l1;
         if constexpr (Shape::kGradients == 2) gradients[1][i] -= from_l1;
       }
@@ -196,6 +243,11 @@ class RowWarp {
     return difference_of(pixels.x[step], pixels.y[step], problem_.mixing);
   }
 
+  // For the input this far beyond the lane's first.
+  __device__ typename Shape::PixelFacts facts_at(int input) const {
+    return Shape::kSideBySide ? facts_of_inputs_[input] : facts_;
+  }
+
   static __device__ float2* staged(Row& row) { return reinterpret_cast<float2*>(row.cells); }
 
   // Eight neighbouring lanes must read neighbouring banks. Runs that are 9 apart give that in their
@@ -216,7 +268,8 @@ class RowWarp {
         if (!within(k - i, Shape::kTaps)) continue;
         HF_UNROLL
         for (int f = 0; f < Fields; ++f) {
-          sums[i][f] = k == i ? value[f] : taps_.add<Shape::kRadius>(k - i, value[f], sums[i][f]);
+          sums[i][f] =
+              k == i ? value[f] : add_tap<Shape::kRadius>(taps_, k - i, value[f], sums[i][f]);
         }
       }
     }
@@ -257,7 +310,8 @@ class RowWarp {
   int channel_;
   int input_slot_;
   int output_slot_;
-  typename Shape::ChannelFacts facts_;
+  typename Shape::PixelFacts facts_;
+  const typename Shape::PixelFacts* facts_of_inputs_;
   int padding_[kPaddingSteps];
   int mirror_[kPaddingSteps];
 };

@@ -3,7 +3,8 @@
 
 #include "backends/cuda/countdown.cuh"
 #include "ops/ssim/gpu/strip_tools.h"
-#include "ops/ssim/pixels.h"
+#include "ops/ssim/guard.h"
+#include "ops/ssim/unit_taps.h"
 
 namespace halofuse::ssim {
 
@@ -16,6 +17,16 @@ constexpr int kStripColumns = 256;
 constexpr int kBatchRows = 4;
 constexpr int kCrewThreads = kBatchRows * kWarpSize;
 constexpr int kMostCrews = 2;
+constexpr int kMostWarps = (kStripColumns + kMostCrews * kCrewThreads) / kWarpSize;
+
+// After one for each crew.
+enum Barrier : int32_t { kBlockBarrier = kMostCrews, kColumnsBarrier, kFirstTeamBarrier };
+
+// Of a block, which has a bit for each.
+constexpr int kMostPieces = 32;
+
+// Of planes side by side. Each has a warp of column threads to add up its sums.
+constexpr int kMostSegments = kStripColumns / kWarpSize;
 
 // The tensors that a strip streams through.
 enum Stream : int32_t {
@@ -28,24 +39,20 @@ enum Stream : int32_t {
   kStreams
 };
 
-// Half of a symmetric window, divided by its outer tap. Each filter then starts from an input as it
-// is, which saves one instruction in eleven; `scale` undoes that for a filter along both axes.
-struct UnitTaps {
-  float outer_to_centre[6];
-  float scale;
-  float gain;  // 1 / scale
-
-  template <int Radius>
-  __device__ float add(int k, float value, float sum) const {
-    const int from_edge = k <= Radius ? k : 2 * Radius - k;
-    return from_edge == 0 ? value + sum : fmaf(outer_to_centre[from_edge], value, sum);
-  }
-};
+template <int Radius>
+__device__ __forceinline__ float add_tap(const UnitTaps& taps, int k, float value, float sum) {
+  const int from_edge = k <= Radius ? k : 2 * Radius - k;
+  return from_edge == 0 ? value + sum : fmaf(taps.outer_to_centre[from_edge], value, sum);
+}
 
 // How a call is cut up. Its strips are laid end to end, each padded to `strip_rows`, and every
 // block takes the next `chunk_rows` rows of that line: one piece of each strip that they fall in.
 struct StripGrid {
-  int strips;  // across an image
+  int width;   // of an image; or of all the planes side by side, with their padding between them
+  int pitch;   // from one of those to the next
+  int planes;  // how many they are
+  int plane_bytes;  // and how far apart in memory
+  int strips;       // across that width
   int channel_groups;
   int strip_rows;
   int chunk_rows;
@@ -67,8 +74,8 @@ struct Strip {
   int piece;  // how many of its strip come before it
 };
 
-// Which partial sums a channel of a piece writes: its own, and zeros for any pieces that its strip
-// lacks.
+// Which partial sums a segment of a piece writes: its own, and zeros for any pieces and strips that
+// its plane lacks.
 struct SumPlace {
   unsigned plane;
   unsigned result;
@@ -80,10 +87,14 @@ struct SumPlace {
 // pixels, in the order of memory, so that its loads and stores still coalesce.
 // `X` and `Y` are the types of the images and their gradients, and `M` is the mask's. A tensor
 // whose type is given has no gaps along a row; otherwise its type and strides are left to run time.
-// With `UpstreamMap` the gradient is that of a map, and there is no result.
+// With `UpstreamMap` the gradient is that of a map, and there is no result. With `SideBySide` the
+// strips cut across all the planes, so that only the last is partly empty; the images and the
+// gradient then have the same strides.
 template <int Radius, int Channels, int Gradients, bool Masked, Element X = kAbsent,
-          Element Y = kAbsent, Element M = kAbsent, bool UpstreamMap = false>
+          Element Y = kAbsent, Element M = kAbsent, bool UpstreamMap = false,
+          bool SideBySide = false>
 struct StripShape {
+  using Calls = Serves<Masked, false, UpstreamMap, Gradients, X, Y>;
   static constexpr int kRadius = Radius;
   static constexpr int kTaps = 2 * Radius + 1;
   static constexpr int kChannels = Channels;
@@ -91,6 +102,9 @@ struct StripShape {
   static constexpr bool kMasked = Masked;
   static constexpr bool kUpstreamMap = UpstreamMap;
   static_assert(!UpstreamMap || (Channels == 1 && Gradients == 1 && !Masked));
+  static constexpr bool kSideBySide = SideBySide;
+  static_assert(!SideBySide || (Channels == 1 && !Masked && !UpstreamMap && X == Y));
+  static constexpr int kSegments = SideBySide ? kMostSegments : Channels;
   static constexpr int kMoments = Masked ? 5 : 4;
   static constexpr int kSlopes = Gradients == 0 ? 0 : 2 + Gradients;
 
@@ -156,26 +170,36 @@ struct StripShape {
 
   // One row of a batch. Its cells hold in turn the shifted (s, d) of the inputs as float2, the
   // moments filtered along the row, the slopes filtered down the columns, and the slopes filtered
-  // along the row too.
+  // along the row too. Beside other planes, a column with no windows reads a last cell of zeros.
   struct alignas(16) Row {
-    float4 cells[kPitch];
+    float4 cells[kPitch + (SideBySide ? 1 : 0)];
     float mask[Masked ? kPitch : 1];
     float coverage[Masked ? kPitch : 1];
   };
 
-  struct alignas(16) ChannelFacts {
+  // What a pixel needs to know of its plane, and what a window does.
+  struct alignas(16) PixelFacts {
     Shift<float> shift;
-    Stabilisers<float> stabilisers;
-    Weights<float> weights;
+    float l1_weight;
     float range;
   };
 
+  struct alignas(16) Facts : PixelFacts {
+    Stabilisers<float> stabilisers;
+    float ssim_weight;
+    Guard<float> guard;
+  };
+
   struct Shared {
-    ChannelFacts channels[Channels];
-    SumPlace sum_places[Channels];
-    float samples[Channels][2 * kShiftSamples];
+    Facts facts[kSegments];
+    PixelFacts facts_of_inputs[SideBySide ? kInputSteps * kWarpSize : 1];
+    SumPlace sum_places[kSegments];
+    float samples[kSegments][2 * kShiftSamples];
     float dissimilarities[kStripColumns];
-    float l1_sums[kMostCrews * kCrewThreads];
+    float doubts[kStripColumns];
+    float l1_sums[kMostCrews * kBatchRows][(SideBySide ? kInputSteps : 1) * kWarpSize];
+    uint32_t doubted_pieces[kSegments];
+    Pair<float> team_sums[kMostWarps];
     Row rows[2 * kMostCrews * kBatchRows];  // batch after batch
   };
 

@@ -11,6 +11,9 @@ namespace halofuse::ssim {
 template <int Radius, int Channels, bool Masked>
 bool launch_variant(Call<float>& call, const StripGrid& grid);
 
+template <int Gradients>
+bool launch_side_by_side(Call<float>& call, const StripGrid& grid);
+
 template <int Radius>
 bool launch_map_gradient(Call<float>& call, const StripGrid& grid);
 

@@ -6,6 +6,7 @@
 
 #include "backends/gpu.h"
 #include "halofuse/error.h"
+#include "ops/ssim/exact/plan.h"
 #include "ops/ssim/reduce.h"
 
 namespace halofuse::ssim {
@@ -26,6 +27,7 @@ void survey_mask(Call<Real>& call) {
 }
 
 void launch_fastest(Call<float>& call) {
+  if (exact::launch_small_planes(call)) return launch_finish(call);
   if constexpr (kWithCuda) {
     if (Candidate{call.context, kStripKernel}.may_run_on_cuda() && launch_strips(call)) return;
   }

@@ -59,7 +59,9 @@ enum TileFields : int32_t { kPlainFields = 4, kMaskedFields, kAdjustedFields };
 
 // The later kinds serve with or without a mask and a trainer's extras. The plain one has no code
 // for them, whose registers would cost a volume an eighth more time.
-HF_FUNCTION constexpr bool takes_options(int fields) { return fields > kPlainFields; }
+template <int Fields>
+using TileCalls =
+    Serves<(Fields > kPlainFields), (Fields > kPlainFields), true, (Fields > kPlainFields ? 3 : 2)>;
 
 // A kernel takes its shape from one of these two. Constants remove a third of its instructions.
 struct PlannedShape {

@@ -62,9 +62,9 @@ struct StreamKernel {
     HF_SHARED float* samples = reinterpret_cast<HF_SHARED float*>(shared.cells);
     const float range = range_of(problem, buffers, strip.plane);
     if (thread_id < kShiftSamples) {
-      store_sample(samples, thread_id,
-                   sample_box(problem, buffers, range, strip.plane, Span{0, 1}, strip.rows,
-                              strip.columns, thread_id));
+      take_sample<Serves<Shape::kMasked != 0, Shape::kHasExtras != 0>>(
+          problem, buffers, range, strip.plane, Span{0, 1}, strip.rows, strip.columns, thread_id,
+          samples);
     } else if (thread_id == kGroupSize / 2) {
       const Stabilisers<float> stabilisers = stabilisers_of(problem, range);
       const Weights<float> weights = weights_of(problem, buffers, strip.plane, range);
@@ -80,9 +80,15 @@ struct StreamKernel {
     }
     group_barrier();
     if (thread_id == 0) {
-      const Shift<float> shift = choose_shift(problem, buffers, range, strip.plane, samples);
+      const Shift<float> shift = shift_of(summary_of<float>(samples), range);
       shared.shift.sum = shift.sum;
       shared.shift.difference = pass.sign * shift.difference;
+    } else if (thread_id == kGroupSize / 2) {
+      const Guard<float> guard =
+          guard_of(problem, buffers, strip.plane, range, summary_of<float>(samples));
+      shared.guard.most_reach = guard.most_reach;
+      shared.guard.share = guard.share;
+      shared.guard.first_doubt = guard.first_doubt;
     }
     group_barrier();
   }
@@ -110,15 +116,12 @@ struct StreamKernel {
       worker.run_batch(row);
     }
 
-    if (pass.result != kSums) return;
+    if (pass.sign < 0) return;
     group_barrier();
-    const Pair<float> sums =
-        group_sum(reinterpret_cast<HF_SHARED float*>(shared.cells), thread_id,
-                  Pair<float>{2 * worker.half_dissimilarity.value(), worker.l1.value()});
-    if (thread_id != 0) return;
-    const int64_t index = index_of(problem.extents, plane);
-    write_partial(problem.dissimilarity_sums, buffers, index, piece, sums.first);
-    write_partial(problem.l1_sums, buffers, index, piece, sums.second / shared.range);
+    record_tile(
+        problem, buffers, reinterpret_cast<HF_SHARED float*>(shared.cells), thread_id, plane, piece,
+        Pair<float>{2 * worker.half_dissimilarity.value(), worker.l1.value() / shared.range},
+        worker.watch.doubt + shared.guard.first_doubt);
   }
 
   static HF_FUNCTION void run(HF_CONSTANT StreamPass& pass, HF_THREAD const Buffers& buffers,

@@ -70,7 +70,7 @@ HF_FUNCTION void fetch_as(PlaneView view, Positions<N> at, HF_THREAD uint32_t (&
 
 template <int N>
 HF_FUNCTION void fetch(PlaneView view, Positions<N> at, HF_THREAD uint32_t (&bits)[N]) {
-  if (view.type == kFloat32) return fetch_as<uint32_t>(view, at, bits);
+  if (view.type == kFloat32 || view.type == kInt32) return fetch_as<uint32_t>(view, at, bits);
   if (view.type == kUint8 || view.type == kBool) return fetch_as<uint8_t>(view, at, bits);
   fetch_as<uint16_t>(view, at, bits);
 }
@@ -78,7 +78,8 @@ HF_FUNCTION void fetch(PlaneView view, Positions<N> at, HF_THREAD uint32_t (&bit
 template <class Format, int N>
 HF_FUNCTION void decode_as(HF_THREAD const uint32_t (&bits)[N], HF_THREAD float (&values)[N]) {
   HF_UNROLL
-  for (int i = 0; i < N; ++i) values[i] = Format::template decode<float>(bits[i]);
+  for (int i = 0; i < N; ++i)
+    values[i] = Format::template decode<float>(typename Format::Stored(bits[i]));
 }
 
 template <int N>
@@ -89,7 +90,8 @@ HF_FUNCTION void decode(Element type, HF_THREAD const uint32_t (&bits)[N],
   if (type == kFloat32) return;
   if (type == kFloat16) return decode_as<Float16>(bits, values);
   if (type == kBFloat16) return decode_as<BFloat16>(bits, values);
-  decode_as<Plain<uint32_t>>(bits, values);
+  if (type == kInt16) return decode_as<Plain<int16_t>>(bits, values);
+  decode_as<Plain<int32_t>>(bits, values);
 }
 
 template <int N>

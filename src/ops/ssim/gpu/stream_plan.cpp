@@ -6,13 +6,12 @@
 
 #include "backends/gpu.h"
 #include "core/image_axes.h"
+#include "ops/ssim/exact/plan.h"
 #include "ops/ssim/gpu/launch.h"
 #include "ops/ssim/gpu/stream.h"
 
 namespace halofuse::ssim {
 namespace {
-
-EvenSplit split(int length, int parts) { return {parts, length / parts, length % parts}; }
 
 // How many pieces to cut each strip into. The busiest core sets the time, so the candidates are
 // those that just give every core some number of groups. A group costs its batches, halos included,
@@ -66,11 +65,11 @@ void launch_pass(Call<float>& call, StreamPass& pass) {
   pass.columns = split(columns, strips);
   pass.rows = split(problem.extents.rows, pieces);
   const int64_t groups_in_plane = int64_t{strips} * pieces;
-  call.reserve_partials(groups_in_plane);
+  call.reserve_sums_and_doubts(groups_in_plane);
   pass.problem = problem;
   launch<Kernel>(call.context, name_of<Shape>(), planes_at_once * groups_in_plane, pass,
                  call.buffers);
-  if (!Shape::kHasGradient || !present(problem.grad_y)) return;
+  if (!Shape::kHasGradient || !present(problem.grad_y)) return exact::settle_doubts(call);
 
   // A second gradient takes a second pass, which writes nothing else.
   pass.sign = -1;
@@ -81,6 +80,7 @@ void launch_pass(Call<float>& call, StreamPass& pass) {
   Buffers buffers = call.buffers;
   buffers.at[kGradX] = buffers.at[kGradY];
   launch<Kernel>(call.context, name_of<Shape>(), planes_at_once * groups_in_plane, pass, buffers);
+  exact::settle_doubts(call);
 }
 
 // Kernels with a gradient have no registers to spare for a map, which takes a pass of its own.

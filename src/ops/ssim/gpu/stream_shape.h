@@ -2,7 +2,8 @@
 #pragma once
 
 #include "ops/ssim/gpu/strip_tools.h"
-#include "ops/ssim/pixels.h"
+#include "ops/ssim/guard.h"
+#include "portable/cell.h"
 
 namespace halofuse {
 namespace ssim {
@@ -21,18 +22,6 @@ enum StreamOutput : int32_t {
   kWithExtras,
   kWithLuminance
 };
-
-// An axis cut into parts. The first `longer` of them have one position more than `length`.
-struct EvenSplit {
-  int32_t parts;
-  int32_t length;
-  int32_t longer;
-};
-
-HF_FUNCTION Span part_of(HF_CONSTANT EvenSplit& split, int index) {
-  return {index * split.length + min(index, +split.longer),
-          split.length + (index < split.longer ? 1 : 0)};
-}
 
 // The slots up to kGradAdjusted are the tensors that a strip streams through.
 HF_CONSTEXPR int kStreamTensors = kGradAdjusted + 1;
@@ -111,20 +100,17 @@ struct StreamShape {
     float difference;
   };
 
-  struct alignas(16) Cell {
-    float field[4];
-  };
-
   // Whatever is the same for every thread waits here too, to spare registers.
   struct Shared {
     // In turn: the moments filtered along the rows, the slopes filtered down the columns, and the
     // slopes filtered along the rows too.
-    Cell cells[kRows * kPitch + 2 * Radius];
+    Cell<float, 4> cells[kRows * kPitch + 2 * Radius];
     PlaneStrides planes[kStreamTensors];
     Staged staged[kRows * kStagedPitch];
     Shift<float> shift;
     Stabilisers<float> stabilisers;
     Weights<float> weights;
+    Guard<float> guard;
     float range;
     float inverse_range;
     int edges[2];  // the columns of the image's first and last pixels, or -1 if the strip lacks one
@@ -148,26 +134,6 @@ struct StreamStrip {
   int left;   // the column of its first centre
   int width;  // its centres, in whole runs; the threads from here on only load the side halos
 };
-
-// On CUDA a cell moves in one instruction, even if its last field is not wanted.
-template <class Cell>
-HF_FUNCTION void read_cell(HF_SHARED const Cell& cell, HF_THREAD float (&fields)[4]) {
-#if defined(__CUDA_ARCH__)
-  const float4 all = reinterpret_cast<const float4&>(cell);
-  fields[0] = all.x, fields[1] = all.y, fields[2] = all.z, fields[3] = all.w;
-#else
-  for (int f = 0; f < 4; ++f) fields[f] = cell.field[f];
-#endif
-}
-
-template <class Cell>
-HF_FUNCTION void write_cell(HF_SHARED Cell& cell, HF_THREAD const float (&fields)[4]) {
-#if defined(__CUDA_ARCH__)
-  reinterpret_cast<float4&>(cell) = {fields[0], fields[1], fields[2], fields[3]};
-#else
-  for (int f = 0; f < 4; ++f) cell.field[f] = fields[f];
-#endif
-}
 
 }  // namespace ssim
 }  // namespace halofuse

@@ -56,6 +56,7 @@ struct StreamThread {
   ColumnFilter<kRadius> filters[Shape::kMoments + Shape::kSlopes];
   RunningSum half_dissimilarity;
   RunningSum l1;
+  Watch<float> watch;
   float distances_from_centres[kRadius + kRows];  // see kKeepsDistances
 
   HF_FUNCTION HF_CONSTANT Problem<float>& problem() const { return io.pass->problem; }
@@ -93,9 +94,11 @@ struct StreamThread {
 
   HF_FUNCTION Batch batch_at(int row) const {
     if (within(row - plain_rows.first, plain_rows.count)) return {~0U, ~0U, false};
-    const int margin = problem().margin;
+    const int first = max(rows.first - Shape::kCentreHalo, +problem().margin);
+    const int end = min(rows.first + rows.count + Shape::kCentreHalo,
+                        problem().extents.rows - problem().margin);
     return {bits_within(row - 2 * kRadius - rows.first, 2 * kRadius + kRows, rows.count),
-            bits_within(row - kRadius - margin, kRows, problem().extents.rows - 2 * margin),
+            bits_within(row - kRadius - first, kRows, end - first),
             Shape::kHasGradient && batch_folds<Shape>(problem(), row - kRadius)};
   }
 
@@ -190,7 +193,7 @@ struct StreamThread {
     float halves[kRows];
     float counts[kRows];
     read_counts(centres, mask, counts);
-    evaluate(centres, fifth, counts, values, halves);
+    evaluate(centres, fifth, mask, counts, values, halves);
     if (batch.folds) {
       filter_slopes_down(&shared.folded_taps[0], Shape::kTaps, values);
     } else if (Shape::kHasGradient) {
@@ -223,10 +226,11 @@ struct StreamThread {
 
   // Turns the windows' moments into their slopes. Also gives half of their 1 - ssim.
   HF_FUNCTION void evaluate(HF_THREAD const Centres& centres, HF_THREAD const float (&fifth)[kRows],
+                            HF_THREAD const float (&mask)[kRows],
                             HF_THREAD const float (&counts)[kRows],
-                            HF_THREAD float (&values)[kRows][4],
-                            HF_THREAD float (&halves)[kRows]) const {
+                            HF_THREAD float (&values)[kRows][4], HF_THREAD float (&halves)[kRows]) {
     HF_SHARED const Shared& shared = *io.shared;
+    const Guard<float> guard = {shared.guard.most_reach, shared.guard.share, 0, shared.range};
     const Shift<float> shift = {shared.shift.sum, shared.shift.difference};
     const Stabilisers<float> stabilisers = {shared.stabilisers.luminance,
                                             shared.stabilisers.contrast};
@@ -236,25 +240,25 @@ struct StreamThread {
       const float scale = Shape::kMasked ? inverse_coverage(fifth[i]) : 1;
       const bool has_slopes = Shape::kMasked ? counts[i] != 0 : has_bit(centres.at.live, i);
       const float upstream = Shape::kHasExtras ? 1 : centres.upstream[i];
-      const float weight =
+      float weight =
           has_slopes ? position_weight(counts[i], is_map) * shared.weights.ssim * upstream * scale
                      : 0;
+      if (Shape::kHasDerivatives) weight = 1;
       HF_THREAD float(&m)[4] = values[i];
+      HF_UNROLL
+      for (int f = 0; f < 4; ++f) m[f] *= scale;
+      const Similarity<float> at =
+          similarity_of_moments<Shape::kAdjustsLuminance != 0>(m, fifth[i], shift, stabilisers);
+      halves[i] = at.half_dissimilarity;
+      if (has_bit(centres.at.live, i))
+        watch.look(i, at, m[kSumSquared], m[kDifferenceSquared], guard, mask[i]);
       if (Shape::kAdjustsLuminance) {
-        const Similarity<float> at =
-            adjusted_similarity(m[kSum], m[kDifference], m[kSumSquared], m[kDifferenceSquared],
-                                fifth[i], shift, stabilisers);
-        halves[i] = at.half_dissimilarity;
         float slopes[5];
-        adjusted_slopes_of(at, weight, slopes);
+        adjusted_slopes_of(at, weight, weight, slopes);
         HF_UNROLL
         for (int f = 0; f < 4; ++f) m[f] = slopes[f];
       } else {
-        const Similarity<float> at =
-            similarity(m[kSum] * scale, m[kDifference] * scale, m[kSumSquared] * scale,
-                       m[kDifferenceSquared] * scale, shift, stabilisers);
-        halves[i] = at.half_dissimilarity;
-        slopes_of(at, Shape::kHasDerivatives ? 1 : weight, m);
+        slopes_of(at, weight, weight, m);
       }
     }
   }

@@ -6,7 +6,8 @@
 // one sum. pass.h says which of the steps a launch runs.
 #pragma once
 
-#include "ops/ssim/gpu/tile_outputs.h"
+#include "ops/ssim/gpu/tile_io.h"
+#include "ops/ssim/outputs.h"
 
 namespace halofuse {
 namespace ssim {
@@ -15,7 +16,8 @@ template <class Real, TileFields Fields, class Shape = PlannedShape>
 struct TileKernel {
   enum : int32_t { kFields = Fields, kSlopeFields = Fields == kAdjustedFields ? 5 : 4 };
   enum : int32_t { kGroupsPerCore = sizeof(Real) == 4 ? 3 : 1 };  // A double takes two registers.
-  using Outputs = TileRun<Real, kFields>;
+  using Calls = TileCalls<Fields>;
+  using Outputs = RunOutputs<Real, kRun, Calls>;
   using TileCell = Cell<Real, kFields>;
   enum : int32_t { kCells = (kSharedBytes - 2 * kShiftSamples * sizeof(Real)) / sizeof(TileCell) };
 
@@ -26,10 +28,10 @@ struct TileKernel {
   };
 
   // Passes that exchange fields must agree on the shift, so they sample the whole plane.
-  static HF_FUNCTION Shift<Real> find_shift(HF_CONSTANT Parameters& pass,
-                                            HF_THREAD const Buffers& buffers,
-                                            HF_THREAD const Tile<Real>& tile,
-                                            HF_SHARED Shared& shared, int thread_id) {
+  static HF_FUNCTION Sampled<Real> sample(HF_CONSTANT Parameters& pass,
+                                          HF_THREAD const Buffers& buffers,
+                                          HF_THREAD const Tile<Real>& tile,
+                                          HF_SHARED Shared& shared, int thread_id) {
     HF_CONSTANT Extents& extents = pass.problem.extents;
     if (thread_id < kShiftSamples) {
       Span rows = {0, extents.rows};
@@ -38,12 +40,11 @@ struct TileKernel {
         rows = Span{tile.top, tile.bottom - tile.top};
         columns = clipped_span(tile.left, tile.shape.columns.owned, extents.columns);
       }
-      store_sample(shared.samples, thread_id,
-                   sample_box(pass.problem, buffers, tile.range, tile.plane,
-                              Span{0, extents.slices}, rows, columns, thread_id));
+      take_sample<Calls>(pass.problem, buffers, tile.range, tile.plane, Span{0, extents.slices},
+                         rows, columns, thread_id, shared.samples);
     }
     group_barrier();
-    return choose_shift(pass.problem, buffers, tile.range, tile.plane, shared.samples);
+    return summary_of<Real>(shared.samples);
   }
 
   static HF_FUNCTION void load_tile(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
@@ -67,31 +68,33 @@ struct TileKernel {
     }
   }
 
-  // Turns a window's moments into its slopes. Returns its 1 - ssim.
-  static HF_FUNCTION Real evaluate_window(Shift<Real> shift, Stabilisers<Real> stabilisers,
-                                          Real weight, HF_THREAD Real (&values)[kFields]) {
+  static HF_FUNCTION Outputs outputs_of(HF_CONSTANT Problem<Real>& problem,
+                                        HF_THREAD const Buffers& buffers,
+                                        HF_THREAD const Tile<Real>& tile, ColumnRun run) {
+    return {&problem,   &buffers,     tile.plane, tile.slice,
+            tile.range, tile.weights, run.row,    run.column};
+  }
+
+  // Turns a window's moments into their means, and gives its slopes.
+  static HF_FUNCTION Similarity<Real> evaluate_window(Shift<Real> shift,
+                                                      Stabilisers<Real> stabilisers, Real weight,
+                                                      HF_THREAD Real (&m)[kFields],
+                                                      HF_THREAD Real (&slopes)[5]) {
     const Real scale =
-        Fields > kPlainFields ? inverse_coverage(values[min<int>(kCoverage, kFields - 1)]) : 1;
-    Real m[kFields];
+        Fields > kPlainFields ? inverse_coverage(m[min<int>(kCoverage, kFields - 1)]) : 1;
     HF_UNROLL
-    for (int f = 0; f < kFields; ++f) m[f] = values[f] * scale;
+    for (int f = 0; f < kFields; ++f) m[f] *= scale;
+    const Similarity<Real> at =
+        similarity_of_moments<Fields == kAdjustedFields>(m, m[kFields - 1], shift, stabilisers);
     if (Fields == kAdjustedFields) {
-      const Similarity<Real> at =
-          adjusted_similarity(m[kSum], m[kDifference], m[kSumSquared], m[kDifferenceSquared],
-                              m[kFields - 1], shift, stabilisers);
-      Real slopes[5];
-      adjusted_slopes_of(at, weight * scale, slopes);
-      HF_UNROLL
-      for (int f = 0; f < kSlopeFields; ++f) values[f] = slopes[f];
-      return 2 * at.half_dissimilarity;
+      adjusted_slopes_of(at, weight * scale, weight * scale, slopes);
+      return at;
     }
-    const Similarity<Real> at = similarity(m[kSum], m[kDifference], m[kSumSquared],
-                                           m[kDifferenceSquared], shift, stabilisers);
-    Real slopes[4];
-    slopes_of(at, weight * scale, slopes);
+    Real usual[4];
+    slopes_of(at, weight * scale, weight * scale, usual);
     HF_UNROLL
-    for (int f = 0; f < 4; ++f) values[f] = slopes[f];
-    return 2 * at.half_dissimilarity;
+    for (int f = 0; f < 4; ++f) slopes[f] = usual[f];
+    return at;
   }
 
   // Turns a run's moments into its slopes, and records the positions that the tile owns. Returns
@@ -99,17 +102,14 @@ struct TileKernel {
   static HF_FUNCTION Pair<Real> evaluate(HF_CONSTANT Problem<Real>& problem,
                                          HF_THREAD const Buffers& buffers,
                                          HF_THREAD const Tile<Real>& tile, ColumnRun run,
-                                         HF_THREAD Real (&values)[kRun][kFields]) {
-    HF_CONSTANT Extents& size = problem.extents;
-    const bool has_centres = is_centre(run.column, size.columns, problem.margin) &&
-                             is_centre(tile.slice, size.slices, problem.slice_margin);
-    const uint32_t centres = bits_within(run.row - problem.margin, has_centres ? run.count : 0,
-                                         size.rows - 2 * problem.margin);
-    const bool owns_column =
-        within(run.column - tile.left, min(tile.shape.columns.owned, size.columns - tile.left));
+                                         HF_THREAD Real (&values)[kRun][kFields],
+                                         HF_THREAD Watch<Real>& watch) {
+    const Outputs outputs = outputs_of(problem, buffers, tile, run);
+    const uint32_t centres = outputs.centres() & bits_within(0, kRun, run.count);
+    const bool owns_column = within(
+        run.column - tile.left, min(tile.shape.columns.owned, problem.extents.columns - tile.left));
     const uint32_t owned = bits_within(run.row - tile.top, owns_column ? run.count : 0,
                                        min(tile.shape.rows.owned, tile.bottom - tile.top));
-    const Outputs outputs = {&problem, &buffers, &tile, run};
     typename Outputs::Terms terms;
     outputs.read_weights(terms);
     const Stabilisers<Real> stabilisers = stabilisers_of(problem, tile.range);
@@ -117,10 +117,49 @@ struct TileKernel {
     for (int i = 0; i < kRun; ++i) {
       const bool counts = has_bit(centres, i) && terms.mask[i] != 0;
       const Real weight = tile.weights.ssim * terms.counts[i] * terms.pixel_weights[i];
-      terms.dissimilarities[i] =
-          evaluate_window(tile.shift, stabilisers, counts ? weight : 0, values[i]);
+      Real slopes[5];
+      const Similarity<Real> at =
+          evaluate_window(tile.shift, stabilisers, counts ? weight : 0, values[i], slopes);
+      terms.dissimilarities[i] = 2 * at.half_dissimilarity;
+      if (has_bit(centres, i))
+        watch.look(i, at, values[i][kSumSquared], values[i][kDifferenceSquared], tile.guard,
+                   terms.mask[i]);
+      HF_UNROLL
+      for (int f = 0; f < kSlopeFields; ++f) values[i][f] = slopes[f];
     }
     return outputs.record(terms, owned, centres);
+  }
+
+  // Combines the filtered slopes with the pixels.
+  static HF_FUNCTION void store_gradients(HF_CONSTANT Problem<Real>& problem,
+                                          HF_THREAD const Buffers& buffers,
+                                          HF_THREAD const Tile<Real>& tile, ColumnRun run,
+                                          HF_THREAD const Real (&slopes)[kRun][kFields]) {
+    const Outputs outputs = outputs_of(problem, buffers, tile, run);
+    typename Outputs::Terms terms;
+    outputs.read_weights(terms);
+    const Pixels<Real, kRun> pair = outputs.pixels(false);
+    Pixels<Real, kRun> compared = pair;
+    if (Calls::has(problem.adjusted)) compared = outputs.pixels(true);
+
+    HF_NO_UNROLL
+    for (int image = kImageX; image < Calls::kImages; ++image) {
+      if (!present(gradient_layout(problem, Image(image)))) continue;
+      Real gradients[kRun];
+      HF_UNROLL
+      for (int i = 0; i < kRun; ++i) {
+        const Real difference =
+            difference_of(pair.x[i], pair.y[i], problem.mixing) - tile.shift.difference;
+        gradients[i] =
+            ssim_gradient(image == kImageX ? slopes[i][kConstantForX] : slopes[i][kSlopeFields - 1],
+                          slopes[i][kBySum], slopes[i][kByDifference],
+                          shifted_sum(pair.x[i], pair.y[i], problem.mixing, tile.shift.sum),
+                          image == kImageX ? difference : -difference);
+        if (Calls::kExtras && image == kImageAdjusted)
+          gradients[i] = Fields == kAdjustedFields ? slopes[i][kForAdjusted] : 0;
+      }
+      outputs.store_gradient(Image(image), Span{run.row, run.count}, terms, compared, gradients);
+    }
   }
 
   // The adjoint along one axis of `size`, for a run that starts at pixel `first`.
@@ -149,7 +188,8 @@ struct TileKernel {
   static HF_FUNCTION Pair<Real> run_tile(HF_CONSTANT Parameters& pass,
                                          HF_THREAD const Buffers& buffers,
                                          HF_THREAD const Tile<Real>& tile,
-                                         HF_SHARED TileCell* cells, int thread_id) {
+                                         HF_SHARED TileCell* cells, int thread_id,
+                                         HF_THREAD Watch<Real>& watch) {
     HF_CONSTANT Problem<Real>& problem = pass.problem;
     const TileAxis rows = tile.shape.rows;
     const TileAxis columns = tile.shape.columns;
@@ -173,7 +213,7 @@ struct TileKernel {
     if (evaluates(tile.shape) && down.count > 0) {
       const ColumnRun centres = {tile.top - rows.adjoint + down.start,
                                  tile.left - columns.adjoint + down.line, down.count};
-      sums = evaluate(problem, buffers, tile, centres, values);
+      sums = evaluate(problem, buffers, tile, centres, values, watch);
     }
     if (rows.adjoint + columns.adjoint > 0) {
       if (evaluates(tile.shape)) replace(cells, down, values);
@@ -195,7 +235,7 @@ struct TileKernel {
       if (tile.shape.to != kOutputs) {
         store_fields(pass, buffers, tile, owned, values);
       } else if (rows.adjoint + columns.adjoint > 0) {
-        Outputs{&problem, &buffers, &tile, owned}.store_gradients(values);
+        store_gradients(problem, buffers, tile, owned, values);
       }
     }
     return sums;
@@ -220,24 +260,25 @@ struct TileKernel {
                        min(top + shape.rows.owned * pass.stack, pass.rows.first + pass.rows.count),
                        range,
                        {0, 0},
-                       weights_of(problem, buffers, plane, range)};
-    tile.shift = find_shift(pass, buffers, tile, shared, thread_id);
+                       weights_of(problem, buffers, plane, range),
+                       {0, 0, 0}};
+    const Sampled<Real> sampled = sample(pass, buffers, tile, shared, thread_id);
+    tile.shift = shift_of(sampled, range);
+    if (evaluates(shape)) tile.guard = guard_of(problem, buffers, plane, range, sampled);
 
     Pair<Real> sums = {0, 0};
+    Watch<Real> watch = {tile.guard.first_doubt, 0};
     for (; tile.top < tile.bottom; tile.top += tile.shape.rows.owned) {
       const Pair<Real> own =
-          run_tile(pass, buffers, tile, shared.cells, compiler_no_hoist(thread_id));
+          run_tile(pass, buffers, tile, shared.cells, compiler_no_hoist(thread_id), watch);
       sums = {sums.first + own.first, sums.second + own.second};
       group_barrier();
     }
 
-    if (problem.writes_map != 0 || !has_results(problem) || !evaluates(shape)) return;
-    sums = group_sum(reinterpret_cast<HF_SHARED Real*>(shared.cells), thread_id, sums);
-    if (thread_id != 0) return;
-    const int64_t plane_index = index_of(problem.extents, plane);
-    const int64_t partial = pass.first_partial + index;
-    write_partial(problem.dissimilarity_sums, buffers, plane_index, partial, sums.first);
-    write_partial(problem.l1_sums, buffers, plane_index, partial, sums.second / range);
+    if (!evaluates(shape)) return;
+    record_tile(problem, buffers, reinterpret_cast<HF_SHARED Real*>(shared.cells), thread_id, plane,
+                pass.first_partial + index, Pair<Real>{sums.first, sums.second / range},
+                watch.doubt);
   }
 
   static HF_FUNCTION void run(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/ssim/gpu/pass.h"
-#include "ops/ssim/pixels.h"
+#include "ops/ssim/guard.h"
 #include "portable/tile_filter.h"
 
 namespace halofuse {
@@ -21,12 +21,8 @@ struct Tile {
   Real range;
   Shift<Real> shift;
   Weights<Real> weights;
+  Guard<Real> guard;
 };
-
-template <int Fields>
-HF_FUNCTION bool has_option(HF_CONSTANT Layout& option) {
-  return takes_options(Fields) && present(option);
-}
 
 // Enough that the default window's inputs arrive in one round of loads.
 HF_CONSTEXPR int kLoadRun = 9;
@@ -70,22 +66,23 @@ template <class Real, int Fields>
 HF_FUNCTION void load_images(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
                              HF_THREAD const Tile<Real>& tile, HF_THREAD const InputRun& run,
                              int count, HF_SHARED Cell<Real, Fields>* cells) {
-  const Pixels<Real, kLoadRun> pixels = read_pixels<takes_options(Fields)>(
+  using Calls = TileCalls<Fields>;
+  const Pixels<Real, kLoadRun> pixels = read_pixels<Calls>(
       problem, buffers, tile.range, tile.plane, tile.slice, run.source_rows, run.source_column);
   Pixels<Real, kLoadRun> adjusted;
   if (Fields == kAdjustedFields) {
-    adjusted = read_pixels(problem, buffers, tile.range, tile.plane, tile.slice, run.source_rows,
-                           run.source_column, true);
+    adjusted = read_pixels<Calls>(problem, buffers, tile.range, tile.plane, tile.slice,
+                                  run.source_rows, run.source_column, true);
   }
   Real weights[kLoadRun];
-  if (has_option<Fields>(problem.mask)) {
+  if (Calls::hides(problem.mask)) {
     gather_rows(buffers, kMask, problem.mask, tile.plane, tile.slice, run.source_rows,
                 run.source_column, weights);
   }
   HF_UNROLL
   for (int i = 0; i < kLoadRun; ++i) {
     if (i >= count) continue;
-    const Real weight = has_option<Fields>(problem.mask) && has_bit(run.exists, i) ? weights[i] : 1;
+    const Real weight = Calls::hides(problem.mask) && has_bit(run.exists, i) ? weights[i] : 1;
     const bool seen = has_bit(run.exists, i) && weight != 0;
     const Real x = seen ? pixels.x[i] : 0;
     const Real y = seen ? pixels.y[i] : 0;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/gpu.h"
+#include "ops/ssim/exact/plan.h"
 #include "ops/ssim/gpu/launch.h"
 #include "ops/ssim/gpu/tile.h"
 
@@ -205,7 +206,7 @@ void launch_passes(Call<Real>& call, std::string_view usual_name) {
     pass.first_partial = partials;
     if (evaluates(pass.shape)) partials += groups_in_plane(pass);
   }
-  call.reserve_partials(partials);
+  call.reserve_sums_and_doubts(partials);
 
   // Within a slab two workspaces take turns, and the first fields that each holds are its most.
   std::uint8_t* workspaces[2] = {};
@@ -213,6 +214,7 @@ void launch_passes(Call<Real>& call, std::string_view usual_name) {
   for (Pass<Real>& pass : passes) {
     pass.problem.dissimilarity_sums = call.problem.dissimilarity_sums;
     pass.problem.l1_sums = call.problem.l1_sums;
+    pass.problem.doubts = call.problem.doubts;
     turn = pass.shape.from == kImages ? 0 : 1 - turn;
     if (pass.shape.to != kOutputs && workspaces[turn] == nullptr) {
       workspaces[turn] = call.workspace.template take<Real>(
@@ -234,6 +236,8 @@ void launch_passes(Call<Real>& call, std::string_view usual_name) {
     }
     launch_with(PlannedShape{}, usual_name);
   }
+  call.buffers.at[kFieldsOut] = workspaces[0];  // at least two volumes
+  exact::settle_doubts(call);
 }
 
 }  // namespace

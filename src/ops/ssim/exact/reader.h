@@ -1,0 +1,166 @@
+// How the exact routine reads pixels: each as a sum of two numbers, so that neither the difference
+// of the images nor a multiplying mask rounds them.
+#pragma once
+
+#include "ops/ssim/exact/moments.h"
+#include "ops/ssim/pixels.h"
+
+namespace halofuse {
+namespace ssim {
+namespace exact {
+
+// Some pixels of one column. Padding and hidden pixels are black.
+template <class Real, int N>
+struct Inputs {
+  Level<Real> anchors[N];
+  Moments<Real> moments[N];  // the offset is what the anchor rounds away
+};
+
+template <class Real, class Calls, bool Volumes>
+struct Reader {
+  HF_CONSTANT Problem<Real>* problem;
+  HF_THREAD const Buffers* buffers;
+  Plane plane;
+  Real range;
+  Image image;  // whose gradient the walk gives
+
+  // From this position of the padded image down. The column is in the image, or -1 for padding.
+  template <int N>
+  HF_FUNCTION Inputs<Real, N> read(int slice, int top, int column) const {
+    HF_CONSTANT Extents& size = problem->extents;
+    if (Volumes) slice = source_of(slice, size.slices, problem->border);
+    const bool has_line = slice >= 0 && column >= 0;
+    const bool is_inside = has_line && top >= 0 && top + N <= size.rows;
+    int rows[N];
+    uint32_t padding = 0;
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) rows[i] = top + i;
+    if (!is_inside) {
+      HF_UNROLL
+      for (int i = 0; i < N; ++i) {
+        const int source = has_line ? source_of(top + i, size.rows, problem->border) : -1;
+        if (source < 0) padding |= 1U << i;
+        rows[i] = max(source, 0);
+      }
+    }
+    return read_rows(Volumes ? max(slice, 0) : 0, rows, max(column, 0), padding);
+  }
+
+  // Of the image, but for those with a bit in `padding`.
+  template <int N>
+  HF_FUNCTION Inputs<Real, N> read_rows(int slice, HF_THREAD const int (&rows)[N], int column,
+                                        uint32_t padding) const {
+    Inputs<Real, N> inputs;
+    read_stored(slice, rows, column, inputs);
+    if (padding == 0 && !Calls::kMasked) return inputs;
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) {
+      HF_THREAD Moments<Real>& pixel = inputs.moments[i];
+      if (!has_bit(padding, i) && pixel.coverage != 0) continue;
+      inputs.anchors[i] = pixel.offset = Level<Real>{0, 0};
+      pixel.adjusted = 0;
+      if (has_bit(padding, i)) pixel.coverage = 1;
+    }
+    return inputs;
+  }
+
+  // The means of one window, with twice the usual digits in every tap, product and sum.
+  HF_FUNCTION Means<Real> careful_means(int slice, int row, int column) const {
+    const int radius = problem->radius;
+    const int slice_radius = Volumes ? problem->slice_radius : 0;
+    Total<Real> other = {0, 0};
+    Total<Real> difference = {0, 0};
+    Real coverage = 0;
+    HF_NO_UNROLL
+    for (int line = 0; line < (2 * slice_radius + 1) * (2 * radius + 1); ++line) {
+      const int deep = line / (2 * radius + 1);
+      const int across = line % (2 * radius + 1);
+      const int source =
+          source_of(column - radius + across, problem->extents.columns, problem->border);
+      const Total<Real> line_tap = slice_radius > 0 ? times(tap(deep), tap(across)) : tap(across);
+      HF_NO_UNROLL
+      for (int down = 0; down <= 2 * radius; ++down) {
+        const Inputs<Real, 1> pixel =
+            read<1>(slice - slice_radius + deep, row - radius + down, source);
+        const Level<Real> high = pixel.anchors[0];
+        const Level<Real> low = pixel.moments[0].offset;
+        Total<Real> weight = times(line_tap, tap(down));
+        if (Calls::kMasked) weight = times(weight, Total<Real>{pixel.moments[0].coverage, 0});
+        accumulate(other, times(weight, Total<Real>{high.other, low.other}));
+        accumulate(difference, times(weight, Total<Real>{high.difference, low.difference}));
+        coverage += weight.high;
+      }
+    }
+    const Real scale = Calls::kMasked ? inverse_coverage(coverage) : 1;
+    const Level<Real> means = {scale * rounded(other), scale * rounded(difference)};
+    return means_of(means, Level<Real>{0, 0});
+  }
+
+ private:
+  HF_FUNCTION Total<Real> tap(int k) const { return {problem->taps[k], problem->tap_residues[k]}; }
+
+  template <int N>
+  HF_FUNCTION void read_stored(int slice, HF_THREAD const int (&rows)[N], int column,
+                               HF_THREAD Inputs<Real, N>& inputs) const {
+    const Pixels<Real, N> pixels =
+        read_stored_pixels<Calls>(*problem, *buffers, range, plane, slice, rows, column);
+    const bool is_y = Calls::kImages > 1 && image == kImageY;
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const Real other = is_y ? pixels.x[i] : pixels.y[i];
+      const Total<Real> difference = exact_sum(is_y ? pixels.y[i] : pixels.x[i], -other);
+      inputs.anchors[i] = Level<Real>{other, difference.high};
+      inputs.moments[i] = no_moments<Real>();
+      inputs.moments[i].offset.difference = difference.low;
+      inputs.moments[i].coverage = 1;
+    }
+    if (problem->mixing == 0) unmix(slice, rows, column, pixels, is_y, inputs);
+    if (Calls::kMasked && Calls::kExtras && problem->adjusts_luminance != 0) {
+      const Pixels<Real, N> pair =
+          read_pixels<Calls>(*problem, *buffers, range, plane, slice, rows, column, true);
+      HF_UNROLL
+      for (int i = 0; i < N; ++i) inputs.moments[i].adjusted = pair.x[i] - pair.y[i];
+    }
+    const bool hides = Calls::hides(problem->mask);
+    if (!hides && !Calls::has(problem->multiplier)) return;
+    Real mask[N];
+    gather_rows(*buffers, kMask, hides ? problem->mask : problem->multiplier, plane, slice, rows,
+                column, mask);
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) {
+      if (hides) {
+        inputs.moments[i].coverage = mask[i];
+      } else {
+        multiply(mask[i], inputs.anchors[i].other, inputs.moments[i].offset.other);
+        multiply(mask[i], inputs.anchors[i].difference, inputs.moments[i].offset.difference);
+      }
+    }
+  }
+
+  static HF_FUNCTION void multiply(Real factor, HF_THREAD Real& high, HF_THREAD Real& low) {
+    const Total<Real> product = times(Total<Real>{factor, 0}, Total<Real>{high, low});
+    high = product.high;
+    low = product.low;
+  }
+
+  // MS-SSIM's coarser scales hold d and s, and their residues.
+  template <int N>
+  HF_FUNCTION void unmix(int slice, HF_THREAD const int (&rows)[N], int column,
+                         Pixels<Real, N> stored, bool is_y,
+                         HF_THREAD Inputs<Real, N>& inputs) const {
+    const Pixels<Real, N> residues =
+        read_residues(*problem, *buffers, plane, slice, rows, column, stored);
+    const Real sign = is_y ? -1 : 1;
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const Total<Real> twice_other = exact_sum(stored.y[i], -sign * stored.x[i]);
+      inputs.anchors[i] = Level<Real>{twice_other.high / 2, sign * stored.x[i]};
+      inputs.moments[i].offset = Level<Real>{
+          (twice_other.low + (residues.y[i] - sign * residues.x[i])) / 2, sign * residues.x[i]};
+    }
+  }
+};
+
+}  // namespace exact
+}  // namespace ssim
+}  // namespace halofuse

@@ -1,0 +1,140 @@
+// What keeps the fast kernels honest.
+//
+// They subtract one Shift from all the pixels of a piece before they square them, so a variance is
+// off by about 1e-7 times the window's mean square about that shift. Each piece therefore adds up a
+// doubt, and if that comes to more than 0 the exact routine does the work again. There are three
+// grounds, none of which an ordinary image within the range gives:
+//
+//   - Any window that reaches too far from the shift, for the map's sake and the gradient's.
+//   - Errors that are small but do not average out of the mean: where windows repeat, as in flat
+//     or clipped areas, or where there are few. These need wide areas, so one row in several is
+//     looked at.
+//   - A piece that the fast formula does not suit at all.
+#pragma once
+
+#include "ops/ssim/shift.h"
+
+namespace halofuse {
+namespace ssim {
+
+// A doubt that no other outweighs, and that a sum of them cannot overflow.
+HF_CONSTEXPR float kGraveDoubt = 1e25F;
+
+// In a mean of fewer, too little averages out for a look at some rows to judge it.
+HF_CONSTEXPR int kFewWindows = 64;
+
+// A NaN is doubtful too, since it may hide any other doubt.
+template <class Real>
+HF_FUNCTION bool is_doubtful(Real doubt) {
+  return !(doubt <= 0);
+}
+
+// From a window's mean squares of the shifted s and d. An error in d's variance enters the result
+// in full, and one in s's only in proportion to the first.
+template <class T>
+HF_FUNCTION T reach_of(T sum_squared, T difference_squared) {
+  return sum_squared + T(2) * difference_squared;
+}
+
+// How far a window is from white. Near that, many of its pixels may be clipped and so alike.
+template <class T>
+HF_FUNCTION T headroom_of(HF_THREAD const Similarity<T>& at, T range) {
+  return magnitude(at.mean_sum - T(2) * range);
+}
+HF_CONSTEXPR float kClippedHeadroom = 0.05F;  // of the range
+HF_CONSTEXPR float kClippedShare = 0.5F;
+
+// A window's part in the doubt about the mean: its error in units of 3e-7, less what 1e-6 allows.
+// The mean squares are in the unit of its variances. `share` of that error is left in the mean:
+// all, if it repeats an earlier window. A smooth difference may repeat along the rows, where
+// nothing looks.
+template <class T>
+HF_FUNCTION T doubt_of(HF_THREAD const Similarity<T>& at, T sum_squared, T difference_squared,
+                       T share) {
+  const T of_variances = (difference_squared + at.q * sum_squared) * at.inverse_b;
+  const T of_means = at.difference_over_a * at.difference_over_a * at.mean_sum * at.shifted_sum;
+  return share * (of_variances + magnitude(of_means)) +
+         (T(0.125F) * at.inverse_b * difference_squared - T(2.5F));
+}
+
+// Beside a black image the other's gradient all but vanishes, and s and d cannot resolve it.
+template <class Real>
+HF_FUNCTION bool has_vanishing_gradient(HF_CONSTANT Problem<Real>& problem, Shift<Real> means,
+                                        Stabilisers<Real> stabilisers) {
+  const bool x_is_bright = (means.sum < 0) == (means.difference < 0);
+  const Real sum_squared = means.sum * means.sum + stabilisers.luminance;
+  const Real difference_squared = means.difference * means.difference;
+  return (x_is_bright ? present(problem.grad_x) : present(problem.grad_y)) &&
+         64 * magnitude(sum_squared - difference_squared) < sum_squared + difference_squared;
+}
+
+// What a piece judges its windows by.
+template <class Real>
+struct Guard {
+  Real most_reach;
+  Real share;  // of their errors that is left in a mean of different windows, at five deviations
+  Real first_doubt;
+  Real range;
+};
+
+// Float64 has only the first ground, much further out; and further still for a float32 result.
+template <class Real>
+HF_FUNCTION constexpr bool watches_mean() {
+  return sizeof(Real) == 4;
+}
+
+template <class Real>
+HF_FUNCTION Guard<Real> guard_of(HF_CONSTANT Problem<Real>& problem,
+                                 HF_THREAD const Buffers& buffers, Plane plane, Real range,
+                                 Sampled<Real> sampled) {
+  const Stabilisers<Real> stabilisers = stabilisers_of(problem, range);
+  if (!watches_mean<Real>()) {
+    const bool has_slack = !has_float64_image(problem) && problem.mixing != 0;  // nor residues
+    return {Real(has_slack ? 1e10F : 1e7F) * stabilisers.contrast, 0, 0, range};
+  }
+  const bool is_mean = problem.writes_map == 0;
+  const Real inverse_count = is_mean ? normalisers_of(problem, buffers, plane).first : 0;
+  const bool has_few_windows =
+      inverse_count * kFewWindows > 1 || (is_mean && problem.extents.rows - 2 * problem.margin < 8);
+  const bool is_unsuited =
+      has_few_windows || has_vanishing_gradient(problem, sampled.mean, stabilisers);
+  return {1667 * stabilisers.contrast,  // with the usual k2, three times the square of the range
+          5 * square_root(inverse_count), is_unsuited ? Real(kGraveDoubt) : 0, range};
+}
+
+// A GPU thread's doubt about the windows of one column. It is shown a few rows at a time.
+template <class Real>
+struct Watch {
+  Real doubt;
+  Real top_reach;  // of the first of those rows
+
+  // Window i of them, from its mean squares and its weight in the mean.
+  HF_FUNCTION void look(int i, HF_THREAD const Similarity<Real>& at, Real sum_squared,
+                        Real difference_squared, Guard<Real> guard, Real weight) {
+    const Real reach = reach_of(sum_squared, difference_squared);
+    if (reach > guard.most_reach) doubt = kGraveDoubt;
+    if (i == 0) top_reach = reach;
+    if (i != 2 || !watches_mean<Real>()) return;
+    const bool is_clipped = headroom_of(at, guard.range) <= Real(kClippedHeadroom) * guard.range;
+    const Real share = reach == top_reach ? 1 : (is_clipped ? Real(kClippedShare) : guard.share);
+    doubt += weight * doubt_of(at, sum_squared, difference_squared, share);
+  }
+};
+
+// Adds up a group's doubts, and any sums of 1 - ssim and of |x - y| / data_range, for tile `index`
+// of a plane. `scratch` holds 4 * kGroupSize numbers, which no thread may still be reading.
+template <class Real>
+HF_FUNCTION void record_tile(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
+                             HF_SHARED Real* scratch, int thread_id, Plane plane, int64_t index,
+                             Pair<Real> sums, Real doubt) {
+  const bool has_sums = problem.l1_sums.per_plane > 0;
+  if (has_sums) sums = group_sum(scratch, thread_id, sums);
+  doubt = group_sum(scratch + 2 * kGroupSize, thread_id, Pair<Real>{doubt, 0}).first;
+  if (thread_id != 0) return;
+  const int64_t plane_index = index_of(problem.extents, plane);
+  if (has_sums) write_partials(problem, buffers, plane_index, index, sums);
+  partial_at<Real>(problem.doubts, buffers, plane_index, index) = doubt;
+}
+
+}  // namespace ssim
+}  // namespace halofuse
