@@ -1,6 +1,7 @@
 """The layer, its policy and the optimiser."""
 
 import copy
+import functools
 import pickle
 
 import pytest
@@ -173,10 +174,35 @@ def test_the_policy_depends_on_nothing_but_its_state():
     assert torch.equal(torch.get_rng_state(), after_ours)
 
 
-def test_a_policy_that_nothing_steps_says_so():
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_training_without_stepping_the_policy_is_refused(hardware, set_to_none, is_compiled):
+    layer = ActiveRowLinear(8, 12, policy=TopRows(0.5)).to(hardware.device)
+    model = torch.compile(layer, backend="aot_eager", fullgraph=True) if is_compiled else layer
+    optimiser = torch.optim.AdamW(layer.parameters(), fused=True)
+    optimiser.zero_grad = functools.partial(optimiser.zero_grad, set_to_none)
+    with pytest.raises(RuntimeError, match=r"last 50 gradients.* call step_policy\(\)"):
+        train(model, optimiser, range(50))
+
+    layer.policy = None
+    assert torch.equal(
+        moved_rows(layer, lambda: train(model, torch.optim.SGD(layer.parameters()), range(60))),
+        layer.active.mask,
+    )
+
+
+def test_any_number_of_passes_may_come_between_a_policys_steps():
     layer = ActiveRowLinear(8, 12, policy=TopRows(0.5))
-    with pytest.warns(UserWarning, match=r"call step_policy\(\)"):
-        train(layer, torch.optim.SGD(layer.parameters()), range(51))
+    optimiser, x = torch.optim.SGD(layer.parameters()), normal((6, 8), 0).requires_grad_()
+    for _ in range(2):
+        for _ in range(60):
+            torch.autograd.grad(layer(x).sum(), x)
+        for _ in range(60):
+            layer(x).sum().backward()
+        optimiser.step()
+        layer.step_policy()
+        optimiser.zero_grad()
+    assert layer.rows_state_dict()["policy"]["steps"] == 2
 
 
 def test_a_grad_scaler_changes_neither_the_rows_nor_the_result():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import warnings
 import weakref
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -21,8 +20,8 @@ from halofuse.nn.row_policy import TopRows, TopRowsState
 
 _OP = "ActiveRowLinear"
 _ROWS_FORMAT = 1
-# More than the steps that a GradScaler skips while it finds its scale.
-_MOST_UNSTEPPED_GRADIENTS = 50
+# Backward passes between looks at whether the layer is being trained without its policy.
+_PASSES_BETWEEN_LOOKS = 25
 
 layers: weakref.WeakKeyDictionary[ActiveRowLinear, None] = weakref.WeakKeyDictionary()
 """Every live layer, oldest first: how an optimiser finds those of its parameters. A mark on the
@@ -81,7 +80,12 @@ class ActiveRowLinear(torch.nn.Linear):
         self._stepped: set[str] = set()
         # False before the first backward pass, and once a CUDA graph may replay them unseen.
         self._sees_passes = False
-        self._unstepped_gradients = 0
+        self._restart_watch()
+
+    def _restart_watch(self) -> None:
+        # The backward passes since the policy's last step, and the row sums at the latest look.
+        self._unstepped_passes = 0
+        self._row_sums: Tensor | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -111,6 +115,7 @@ class ActiveRowLinear(torch.nn.Linear):
                 alive._note_backward(active)
 
         self._active = active
+        self._restart_watch()
         with torch.inference_mode(False):
             self._receipt = torch.empty(0, device=self._device(), requires_grad=True)
             self._receipt.register_post_accumulate_grad_hook(on_backward)
@@ -203,20 +208,32 @@ class ActiveRowLinear(torch.nn.Linear):
                 self._trained[name] = self._trained.get(name, Passes(rows)).followed_by(rows)
         self._stepped.clear()
         self._sees_passes = not (self._receipt.is_cuda and torch.cuda.is_current_stream_capturing())
+        if self._policy_state is not None and self._sees_passes:
+            self._check_policy_is_stepped()
+
+    def _check_policy_is_stepped(self) -> None:
+        """Passes that move nothing are sound, however many: they may be accumulated, skipped by a
+        GradScaler, or for the input alone. Only values can tell, as `data` has no version."""
+        self._unstepped_passes += 1
+        if self._unstepped_passes % _PASSES_BETWEEN_LOOKS:
+            return
+        parameters = [p.detach() for p in parameters_of(self).values() if p.requires_grad]
+        if not parameters:
+            return
+        sums = max(parameters, key=Tensor.numel).sum(-1, dtype=torch.float32).nan_to_num()
+        before, self._row_sums = self._row_sums, sums
+        if before is not None and (before != sums).any():
+            raise RuntimeError(
+                f"{_OP}: the parameters are being trained, but the policy has seen none of the "
+                f"last {self._unstepped_passes} gradients, so the rows never change. Use "
+                f"ActiveRowAdamW, or call step_policy() after each step of your optimiser; to keep "
+                f"these rows, set policy to None"
+            )
 
     def _forget(self, names: Collection[str]) -> None:
-        """These parameters' gradients have been cleared."""
-        dropped = [self._trained.pop(name) for name in names if name in self._trained]
-        if not dropped or self._trained or self._stepped or self._policy_state is None:
-            return
-        self._unstepped_gradients += 1
-        if self._unstepped_gradients == _MOST_UNSTEPPED_GRADIENTS:
-            warnings.warn(
-                f"{_OP}: the policy has seen none of the last {_MOST_UNSTEPPED_GRADIENTS} "
-                f"gradients, so the rows are not changing; use ActiveRowAdamW, or call "
-                f"step_policy() after each step of your optimiser",
-                stacklevel=2,
-            )
+        """These parameters' gradients have been cleared, or used."""
+        for name in names:
+            self._trained.pop(name, None)
 
     def _is_sparse(self) -> bool:
         """Whether some rows may be inactive, now or in the gradients."""
@@ -244,7 +261,8 @@ class ActiveRowLinear(torch.nn.Linear):
         """Show the policy this step's gradient, and let it choose again if that is due.
 
         `ActiveRowAdamW` does so itself. With another optimiser, call this after each of its steps,
-        before the gradients are cleared. Choosing waits for the device.
+        before the gradients are cleared; training without it soon raises a `RuntimeError`.
+        Choosing waits for the device.
         """
         if self._policy_state is not None and is_sharded(self):
             raise RuntimeError(
@@ -259,9 +277,8 @@ class ActiveRowLinear(torch.nn.Linear):
             self._stepped.clear()
             self._advance_policy()
         self._stepped.update(names)
-        self._unstepped_gradients = 0
-        for name in names:
-            self._trained.pop(name, None)
+        self._restart_watch()
+        self._forget(names)
 
     @torch.no_grad()
     def _advance_policy(self) -> None:
