@@ -42,6 +42,14 @@ def test_pickled_modules_compute_what_they_did(stored):
         assert_close(step(module), expected)
 
 
+def test_a_pickled_loss_keeps_its_default_range_whatever_the_values(stored):
+    loss, options = stored["modules"][0], {"window": (1.0, 2.0, 1.0), "channel_axis": 1}
+    x, y = features(), features().flip(0)
+    for pair, span in (((2 * x - 1, 2 * y - 1), 1), (((255 * x).byte(), (255 * y).byte()), 255)):
+        assert loss(*pair) == nn.SSIMLoss(data_range=span, **options)(*pair)
+    assert loss(x, y, data_range=2) == nn.SSIMLoss(data_range=2, **options)(x, y)
+
+
 def test_an_assignment_that_had_no_effect_is_gone(stored):
     assert stored["modules"][1].ssim_weight == 0.2
 

@@ -30,6 +30,7 @@ class Loss(torch.nn.Module):
 
     _own_defaults: ClassVar[Mapping[str, object]]
     _version = 2  # Of the state dict, which in 1 had no parameter but `pixel_weight`.
+    _assumes_unit_range = False  # Whether floats have a range of 1 whatever their values.
 
     def __init__(self, ssim_options: SsimKeywords, **own: object) -> None:
         super().__init__()
@@ -47,6 +48,8 @@ class Loss(torch.nn.Module):
         for key in _TENSORS if self._parameters else ():
             if key in self._parameters:
                 options.setdefault(key, self._parameters[key])
+        if self._assumes_unit_range and "float" in f"{x.dtype} {y.dtype}":
+            options.setdefault("data_range", 1.0)
         try:
             return self._loss(x, y, options)
         except (TypeError, ValueError) as error:
@@ -101,17 +104,19 @@ class Loss(torch.nn.Module):
         return self.options.get(name, defaults[name])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Release 0.1 read a window's integers as taps, and channels as first whatever the shape;
-        and it ignored an option that was assigned."""
+        """Release 0.1 read a window's integers as taps, channels as first whatever the shape, and
+        floats as in [0, 1] whatever their values; and it ignored an option that was assigned."""
         if "_pickle_version" not in state:
             options = dict(state["options"])
             if arguments.is_sequence(window := options.get("window")):
                 options["window"] = arguments.numbers_of(type(self).__name__, "window", window)
             if options.get("channel_axis") is None:
                 options["channel_axis"] = -1 - options.get("spatial_dims", 2)
+            if options.get("data_range") is None:
+                options.pop("data_range", None)
             ignored = {*DEFAULTS, *self._own_defaults}
             state = {key: value for key, value in state.items() if key not in ignored}
-            state.update(options=options, _pickle_version=2)
+            state.update(options=options, _pickle_version=2, _assumes_unit_range=True)
         super().__setstate__(state)
 
     def _load_from_state_dict(
