@@ -204,6 +204,21 @@ def test_a_learned_constant_is_checked_as_any_other(options, words):
         halofuse.ssim(X, Y, **options)
 
 
+def depthwise(input, weight):
+    return halofuse.conv2d(input, weight, padding=3, groups=8, backend="native")
+
+
+def test_an_infinite_upstream_corner_reaches_sixteen_taps(backend, staged):
+    input, weight = (normal(shape, 0).half() for shape in ((2, 8, 21, 21), (8, 1, 7, 7)))
+    weight, upstream = backend.put(weight).requires_grad_(), torch.ones_like(input)
+    upstream[1, 2, -1, -1] = torch.inf
+    output = staged(depthwise)(backend.put(input), weight)
+    (gradient,) = torch.autograd.grad(output, weight, backend.put(upstream))
+    reached = torch.zeros(8, 1, 7, 7, dtype=torch.bool)
+    reached[2, 0, :4, :4] = True
+    assert torch.equal(~gradient.isfinite().cpu(), reached)
+
+
 def test_the_layer_before_active_rows_gets_the_true_gradient(backend, staged):
     layer = nn.ActiveRowLinear(64, 50, policy=nn.TopRows(0.1)).to(backend.device)
     x, upstream = backend.put(normal((4, 64), 0)).requires_grad_(), normal((4, 50), 1)

@@ -140,9 +140,13 @@ SOUND = {
 }
 
 
+def by_default(x, y):
+    return halofuse.ssim(x, y)
+
+
 @pytest.mark.parametrize(("x", "y"), SOUND.values(), ids=SOUND)
-def test_sound_images_are_not_refused(backend, x, y):
-    value = halofuse.ssim(backend.put(x), backend.put(y))
+def test_sound_images_are_not_refused(backend, staged, x, y):
+    value = staged(by_default)(backend.put(x), backend.put(y))
     assert value.item() == pytest.approx(reference.ssim(x, y).item(), abs=1e-5)
 
 
