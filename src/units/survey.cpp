@@ -1,6 +1,7 @@
 #include "units/survey.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "backends/cpu/team.h"
@@ -58,37 +59,64 @@ Survey survey_on_gpu(const Images& images, Buffers buffers, const Context& conte
   return total_of(parts);
 }
 
-}  // namespace
+struct Point {
+  Plane plane;
+  int slice;
+  int row;
+  int column;
+};
 
 // The grid is a Kronecker sequence: along each axis, multiples of the root of another prime, modulo
-// 1. Any first part of it is spread evenly, and no stripes in an image fall between its points. It
-// ends once it has met enough pixels that tell anything, which black and hidden ones do not.
+// 1. Any first part of it is spread evenly, and no stripes in an image fall between its points.
+Point grid_point(const Extents& extents, int index) {
+  const auto along = [index]<class Size>(Size size, double root) {
+    const double turns = (index + 1) * root;
+    return static_cast<Size>((turns - static_cast<int>(turns)) * static_cast<double>(size));
+  };
+  return {{along(extents.images, 3.3166247904), along(extents.channels, 2.6457513111)},
+          along(extents.slices, 2.2360679775),
+          along(extents.rows, 1.7320508076),
+          along(extents.columns, 1.4142135624)};
+}
+
+// Every point misses the cache, so points are read in batches, whose misses overlap.
+constexpr int kBatch = 64;
+template <class T>
+using Batch = std::array<T, kBatch>;
+
+Batch<double> values_at(const Batch<Point>& points, const uint8_t* buffer, const Layout& layout) {
+  Batch<int64_t> offsets;
+  std::transform(points.begin(), points.end(), offsets.begin(), [&](const Point& at) {
+    return offset_of(layout, at.plane, at.slice, at.row, at.column);
+  });
+  Batch<double> values;
+  std::transform(offsets.begin(), offsets.end(), values.begin(),
+                 [&](int64_t offset) { return load<double>(buffer, layout.type, offset); });
+  return values;
+}
+
+}  // namespace
+
+// It ends once it has met enough pixels that tell anything, which black and hidden ones do not.
 Survey survey_grid(const Images& images, const Buffers& buffers) {
   constexpr int kEnough = 256;
-  constexpr int64_t kMostPoints = 4096;
-  const Extents& extents = images.extents;
-  const int64_t points = std::min(kMostPoints, line_count(extents) * extents.columns);
+  constexpr int64_t kMostPoints = 2048;
+  const int64_t count = std::min(kMostPoints, line_count(images.extents) * images.extents.columns);
+  const bool is_masked = present(images.mask);
   Tallies<double> tallies;
-  for (int point = 1, telling = 0; point <= points && telling < kEnough; ++point) {
-    const auto along = [point]<class Size>(Size size, double root) {
-      const double turns = point * root;
-      return static_cast<Size>((turns - static_cast<int>(turns)) * static_cast<double>(size));
-    };
-    const Plane plane = {along(extents.images, 3.3166247904),
-                         along(extents.channels, 2.6457513111)};
-    const int slice = along(extents.slices, 2.2360679775);
-    const int row = along(extents.rows, 1.7320508076);
-    const int column = along(extents.columns, 1.4142135624);
-    const auto read = [&](Slot slot, const Layout& layout) {
-      return load<double>(buffers.at[slot], layout.type,
-                          offset_of(layout, plane, slice, row, column));
-    };
-    if (present(images.mask) && read(kMask, images.mask) == 0) continue;
-    const double x = read(kX, images.x);
-    const double y = read(kY, images.y);
-    count_in(tallies.of[0], x);
-    count_in(tallies.of[1], y);
-    telling += x != 0 || y != 0 ? 1 : 0;
+  for (int first = 0, telling = 0; first < count && telling < kEnough; first += kBatch) {
+    Batch<Point> points;
+    for (int i = 0; i < kBatch; ++i) points[i] = grid_point(images.extents, first + i);
+    const auto x = values_at(points, buffers.at[kX], images.x);
+    const auto y = values_at(points, buffers.at[kY], images.y);
+    const auto mask =
+        is_masked ? values_at(points, buffers.at[kMask], images.mask) : Batch<double>{};
+    for (int i = 0; i < kBatch; ++i) {
+      if (is_masked && mask[i] == 0) continue;
+      count_in(tallies.of[0], x[i]);
+      count_in(tallies.of[1], y[i]);
+      telling += x[i] != 0 || y[i] != 0 ? 1 : 0;
+    }
   }
   return total_of<double>({tallies});
 }
