@@ -1,4 +1,4 @@
-"""A linear map whose backward pass touches only the active rows of its weight."""
+"""A linear map that trains only the active rows of its weight."""
 
 from __future__ import annotations
 

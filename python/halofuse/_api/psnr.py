@@ -33,7 +33,7 @@ def psnr(
         x: As for `ssim`.
         y: As for `ssim`.
         data_range: As for `ssim`.
-        mask: As for `ssim`; it weights the squared errors.
+        mask: As for `ssim`; it weights the squared errors, and must not require a gradient.
         reduction: "image" gives each image's ratio, (N,), and "mean" the mean of those; "channel"
             gives each channel's, (N, C).
         channel_axis: -1 for (H, W, C) and (N, H, W, C).

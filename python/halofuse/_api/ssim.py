@@ -210,7 +210,7 @@ def l1_ssim_loss_and_grad(
 
     Go on with `x.backward(grad_x)`. The other arguments are those of `l1_ssim_loss`, but x must be
     floating point and the reduction "mean", and no `pixel_weight`, `mask` or `data_range` may
-    require a gradient.
+    require a gradient. y is a constant.
 
     Args:
         scale: The gradients are those of `scale * loss`; the loss itself is not scaled. One that
