@@ -7,6 +7,7 @@ import importlib
 import sys
 from types import ModuleType
 
+from halofuse import _launch  # noqa: F401
 from halofuse._api.active_row import (
     ActiveRows,
     active_row_grad_input,
