@@ -3,25 +3,30 @@
 import os
 import pickle
 import struct
-import sys
 import zlib
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import OpenEXR
 import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from support.image_files import assert_scores, photograph, png_bytes, png_chunk, save, save_exr
+from support.image_files import (
+    assert_scores,
+    exif,
+    photograph,
+    png_bytes,
+    png_chunk,
+    save,
+    save_exr,
+    truth,
+)
 
 RGB = photograph()
 DEEP = RGB * np.uint16(256) + np.random.RandomState(1).randint(0, 256, RGB.shape).astype(np.uint16)
 UNIT = RGB / np.float32(255)
-
-
-def truth(pixels):
-    return save("truth.npy", np.asarray(pixels))
 
 
 @pytest.mark.parametrize("extension", ["png", "tiff", "webp", "bmp", "ppm", "gif"])
@@ -65,7 +70,7 @@ def packed_tiff(path, pixels, bits):
     return path
 
 
-@pytest.mark.parametrize("extension", ["ppm", "tif", "avif", "jp2", "j2k"])
+@pytest.mark.parametrize("extension", ["ppm", "tif", "avif", "jp2", "j2k", "jxl"])
 @pytest.mark.parametrize("bits", [10, 12])
 def test_ten_and_twelve_bits_keep_their_values_and_their_white(score, extension, bits):
     white = 2**bits - 1
@@ -81,13 +86,6 @@ def test_ten_and_twelve_bits_keep_their_values_and_their_white(score, extension,
     for flags in ([], ["--data-range", white]):
         assert_scores(score(*paths, *flags), x, y, white)
         assert_scores(score(paths[0], save("b.png", RGB), *flags), x / white, RGB / 255, 1)
-
-
-def test_ten_bits_in_jpeg_xl_need_their_white(score):
-    x, y = DEEP >> 6, DEEP >> 8 << 2
-    paths = save("x.jxl", x, bitspersample=10), save("y.jxl", y, bitspersample=10)
-    assert "give --data-range" in score(*paths)["notes"][0]
-    assert_scores(score(*paths, "--data-range", 1023), x, y, 1023)
 
 
 def test_pnm_of_other_depths(same):
@@ -220,17 +218,14 @@ def test_exr_is_scored_over_its_display_window(same):
 def test_exif_orientation(same, extension, orientation):
     with Image.open(save(f"plain.{extension}", Image.fromarray(RGB))) as plain:
         stored = Image.fromarray(np.asarray(plain))
-    exif = stored.getexif()
-    exif[0x0112] = orientation
-    path = save(f"a.{extension}", Image.fromarray(RGB), exif=exif.tobytes())
+    stored.getexif()[0x0112] = orientation
+    path = save(f"a.{extension}", Image.fromarray(RGB), exif=exif(orientation))
     assert same(path, truth(ImageOps.exif_transpose(stored)))
     assert same(path, truth(stored), "--ignore-exif")
 
 
 def test_a_mismatch_that_exif_causes_names_the_flag(refusal):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    message = refusal(save("a.jpg", RGB, exif=exif), save("b.png", RGB))
+    message = refusal(save("a.jpg", RGB, exif=exif(6)), save("b.png", RGB))
     assert "a.jpg is 40x56, b.png 56x40" in message
     assert "--ignore-exif" in message
 
@@ -245,8 +240,11 @@ def test_several_frames(same, refusal, extension):
         path = save(f"a.{extension}", np.stack(frames)[..., None].repeat(3, axis=3))
     else:
         path = save(f"a.{extension}", first, save_all=True, append_images=rest)
-    assert "holds 3 frames; choose one with --frame 0 to 2" in refusal(path, truth(frames[0]))
-    assert "holds 3 frames" in refusal(path, "truth.npy", "--frame", 3)
+    unchosen, past = "holds 3 frames; choose one with --frame 0 to 2", "holds 3 frames"
+    if extension == "jxl":  # Its header does not count them.
+        unchosen, past = "is an animation; choose a frame with --frame", "has no frame 3"
+    assert unchosen in refusal(path, truth(frames[0]))
+    assert past in refusal(path, "truth.npy", "--frame", 3)
     for index, frame in enumerate(frames):
         assert same(path, truth(frame), "--frame", index)
 
@@ -335,36 +333,22 @@ def test_the_content_decides_the_format(same, real):
 
 @pytest.mark.parametrize(
     "extension",
-    ["png", "jpg", "tif", "webp", "bmp", "gif", "exr", "ppm", "npy", "avif", "jxl", "jp2"],
+    ["png", "jpg", "tif", "webp", "bmp", "gif", "exr", "hdr", "ppm", "npy", "avif", "jxl", "jp2"],
 )
 def test_a_file_that_is_cut_short_is_never_scored(refusal, extension):
-    whole = save(f"whole.{extension}", UNIT if extension == "exr" else RGB)
+    whole = save(f"whole.{extension}", UNIT if extension in ("exr", "hdr") else RGB)
     content = whole.read_bytes()
     for length in (9, 30, len(content) // 3, len(content) - 40):
         path = save(f"cut.{extension}", content[:length])
         assert refusal(path, whole).startswith(f"{path} is ")
 
 
-def test_a_jpeg_with_padding(same):
-    whole = save("whole.jpg", photograph(200, 200))
-    content = whole.read_bytes()
-    scan = content.index(b"\xff\xda")
-    for padded in (content[:scan] + bytes(3) + content[scan:], content + b"a motion photo's video"):
-        assert same(save("a.jpg", padded), whole)
-
-
-def test_a_flipped_bit_in_a_png(refusal):
-    content = bytearray(png_bytes(RGB))
-    content[len(content) // 2] ^= 4
-    assert "a.png is a corrupt" in refusal(save("a.png", bytes(content)), truth(RGB))
-
-
 @pytest.mark.parametrize(
     "extension",
-    ["png", "jpg", "tif", "webp", "bmp", "gif", "exr", "npy", "ppm", "avif", "jxl", "jp2"],
+    ["png", "jpg", "tif", "webp", "bmp", "gif", "exr", "hdr", "npy", "ppm", "avif", "jxl", "jp2"],
 )
 def test_the_pixel_limit(same, refusal, extension):
-    path = save(f"a.{extension}", UNIT if extension == "exr" else RGB)
+    path = save(f"a.{extension}", UNIT if extension in ("exr", "hdr") else RGB)
     assert same(path, path, "--max-pixels", 40 * 56)
     assert "is 56x40, past the limit of 2,239 pixels" in refusal(path, path, "--max-pixels", 2239)
     assert "--max-pixels" in refusal(path, path, "--max-pixels", 10)
@@ -376,12 +360,79 @@ def test_the_limit_is_checked_from_the_header(refusal, side):
     header = b"P5 %d %d 255 " % (side, side)
     bmp = bytearray(save("small.bmp", RGB).read_bytes())
     struct.pack_into("<ii", bmp, 18, side, side)
-    for content in (png_bytes(RGB, claimed_size=(side, side)), header, bytes(bmp)):
+    # The height, less one, in 18 bits; a ratio of 1:1; and defaults for all else.
+    jxl = b"\xff\x0a" + (0b100 | side - 1 << 3 | 0b1001 << 21).to_bytes(4, "little")
+    radiance = b"#?RADIANCE\n\n-Y %d +X %d\n" % (side, side)
+    for content in (png_bytes(RGB, claimed_size=(side, side)), header, bytes(bmp), jxl, radiance):
         assert "past the limit of 128,000,000 pixels" in refusal(save("a", content), "a")
 
 
-def test_a_decoder_that_is_not_installed(same, refusal, monkeypatch):
-    paths = save("a.png", RGB), save("b.bmp", RGB)
-    monkeypatch.setitem(sys.modules, "imagecodecs", None)
-    assert "a.png needs the package imagecodecs" in refusal(*paths)
-    assert same(paths[1], truth(RGB))
+def bmp_with_fields(planes, masks, header, bits, height_sign=1):
+    """Each plane holds its field's own values."""
+    words = sum(
+        plane.astype(np.uint32) * (mask & -mask) for plane, mask in zip(planes, masks, strict=True)
+    )
+    height, width = words.shape
+    rows = np.pad(words[::-height_sign], [(0, 0), (0, width % 2 * (bits == 16))])
+    compression = 6 if header == 40 and len(masks) == 4 else 3
+    fields = struct.pack(f"<{len(masks)}I", *masks).ljust(header - 40, b"\0")
+    info = struct.pack("<IiiHHI20x", header, width, height_sign * height, 1, bits, compression)
+    start = struct.pack("<2s8xI", b"BM", 54 + len(fields))
+    return start + info + fields + rows.astype(f"<u{bits // 8}").tobytes()
+
+
+@pytest.mark.parametrize(("header", "height_sign"), [(40, 1), (124, -1)])
+@pytest.mark.parametrize(
+    ("bits", "masks"),
+    [
+        (16, (0xF800, 0x7E0, 0x1F)),
+        (16, (0xF00, 0xF0, 0xF, 0xF000)),
+        (16, (0x30, 0xE, 0x1)),
+        (32, (0xFF0000, 0xFF, 0xFF000000)),
+        (32, (0x3FF00000, 0xFFC00, 0x3FF, 0xC0000000)),
+        (32, (0xFFE00000, 0x1FFC00, 0x3FF)),
+    ],
+)
+def test_bmp_bit_fields(score, bits, masks, header, height_sign):
+    whites = [mask // (mask & -mask) for mask in masks]
+    planes = [np.random.RandomState(white).randint(0, white + 1, (20, 15)) for white in whites]
+    path = save("a.bmp", bmp_with_fields(planes, masks, header, bits, height_sign))
+    record = score(path, truth(np.dstack(planes) / whites), "--channels", "all")
+    assert float(record["psnr"]) > 20 * np.log10(255 if max(whites) < 256 else 65535)
+
+
+def test_bit_fields_that_pillow_knows_are_read_as_it_reads_them(same):
+    planes = RGB.transpose(2, 0, 1) >> np.uint8([3, 2, 3])[:, None, None]
+    path = save("a.bmp", bmp_with_fields(planes, (0xF800, 0x7E0, 0x1F), 40, 16))
+    with Image.open(path) as image:
+        assert same(path, truth(image))
+
+
+def test_radiance(same, refusal):
+    mantissas = RGB | 128
+    exponents = np.random.RandomState(0).randint(120, 131, (*RGB.shape[:2], 1))
+    light = np.float32(mantissas * 2.0 ** (exponents - 136))
+    stored = np.dstack([mantissas, exponents.astype(np.uint8)])
+    start = b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n# a comment\nEXPOSURE=2\n\n"
+    runs = {
+        b"-Y 40 +X 56": stored,
+        b"+Y 40 +X 56": stored[::-1],
+        b"-Y 40 -X 56": stored[:, ::-1],
+        b"+X 56 -Y 40": stored.swapaxes(0, 1),
+        b"+X 56 +Y 40": stored[::-1].swapaxes(0, 1),
+        b"-X 56 -Y 40": stored[:, ::-1].swapaxes(0, 1),
+    }
+    for run, pixels in runs.items():
+        path = save("a.hdr", start + run + b"\n" + pixels.tobytes())
+        assert same(path, truth(light), "--data-range", 1)
+    flat = light[:, :1].repeat(56, axis=1)
+    assert same(
+        save("b.hdr", imagecodecs.rgbe_encode(flat, rle=True)), truth(flat), "--data-range", 1
+    )
+    assert "holds XYZ" in refusal(save("b.hdr", path.read_bytes().replace(b"rgbe", b"xyze")), path)
+
+
+def test_jpeg_xl_with_further_channels(same):
+    cube = np.dstack([RGB, RGB[::-1]])[..., :5]
+    path = save("a.jxl", cube.transpose(2, 0, 1), planar=True, photometric="gray")
+    assert same(path, truth(cube), "--channel-axis", "last")

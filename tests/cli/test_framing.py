@@ -57,7 +57,7 @@ def test_a_common_size_comes_before_the_crop(score, refusal):
     assert_scores(record, RENDER[3:173, 3:185], TRUTH[3:173, 3:185], 255)
     assert record["notes"] == []
     low = save("x.png", RENDER[::2, ::2])
-    assert "at one scale" in score(low, "y.png", "--common-size")["notes"][0]
+    assert "at most a fifth of a side" in refusal(low, "y.png", "--common-size")
 
 
 def test_side_by_side_has_the_truth_on_the_left(run):
@@ -84,6 +84,54 @@ def test_side_by_side_has_the_truth_on_the_left(run):
 )
 def test_masks_as_they_are_saved(score, paths, name, stored):
     assert_scores(score(*paths, "--masks", save(name, stored)), RENDER, TRUTH, 255, KEPT)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "options"),
+    [
+        ("m.jpg", "L", {}),
+        ("m.jpg", "RGB", {"quality": 50}),
+        ("m.webp", "RGB", {"lossless": False}),
+        ("m.avif", "RGB", {"speed": 10}),
+        ("m.tif", "L", {"compression": "jpeg"}),
+    ],
+)
+def test_a_lossy_masks_ringing_is_no_weight(score, paths, name, mode, options):
+    disc = np.hypot(*(np.indices(KEPT.shape) - 90)) < 70
+    Image.fromarray(disc).convert(mode).save(name, **options)
+    with Image.open(name) as image:
+        assert len(np.unique(image)) > 2
+    assert_scores(score(*paths, "--masks", name), RENDER, TRUTH, 255, disc)
+
+
+def test_a_lossy_masks_greys_are_weights(score, paths):
+    with Image.open(save("m.jpg", KEPT * np.uint8(200) + np.uint8(55))) as image:
+        assert_scores(
+            score(*paths, "--masks", "m.jpg"), RENDER, TRUTH, 255, np.asarray(image) / 255
+        )
+
+
+@pytest.mark.parametrize(("mode", "background"), [("multiply", 0), ("dtu", 255)])
+def test_masks_that_multiply(run, paths, mode, background):
+    levels = KEPT * np.uint8(255)
+    levels[20:30] //= 2
+    flags = ["--masks", save("m.png", levels), "--mask-mode", mode, "--json"]
+    document = run("compare", *paths, *flags).json()
+    (record,), cover = document["pairs"], levels[..., None] / 255
+    x, y = (image * cover + background * (1 - cover) for image in (RENDER, TRUTH))
+    psnr = 10 * np.log10(255**2 / np.mean((x - y) ** 2))
+    if mode == "dtu":  # Only its PSNR leaves pixels out.
+        kept = 10 * np.log10(255**2 / np.mean((x - y)[levels == 255] ** 2))
+        assert record["psnr"] == pytest.approx(kept, abs=1e-3)
+        record["psnr"] = psnr
+    assert_scores(record, x, y, 255)
+    assert "mask" in document["convention"]["pixels"]
+
+
+def test_a_mask_multiplies_colours_and_not_their_y(score, paths):
+    flags = ["--masks", save("m.npy", KEPT), "--mask-mode", "multiply", "--channels", "y"]
+    x, y = (studio_y(image * KEPT[..., None]) for image in (RENDER, TRUTH))
+    assert_scores(score(*paths, *flags), x, y, 255)
 
 
 def test_a_soft_mask_is_cut_like_the_images(score):
@@ -129,6 +177,7 @@ def test_a_folder_of_masks(run):
         (TRUTH, "is in colour"),
         (KEPT * 255.0, "runs from 0 to 255"),
         (KEPT * np.nan, "holds NaN"),
+        (KEPT * (TRUTH[..., 0] // 64), "several levels up to 3, as labels do"),
     ],
 )
 def test_masks_that_are_refused(refusal, paths, stored, cause):

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -47,10 +48,10 @@ def _offline_hub(tmp_path, monkeypatch):
 
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
     monkeypatch.setattr(torch.hub, "download_url_to_file", refuse)
-    # Both would only cost time, or precision on a GPU.
-    for name in ("normal_", "kaiming_uniform_"):
+    for name in ("normal_", "kaiming_uniform_"):  # These would only cost time.
         monkeypatch.setattr(torch.nn.init, name, lambda tensor, *_, **__: tensor)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    # The command turns this off, for the rest of its process.
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     weights_file("vgg").parent.mkdir(parents=True)
     for network in BACKBONES:  # VGG's file is older than the zip format.
         is_zip = network != "vgg"
@@ -99,11 +100,16 @@ def test_each_convention_scales_as_its_tool_does(run, paths, network, like, is_s
     assert ("[-1, 1]" if is_scaled else "[0, 1]") in document["convention"]["lpips"]
 
 
-def test_it_is_the_packages_value_in_every_output(run, paths, monkeypatch):
+def packaged(network, monkeypatch):
+    """The authors' model, as their own code loads it."""
     with warnings.catch_warnings(), monkeypatch.context() as patch:
         patch.setattr(torch, "load", functools.partial(torch.load, weights_only=False))
         warnings.simplefilter("ignore")
-        model = lpips.LPIPS(net="alex", verbose=False)
+        return lpips.LPIPS(net=network, verbose=False)
+
+
+def test_it_is_the_packages_value_in_every_output(run, paths, monkeypatch):
+    model = packaged("alex", monkeypatch)
     value = model(*(as_batch(i).float() / 255 for i in (RENDER, TRUTH)), normalize=True).item()
     flags = ["--lpips", "alex", "--json", "o.json", "--csv", "o.csv", "--report", "o.html"]
     text = run("compare", *paths, *flags).out
@@ -141,6 +147,38 @@ def test_a_mask_darkens_the_images_and_weights_the_distances(score, paths):
     )
     record = score(*paths, "--lpips", "alex", "--masks", save("m.npy", kept))
     assert record["lpips"] == pytest.approx(total[0, 0][kept].mean().item(), rel=1e-4)
+
+
+def test_a_mask_that_multiplies_leaves_the_distances_unweighted(score, paths):
+    kept = np.zeros((*TRUTH.shape[:2], 1), bool)
+    kept[:, :30] = True
+    flags = ["--lpips", "alex", "--masks", save("m.npy", kept), "--mask-mode", "dtu"]
+    over_white = (np.where(kept, image, 255) for image in (RENDER, TRUTH))
+    assert score(*paths, *flags)["lpips"] == expected("alex", *over_white)
+
+
+def test_signed_images_need_their_black(score, refusal):
+    paths = save("x.npy", RENDER / 127.5 - 1), save("y.npy", TRUTH / 127.5 - 1)
+    flags = ["--lpips", "alex", "--data-range"]
+    assert "black is in doubt" in refusal(*paths, *flags, 2)
+    assert score(*paths, *flags, "-1..1")["lpips"] == expected("alex", RENDER, TRUTH)
+
+
+@pytest.mark.skipif("HALOFUSE_TEST_VGG" not in os.environ, reason="needs VGG's ImageNet weights")
+@pytest.mark.parametrize(("like", "is_scaled"), [("paper", True), ("3dgs", False)])
+def test_the_imagenet_weights_give_the_packages_value(score, monkeypatch, like, is_scaled):
+    """HALOFUSE_TEST_VGG is the path of model.safetensors from timm/vgg16.tv_in1k."""
+    import safetensors
+
+    with safetensors.safe_open(os.environ["HALOFUSE_TEST_VGG"], "pt") as file:
+        features = {key: file.get_tensor(key) for key in seeded("vgg") if "features" in key}
+    torch.save(seeded("vgg") | features, weights_file("vgg"))
+    y = photograph(256, 320)
+    x = noisy(y)
+    record = score(save("x.png", x), save("y.png", y), "--lpips", "vgg", "--like", like)
+    batches = (as_batch(image).float() / 255 for image in (x, y))
+    value = packaged("vgg", monkeypatch)(*batches, normalize=is_scaled).item()
+    assert record["lpips"] == pytest.approx(value, rel=1e-5)
 
 
 def test_the_table_and_the_trainers_files(run):

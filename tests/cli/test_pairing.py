@@ -103,6 +103,112 @@ def test_a_suffix(run):
     assert "have the same name" in run("compare", "a", "b", *flags).err
 
 
+def test_several_suffixed_results_share_a_truth(run):
+    lay_out("a/x_ours.png", "a/x_base.png", "b/x.png")
+    outcome = run(
+        "compare", "a", "b", "--json", "--suffix=_ours", "--suffix=_base", "--map", "maps"
+    )
+    assert paired(outcome) == [("a/x_base.png", "b/x.png"), ("a/x_ours.png", "b/x.png")]
+    assert sorted(os.listdir("maps")) == ["x_base.png", "x_ours.png"]
+
+
+@pytest.mark.parametrize("source", ["a", "a/*"])
+def test_many_results_against_one_file(run, source):
+    lay_out("a/1.png", "a/s/2.png", "a/truth.png")
+    outcome = run("compare", source, "a/truth.png", "--json", "--map", "maps")
+    assert paired(outcome) == [("a/1.png", "a/truth.png"), ("a/s/2.png", "a/truth.png")]
+    assert paired(run("compare", "a/truth.png", source, "--json"))[0] == ("a/truth.png", "a/1.png")
+    assert Path("maps/s/2.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ("out/*_fake_B.png", "out/*_real_B.png"),
+        ("out/pred_*.png", "out/gt_*.jpg"),
+        ("out/*_pred.png", "out/*.png"),
+        ("out/*.png", "out/gt_*.png"),
+        ("out/*/pred.png", "out/*/truth/gt.png"),
+        ("*[a].png", "b (1)/*.png"),
+    ],
+)
+def test_patterns(run, a, b):
+    expected = [(a.replace("*", star), b.replace("*", star)) for star in ("2", "10", "é.v2")]
+    lay_out(*(name for pair in expected for name in pair), "out/2_real_A.bmp")
+    save("out/._2_fake_B.png", b"")
+    outcome = run("compare", a, b, "--json")
+    assert (outcome.status, paired(outcome)) == (0, expected)
+
+
+def test_a_pattern_beside_a_folder_and_for_masks(run):
+    lay_out("out/pred_1.png", "out/pred_2.bmp", "out/pred_3.png", "b/1.png", "b/2.png", "b/4.png")
+    save("out/mask_1.npy", RGB[..., 0] > 99)
+    records = run("compare", "out/pred_*", "b", "--masks", "out/mask_*.npy", "--json").pairs()
+    assert {name: record["error"] for name, record in records.items()} == {
+        "4.png": "no partner in out/pred_*",
+        "pred_1.png": None,
+        "pred_2.bmp": "no mask in out/mask_*.npy",
+        "pred_3.png": "no partner in b",
+    }
+    assert "would pass for inputs" in run("compare", "out/pred_*", "b", "--map", "out").err
+
+
+@pytest.mark.posix
+def test_a_name_with_a_star_is_no_pattern(run):
+    lay_out("*.png", "x.png")
+    assert paired(run("compare", "*.png", "x.png", "--json")) == [("*.png", "x.png")]
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize(
+    "words",
+    [
+        "out/ out/ --suffix _fake_B",
+        "out link",
+        "out/../out out",
+        "out/*.png link/*.png",
+        "out out/*",
+    ],
+)
+def test_a_file_is_never_paired_with_itself(run, words):
+    lay_out("out/1_fake_B.png", "out/1_real_B.png")
+    os.symlink("out", "link")
+    outcome = run("compare", *words.split())
+    assert (outcome.status, outcome.out) == (2, "")
+    assert "never paired with itself; tell the two sides apart with patterns" in outcome.err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems hold these to be one file")
+def test_case_is_ignored_where_it_leaves_no_doubt(run):
+    lay_out("a/Room/IMG_1.png", "b/room/img_1.JPG", "a/xy.png", "a/XY.png", "b/Xy.png")
+    lay_out("a/z.png", "a/Z.png", "b/z.png", "b/Z.png")
+    outcome = run("compare", "a", "b", "--json", "--by-folder")
+    assert paired(outcome) == [
+        ("a/Room/IMG_1.png", "b/room/img_1.JPG"),
+        ("a/Z.png", "b/Z.png"),
+        ("a/z.png", "b/z.png"),
+    ]
+    assert "it has Xy.png, whose name differs" in outcome.pairs()["xy.png"]["error"]
+    assert {folder["name"] for folder in outcome.json()["folders"]} == {"room", "."}
+
+
+def test_pairing_by_order(run):
+    lay_out("a/s/00000.png", "a/s/00001.png", "b/s/DSC_08.jpg", "b/s/DSC_16.jpg")
+    lay_out("a/t/00000.png", "b/t/x.png", "b/t/y.png")
+    outcome = run("compare", "a", "b", "--pair", "order", "--json")
+    expected = [("a/s/00000.png", "b/s/DSC_08.jpg"), ("a/s/00001.png", "b/s/DSC_16.jpg")]
+    assert (outcome.status, paired(outcome)) == (3, expected)
+    assert "t/x.png: cannot be paired by order: a has 1 and b 2 in t" in outcome.err
+
+
+def test_an_order_that_is_in_doubt(run):
+    lay_out("a/0.png", "a/1.png", "b/r_2.png", "b/r_10.png")
+    outcome = run("compare", "a", "b", "--pair", "order")
+    assert (outcome.status, "--pair numbers puts 2 before 10" in outcome.err) == (2, True)
+    for order, first in {"numbers": "b/r_2.png", "text": "b/r_10.png"}.items():
+        assert paired(run("compare", "a", "b", "--pair", order, "--json"))[0] == ("a/0.png", first)
+
+
 def test_a_name_with_two_extensions(run):
     lay_out("a/x.png", "a/x.jpg", "b/x.png")
     outcome = run("compare", "a", "b", "--json")
@@ -178,7 +284,10 @@ def test_a_folder_that_cannot_be_listed_is_reported(run, monkeypatch):
     ("a", "b", "message"),
     [
         ("a", "gone", "gone: No such file"),
-        ("a", "a/x.png", "give two files or two folders"),
+        ("a", "a/x.png", "never paired with itself"),
+        ("a/*.jpg", "a/*.png", "a/*.jpg holds no images"),
+        ("gone/*.png", "a", "gone: No such file"),
+        ("a/*_*.png", "a", "a pattern has just one *"),
         ("a", "empty", "empty holds no images"),
         ("empty", "empty", "empty holds no images"),
         ("a", "", "expected a path"),

@@ -14,13 +14,40 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image, ImageCms
 
 import halofuse
 from halofuse.cli import main
 from halofuse.cli.workers import Budget, in_order
-from support.image_files import photograph, save
+from support.image_files import photograph, png_bytes, save
 
 COMMAND = [sys.executable, "-m", "halofuse"]
+
+
+# With a second thread, decoders are started as they are where there is no fork.
+SPAWNING = """import sys, threading
+from halofuse.cli import main
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+sys.exit(main())"""
+
+
+def with_stand_in(module, statement, *words, launcher=("-m", "halofuse")):
+    """Run the command where importing that module runs that statement."""
+    folder = save(f"stand-ins/{module}.py", f"import os, signal, sys; {statement}".encode()).parent
+    search = os.pathsep.join(filter(None, [str(folder.resolve()), os.environ.get("PYTHONPATH")]))
+    return subprocess.run(
+        [sys.executable, *launcher, *words],
+        env=os.environ | {"PYTHONPATH": search},
+        capture_output=True,
+        text=True,
+        check=False,
+        preexec_fn=hear_ctrl_c if os.name == "posix" else None,
+    )
+
+
+def hear_ctrl_c():
+    """A background job inherits a SIGINT that is ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def imported_by(*words):
@@ -79,6 +106,10 @@ def test_info(run):
         ("compare a b --fail-under 30", "write psnr=30"),
         ("compare a b --fail-under lpips=0.1", "expected ssim, ms-ssim or psnr"),
         ("compare a b --data-range 0:1", "the value of white"),
+        ("compare a b --data-range 1..-1", "black and white, as -1..1"),
+        ("compare a b --data-range 0...5", "black and white, as -1..1"),
+        ("compare a b --mask-mode dtu", "needs --masks"),
+        ("compare a1 a2 b1 b2", "a pattern needs quotes"),
         ("compare a b --jobs 0", "a whole number from 1"),
         ("compare a b --frame 1.5", "a whole number from 0"),
     ],
@@ -177,14 +208,14 @@ def test_ctrl_c():
     first = save("a/0.png", photograph(400, 360))
     for index in range(1, 2000):
         os.link(first, f"a/{index}.png")
+    save("b.png", first.read_bytes())
     save("out.json", b"yesterday's")
     with subprocess.Popen(
-        [*COMMAND, "compare", "a", "a", "--json", "out.json", "--map", "maps", "--jobs", "2"],
+        [*COMMAND, "compare", "a", "b.png", "--json", "out.json", "--map", "maps", "--jobs", "2"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        # A background job inherits a SIGINT that is ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
+        preexec_fn=hear_ctrl_c,  # noqa: PLW1509
     ) as process:
         next(line for line in process.stdout if "0.png" in line)
         process.send_signal(signal.SIGINT)
@@ -195,6 +226,67 @@ def test_ctrl_c():
     assert len(maps) < 2000
     assert len({path.read_bytes() for path in maps}) == 1
     assert {path.suffix for path in maps} == {".png"}
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize(
+    "launcher", [["-m", "halofuse"], ["-Bmhalofuse"], ["bin/halofuse"], ["program.py"]]
+)
+def test_ctrl_c_during_the_first_imports(launcher):
+    for script in ("bin/halofuse", "program.py"):
+        save(script, b"from halofuse.cli import main; main()")
+    done = with_stand_in("numpy", "signal.raise_signal(signal.SIGINT)", "info", launcher=launcher)
+    if launcher == ["program.py"]:  # Somebody else's program keeps Python's own answer.
+        assert done.stderr.endswith("KeyboardInterrupt\n")
+    else:
+        assert (done.returncode, done.stderr) == (130, "error: interrupted\n")
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_decoder_that_crashes_costs_one_pair(run, folders, jobs):
+    expected = run("compare", "a", "b", "--json").pairs()
+    for name in ("a/0.pgm", "b/0.pgm", "a/3.pgm", "b/3.pgm"):
+        save(name, b"P2 2 1 255 7 9\n")
+    done = with_stand_in("netpbmfile", "os.abort()", "compare", "a", "b", "--json", f"-j{jobs}")
+    records = {record["name"]: record for record in json.loads(done.stdout)["pairs"]}
+    assert (done.returncode, len(done.stderr.splitlines())) == (3, 2)
+    for name in ("0.pgm", "3.pgm"):
+        assert f"a/{name} crashed its decoder" in records.pop(name)["error"]
+    assert records == expected
+
+
+def test_without_imagecodecs():
+    rgb, deep = photograph(), photograph() * np.uint16(257)
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    modes = ("RGB", "RGBA", "L", "LA", "1", "P")
+    for mode in modes:
+        image = Image.fromarray(rgb).convert(mode)
+        save(f"a/{mode}.png", image, icc_profile=srgb)
+        save(f"b/{mode}.bmp", image.convert("RGB"))
+    for name, content in {"deep": png_bytes(deep), "short": png_bytes(rgb, (56, 41))}.items():
+        for side in "ab":
+            save(f"{side}/{name}.png", content)
+    # Python runs this at its start, and then finds no such package.
+    hiding = "sys.modules['imagecodecs'] = None"
+    done = with_stand_in("sitecustomize", hiding, "compare", "a", "b", "--json")
+    records = {record["name"]: record for record in json.loads(done.stdout)["pairs"]}
+    assert {records[f"{mode}.png"]["psnr"] for mode in modes} == {"Infinity"}
+    assert "needs the package imagecodecs; pip install" in records["deep.png"]["error"]
+    assert "it ends early" in records["short.png"]["error"]
+
+
+def test_a_folder_of_results_supplies_no_modules(folders):
+    save("pickle.py", b"raise SystemExit('imported from the current folder')")
+    save("bin/script.py", SPAWNING.encode())
+    command = [sys.executable, "bin/script.py", "compare", "a", "b", "--json"]
+    assert json.loads(subprocess.check_output(command))["scored"] == 3
+
+
+@pytest.mark.posix
+def test_standard_input_that_is_a_file(folders):
+    with open("a/1.png", "rb") as file:
+        command = [*COMMAND, "compare", "/dev/stdin", "a/1.png", "--json"]
+        assert json.loads(subprocess.check_output(command, stdin=file))["mean"]["ssim"] == 1
 
 
 def test_a_terminal_gets_a_progress_bar(folders):

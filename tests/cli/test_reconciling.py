@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image
 
 from support.image_files import assert_scores, noisy, photograph, save
 
@@ -51,27 +51,108 @@ def test_extreme_ranges(score, white):
 
 def test_values_that_overflow_the_arithmetic(refusal):
     paths = save("x.npy", 1e30 * UNIT), save("y.npy", UNIT)
-    assert "too far past --data-range" in refusal(*paths, "--data-range", 1)
+    assert "too far past --data-range" in refusal(*paths, "--data-range", "1:1")
 
 
-def test_twelve_bits_in_a_sixteen_bit_file(score, refusal):
+def test_twelve_bits_in_a_sixteen_bit_file(score):
     x, y = OTHER * np.uint16(16), RGB * np.uint16(16)
     twelve, partner = save("x.png", x), save("y.png", y)
-    assumed = score(twelve, partner)
-    assert_scores(assumed, x, y, 65535)
-    assert "--data-range" in assumed["notes"][0]
     assert_scores(score(twelve, partner, "--data-range", 4080), x, y, 4080)
-
-    eight = save("eight.png", RGB)
-    assert "reaches only" in refusal(twelve, eight)
+    assert_scores(score(twelve, partner, "--data-range", 65535), x, y, 65535)
     for white in ("4080", "4080:255"):
-        assert_scores(score(twelve, eight, "--data-range", white), x, y, 4080)
+        assert_scores(score(twelve, save("eight.png", RGB), "--data-range", white), x, y, 4080)
 
 
-def test_integers_past_the_given_white_get_a_note(score):
-    paths = save("x.png", OTHER * np.uint16(257)), save("y.png", RGB * np.uint16(257))
-    assert score(*paths, "--data-range", 65.535)["notes"][0].endswith("exceed --data-range 65.535")
-    assert len(score(*paths, "--data-range", 65535)["notes"]) == 1  # of MS-SSIM
+LABELS = (RGB > 128).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        (OTHER * np.uint16(16), RGB * np.uint16(16)),
+        (OTHER * np.uint16(16), RGB * np.uint16(257)),
+        (OTHER * np.uint16(16), RGB * np.uint16(0)),
+        (OTHER * np.uint16(16), RGB),
+        (OTHER / 255**2, RGB / 255**2),
+        (OTHER / 255**2, RGB),
+        (LABELS, LABELS[::-1]),
+        (LABELS, LABELS * 255),
+    ],
+)
+def test_a_white_that_is_in_doubt(refusal, x, y):
+    paths = save("x.npy", x), save("y.npy", y)
+    for message in (refusal(*paths), refusal(*paths[::-1])):
+        assert "its white may not be" in message
+        assert "--data-range" in message
+
+
+def test_the_flag_settles_that_doubt(score):
+    x, y = OTHER / 255**2, RGB / 255**2
+    assert_scores(
+        score(save("x.npy", x), save("y.npy", y), "--data-range", 1 / 255), OTHER, RGB, 255
+    )
+    assert_scores(score("x.npy", "y.npy", "--data-range", 1), x, y, 1)
+    for partner in (LABELS[::-1], LABELS[::-1] * 255, LABELS[::-1] / 1.0):
+        ranges = "1:255" if partner.max() > 1 else "1"
+        record = score(save("x.npy", LABELS), save("y.npy", partner), "--data-range", ranges)
+        assert_scores(record, LABELS, LABELS[::-1], 1)
+
+
+def test_a_dim_partner_shows_that_a_scene_is_dark(score):
+    x, y = OTHER * np.uint16(16), RGB // 16
+    assert_scores(score(save("x.png", x), save("y.png", y)), x / 65535, y / 255, 1)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "white"),
+    [
+        (OTHER * np.uint16(257), RGB * np.uint16(257), 4095),
+        (OTHER * np.uint16(257), RGB, 255),
+        (OTHER.astype(np.int16), RGB.astype(np.int16), 1),
+        (OTHER / 1.0, RGB / 1.0, 1),
+        (OTHER / 255, RGB, 255),
+        (OTHER / 255, RGB / 255, 255),
+    ],
+)
+def test_a_given_white_that_does_not_suit(score, refusal, x, y, white):
+    paths = save("x.npy", x), save("y.npy", y)
+    assert f"does not suit --data-range {white};" in refusal(*paths, "--data-range", white)
+    psnr = 10 * np.log10(white**2 / np.mean((x / 1.0 - y) ** 2))
+    assert score(*paths, "--data-range", f"{white}:{white}")["psnr"] == pytest.approx(
+        psnr, abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("partner", [RGB, RGB * np.uint16(257)], ids=["8", "16"])
+def test_a_range_with_a_black(score, refusal, partner):
+    paths = save("x.npy", 2 * OTHER.astype(np.float32) / 255 - 1), save("y.png", partner)
+    assert_scores(score(*paths, "--data-range", "-1..1"), OTHER, RGB, 255)
+    assert_scores(
+        score(*paths, f"--data-range=-1..1:{np.iinfo(partner.dtype).max}"), OTHER, RGB, 255
+    )
+    for flag in ("2", "1", "2:255"):
+        assert "black is in doubt" in refusal(*paths, "--data-range", flag)
+
+
+def test_a_span_without_a_black_serves_only_what_needs_none(score, refusal):
+    paths = save("x.npy", OTHER / 127.5 - 1), save("y.npy", RGB / 127.5 - 1)
+    assert_scores(score(*paths, "--data-range", "-1..1"), OTHER, RGB, 255)
+    assert "black is in doubt" in refusal(*paths, "--data-range", 2, "--channels", "y")
+    assert "black is in doubt" in refusal(paths[0], save("y.npy", UNIT), "--data-range", 2)
+
+
+def test_a_ct_window_clips(run):
+    x, y = (image[..., 0].astype(np.int16) * 8 - 1000 for image in (OTHER, RGB))
+    flags = ["--data-range", "-160..240", "--json"]
+    document = run("compare", save("x.npy", x), save("y.npy", y), *flags).json()
+    assert_scores(document["pairs"][0], x.clip(-160, 240) + 160, y.clip(-160, 240) + 160, 400)
+    assert document["convention"]["pixels"] == "clipped to the range -160..240"
+
+
+def test_a_window_leaves_alpha_its_own_scale(score):
+    paths = save("x.npy", np.dstack([RGB / 127.5 - 1, ALPHA / 255])), save("y.png", OTHER)
+    record = score(*paths, "--data-range", "-1..1", "--alpha", "black")
+    assert_scores(record, RGB * (ALPHA / 255), OTHER, 255)
 
 
 def test_sixteen_bit_depth_maps_against_floats(score, refusal):
@@ -93,7 +174,9 @@ def test_values_that_are_not_finite(refusal, extension, value, name):
 def test_exr_against_png(score, same, refusal):
     png = save("b.png", RGB)
     stored = save("stored.exr", UNIT)
-    assert "--exr srgb" in refusal(stored, png)
+    assert "--color srgb" in refusal(stored, png)
+    assert "--color srgb" in refusal(stored, png, "--like", "3dgs")
+    assert same(stored, png, "--color", "stored")
     assert same(stored, png, "--exr", "linear")
 
     light = np.where(UNIT <= 0.04045, UNIT / 12.92, ((UNIT + 0.055) / 1.055) ** 2.4)
@@ -164,20 +247,6 @@ def test_tiff_alpha_of_each_kind(score):
     # Colours that nowhere exceed their alpha are no sign of having been multiplied by it.
     path = save("a.tif", multiplied, extrasamples=["unspecified"])
     assert_scores(score(path, partner, "--alpha", "black"), multiplied[..., :3] * cover, OTHER, 255)
-
-
-@pytest.mark.parametrize("extension", ["png", "jpg", "tif", "webp", "avif"])
-def test_colour_profiles_that_differ_get_a_note(score, extension):
-    def notes(first, second):
-        a = save(f"a.{extension}", Image.fromarray(RGB), icc_profile=first)
-        b = save("b.png", Image.fromarray(RGB), icc_profile=second)
-        return [note for note in score(a, b)["notes"] if "profile" in note]
-
-    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    wide = srgb.replace("sRGB".encode("utf-16-be"), "Wide".encode("utf-16-be"))
-    assert notes(srgb, None) == notes(wide, wide) == []
-    assert "differ (Wide built-in against none)" in notes(wide, None)[0]
-    assert "differ (sRGB built-in against unreadable)" in notes(srgb, b"nonsense")[0]
 
 
 @pytest.mark.parametrize("extension", ["png", "gif"])

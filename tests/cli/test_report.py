@@ -1,42 +1,19 @@
 """The HTML page, as text and in a browser."""
 
-import base64
 import html
-import io
 import json
 import re
 import shutil
 import subprocess
-from html.parser import HTMLParser
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from support.html_page import Page
 from support.image_files import noisy, photograph, save
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;<script>.png"
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.elements, self.texts = [], []
-        self.feed(Path(path).read_text("utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.elements.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.texts.append(data)
-
-    def values(self, attribute):
-        return [element[attribute] for _, element in self.elements if attribute in element]
-
-    def images(self):
-        encoded = (base64.b64decode(source.partition(",")[2]) for source in self.values("src"))
-        return [np.asarray(Image.open(io.BytesIO(data)).convert("RGB")) for data in encoded]
 
 
 def test_the_worst_pairs_stand_beside_their_maps(run, folders):

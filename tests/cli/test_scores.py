@@ -2,16 +2,20 @@
 
 from pathlib import Path
 
+import imagecodecs
+import imageio.v2 as imageio
 import numpy as np
 import pytest
 import pytorch_msssim
 import skimage.data
+import skimage.io
 import torch.nn.functional as F
+from PIL import Image
 from skimage.metrics import structural_similarity
 from torchmetrics.functional.image import structural_similarity_index_measure
 
 from support import reference
-from support.image_files import as_batch, assert_scores, noisy, photograph, save
+from support.image_files import as_batch, assert_scores, exif, noisy, photograph, save
 
 
 def test_each_pair_and_the_mean(run, folders):
@@ -98,6 +102,30 @@ def test_like_torchmetrics_with_a_given_range(run, white):
 def test_like_torchmetrics_on_flat_images(score):
     flat = save("flat.png", np.full((20, 20), 7, np.uint8))
     assert score(flat, flat, "--like", "torchmetrics")["ssim"] == 1
+
+
+def test_like_torchmetrics_on_a_span_of_one_level(score):
+    y = photograph() // 128 + 7
+    x = y[::-1].copy()
+    record = score(save("x.png", x), save("y.png", y), "--like", "torchmetrics")
+    assert record["ssim"] == pytest.approx(float(TOOLS["torchmetrics"](x, y, 255)), abs=5e-6)
+
+
+@pytest.mark.parametrize("extension", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize(
+    ("like", "read"),
+    [("3dgs", Image.open), ("gsplat", imageio.imread), ("skimage", skimage.io.imread)],
+)
+def test_like_reads_a_tagged_file_as_the_tool_does(same, like, read, extension):
+    tags = {"exif": exif(3), "icc_profile": imagecodecs.cms_profile("adobergb")}
+    path = save(f"a.{extension}", Image.fromarray(photograph()), **tags)
+    assert same(path, save("b.npy", np.asarray(read(path))), "--like", like)
+
+
+def test_like_basicsr_turns_as_opencv_does_and_applies_no_profile(same):
+    tags = {"exif": exif(3), "icc_profile": imagecodecs.cms_profile("adobergb")}
+    path = save("a.png", Image.fromarray(photograph()), **tags)
+    assert same(path, save("b.png", photograph()[::-1, ::-1]), "--like", "basicsr")
 
 
 def test_identical_images(run):

@@ -160,6 +160,54 @@ def test_methods_are_named_by_what_tells_them_apart(run):
     assert {method for method, _ in rows(outcome)} == {"lr=ours/renders", "lr=base/renders"}
 
 
+@pytest.mark.parametrize(
+    ("renders", "truth", "words"),
+    [
+        ("out/{scene}/{method}", "truth/{scene}", "out --truth truth"),
+        ("out/{scene}/{method}", "out/{scene}/gt", "out --truth out/*/gt"),
+        ("out/{scene}/{method}", "out/{scene}/gt", "out/*/ours out/*/base --truth out/*/gt"),
+        ("out/{method}/{scene}", "out/gt/{scene}", "out --truth out/gt"),
+        ("{scene}_{method}", "truth/{scene}", "ours=*_ours base=*_base --truth truth"),
+    ],
+)
+def test_trees_in_either_order(run, renders, truth, words):
+    lay_out(renders, truth)
+    assert_means(run("table", *words.split(), "--csv"), "valid")
+
+
+def test_a_method_that_lacks_a_scene_of_its_tree(run):
+    lay_out("out/{scene}/{method}")
+    shutil.rmtree("out/room/ours")
+    outcome = run("table", "out", "--truth", "truth", "--csv")
+    assert (outcome.status, rows(outcome)["ours", ""]["partial"]) == (3, "psnr ssim")
+
+
+def test_a_tree_that_could_be_either(run):
+    for folder in ("out/a/b", "out/b/a", "truth/a", "truth/b"):
+        save(f"{folder}/0.png", TRUTH)
+    assert "could be scene/method/ or method/scene/" in run("table", "out", "--truth", "truth").err
+
+
+def test_splatting_models_by_scene_and_then_method(run):
+    lay_out(*(f"out/{{scene}}/{{method}}/test/ours_1/{side}" for side in ("renders", "gt")))
+    assert "give each method as 'out/*/METHOD'" in run("table", "out").err
+    assert_means(run("table", "out/*/ours", "out/*/base", "--csv", "--write-results"), "zeros")
+    assert Path("out/room/base/results.json").exists()
+
+
+def test_iterations_are_never_averaged(run):
+    lay_out_splatting()
+    os.rename("ours/room/test/ours_30000", "ours/room/test/ours_7000")
+    table = rows(run("table", "ours", "base", "--csv"))
+    assert {m: row["partial"] for (m, scene), row in table.items() if not scene} == {
+        "ours ours_7000": "psnr ssim",
+        "ours ours_30000": "psnr ssim",
+        "base": "",
+    }
+    garden = means("ours", "zeros")["garden"][0]
+    assert float(table["ours ours_30000", ""]["psnr"]) == pytest.approx(garden)
+
+
 def test_side_by_side_folders(run):
     for method, scenes in SIGMAS.items():
         for scene, sigmas in scenes.items():
@@ -234,6 +282,7 @@ def test_a_bad_view_keeps_only_its_own_scenes_files_from_being_written(run):
         ("ours --truth truth --write-results", "needs an output folder"),
         ("model --write-results --like paper", "--like 3dgs and --lpips vgg only"),
         ("no-eval", "needs --eval"),
+        ("ours truth --truth truth", "never paired with itself"),
     ],
 )
 def test_tables_that_cannot_start(run, words, message):

@@ -32,7 +32,8 @@ def png_chunk(kind, data):
     return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
 
-def png_bytes(pixels, claimed_size=None, extra=b""):
+def png_bytes(pixels, claimed_size=None, extra=b"", late=b""):
+    """With `extra` chunks before its pixels, and `late` ones after them."""
     pixels = np.atleast_3d(pixels)
     height, width, channels = pixels.shape
     colour_type = {1: 0, 2: 4, 3: 2, 4: 6}[channels]
@@ -40,7 +41,17 @@ def png_bytes(pixels, claimed_size=None, extra=b""):
     header = struct.pack(">IIBBBBB", *size, 8 * pixels.itemsize, colour_type, 0, 0, 0)
     rows = b"".join(b"\0" + row.tobytes() for row in pixels.astype(pixels.dtype.newbyteorder(">")))
     chunks = png_chunk(b"IHDR", header) + extra + png_chunk(b"IDAT", zlib.compress(rows))
-    return b"\x89PNG\r\n\x1a\n" + chunks + png_chunk(b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + chunks + late + png_chunk(b"IEND", b"")
+
+
+def exif(orientation):
+    tags = Image.Exif()
+    tags[0x0112] = orientation
+    return tags.tobytes()
+
+
+def truth(pixels):
+    return save("truth.npy", np.asarray(pixels))
 
 
 def save_exr(path, channels, **header):
@@ -52,6 +63,7 @@ def save_exr(path, channels, **header):
 _ENCODERS = {
     ".avif": partial(imagecodecs.avif_encode, level=100, speed=10),
     ".jxl": partial(imagecodecs.jpegxl_encode, lossless=True, effort=1),
+    ".hdr": imagecodecs.rgbe_encode,
     ".jp2": imagecodecs.jpeg2k_encode,
     ".j2k": partial(imagecodecs.jpeg2k_encode, codecformat="j2k"),
 }
@@ -85,7 +97,7 @@ def save(path, image, **options):
 
 
 def as_batch(image):
-    return torch.from_numpy(np.atleast_3d(image).astype(np.float64)).permute(2, 0, 1)[None]
+    return torch.from_numpy(np.atleast_3d(image).astype(np.float64)).movedim(-1, 0)[None]
 
 
 def assert_scores(record, x, y, white, mask=None):

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import halofuse
-from halofuse.cli.conventions import CONVENTIONS, LPIPS_LEAST_SIDES, METRICS, PSNR
+from halofuse.cli.conventions import CONVENTIONS, LPIPS_LEAST_SIDES, METRICS, PSNR, Range
 from halofuse.cli.errors import UsageError
+from halofuse.cli.pairing import ORDERS
 from halofuse.cli.results import Threshold
+from halofuse.cli.text import first_few
 
 MAX_PIXELS = 128_000_000
 STANDARD_OUTPUT = "-"
@@ -57,13 +59,14 @@ def _whole_number(least: int) -> Callable[[str], int]:
     return parse
 
 
-def _whites(text: str) -> tuple[float, ...]:
-    whites = tuple(map(_number, text.split(":")))
-    if len(whites) > 2 or min(whites) <= 0:
+def _ranges(text: str) -> tuple[Range, ...]:
+    ends = [[*map(_number, reversed(each.split("..")))] for each in text.split(":")]
+    if len(ends) > 2 or "..." in text or any(len(e) > 2 or e[0] <= [*e, 0][1] for e in ends):
         raise argparse.ArgumentTypeError(
-            f"expected the value of white, such as 255, or A's and B's, as 4095:255; got {text!r}"
+            f"expected the value of white, such as 255; black and white, as -1..1; or A's and B's, "
+            f"as 4095:255; got {text!r}"
         )
-    return whites
+    return tuple(Range(*each) for each in ends)
 
 
 def _threshold(text: str) -> Threshold:
@@ -116,7 +119,13 @@ def _add_framing(add: Callable[..., object]) -> None:
         "--masks",
         type=_path,
         metavar="PATH",
-        help="a folder of masks paired by name, or one for all; black pixels are left out",
+        help="a folder or a pattern of masks paired by name, or one for all",
+    )
+    add(
+        "--mask-mode",
+        choices=["hide", "multiply", "dtu"],
+        help="leave out what is black in the mask (the default), make it black in both images, or "
+        "make it white and leave it out of PSNR, as on the DTU benchmark",
     )
     add(
         "--side-by-side",
@@ -140,6 +149,13 @@ def _add_outputs(add: Callable[..., object], *flags: str) -> None:
 
 
 def _add_pairing(add: Callable[..., object]) -> None:
+    add(
+        "--pair",
+        choices=["name", "order", *ORDERS],
+        default="name",
+        help="by name (the default), or in sorted order; where 2 and 10 leave that in doubt, as "
+        "numbers or as text",
+    )
     add(
         "--prefer",
         type=_extensions,
@@ -166,10 +182,16 @@ def _add_pairing(add: Callable[..., object]) -> None:
 def _add_reading(add: Callable[..., object]) -> None:
     add(
         "--data-range",
-        type=_whites,
+        type=_ranges,
         default=(),
-        metavar="WHITE",
-        help="the value of white, or A's and B's as 4095:255 (255, 65535 or 1, by type)",
+        metavar="[BLACK..]WHITE",
+        help="the value of white (255, 65535 or 1, by type); with a black, as -1..1, a window to "
+        "clip to; or A's and B's, as 4095:255",
+    )
+    add(
+        "--color",
+        choices=["stored", "srgb"],
+        help="compare values as they are, whatever the files' colour tags, or convert to sRGB",
     )
     add(
         "--alpha",
@@ -182,11 +204,17 @@ def _add_reading(add: Callable[..., object]) -> None:
         help="convert to RGB, to BT.601 luma or to its studio-range Y, or score every stored "
         "channel, alpha too",
     )
-    add("--exr", choices=["linear", "srgb"], help="score EXR as stored, or clipped and as sRGB")
+    add("--exr", choices=["linear", "srgb"], help="--color stored or srgb, for EXR and .hdr")
     add("--layer", metavar="NAME", help="the layer or channel to take from EXR files")
     add("--frame", type=_whole_number(0), metavar="N", help="the frame or page to take, from 0")
     add("--channel-axis", choices=["first", "last"], help="where .npy arrays have their channels")
-    add("--ignore-exif", action="store_true", help="do not turn images as their EXIF tags say")
+    add("--volume", action="store_true", help="score TIFF stacks and 3-D .npy arrays as volumes")
+    add(
+        "--ignore-orientation",
+        "--ignore-exif",
+        action="store_true",
+        help="take pixels in the order stored, whatever EXIF tags or NIfTI affines say",
+    )
     add(
         "--max-pixels",
         type=_whole_number(1),
@@ -216,9 +244,14 @@ def _scoring_command(commands: Any, name: str, about: str, usage: str) -> dict[s
 
 
 def _add_compare(commands: Any) -> None:
-    about = "score two images, or two folders paired by relative name"
+    about = "score two images, or two folders or patterns paired by name"
     add = _scoring_command(commands, "compare", about, "A B")
-    add["inputs"]("a", type=_path, metavar="A", help="an image, a folder, or - for standard input")
+    add["inputs"](
+        "a",
+        type=_path,
+        metavar="A",
+        help="an image, a folder, a quoted pattern with one *, or - for standard input",
+    )
     add["inputs"]("b", type=_path, nargs="?", metavar="B", help="another, such as the ground truth")
     _add_summary(add["scoring"])
     _add_outputs(add["outputs"], "--json", "--csv")
@@ -232,8 +265,8 @@ def _add_table(commands: Any) -> None:
         "methods",
         nargs="+",
         metavar="METHOD",
-        help="FOLDER or NAME=FOLDER: images, in a folder for each scene; or the output of "
-        "3D Gaussian Splatting, for one scene or a folder of them",
+        help="FOLDER or NAME=FOLDER: images, in a folder for each scene; a quoted pattern, as "
+        "'out/*/ours'; one tree of every method; or the output of 3D Gaussian Splatting",
     )
     add["inputs"]("--truth", type=_path, metavar="FOLDER", help="laid out like the methods")
     _add_outputs(add["outputs"], *_PRINTABLE)
@@ -273,7 +306,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         else:
             break
     if rest:
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        hint = "; a pattern needs quotes" * (not any(word.startswith("-") for word in rest))
+        parser.error(f"unrecognized arguments: {first_few(rest)}{hint}")
+    if getattr(request, "mask_mode", None) and not request.masks:
+        parser.error("--mask-mode needs --masks")
     if request.command == "compare" and (request.b is None) != request.side_by_side:
         problem = "--side-by-side takes only A" if request.b else "this argument is required: B"
         raise UsageError(f"{problem} (see halofuse compare --help)")
@@ -281,6 +317,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
+    argv = list(argv)
+    while "--data-range" in argv[:-1]:  # Apart from its flag, -1..1 would be taken for another.
+        at = argv.index("--data-range")
+        argv[at : at + 2] = ["=".join(argv[at : at + 2])]
     try:
         return _parse(argv)
     except UsageError as error:

@@ -5,13 +5,19 @@ from __future__ import annotations
 from argparse import Namespace
 from contextlib import closing
 
-from halofuse.cli import report, tables
+from halofuse.cli import tables
 from halofuse.cli.console import Console
 from halofuse.cli.errors import Status
 from halofuse.cli.outputs import Documents, map_paths
 from halofuse.cli.pairing import pair_up, with_masks
 from halofuse.cli.results import Comparison
-from halofuse.cli.run import recipe_of, rules_of, started
+from halofuse.cli.run import Run, recipe_of, rules_of, started
+
+
+def _as_html(comparison: Comparison, run: Run, shown: int) -> bytes:
+    from halofuse.cli import report  # Jinja and Pillow would delay every other run.
+
+    return report.of_comparison(comparison, run, shown)
 
 
 def compare(request: Namespace, console: Console) -> Status:
@@ -20,7 +26,7 @@ def compare(request: Namespace, console: Console) -> Status:
     documents = Documents(
         {"--json": request.json, "--csv": request.csv, "--report": request.report}
     )
-    pairing = with_masks(pair_up(a, b, rules), rules)
+    pairing = with_masks(pair_up(a, request.b, rules), rules)
     maps = map_paths(request.map, a, b, pairing.pairs)
     documents.check([("--map", path) for path in maps.values()], pairing.images)
     is_only_printed = not (documents.files or maps or request.fail_under)
@@ -30,7 +36,7 @@ def compare(request: Namespace, console: Console) -> Status:
         for line in () if documents.printed else lines:
             console.print(line)
 
-    with started(request, recipe, console, [a, b, request.masks], maps) as run:
+    with started(request, recipe, console, len(pairing.pairs), [a, b, request.masks], maps) as run:
         show(*tables.heading(recipe))
         results = []
         with closing(run.results([("", pair) for pair in pairing.pairs])) as stream:
@@ -50,7 +56,7 @@ def compare(request: Namespace, console: Console) -> Status:
         makers = {
             "--json": lambda: tables.json_bytes(tables.json_of(comparison)),
             "--csv": lambda: tables.as_csv(comparison),
-            "--report": lambda: report.as_html(comparison, run, request.worst),
+            "--report": lambda: _as_html(comparison, run, request.worst),
         }
         is_written = documents.write(makers, console)
     return max(

@@ -29,6 +29,21 @@ MS_SSIM_LEAST_SIDE = 161
 LPIPS_LEAST_SIDES = {"vgg": 16, "alex": 31}
 
 
+class Range(NamedTuple):
+    """Of --data-range. With a black it is a window."""
+
+    white: float
+    black: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.white:g}" if self.black is None else f"{self.black:g}..{self.white:g}"
+
+
+# Pillow and imageio apply no profile, and turn none of these. Pillow does turn a TIFF.
+_UNTURNED_BY_PILLOW = ("PNG", "JPEG", "WebP", "AVIF")
+_UNTURNED_BY_IMAGEIO = (*_UNTURNED_BY_PILLOW, "TIFF")
+
+
 @dataclass(frozen=True)
 class Convention:
     name: str
@@ -41,11 +56,13 @@ class Convention:
     channels: str | None = None  # unless --channels is given
     unscaled_networks: tuple[str, ...] = ()  # those to which it gives [0, 1] in place of [-1, 1]
     crops_for_lpips: bool = True
+    colour: str | None = None  # unless --color is given
+    unturned: tuple[str, ...] = ()  # the formats whose EXIF orientation its reader ignores
+    has_volumes: bool = True
 
-    @property
-    def k2(self) -> float:
+    def k2(self, rank: int) -> float:
         """Scaling the variances and the covariance by n / (n - 1) is the same as dividing C2."""
-        samples = self.window**2
+        samples = self.window**rank
         return float(0.03 * (1 - 1 / samples) ** 0.5) if self.sample_covariance else 0.03
 
     @property
@@ -73,10 +90,41 @@ CONVENTIONS = {
     convention.name: convention
     for convention in (
         Convention("paper", "Wang et al. (2004)"),
-        Convention("3dgs", "3D Gaussian Splatting", "zeros", unscaled_networks=("vgg", "alex")),
-        Convention("gsplat", "gsplat", "reflect", unscaled_networks=("vgg",)),
-        Convention("basicsr", "BasicSR", channels="y", crops_for_lpips=False),
-        Convention("skimage", "scikit-image", window=7, sigma=None, sample_covariance=True),
+        Convention(
+            "3dgs",
+            "3D Gaussian Splatting",
+            "zeros",
+            unscaled_networks=("vgg", "alex"),
+            colour="stored",
+            unturned=_UNTURNED_BY_PILLOW,
+            has_volumes=False,
+        ),
+        Convention(
+            "gsplat",
+            "gsplat",
+            "reflect",
+            unscaled_networks=("vgg",),
+            colour="stored",
+            unturned=_UNTURNED_BY_IMAGEIO,
+            has_volumes=False,
+        ),
+        Convention(
+            "basicsr",
+            "BasicSR",
+            channels="y",
+            crops_for_lpips=False,
+            colour="stored",
+            has_volumes=False,
+        ),
+        Convention(
+            "skimage",
+            "scikit-image",
+            window=7,
+            sigma=None,
+            sample_covariance=True,
+            colour="stored",
+            unturned=_UNTURNED_BY_IMAGEIO,
+        ),
         Convention("pytorch-msssim", "pytorch-msssim"),
         Convention("torchmetrics", "torchmetrics", padding="reflect", measures_range=True),
     )
@@ -92,8 +140,10 @@ class Recipe:
     crop: int = 0
     common_size: bool = False
     side_by_side: bool = False
-    is_masked: bool = False
+    mask_mode: str | None = None
     network: str | None = None  # LPIPS's
+    colour: str | None = None
+    data_range: tuple[Range, ...] = ()
 
     @property
     def metrics(self) -> tuple[Metric, ...]:
@@ -112,12 +162,21 @@ class Recipe:
     def descriptions(self) -> dict[str, str]:
         """By title: each metric, and then the pixels, unless they are all scored as they are."""
         brightness = {"y": "studio-range Y of BT.601", "luma": "full-range luma of BT.601"}
+        masks = {
+            "hide": "weighted by masks",
+            "multiply": "multiplied by masks",
+            "dtu": "masked to white, with the PSNR of what the masks keep",
+        }
+        colours = {"stored": "colours as stored", "srgb": "converted to sRGB"}
+        has_window = any(each.black is not None for each in self.data_range)
         steps = [
             "right half against left half" * self.side_by_side,
             "cut to a common size" * self.common_size,
+            f"clipped to the range {':'.join(map(str, self.data_range))}" * has_window,
+            colours.get(self.colour or ""),
             brightness.get(self.channels or ""),
             f"{self.crop} cropped from each edge" * (self.crop > 0 or self.channels == "y"),
-            "weighted by masks" * self.is_masked,
+            masks.get(self.mask_mode or ""),
         ]
         texts = {
             SSIM.title: self.convention.describe_ssim(),

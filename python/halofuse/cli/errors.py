@@ -25,6 +25,10 @@ class UsageError(Exception):
     """The command cannot start."""
 
 
+class NothingToPairError(UsageError):
+    """One side has no images of its own."""
+
+
 class PairError(Exception):
     """One pair cannot be scored. The message names the cause, and any flag that settles it."""
 
@@ -33,3 +37,8 @@ def reason(error: BaseException) -> str:
     """A library's message on one line, without the path that an OSError repeats."""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     return text.splitlines()[0]
+
+
+def missing_package(error: ModuleNotFoundError) -> str:
+    requirement = "'halofuse[nifti]'" if error.name == "nibabel" else error.name
+    return f"needs the package {error.name}; pip install {requirement}"

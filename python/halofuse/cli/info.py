@@ -12,7 +12,17 @@ from halofuse.cli.console import Console
 from halofuse.cli.errors import Status
 from halofuse.cli.workers import usable_cores
 
-_PACKAGES = ("NumPy", "torch", "Pillow", "imagecodecs", "tifffile", "OpenEXR", "lpips")
+_PACKAGES = (
+    "NumPy",
+    "torch",
+    "Pillow",
+    "imagecodecs",
+    "tifffile",
+    "OpenEXR",
+    "simplejpeg",
+    "nibabel",
+    "lpips",
+)
 
 
 def _version(distribution: str) -> str | None:

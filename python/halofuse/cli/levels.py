@@ -1,4 +1,4 @@
-"""Which stored value stands for white."""
+"""Which stored values stand for black and for white. Where that is in doubt, a flag must say."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ from functools import cached_property
 
 import numpy as np
 
+from halofuse.cli.conventions import Range
 from halofuse.cli.errors import PairError
 from halofuse.cli.readers.picture import Picture
 
 FULL_SCALE = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
 # Floats that leave [0, 1] by no more than this are taken to have been rounded there.
 SLACK = 1 / 255
-_TWELVE_BITS = 4095
+# By a type's white, the most that data of a narrower kind reaches in it: 12 bits in 16, labels of 0
+# and 1 in bytes, and floats that were divided by 255 twice.
+_NARROWER = {65535.0: 4095.0, 255.0: 1.0, 1.0: (1 + SLACK) / 255}
 
 
 def full_scale(picture: Picture) -> float | None:
@@ -22,91 +25,118 @@ def full_scale(picture: Picture) -> float | None:
     return float(picture.white) if picture.white else FULL_SCALE.get(picture.pixels.dtype)
 
 
-class Levels:
+class _Levels:
     """The type and the extremes of a picture's colours."""
 
     def __init__(self, picture: Picture) -> None:
-        self.name, self.dtype = picture.name, picture.pixels.dtype
+        self.picture, self.dtype = picture, picture.pixels.dtype
         self.full_scale = full_scale(picture)
-        self._colour = picture.colour
 
     @cached_property
     def peak(self) -> float:
-        return float(self._colour.max())
+        return float(self.picture.colour.max())
 
     @cached_property
     def least(self) -> float:
-        return float(self._colour.min())
+        return 0 if self.dtype.kind == "u" else float(self.picture.colour.min())
 
-    @property
-    def is_underfilled(self) -> bool:
-        """Whether this might be 8 to 12 bits of data in a 16-bit file."""
-        return self.full_scale == 65535 and 0 < self.peak <= _TWELVE_BITS
+    def is_underfilled(self, white: float) -> bool:
+        return 0 < max(self.peak, -self.least) <= _NARROWER.get(white, 0)
+
+    def refusal(self, doubt: str) -> PairError:
+        values = f"{self.dtype} from {self.picture.colour.min():g} to {self.peak:g}"
+        return PairError(f"{self.picture.name} holds {values}, {doubt}")
 
 
 def check_finite(picture: Picture) -> None:
     if picture.pixels.dtype.kind != "f" or np.isfinite(picture.pixels).all():
         return
     bad = ~np.isfinite(picture.pixels)
-    row, column, channel = np.unravel_index(bad.argmax(), bad.shape)
-    kind = "NaN" if math.isnan(picture.pixels[row, column, channel]) else "infinity"
+    index = np.unravel_index(bad.argmax(), bad.shape)
+    kind = "NaN" if math.isnan(picture.pixels[index]) else "infinity"
+    axes = ("slice", "row", "column")[-len(picture.size) :]
+    place = ", ".join(f"{axis} {at}" for axis, at in zip(axes, index, strict=False))
     raise PairError(
-        f"{picture.name} holds {kind} at row {row}, column {column} "
-        f"(values that are not finite: {bad.sum():,})"
+        f"{picture.name} holds {kind} at {place} (values that are not finite: {bad.sum():,})"
     )
 
 
-def _implied_white(image: Levels, other: Levels) -> float:
-    if image.full_scale is None:
-        if image.dtype.kind == "f" and image.least >= -SLACK and image.peak <= 1 + SLACK:
-            return 1.0
-        raise PairError(
-            f"{image.name} holds {image.dtype} from {image.least:g} to {image.peak:g}, so its "
-            f"range is unknown; give the value of white with --data-range"
+def _implied(image: _Levels, other: _Levels, given: Range | None = None) -> Range:
+    """By its type. Any `given` range is its partner's."""
+    is_unit = image.dtype.kind == "f" and image.least >= -SLACK and image.peak <= 1 + SLACK
+    if image.full_scale is None and not is_unit:
+        raise image.refusal(
+            "so its range is unknown; give it as --data-range WHITE or BLACK..WHITE"
         )
-    if (
-        other.full_scale != image.full_scale
-        and image.is_underfilled
-        and other.peak > _implied_white(other, image) / 4
-    ):
-        raise PairError(
-            f"{image.name} has 16 bits but reaches only {image.peak:g}, while its partner is "
-            f"bright; give the white of A and of B, as in --data-range 4095:255 or 65535:255"
+    white, others = image.full_scale or 1.0, other.full_scale or (given.white if given else 1.0)
+    # Only a partner that is dim, beyond doubt, shows that the scene is dark.
+    is_dark = 0 < other.peak <= others / 4 and not other.is_underfilled(others)
+    if image.is_underfilled(white) and not is_dark:
+        raise image.refusal(
+            f"so its white may not be {white:g}; give it as --data-range WHITE, or that of A and "
+            f"of B as in --data-range 4095:255"
         )
-    return image.full_scale
+    return Range(white)
 
 
-def _given_white(image: Levels, other: Levels, white: float) -> float:
-    """One value for both, which may be meant for only one of them."""
+def _is_meant(image: _Levels, other: _Levels, given: Range) -> bool:
+    """Whether one range, given for both, is this image's. It may be only for its partner."""
     if image.full_scale is None:
-        return white
+        return True
     same_type = image.full_scale == other.full_scale
-    if white == 1 and not (same_type and max(image.peak, other.peak) <= 1):
-        return image.full_scale  # Integers are thought of as divided by their maximum.
-    if same_type or other.dtype == np.uint8:
-        return white
-    if image.full_scale < 65535 or white == image.full_scale or image.peak > white:
-        return image.full_scale
-    raise PairError(
-        f"{image.name} has 16 bits and its partner is {other.dtype}, so its white could be "
-        f"{white:g} or 65535; give that of A and of B, as in --data-range {white:g}:{white:g}"
+    if given.white == 1:  # Integers are thought of as divided by their maximum, unless 0 and 1.
+        return given.black is None and max(image.peak, other.peak * same_type) <= 1
+    if same_type or given == Range(image.full_scale):
+        return True
+    if image.full_scale < 65535 and (other.dtype != np.uint8 or given.white == 255):
+        return False
+    if other.dtype == np.uint8:
+        return True
+    if given.black is None and image.peak > 2 * given.white:
+        return False
+    raise image.refusal(
+        f"and its partner {other.dtype}, so its range could be {given} or 65535; give that of A "
+        f"and of B, as in --data-range {given}:{given}"
     )
 
 
-def whites_of(a: Picture, b: Picture, given: Sequence[float]) -> tuple[list[float], list[str]]:
-    """The white of each, and any notes."""
-    x, y = Levels(a), Levels(b)
-    if len(given) == 2:
-        whites = list(given)
-    elif given:
-        whites = [_given_white(x, y, given[0]), _given_white(y, x, given[0])]
+def _check_white(image: _Levels, white: float) -> None:
+    """Floats may overshoot, and light has no bound, but not by the factor of a slip."""
+    if image.dtype.kind != "f":
+        is_past = image.peak - min(image.least, 0) > white
     else:
-        whites = [_implied_white(x, y), _implied_white(y, x)]
+        is_past = not image.picture.is_light and image.picture.colour.mean(dtype=float) > 2 * white
+    is_unit = image.dtype.kind == "f" and 0 < image.peak <= 1 + SLACK and white >= 255
+    if is_past or is_unit:
+        raise image.refusal(
+            f"which does not suit --data-range {white:g}; give its white, a window to clip it to "
+            f"as BLACK..WHITE, or {white:g}:{white:g} to score both as they are"
+        )
 
-    if not given and x.is_underfilled and y.is_underfilled:
-        return whites, ["16-bit values stay under 4096; if white is not 65535, give --data-range"]
-    # Floats may be HDR, but integers past white suggest a slip.
-    for image, white in zip((x, y), whites, strict=True):
-        if given and image.full_scale and image.peak > white:
-            return whites, [f"{image.dtype} values exceed --data-range {white:g}"]
-    return whites, []
+
+def _check_black(image: _Levels, white: float, shares_units: bool) -> None:
+    """Noise may carry the usual ranges far below their black of 0. Others may have another."""
+    if image.least < -white * (0.5 if white in _NARROWER else 0.05) and not shares_units:
+        raise image.refusal(
+            "so its black is in doubt; give it too, as in --data-range -1..1 for BLACK..WHITE"
+        )
+
+
+def ranges_of(a: Picture, b: Picture, given: Sequence[Range], needs_black: bool) -> list[Range]:
+    """SSIM and PSNR of two images in the same units need only a span. Other steps need a black."""
+    x, y = _Levels(a), _Levels(b)
+    sides = ((x, y), (y, x))
+    if not given:
+        return [_implied(*side) for side in sides]
+    is_outright = len(given) == 2 and given[0] == given[1]
+    ranges = [
+        stated if len(given) == 2 or _is_meant(*side, stated) else _implied(*side, stated)
+        for side, stated in zip(sides, (given[0], given[-1]), strict=True)
+    ]
+    for (image, other), (white, black) in zip(sides, ranges, strict=True):
+        if black is None:
+            shares_units = is_outright or (ranges[0] == ranges[1] and other.least < -white / 20)
+            _check_black(image, white, shares_units and not needs_black)
+            if not is_outright:
+                _check_white(image, white)
+    return ranges

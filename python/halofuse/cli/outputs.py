@@ -12,31 +12,33 @@ from pathlib import Path
 from halofuse.cli.arguments import STANDARD_OUTPUT
 from halofuse.cli.console import Console
 from halofuse.cli.errors import UsageError, reason
-from halofuse.cli.pairing import EXTENSIONS, Pair
+from halofuse.cli.kinds import is_image
+from halofuse.cli.listing import is_many, is_pattern, root_of
+from halofuse.cli.pairing import Pair
 
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _descriptor(path: Path) -> int | None:
+def descriptor_of(path: Path) -> int | None:
     """The one that a name such as /dev/stderr stands for. Behind it may be somebody's log."""
     if not os.path.exists(path):
         return None
     if _real(path.parent) == _real(Path("/dev/fd")):
         return int(path.name)
-    return _descriptor(path.parent / path.readlink()) if path.is_symlink() else None
+    return descriptor_of(path.parent / path.readlink()) if path.is_symlink() else None
 
 
 def _is_stream(path: Path) -> bool:
     """Such as a pipe or /dev/null, which must not be replaced."""
     is_special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
-    return is_special or _descriptor(path) is not None
+    return is_special or descriptor_of(path) is not None
 
 
 def write_whole(path: Path, content: bytes) -> None:
     if _is_stream(path):
-        descriptor = _descriptor(path)
+        descriptor = descriptor_of(path)
         with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
             stream.write(content)
         return
@@ -58,12 +60,13 @@ def write_whole(path: Path, content: bytes) -> None:
 def map_paths(place: Path | None, a: Path, b: Path, pairs: Sequence[Pair]) -> dict[Pair, Path]:
     if place is None:
         return {}
-    if place.suffix.lower() in EXTENSIONS and not place.is_dir():
-        if a.is_dir() or place.suffix.lower() != ".png":
+    if is_image(place.name) and not place.is_dir():
+        if is_many(a) or is_many(b) or place.suffix.lower() != ".png":
             raise UsageError(f"--map takes a folder or, for two files, a .png; got {place}")
         return {pairs[0]: place}
     for folder in (a, b):
-        if folder.is_dir() and _real(place).is_relative_to(_real(folder)):
+        is_among = is_pattern(folder) and _real(place) == _real(root_of(folder))
+        if is_among or (folder.is_dir() and _real(place).is_relative_to(_real(folder))):
             raise UsageError(f"--map {place} is within {folder}, where maps would pass for inputs")
     return {pair: place / f"{pair.stem}.png" for pair in pairs if pair.error is None}
 
@@ -94,7 +97,7 @@ def _check_outputs(outputs: Sequence[tuple[str, Path]], inputs: Sequence[Path]) 
         if (identity := _identity(path)) in owners:
             raise UsageError(f"{flag} {path} would overwrite {owners[identity]}")
         owners[identity] = f"what {flag} writes"
-        if flag != "--map" and path.suffix.lower() in EXTENSIONS:
+        if flag != "--map" and is_image(path.name):
             raise UsageError(f"{flag} writes text, but {path} is an image's name")
         _check_writable(flag, path)
 

@@ -32,7 +32,7 @@ class Lpips:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # It calls torch and torchvision in older ways.
                 model = lpips.LPIPS(
-                    pretrained=False, net=network, spatial=recipe.is_masked, verbose=False
+                    pretrained=False, net=network, spatial=recipe.mask_mode == "hide", verbose=False
                 )
         except Exception as error:
             url = torchvision.models.get_model_weights(_BACKBONES[network]).IMAGENET1K_V1.url
@@ -47,6 +47,8 @@ class Lpips:
         model.load_state_dict(torch.load(calibration, "cpu", weights_only=False), strict=False)
         has_cuda, has_metal = torch.cuda.is_available(), torch.backends.mps.is_available()
         self._device = "cuda" if has_cuda else "mps" if has_metal else "cpu"
+        # By default a GPU's convolutions keep only ten bits, and its scores would not be the CPU's.
+        torch.backends.cudnn.allow_tf32 = False
         self._model = model.to(self._device)
         self._scales = recipe.scales_for_lpips
         self._turn = threading.Lock()  # One pair's activations take gigabytes.

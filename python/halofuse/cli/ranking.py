@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from halofuse.cli.conventions import PSNR, Metric, Recipe
-from halofuse.cli.pairing import natural
+from halofuse.cli.listing import natural
 from halofuse.cli.results import Comparison
 
 PARTIAL = "Some views have no score, so this mean is not compared with the others."

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from halofuse.cli.conventions import METRICS, PSNR, Metric, Recipe
 from halofuse.cli.errors import Status
 from halofuse.cli.pairing import Pair
+from halofuse.cli.text import first_few
 
 Scores = Mapping[Metric, float]
 """A metric is absent if the image is too small for it."""
@@ -22,11 +23,15 @@ Scores = Mapping[Metric, float]
 class Result:
     pair: Pair
     scores: Scores = field(default_factory=dict)
-    shape: tuple[int, ...] | None = None  # (H, W, C), as scored
+    shape: tuple[int, ...] | None = None  # (H, W, C) or (D, H, W, C), as scored
     notes: tuple[str, ...] = ()
     error: str | None = None
     map_error: str | None = None
     is_bug: bool = False
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(self.shape[:-1]) if self.shape else 0
 
     @property
     def status(self) -> Status:
@@ -71,6 +76,10 @@ class Comparison:
     def scored(self) -> list[Result]:
         return [result for result in self.results if result.error is None]
 
+    def errors(self) -> list[tuple[str, str]]:
+        """The name of each pair that has no score, and why."""
+        return [(result.pair.name, result.error) for result in self.results if result.error]
+
     def values(self, metric: Metric) -> list[float]:
         return [result.scores[metric] for result in self.results if metric in result.scores]
 
@@ -98,8 +107,8 @@ class Comparison:
                 if threshold.of_mean == is_mean and (shortfall := threshold.shortfall(scores)):
                     yield name, shortfall
 
-    def notes(self) -> dict[str, list[str]]:
-        """Each distinct note, and the pairs that it concerns."""
+    def notes(self) -> list[tuple[str, str]]:
+        """Each distinct note, after the first few pairs that it concerns."""
         names: dict[str, list[str]] = {}
         for result in self.results:
             for note in result.notes:
@@ -107,7 +116,7 @@ class Comparison:
         if (others := self.finite_means().get(PSNR)) != self.means().get(PSNR):
             note = f"identical, so the mean PSNR is infinite; the others' is {PSNR.format(others)}"
             names[note] = [r.pair.name for r in self.results if r.scores.get(PSNR) == math.inf]
-        return names
+        return [(first_few(each), note) for note, each in names.items()]
 
 
 def worst_first(results: Sequence[Result]) -> list[Result]:

@@ -15,7 +15,9 @@ from halofuse.cli import readers
 from halofuse.cli.console import Console
 from halofuse.cli.conventions import CONVENTIONS, Recipe
 from halofuse.cli.errors import UsageError, reason
-from halofuse.cli.pairing import STANDARD_INPUT, Pair, Rules
+from halofuse.cli.listing import STANDARD_INPUT, Rules
+from halofuse.cli.outputs import descriptor_of
+from halofuse.cli.pairing import Pair
 from halofuse.cli.perceptual import Lpips
 from halofuse.cli.readers.picture import ReadOptions
 from halofuse.cli.reconcile import Choices
@@ -26,7 +28,7 @@ from halofuse.cli.workers import in_order, usable_cores
 
 
 def rules_of(request: Namespace) -> Rules:
-    return Rules(request.prefer, request.exclude, request.suffix, request.masks)
+    return Rules(request.prefer, request.exclude, request.suffix, request.masks, request.pair)
 
 
 def recipe_of(request: Namespace, default: str = "paper") -> Recipe:
@@ -37,9 +39,17 @@ def recipe_of(request: Namespace, default: str = "paper") -> Recipe:
         request.crop,
         request.common_size,
         request.side_by_side,
-        request.masks is not None,
+        request.masks and (request.mask_mode or "hide"),
         request.lpips,
+        request.color,
+        request.data_range,
     )
+
+
+def _is_pipe(path: Path) -> bool:
+    """Or a descriptor, such as /dev/stdin, which a decoder's process would not share."""
+    is_descriptor = descriptor_of(path) is not None and not path.is_dir()
+    return path == STANDARD_INPUT or is_descriptor or path.is_fifo()
 
 
 def _copied(pipe: Path, resources: ExitStack) -> Path:
@@ -76,8 +86,8 @@ class Run:
                 yield result
 
     def say_notes(self, comparison: Comparison, passed_over: list[str], prefix: str = "") -> None:
-        for note, names in comparison.notes().items():
-            self.console.say("note", f"{prefix}{first_few(names)}: {note}")
+        for names, note in comparison.notes():
+            self.console.say("note", f"{prefix}{names}: {note}")
         if passed_over:
             files = f"{counted(len(passed_over), 'file')} of other kinds"
             self.console.say("note", f"{prefix}passed over {files}: {first_few(passed_over)}")
@@ -88,17 +98,34 @@ def started(
     request: Namespace,
     recipe: Recipe,
     console: Console,
+    pairs: int,
     inputs: Sequence[Path | None],
     maps: Mapping[Pair, Path],
 ) -> Iterator[Run]:
     """Of the `inputs`, which were named in the command, any may be a pipe."""
+    jobs = min(pairs, request.jobs or usable_cores())
+    readers.prepare(jobs)
     lpips = Lpips(recipe.network, recipe) if recipe.network else None
     options = ReadOptions(
-        request.max_pixels, request.frame, request.layer, request.channel_axis, request.ignore_exif
+        request.max_pixels,
+        request.frame,
+        request.layer,
+        request.channel_axis,
+        request.volume,
+        request.ignore_orientation,
+        recipe.convention.unturned,
     )
-    choices = Choices(request.data_range, request.alpha, recipe.channels, request.exr)
-    with ExitStack() as resources, readers.configured(options):
+    choices = Choices(
+        request.data_range,
+        request.alpha,
+        recipe.channels,
+        colour=request.color or recipe.convention.colour,
+        # The tools that take colours as stored read no EXR, and so do not settle this.
+        colour_of_light={"linear": "stored", "srgb": "srgb"}.get(request.exr, request.color),
+        needs_black=lpips is not None,
+    )
+    with ExitStack() as resources:
         named = filter(None, dict.fromkeys(inputs))
-        copies = {p: _copied(p, resources) for p in named if p == STANDARD_INPUT or p.is_fifo()}
+        copies = {path: _copied(path, resources) for path in named if _is_pipe(path)}
         scorer = Scorer(recipe, options, choices, lpips, maps, copies)
-        yield Run(scorer, request.jobs or usable_cores(), console)
+        yield Run(scorer, jobs, console)

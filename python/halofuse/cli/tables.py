@@ -62,7 +62,7 @@ def _numbers(metrics: Sequence[Metric], scores: Scores) -> dict[str, float | str
 
 
 def _record(metrics: Sequence[Metric], result: Result) -> dict[str, object]:
-    height, width, channels = result.shape or (None, None, None)
+    *depth, height, width, channels = result.shape or (None, None, None)
     return {
         "name": _text(result.pair.name),
         **_numbers(metrics, result.scores),
@@ -73,6 +73,7 @@ def _record(metrics: Sequence[Metric], result: Result) -> dict[str, object]:
         "b": _text(result.pair.b),
         "notes": [encodable(note) for note in result.notes],
         "error": _text(result.error),
+        "depth": depth[0] if depth else None,
     }
 
 
@@ -135,4 +136,6 @@ def as_csv(comparison: Comparison) -> bytes:
         | {"notes": "; ".join(result.notes), "convention": recipe.convention.name}
         for result in comparison.results
     ]
+    for record in records:  # Last, for scripts that count columns.
+        record["depth"] = record.pop("depth")
     return csv_bytes(records)

@@ -6,15 +6,16 @@ from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from halofuse.cli import ranking_report, tables, typeset
+from halofuse.cli import report, tables, typeset
 from halofuse.cli.console import Console
 from halofuse.cli.conventions import LPIPS, MS_SSIM, PSNR, SSIM
 from halofuse.cli.errors import Status
-from halofuse.cli.methods import Method, find_methods, results_files, results_paths
+from halofuse.cli.methods import Method, find_methods
 from halofuse.cli.outputs import Documents, write_or_say
 from halofuse.cli.ranking import Ranking
 from halofuse.cli.results import Comparison
 from halofuse.cli.run import recipe_of, rules_of, started
+from halofuse.cli.splatting import results_files, results_paths
 from halofuse.cli.text import encodable
 
 
@@ -32,7 +33,7 @@ def _as_json(ranking: Ranking) -> bytes:
 def _write_results(methods: Sequence[Method], ranking: Ranking, console: Console) -> bool:
     """Whether all that could be made were written."""
     is_written = True
-    for path, content in results_files(methods, list(ranking.methods.values())):
+    for path, content in results_files((m.runs, ranking.methods[m.name]) for m in methods):
         if content is None:
             console.say("error", f"{path} is not written, since some views have no score")
         else:
@@ -45,13 +46,13 @@ def tabulate(request: Namespace, console: Console) -> Status:
     documents = Documents({f"--{flag}": getattr(request, flag) for flag in flags})
     methods = find_methods(request.methods, request.truth, request.side_by_side, rules_of(request))
     recipe = recipe_of(request, "3dgs" if any(method.runs for method in methods) else "paper")
-    others = results_paths(methods, recipe) if request.write_results else []
+    others = results_paths([m.runs for m in methods], recipe) if request.write_results else []
     inputs = [path for method in methods for path in method.pairing.images]
     documents.check([("--write-results", path) for path in others], inputs)
     metrics = [PSNR, SSIM, *[MS_SSIM] * request.ms_ssim, *[LPIPS] * bool(recipe.network)]
 
-    with started(request, recipe, console, [request.masks], {}) as run:
-        pairs = [(f"{m.name}: ", pair) for m in methods for pair in m.pairing.pairs]
+    pairs = [(f"{m.name}: ", pair) for m in methods for pair in m.pairing.pairs]
+    with started(request, recipe, console, len(pairs), [request.masks, request.truth], {}) as run:
         results = list(run.results(pairs))
         comparisons, rest = {}, iter(results)
         for method in methods:
@@ -68,7 +69,7 @@ def tabulate(request: Namespace, console: Console) -> Status:
             "--latex": lambda: _document(typeset.latex_lines(ranking)),
             "--csv": lambda: typeset.as_csv(ranking),
             "--json": lambda: _as_json(ranking),
-            "--report": lambda: ranking_report.as_html(ranking, run, request.worst),
+            "--report": lambda: report.of_ranking(ranking, run, request.worst),
         }
         is_written = not request.write_results or _write_results(methods, ranking, console)
         is_written &= documents.write(makers, console)

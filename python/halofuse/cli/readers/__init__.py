@@ -1,82 +1,102 @@
-"""Files to pictures. A file's content decides its format, since extensions lie."""
+"""Files to pictures, in other processes, so that a decoder that crashes costs only its own pair.
+
+A process answers one request at a time, remembers nothing, and lasts as long as this one. Its side
+is `server`; `formats` has the readers.
+"""
 
 from __future__ import annotations
 
-import logging
-import stat
-import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+import atexit
+import pickle
+import signal
+import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
-
-import numpy as np
-from PIL import Image, PngImagePlugin
+from subprocess import Popen
+from typing import IO, Any, cast
 
 from halofuse.cli.errors import PairError, reason
-from halofuse.cli.readers import formats
-from halofuse.cli.readers.picture import Header, Picture, ReadOptions
+from halofuse.cli.readers.picture import Picture, ReadOptions
+from halofuse.cli.readers.processes import Fork, can_fork, spawn
+
+_MOST_PROCESSES = 16  # More would wait for memory at 1080p, and for the GIL on small images.
 
 
-@contextmanager
-def configured(options: ReadOptions) -> Iterator[None]:
-    """The libraries' process-wide settings, around all the reading."""
-    with ExitStack() as restore, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL|tifffile")  # of sizes and odd metadata
-        for owner, name, value in (
-            (Image, "MAX_IMAGE_PIXELS", options.max_pixels),  # A GIF can outgrow its header.
-            (PngImagePlugin, "MAX_TEXT_CHUNK", PngImagePlugin.MAX_TEXT_MEMORY),
-            (logging.getLogger("imagecodecs"), "disabled", True),
-            (logging.getLogger("tifffile"), "disabled", True),
-        ):
-            restore.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-        yield
+class _Decoder:
+    def __init__(self, process: Popen[bytes] | Fork) -> None:
+        self.process = process
+        self._requests = cast(IO[bytes], process.stdin)
+        self._answers = cast(IO[bytes], process.stdout)
+        if sys.platform == "linux":
+            import fcntl
+
+            with suppress(OSError):  # A wide pipe is quicker, and a user may have only so many.
+                fcntl.fcntl(self._answers, fcntl.F_SETPIPE_SZ, 2**20)
+
+    def answer(self, request: object) -> Any:
+        try:
+            pickle.dump(request, self._requests)
+            self._requests.flush()
+            return pickle.load(self._answers)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            code = self.close()
+            how = signal.strsignal(-code) if code < 0 else f"status {code}"
+            return PairError(f"crashed its decoder ({how})")
+        except BaseException:  # The rest of this answer would pass for the next.
+            self.close()
+            raise
+
+    def close(self) -> int:
+        self.process.kill()
+        self._answers.close()
+        with suppress(OSError):  # A request may be left in its buffer.
+            self._requests.close()
+        return self.process.wait() or 0
 
 
-@contextmanager
-def _blaming(name: str, failure: str = "is a corrupt or unsupported file") -> Iterator[None]:
+_idle: list[_Decoder] = []
+_places = threading.Semaphore(_MOST_PROCESSES)
+
+
+@atexit.register
+def _close_idle() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+def prepare(readers: int) -> None:
+    """Before any thread starts, the processes for so many of them may be had cheaply."""
+    with suppress(OSError):
+        while can_fork() and len(_idle) < min(readers, _MOST_PROCESSES):
+            _idle.append(_Decoder(Fork()))
+
+
+def _borrowed() -> _Decoder:
+    with suppress(IndexError):
+        while (decoder := _idle.pop()).process.poll() is not None:
+            decoder.close()
+        return decoder
     try:
-        yield
-    except PairError as error:
-        raise PairError(f"{name} {error}") from None
-    except MemoryError:
-        raise PairError(f"{name} does not fit in memory") from None
-    except ModuleNotFoundError as error:
-        raise PairError(f"{name} needs the package {error.name}; pip can install it") from None
-    except Exception as error:  # Decoders raise nearly every type on a damaged file.
-        raise PairError(f"{name} {failure}: {reason(error)}") from None
+        return _Decoder(spawn())
+    except OSError as error:
+        raise PairError(f"cannot start a decoder: {reason(error)}") from None
 
 
-def _finished(picture: Picture, name: str, options: ReadOptions) -> Picture:
-    """Upright, with three axes and at least 8 bits."""
-    pixels = np.atleast_3d(picture.pixels)
-    if pixels.dtype.kind not in "buif":
-        raise PairError(f"holds {pixels.dtype}, not real numbers")
-    white = 1 if pixels.dtype == bool else picture.white
-    if white and white < 255:
-        pixels, white = np.rint(pixels * np.float32(255 / white)).astype(np.uint8), None
-    is_turned = not options.ignore_exif and picture.orientation in range(2, 9)
-    orientation = int(picture.orientation) if is_turned else 1
-    pixels = np.ascontiguousarray(
-        formats.upright(pixels, orientation), pixels.dtype.newbyteorder("=")
-    )
-    return replace(picture, pixels=pixels, white=white, orientation=orientation, name=name)
+def _ask(path: Path, name: str, options: ReadOptions, wants_pixels: bool) -> Any:
+    with _places:
+        decoder = _borrowed()
+        answer = decoder.answer((path.absolute(), name, options, wants_pixels))
+        _idle.append(decoder)
+    if isinstance(answer, PairError):
+        raise PairError(f"{name} {answer}")
+    return answer
 
 
-def open_picture(path: Path, name: str, options: ReadOptions, resources: ExitStack) -> Header:
-    """Read the header. The file can be decoded until `resources` is closed."""
-    with _blaming(name, "cannot be read"):
-        if path.is_symlink() and not path.exists():
-            raise PairError(f"is a broken link to {path.readlink()}")
-        if not stat.S_ISREG(path.stat().st_mode):
-            raise PairError("is not a regular file")
-        file = resources.enter_context(path.open("rb"))
-    with _blaming(name):
-        header = formats.reader_for(file.peek())(file, options)
+def pixels_in(path: Path, name: str, options: ReadOptions) -> int:
+    """From the header, which must be within the limit."""
+    return cast(int, _ask(path, name, options, wants_pixels=False))
 
-    def decode() -> Picture:
-        with _blaming(name):
-            return _finished(header.decode(), name, options)
 
-    return Header(header.pixels, decode)
+def read(path: Path, name: str, options: ReadOptions) -> Picture:
+    return cast(Picture, _ask(path, name, options, wants_pixels=True))
