@@ -11,7 +11,7 @@ python_environment "$folder/tools" $version cross
 conda_environment "$windows" --platform win-64 python=$version
 uv pip install --quiet --native-tls --target "$windows/Lib/site-packages" --only-binary :all: \
   --python-platform windows --python-version $version --group test \
-  filetype imagecodecs netpbmfile OpenEXR tifffile
+  filetype imagecodecs netpbmfile OpenEXR simplejpeg tifffile
 
 export WINEPREFIX=$folder/wine WINEDEBUG=-all WINEPATH=$windows/Library/bin
 # Wine's own C++ runtime is too old for PyTorch, and its OpenMP cannot set a thread's affinity.

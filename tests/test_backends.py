@@ -58,8 +58,8 @@ def test_the_package_does_not_pin_or_link_torch():
     except importlib.metadata.PackageNotFoundError:
         pytest.skip("running from the source tree")
     required = {re.match(r"\w+", r)[0] for r in requirements if "extra ==" not in r}
-    imaging = {"filetype", "imagecodecs", "netpbmfile", "OpenEXR", "pillow", "tifffile"}
-    assert required == {"numpy", "tqdm", *imaging}
+    imaging = {"imagecodecs", "netpbmfile", "OpenEXR", "pillow", "simplejpeg", "tifffile"}
+    assert required == {"filetype", "jinja2", "numpy", "tqdm", *imaging}
     with open(halofuse._core.__file__, "rb") as extension:
         binary = extension.read()
     assert b"libtorch" not in binary
