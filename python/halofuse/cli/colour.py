@@ -185,4 +185,5 @@ def in_srgb(colours: NDArray[Any], encoding: Encoding) -> NDArray[Any]:
         light = _linear(colours.repeat(3), encoding)[:, 1]
     # IEC 61966-2-1's curve, whose constants a profile would round, and so cap a PSNR at 106 dB.
     light = light.reshape(colours.shape).clip(0, 1)
-    return np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
+    upper: NDArray[Any] = 1.055 * light ** (1 / 2.4) - 0.055
+    return np.where(light <= 0.0031308, 12.92 * light, upper)
