@@ -133,19 +133,24 @@ def _filters() -> list[Check]:
 def _active_rows() -> list[Check]:
     x, weight, bias, grad_y = _noise(37, 45), _noise(70, 45) - 0.5, _noise(70), _noise(37, 70)
     active = _noise(70, seed=1) < 0.3
-    frozen = x.astype("f8") @ weight.T + bias
+    fixed_x, fixed_weight, fixed_bias = x.astype("f8"), weight, bias
 
     def linear(x: Array, weight: Array, bias: Array, active: Array) -> Any:
+        """The other rows' parameters are constants."""
+        return np.where(active, x @ weight.T + bias, x @ fixed_weight.T + fixed_bias)
+
+    def biased(x: Array, weight: Array, bias: Array, active: Array) -> Any:
         """No gradient flows through the other rows, as if their outputs were constants."""
-        return np.where(active, x @ weight.T + bias, frozen)
+        return np.where(active, x @ weight.T + bias, fixed_x @ fixed_weight.T + fixed_bias)
 
     def prepared(x: Any, weight: Any, bias: Any, active: Any) -> Any:
-        return halofuse.active_row_linear(x, weight, bias, halofuse.ActiveRows(active))
+        rows = halofuse.ActiveRows(active)
+        return halofuse.active_row_linear(x, weight, bias, rows, exact_input_grad=False)
 
     layer, on_tensors = (x, weight, bias, active), partial(Check, needs_torch=True)
     return [
         on_tensors("active_row_linear", halofuse.active_row_linear, linear, layer, sources=3),
-        on_tensors("ActiveRows", prepared, linear, layer, sources=3),
+        on_tensors("ActiveRows", prepared, biased, layer, sources=3),
         on_tensors(
             "active_row_grad_input",
             halofuse.active_row_grad_input,
