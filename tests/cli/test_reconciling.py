@@ -73,7 +73,9 @@ LABELS = (RGB > 128).astype(np.uint8)
         (OTHER * np.uint16(16), RGB * np.uint16(257)),
         (OTHER * np.uint16(16), RGB * np.uint16(0)),
         (OTHER * np.uint16(16), RGB),
+        (OTHER * np.uint16(18), RGB * np.uint16(16)),
         (OTHER / 255**2, RGB / 255**2),
+        (1.2 * OTHER / 255**2, RGB / 255**2),
         (OTHER / 255**2, RGB),
         (LABELS, LABELS[::-1]),
         (LABELS, LABELS * 255),
@@ -112,6 +114,7 @@ def test_a_dim_partner_shows_that_a_scene_is_dark(score):
         (OTHER / 1.0, RGB / 1.0, 1),
         (OTHER / 255, RGB, 255),
         (OTHER / 255, RGB / 255, 255),
+        (OTHER / 127.5 - 1, RGB / 127.5 - 1, 1),
     ],
 )
 def test_a_given_white_that_does_not_suit(score, refusal, x, y, white):
@@ -139,6 +142,21 @@ def test_a_span_without_a_black_serves_only_what_needs_none(score, refusal):
     assert_scores(score(*paths, "--data-range", "-1..1"), OTHER, RGB, 255)
     assert "black is in doubt" in refusal(*paths, "--data-range", 2, "--channels", "y")
     assert "black is in doubt" in refusal(paths[0], save("y.npy", UNIT), "--data-range", 2)
+
+
+def test_noise_below_black_is_told_from_a_shifted_range(score, refusal):
+    png, unclipped = save("y.png", RGB), UNIT + 0.1 * np.random.RandomState(0).randn(*RGB.shape)
+    unclipped[0, 0] = -0.4
+    assert_scores(score(save("x.npy", unclipped), png, "--data-range", 1), unclipped, UNIT, 1)
+    assert "black is in doubt" in refusal(save("x.npy", UNIT - 0.5), png, "--data-range", 1)
+
+
+@pytest.mark.parametrize(("scale", "black", "white"), [(1.0, -1, 1), (1 / 255, 0, 255)])
+def test_a_window_in_other_units(score, refusal, scale, black, white):
+    paths, window = (save("x.npy", OTHER * scale), save("y.npy", RGB * scale)), f"{black}..{white}"
+    assert f"does not suit --data-range {window};" in refusal(*paths, "--data-range", window)
+    x, y = ((image * scale).clip(black, white) - black for image in (OTHER, RGB))
+    assert_scores(score(*paths, "--data-range", f"{window}:{window}"), x, y, white - black)
 
 
 def test_a_ct_window_clips(run):

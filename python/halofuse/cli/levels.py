@@ -69,8 +69,8 @@ def _implied(image: _Levels, other: _Levels, given: Range | None = None) -> Rang
             "so its range is unknown; give it as --data-range WHITE or BLACK..WHITE"
         )
     white, others = image.full_scale or 1.0, other.full_scale or (given.white if given else 1.0)
-    # Only a partner that is dim, beyond doubt, shows that the scene is dark.
-    is_dark = 0 < other.peak <= others / 4 and not other.is_underfilled(others)
+    # Only a dim partner shows that the scene is dark, and not one that overshoots a narrower range.
+    is_dark = 2 * _NARROWER.get(others, 0) < other.peak <= others / 4
     if image.is_underfilled(white) and not is_dark:
         raise image.refusal(
             f"so its white may not be {white:g}; give it as --data-range WHITE, or that of A and "
@@ -100,23 +100,30 @@ def _is_meant(image: _Levels, other: _Levels, given: Range) -> bool:
     )
 
 
-def _check_white(image: _Levels, white: float) -> None:
-    """Floats may overshoot, and light has no bound, but not by the factor of a slip."""
-    if image.dtype.kind != "f":
-        is_past = image.peak - min(image.least, 0) > white
+def _check_suits(image: _Levels, given: Range) -> None:
+    """Floats may overshoot, light has no bound and a window clips, but not by a slip's factor."""
+    span, is_float = given.white - (given.black or 0), image.dtype.kind == "f"
+    if given.black is None and not is_float:
+        is_past = image.peak - min(image.least, 0) > span
     else:
-        is_past = not image.picture.is_light and image.picture.colour.mean(dtype=float) > 2 * white
-    is_unit = image.dtype.kind == "f" and 0 < image.peak <= 1 + SLACK and white >= 255
-    if is_past or is_unit:
+        mean = 0 if image.picture.is_light else image.picture.colour.mean(dtype=float)
+        is_past = mean > given.white + span
+    is_signed = given.black is None and min(-image.least, image.peak) > span * 3 / 4
+    is_unit = is_float and 0 < image.peak <= 1 + SLACK and image.least >= -1 - SLACK and span >= 255
+    if is_past or is_signed or is_unit:
         raise image.refusal(
-            f"which does not suit --data-range {white:g}; give its white, a window to clip it to "
-            f"as BLACK..WHITE, or {white:g}:{white:g} to score both as they are"
+            f"which does not suit --data-range {given}; give its white, a window to clip it to "
+            f"as BLACK..WHITE, or {given}:{given} to score both as they are"
         )
 
 
 def _check_black(image: _Levels, white: float, shares_units: bool) -> None:
-    """Noise may carry the usual ranges far below their black of 0. Others may have another."""
-    if image.least < -white * (0.5 if white in _NARROWER else 0.05) and not shares_units:
+    """Noise may carry the usual ranges far below their black of 0, but it widens them as it does.
+    Other ranges may have another black."""
+    if image.least >= -white / 20 or shares_units:
+        return
+    noise = white / (2 if image.peak - image.least > white else 4)
+    if white not in _NARROWER or image.least < -noise:
         raise image.refusal(
             "so its black is in doubt; give it too, as in --data-range -1..1 for BLACK..WHITE"
         )
@@ -133,10 +140,10 @@ def ranges_of(a: Picture, b: Picture, given: Sequence[Range], needs_black: bool)
         stated if len(given) == 2 or _is_meant(*side, stated) else _implied(*side, stated)
         for side, stated in zip(sides, (given[0], given[-1]), strict=True)
     ]
-    for (image, other), (white, black) in zip(sides, ranges, strict=True):
-        if black is None:
-            shares_units = is_outright or (ranges[0] == ranges[1] and other.least < -white / 20)
-            _check_black(image, white, shares_units and not needs_black)
-            if not is_outright:
-                _check_white(image, white)
+    for (image, other), own in zip(sides, ranges, strict=True):
+        if own.black is None:
+            is_shared = is_outright or (ranges[0] == ranges[1] and other.least < -own.white / 20)
+            _check_black(image, own.white, is_shared and not needs_black)
+        if not is_outright:
+            _check_suits(image, own)
     return ranges
