@@ -110,6 +110,11 @@ def test_profiles(same, converts, extension):
     assert same(path, truth(stored))
 
 
+def test_a_profile_that_spans_several_of_a_jpegs_segments(converts):
+    path, stored = with_profile("a.jpg", RGB, ADOBE_PROFILE + bytes(70_000))
+    converts(path, stored, in_srgb(stored, ADOBE, ADOBE_GAMMA))
+
+
 def test_a_profile_is_judged_by_its_colours_and_not_by_its_name(same, refusal):
     wide = imagecodecs.cms_profile("rgb", whitepoint=D65, primaries=ADOBE, gamma=2.2)
     assert same(with_profile("a.png", RGB, wide)[0], with_profile("b.png", RGB, ADOBE_PROFILE)[0])

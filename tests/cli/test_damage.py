@@ -79,6 +79,14 @@ def test_what_libjpeg_remarks_on_outside_the_pixels(same):
         assert same(save("a.jpg", altered), whole)
 
 
+def test_a_jpegs_tags_that_are_cut_short(same):
+    whole = save("whole.jpg", RGB)
+    content = whole.read_bytes()
+    for marker, label in ((0xE0, b"JFIF\0"), (0xE2, b"ICC_PROFILE\0"), (0xEE, b"Adobe")):
+        segment = struct.pack(">BBH", 0xFF, marker, 2 + len(label)) + label
+        assert same(save("a.jpg", content[:2] + segment + content[2:]), whole)
+
+
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
 @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
 def test_a_hole_in_a_jpeg(refusal, mode, options):
@@ -86,6 +94,19 @@ def test_a_hole_in_a_jpeg(refusal, mode, options):
     content = whole.read_bytes()
     path = save("a.jpg", content[:-300] + content[-100:])
     assert "a.jpg is a corrupt or unsupported file: Corrupt JPEG data" in refusal(path, whole)
+
+
+@pytest.mark.parametrize(
+    ("compression", "mode"),
+    [("jpeg", "RGB"), ("jpeg", "L"), ("jpeg", "CMYK"), ("tiff_adobe_deflate", "RGB")],
+)
+def test_a_hole_in_a_tiff(same, refusal, compression, mode):
+    image = Image.fromarray(photograph(96, 96)).convert(mode)
+    whole = save("whole.tif", image, compression=compression)
+    assert same(whole, whole, "--channels", "rgb")
+    content = bytearray(whole.read_bytes())
+    content[400:700] = bytes(300)
+    assert "a.tif is a corrupt" in refusal(save("a.tif", bytes(content)), whole)
 
 
 def test_a_pngs_pixels(refusal):

@@ -7,11 +7,15 @@ import re
 from dataclasses import replace
 from typing import BinaryIO
 
+import simplejpeg
+
 from halofuse.cli.readers.picture import Header, Picture, ReadOptions
 from halofuse.cli.readers.pillow import opened, tagged
 
 _MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
-_SEQUENTIAL_FRAMES, _SCAN, _JFIF, _FIRST_TAG, _ADOBE = (0xC0, 0xC1), 0xDA, 0xE0, 0xE1, 0xEE
+_SEQUENTIAL_FRAMES, _SCAN = (0xC0, 0xC1), 0xDA
+_JFIF, _FIRST_TAG, _PROFILE, _ADOBE = 0xE0, 0xE1, 0xE2, 0xEE
+_LEAST_LENGTHS = {_JFIF: 18, _ADOBE: 16}  # libjpeg passes over shorter ones.
 
 
 def _segments(data: bytes) -> dict[int, list[bytes]]:
@@ -29,28 +33,41 @@ def _segments(data: bytes) -> dict[int, list[bytes]]:
             if any(frame in segments for frame in _SEQUENTIAL_FRAMES):
                 segment = segment[:-3] + b"\0\x3f\0"  # Some phones zero these constants.
             segment += data[end:]
-        segments.setdefault(marker, []).append(segment)
+        if len(segment) >= _LEAST_LENGTHS.get(marker, 0):
+            segments.setdefault(marker, []).append(segment)
     return segments
 
 
-def _without_tags(data: bytes) -> bytes:
-    """With nothing left for libjpeg to remark on but the pixels."""
-    kept = (each for m, each in _segments(data).items() if m < _FIRST_TAG or m == _ADOBE)
-    return data[:2] + b"".join(segment for each in kept for segment in each)
+def _tags(segments: dict[int, list[bytes]]) -> dict[str, bytes]:
+    """As Pillow names them. Its own parser would stop at one that is damaged."""
+
+    def bodies(marker: int, label: bytes) -> list[bytes]:
+        found = (each for each in segments.get(marker, ()) if each.startswith(label, 4))
+        return [each[4 + len(label) :] for each in found]
+
+    # A profile's parts start with their number and their count.
+    parts = sorted(bodies(_PROFILE, b"ICC_PROFILE\0"))
+    tags = {
+        "exif": b"".join(bodies(_FIRST_TAG, b"Exif\0\0")),
+        "xmp": b"".join(bodies(_FIRST_TAG, b"http://ns.adobe.com/xap/1.0/\0")),
+        "icc_profile": b"".join(part[2:] for part in parts),
+    }
+    return {key: value for key, value in tags.items() if value}
 
 
 def open_jpeg(file: BinaryIO, options: ReadOptions) -> Header:
-    data = file.read()
-    # The previews and gain maps that trail a camera's picture are not frames of it.
+    """The previews and gain maps that trail a camera's picture are not frames of it."""
+    segments = _segments(file.read())
+    # With nothing left for libjpeg to remark on but the pixels.
+    kept = (each for marker, each in segments.items() if marker < _FIRST_TAG or marker == _ADOBE)
+    data = b"\xff\xd8" + b"".join(segment for each in kept for segment in each)
     image = opened(io.BytesIO(data), "JPEG", options)
 
     def decode() -> Picture:
-        import simplejpeg
-
         space = {"L": "GRAY"}.get(image.mode, image.mode)
-        pixels = simplejpeg.decode_jpeg(_without_tags(data), space, strict=True)
+        pixels = simplejpeg.decode_jpeg(data, space, strict=True)
         if space == "CMYK":  # Inks are stored as Photoshop began to: inverted.
-            return replace(tagged(~pixels, image.info), has_alpha=False, is_cmyk=True)
-        return replace(tagged(pixels, image.info), is_lossy=True)
+            return replace(tagged(~pixels, _tags(segments)), has_alpha=False, is_cmyk=True)
+        return replace(tagged(pixels, _tags(segments)), is_lossy=True)
 
     return Header(options.checked_size(*image.size), decode)

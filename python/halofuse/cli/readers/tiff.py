@@ -47,12 +47,25 @@ def _rendered(page: Any, data: bytes, turn: int) -> Picture:
     return Picture(upright(rgba[..., : page.samplesperpixel], (turn - 1) % 4 + 1))
 
 
+def _check_jpeg(page: Any) -> None:
+    """tifffile's decoder hides libjpeg's reports of damage, as Pillow's does."""
+    import simplejpeg
+
+    start = (page.jpegtables or b"\xff\xd8").removesuffix(b"\xff\xd9")
+    space = "CMYK" if page.shaped[-1] == 4 else "GRAY"
+    for part, _ in page.parent.filehandle.read_segments(page.dataoffsets, page.databytecounts):
+        if part:
+            simplejpeg.decode_jpeg(start + part[2:], space, strict=True)
+
+
 def _stored(page: Any, data: bytes | None) -> Picture:
     """Without the file's `data` it is not for libtiff, which seeks each page from the first."""
     space, extra = page.photometric, (0, *page.extrasamples)[-1]
     is_cmyk = space == PHOTOMETRIC.SEPARATED
-    # libtiff is twice as fast on LZW, but its binding would refuse or render these.
-    if data is None or page.bitspersample % 8 or is_cmyk or page.compression == COMPRESSION.JPEG:
+    if page.compression == COMPRESSION.JPEG and page.bitspersample == 8 and page.shaped[-1] != 2:
+        _check_jpeg(page)
+    # libtiff is twice as fast on LZW. It would refuse or render these, and skip Deflate's checksum.
+    if data is None or page.bitspersample % 8 or is_cmyk or page.compression != COMPRESSION.LZW:
         samples = page.asarray(maxworkers=1)
     else:
         samples = imagecodecs.tiff_decode(data, page.index)
