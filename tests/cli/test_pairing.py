@@ -66,6 +66,16 @@ def test_stray_files(run):
     assert "passed over 2 files of other kinds: a/x.txt, b/transforms.json" in outcome.err
 
 
+def test_a_view_in_a_format_that_is_not_read_does_not_drop_out_of_the_mean(run):
+    lay_out("a/1.png", "b/1.png")
+    for name in ("b/1.dng", "a/2.tga", "b/2.HEIC"):
+        save(name, b"pixels")
+    outcome = run("compare", "a", "b", "--json")
+    assert (outcome.status, list(outcome.pairs())) == (3, ["1.png", "2.tga"])
+    assert "a/2.tga is in no format read here" in outcome.err
+    assert run("compare", "a", "b", "--exclude", "2.*").status == 0
+
+
 def test_faults_are_named_and_the_rest_are_scored(run, folders):
     lay_out("a/only a.png", "b/only b.png", "a/size.png", "a/corrupt.png")
     save("b/size.png", RGB[1:])

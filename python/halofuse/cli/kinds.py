@@ -14,6 +14,10 @@ EXTENSIONS = frozenset(
     | {".exr", ".hdr", ".pbm", ".pgm", ".ppm", ".pnm", ".pfm", ".npy", ".nii", ".nii.gz"}
     | {".avif", ".jxl", ".jp2", ".j2k", ".j2c", ".jpf", ".jpx"}
 )
+_UNREAD = frozenset(
+    {".heic", ".heif", ".tga", ".dds", ".qoi", ".psd", ".dpx", ".dng", ".cr2", ".cr3", ".nef"}
+    | {".arw", ".dcm", ".nrrd", ".mha", ".mhd", ".mgz", ".fits"}
+)
 
 
 def split(name: str) -> tuple[str, str]:
@@ -26,6 +30,10 @@ def split(name: str) -> tuple[str, str]:
 
 def is_image(name: str) -> bool:
     return split(name)[1] in EXTENSIONS
+
+
+def is_unread_image(name: str) -> bool:
+    return split(name)[1] in _UNREAD
 
 
 def is_video(name: str) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from halofuse.cli.errors import NothingToPairError, UsageError
-from halofuse.cli.kinds import VIDEO, is_image, is_video, split
+from halofuse.cli.kinds import VIDEO, is_image, is_unread_image, is_video, split
 from halofuse.cli.listing import (
     File,
     Listing,
@@ -129,6 +129,16 @@ def _by_name(a: Listing, b: Listing, rules: Rules) -> Iterator[Pair]:
             yield Pair(name, name, stem, b=path, error=not_in_a(stem))
 
 
+def _unread(listings: Sequence[Listing], rules: Rules) -> Iterator[Pair]:
+    """Views that are only in formats that are not read, which must not just drop out of a mean."""
+    seen = {stem.casefold() for listing in listings for stem in listing.images}
+    for name, stem, path in (file for listing in listings for file in listing.others):
+        if is_unread_image(name) and (view := rules.without_suffix(stem)).casefold() not in seen:
+            seen.add(view.casefold())
+            error = f"{path} is in no format read here; convert it, or leave it out with --exclude"
+            yield Pair(name, name, view, error=error)
+
+
 def _by_order(a: Listing, b: Listing, rules: Rules) -> Iterator[Pair]:
     """Within each folder. One missing file would shift the rest, so the counts must agree."""
     orders = [ORDERS[rules.pair_by]] if rules.pair_by in ORDERS else list(ORDERS.values())
@@ -212,6 +222,7 @@ def pair_up(a: Path, b: Path | None, rules: Rules) -> Pairing:
         else:
             paired = _by_name if rules.pair_by == "name" else _by_order
             pairs = list(paired(listings[0], listings[1], rules))
+    pairs += _unread(listings, rules)
     for listing in listings:
         pairs += [Pair(n, n, f"{n}/", error=error) for n, error in listing.unreadable.items()]
     return Pairing(
