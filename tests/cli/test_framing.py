@@ -6,10 +6,15 @@ from PIL import Image
 
 from support.image_files import assert_scores, noisy, photograph, save
 
-TRUTH = photograph(180, 190)
+TRUTH = photograph(60, 70)
 RENDER = noisy(TRUTH)
 KEPT = np.zeros(TRUTH.shape[:2], bool)
-KEPT[20:150, 30:120] = True
+KEPT[12:50, 10:45] = True
+
+
+def enlarged(image):
+    """Large enough for MS-SSIM."""
+    return image.repeat(3, axis=0).repeat(3, axis=1)
 
 
 def studio_y(rgb):
@@ -25,7 +30,7 @@ def paths():
 @pytest.mark.parametrize("flags", [["--channels", "y"], ["--like", "basicsr"]])
 @pytest.mark.parametrize("crop", [0, 4])
 def test_cropped_y(run, paths, flags, crop):
-    inside = np.s_[crop : 180 - crop, crop : 190 - crop]
+    inside = np.s_[crop : 60 - crop, crop : 70 - crop]
     document = run("compare", *paths, *flags, "--crop", crop, "--json").json()
     assert_scores(document["pairs"][0], studio_y(RENDER)[inside], studio_y(TRUTH)[inside], 255)
     described = document["convention"]["pixels"]
@@ -47,15 +52,15 @@ def test_y_of_grey_images(score):
 
 
 def test_a_crop_that_leaves_nothing(refusal, paths):
-    assert "--crop 90 leaves nothing of 190x180" in refusal(*paths, "--crop", 90)
+    assert "--crop 30 leaves nothing of 70x60" in refusal(*paths, "--crop", 30)
 
 
 def test_a_common_size_comes_before_the_crop(score, refusal):
-    paths = save("x.png", RENDER[:176]), save("y.png", TRUTH[:, :188])
+    paths = save("x.png", RENDER[:56]), save("y.png", TRUTH[:, :68])
     assert "--common-size" in refusal(*paths)
     record = score(*paths, "--common-size", "--crop", 3)
-    assert_scores(record, RENDER[3:173, 3:185], TRUTH[3:173, 3:185], 255)
-    assert record["notes"] == []
+    assert_scores(record, RENDER[3:53, 3:65], TRUTH[3:53, 3:65], 255)
+    assert record["notes"] == ["too small for MS-SSIM, which needs 161 a side"]
     low = save("x.png", RENDER[::2, ::2])
     assert "at most a fifth of a side" in refusal(low, "y.png", "--common-size")
 
@@ -65,7 +70,7 @@ def test_side_by_side_has_the_truth_on_the_left(run):
     save("renders/odd.png", TRUTH[:, 1:])
     records = run("compare", "renders", "--side-by-side", "--json", "--crop", 1).pairs()
     assert_scores(records["val_step29999_0000.png"], RENDER[1:-1, 1:-1], TRUTH[1:-1, 1:-1], 255)
-    assert "189x180, which has no two equal halves" in records["odd.png"]["error"]
+    assert "69x60, which has no two equal halves" in records["odd.png"]["error"]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +102,7 @@ def test_masks_as_they_are_saved(score, paths, name, stored):
     ],
 )
 def test_a_lossy_masks_ringing_is_no_weight(score, paths, name, mode, options):
-    disc = np.hypot(*(np.indices(KEPT.shape) - 90)) < 70
+    disc = np.hypot(*(np.indices(KEPT.shape) - 30)) < 23
     Image.fromarray(disc).convert(mode).save(name, **options)
     with Image.open(name) as image:
         assert len(np.unique(image)) > 2
@@ -136,21 +141,30 @@ def test_a_mask_multiplies_colours_and_not_their_y(score, paths):
 
 def test_a_soft_mask_is_cut_like_the_images(score):
     levels = TRUTH[..., 0] * KEPT
-    paths = save("x.png", RENDER[:176]), save("y.png", TRUTH)
+    paths = save("x.png", RENDER[:56]), save("y.png", TRUTH)
     record = score(*paths, "--masks", save("m.png", levels), "--common-size", "--crop", 2)
-    inside = np.s_[2:174, 2:188]
+    inside = np.s_[2:54, 2:68]
     assert_scores(record, RENDER[inside], TRUTH[inside], 255, levels[inside] / 255)
+
+
+def test_ms_ssim_is_of_the_same_pixels(score):
+    x, y, levels = map(enlarged, (RENDER, TRUTH, TRUTH[..., 0] * KEPT))
+    flags = ["--masks", save("m.png", levels), "--common-size", "--crop", 2, "--channels", "y"]
+    record = score(save("x.png", x[:176]), save("y.png", y), *flags)
+    inside = np.s_[2:174, 2:-2]
+    assert_scores(record, studio_y(x)[inside], studio_y(y)[inside], 255, levels[inside] / 255)
 
 
 @pytest.mark.parametrize("like", ["paper", "3dgs", "torchmetrics"])
 def test_hidden_pixels_change_nothing(score, like):
-    dim, flags = RENDER // 2, ["--masks", save("m.npy", KEPT), "--like", like, "--map", "map.png"]
-    before = score(save("x.png", dim), save("y.png", TRUTH // 2), *flags)
-    save("x.png", np.where(KEPT[..., None], dim, np.uint8(255)))
+    render, truth, kept = map(enlarged, (RENDER // 2, TRUTH // 2, KEPT))
+    flags = ["--masks", save("m.npy", kept), "--like", like, "--map", "map.png"]
+    before = score(save("x.png", render), save("y.png", truth), *flags)
+    save("x.png", np.where(kept[..., None], render, np.uint8(255)))
     after = score("x.png", "y.png", *flags)
     assert all(after[key] == pytest.approx(before[key]) for key in ("ssim", "ms_ssim", "psnr"))
     with Image.open("map.png") as image:
-        np.testing.assert_array_equal(np.asarray(image) > 0, KEPT)
+        np.testing.assert_array_equal(np.asarray(image) > 0, kept)
 
 
 def test_a_folder_of_masks(run):
@@ -172,7 +186,7 @@ def test_a_folder_of_masks(run):
 @pytest.mark.parametrize(
     ("stored", "cause"),
     [
-        (KEPT[1:], "the mask m.npy is 190x179, and y.png 190x180"),
+        (KEPT[1:], "the mask m.npy is 70x59, and y.png 70x60"),
         (KEPT & False, "hides every pixel"),
         (TRUTH, "is in colour"),
         (KEPT * 255.0, "runs from 0 to 255"),
@@ -184,9 +198,10 @@ def test_masks_that_are_refused(refusal, paths, stored, cause):
     assert cause in refusal(*paths, "--masks", save("m.npy", stored))
 
 
-def test_a_mask_that_keeps_no_windows_centre(score, paths):
-    edge = np.zeros_like(KEPT)
+def test_a_mask_that_keeps_no_windows_centre(score):
+    edge = np.zeros_like(enlarged(KEPT))
     edge[:5] = True
+    paths = save("x.png", enlarged(RENDER)), save("y.png", enlarged(TRUTH))
     record = score(*paths, "--masks", save("m.npy", edge))
     assert record["ssim"] is record["ms_ssim"] is None
     assert 20 < record["psnr"] < 40
