@@ -7,7 +7,9 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,13 +44,6 @@ if __name__ == "__main__":
     with ProcessPoolExecutor(int(sys.argv[3])) as pool:
         scores = list(pool.map(score, [(path, b / path.name) for path in a.iterdir()]))
     print(json.dumps({"mean": dict(zip(("ssim", "psnr"), np.mean(scores, axis=0).tolist()))}))
-"""
-
-# A child starts with its parent's peak, so a small process stands between it and this large one.
-PEAK_OF_CHILD = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
@@ -99,21 +94,33 @@ def _speed_rows(root: Path) -> Iterator[Row]:
     theirs, ours = means.values()
     for metric, value in theirs.items():
         np.testing.assert_allclose(ours[metric], value, rtol=2e-6)
-    for name, time in times.items():
+    for name, taken in times.items():
         yield {
             "program": name,
             "scores": ", ".join(means[name]),
-            "pairs a second": 1e6 * TIMED_PAIRS / time,
-            "ratio": times["Pillow and scikit-image"] / time,
+            "pairs a second": 1e6 * TIMED_PAIRS / taken,
+            "ratio": times["Pillow and scikit-image"] / taken,
         }
 
 
-def _memory_rows(root: Path) -> Iterator[Row]:
+def _peak_memory(command: list[str], psutil: Any) -> int:
+    """Of it and its decoders together. Where the system can tell, a shared page counts once."""
+    peak = 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):  # One of them has just ended.
+                sizes = (each.memory_full_info() for each in (process, *process.children()))
+                peak = max(peak, sum(getattr(size, "pss", size.rss) for size in sizes))
+            time.sleep(0.05)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return peak
+
+
+def _memory_rows(root: Path, psutil: Any) -> Iterator[Row]:
     for pairs in (100, 1000):
         command = _compare(_folders(root, pairs), f"--json={root}/scores.json")
-        peak = int(subprocess.check_output([sys.executable, "-c", PEAK_OF_CHILD, *command]))
-        in_mib = peak / (2**20 if sys.platform == "darwin" else 2**10)
-        yield {"pairs": pairs, "peak resident memory, MiB": in_mib}
+        yield {"pairs": pairs, "peak memory, MiB": _peak_memory(command, psutil) / 2**20}
 
 
 def on_cuda(_: Report) -> None:
@@ -128,4 +135,5 @@ def on_cpu(report: Report) -> None:
             size = np.mean([path.stat().st_size for path in root.iterdir()]) / 1e6
             setting = f"1080p PNGs of {size:.1f} MB, {WORKERS} workers"
             report.table(f"{TIMED_PAIRS} pairs of {setting}", _speed_rows(root))
-            report.table(f"halofuse compare on {setting}", _memory_rows(root))
+            if psutil := peer("psutil"):
+                report.table(f"halofuse compare on {setting}", _memory_rows(root, psutil))
