@@ -57,7 +57,7 @@ def test_the_shift_comes_from_no_hidden_pixel(backend, window):
     mask[60:64, 270:274] = True
     x = torch.where(mask, x, 0)
     options = {"mask": mask, "window": window, "sigma": window / 7, "tolerance": BEYOND_RANGE}
-    assert_matches(backend, halofuse.ssim, reference.ssim, x, y, **options)
+    assert_matches(backend, halofuse.ssim, reference.ssim, x, y, data_range=1, **options)
 
 
 def test_each_interleaved_channel_has_its_own_shift(backend):
@@ -65,9 +65,8 @@ def test_each_interleaved_channel_has_its_own_shift(backend):
     x, y = (
         (t + offsets).contiguous(memory_format=torch.channels_last) for t in pair((1, 3, 40, 90))
     )
-    assert_matches(
-        backend, halofuse.ssim, reference.ssim, x, y, tolerance=BEYOND_RANGE, reduction="channel"
-    )
+    options = {"tolerance": BEYOND_RANGE, "reduction": "channel", "data_range": 1}
+    assert_matches(backend, halofuse.ssim, reference.ssim, x, y, **options)
 
 
 @pytest.mark.parametrize("masked", [False, True])
@@ -87,14 +86,15 @@ def test_identical_images_are_exact(backend, padding, masked):
 def test_no_result_exceeds_one(backend):
     """For x = -y both factors are near -1, and their product rounds either way."""
     x = backend.put(1000 * noise((1, 3, 40, 40), 0) + 1e5)
-    assert halofuse.ssim(x, -x, reduction="none").max() <= 1
-    assert halofuse.ssim(x, -x, reduction="channel").max() <= 1
+    assert halofuse.ssim(x, -x, reduction="none", data_range=1).max() <= 1
+    assert halofuse.ssim(x, -x, reduction="channel", data_range=1).max() <= 1
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16])
-@pytest.mark.parametrize("data_range", [1.0, 255.0, 0.3])
-def test_every_integer_equals_its_true_quotient(backend, dtype, data_range):
+@pytest.mark.parametrize("is_normalised", [True, False])
+def test_every_integer_equals_its_true_quotient(backend, dtype, is_normalised):
     most = torch.iinfo(dtype).max
+    data_range = 1.0 if is_normalised else float(most)
     counts = torch.arange(most + 1, dtype=torch.int32).view(1, 1, -1, 16 if most == 255 else 256)
     x = backend.put(counts.float() / most * data_range).requires_grad_()
     loss = halofuse.l1_ssim_loss(x, backend.put(counts.to(dtype)), data_range=data_range)

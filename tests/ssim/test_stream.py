@@ -58,7 +58,7 @@ def test_small_windows_that_the_tuned_kernel_takes_over(backend, window, padding
 def test_tall_strips(backend, padding):
     """So many planes that strips are not cut into the shortest pieces."""
     planes = 3 if backend.name == "cuda-emulated" else 21 if backend.is_metal else 140
-    check(backend, *pair((1, planes, 37, 9)), padding=padding, window=5)
+    check(backend, *pair((planes, 1, 37, 9)), padding=padding, window=5)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

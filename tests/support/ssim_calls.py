@@ -17,7 +17,7 @@ windows = st.one_of(
     .map(lambda taps: {"window": taps}),
 )
 small_windows = st.sampled_from(
-    [{}, {"window": 3}, {"window": 7, "sigma": None}, {"window": [1, 4, 2]}]
+    [{}, {"window": 3}, {"window": 7, "sigma": None}, {"window": [1.0, 4.0, 2.0]}]
 )
 
 
@@ -41,7 +41,8 @@ def calls(draw, dtypes, windows=windows, spatial_rank=2, scales=1, most_extra=45
     least = {"valid": size, "reflect": size // 2 + 1}.get(options["padding"], 1)
     least = (least - 1) * 2 ** (scales - 1) + 1
     sides = [least + draw(st.integers(0, most_extra)) for _ in range(spatial_rank)]
-    shape = (draw(st.integers(1, 2)), draw(st.integers(1, 5)), *sides)
+    most_channels = 5 if sides[-1] > 4 else 4  # or the shape would look channels-last
+    shape = (draw(st.integers(1, 2)), draw(st.integers(1, most_channels)), *sides)
     if draw(st.booleans()):
         options["mask"] = draw(masks(shape))
     if draw(st.booleans()):
@@ -49,7 +50,9 @@ def calls(draw, dtypes, windows=windows, spatial_rank=2, scales=1, most_extra=45
 
     images = [as_dtype(image, draw(st.sampled_from(dtypes))) for image in pair(shape)]
     if images[0].is_floating_point() or images[0].dtype != images[1].dtype:
-        scale = options["data_range"] = draw(st.sampled_from([1.0, 2.0, 255.0]))
+        whites = {torch.iinfo(t.dtype).max for t in images if not t.is_floating_point()}
+        ranges = [1.0, *map(float, whites)] if whites else [1.0, 2.0, 255.0]
+        scale = options["data_range"] = draw(st.sampled_from(ranges[: 1 if len(whites) > 1 else 3]))
         images = [image * scale if image.is_floating_point() else image for image in images]
     x, y = (LAYOUTS[draw(st.sampled_from(list(LAYOUTS)))](image) for image in images)
     tolerance = FLOAT64 if torch.float64 in (x.dtype, y.dtype) else IN_RANGE
