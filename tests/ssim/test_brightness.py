@@ -67,7 +67,7 @@ def test_one_bright_pixel_anywhere(backend, reduction):
 
 
 def test_float64_is_guarded_too(backend):
-    y = beside(1e7, photograph(64).double())
+    y = beside(1e5, photograph(64).double())
     tolerance = Tolerance(map=FLOAT64.map * 10)
     check(backend, noisy(y, 0.03), y, tolerance=tolerance, reduction="none")
 

@@ -21,6 +21,10 @@ def flat(value, like):
     return torch.full_like(like, value)
 
 
+def ramp(like):
+    return torch.linspace(0, 1, like.shape[-1]).expand_as(like)
+
+
 # From a photograph to a pair of images.
 SCENES = {
     "noise": (IN_RANGE, lambda p: (noise(p.shape, 0), noise(p.shape, 1))),
@@ -33,6 +37,11 @@ SCENES = {
     "flat": (IN_RANGE, lambda p: (flat(0.9, p), flat(0.3, p))),
     "flat-and-dithered": (IN_RANGE, lambda p: (flat(0.95, p), noisy(flat(0.94, p), 0.004))),
     "flat-beside-black": (IN_RANGE, lambda p: (beside(0, flat(0.97, p)), beside(0, flat(0.9, p)))),
+    "ramp-against-flat": (IN_RANGE, lambda p: (flat(0.9, p), 0.9 + 0.1 * ramp(p))),
+    "lifted-beside-black": (
+        IN_RANGE,
+        lambda p: tuple(beside(0, noisy(flat(0.78, p), 0.002) + lift) for lift in (0.2, 0)),
+    ),
     "dithered-beside-black": (
         IN_RANGE,
         lambda p: (beside(0, flat(0.97, p)), beside(0, noisy(flat(0.96, p), 0.004))),

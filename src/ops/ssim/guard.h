@@ -2,13 +2,15 @@
 //
 // They subtract one Shift from all the pixels of a piece before they square them, so a variance is
 // off by about 1e-7 times the window's mean square about that shift. Each piece therefore adds up a
-// doubt, and if that comes to more than 0 the exact routine does the work again. There are three
+// doubt, and if that comes to more than 0 the exact routine does the work again. There are four
 // grounds, none of which an ordinary image within the range gives:
 //
 //   - Any window that reaches too far from the shift, for the map's sake and the gradient's.
 //   - Errors that are small but do not average out of the mean: where windows repeat, as in flat
 //     or clipped areas, or where there are few. These need wide areas, so one row in several is
 //     looked at.
+//   - In the same rows, flat areas whose faint gradient would be lost, with no texture to outweigh
+//     them.
 //   - A piece that the fast formula does not suit at all.
 #pragma once
 
@@ -55,6 +57,26 @@ HF_FUNCTION T doubt_of(HF_THREAD const Similarity<T>& at, T sum_squared, T diffe
   const T of_means = at.difference_over_a * at.difference_over_a * at.mean_sum * at.shifted_sum;
   return share * (of_variances + magnitude(of_means)) +
          (T(0.125F) * at.inverse_b * difference_squared - T(2.5F));
+}
+
+// Is above 0 where d hardly varies beside its distance from the shift. The roundings of its moments
+// then repeat, and the gradient's terms in d cancel but for about 3e-7 |d| / B.
+template <class T>
+HF_FUNCTION T flatness_of(HF_THREAD const Similarity<T>& at, T difference_squared) {
+  return T(2e-4F) * (at.inverse_b * difference_squared) - at.q;
+}
+
+// A window's part in the doubt about the gradient: the square of that remainder, over the square of
+// the 1e-4 allowed and with room to spare, less what d's variance adds to the squared gradient.
+template <class T>
+HF_FUNCTION T gradient_doubt_of(HF_THREAD const Similarity<T>& at, T difference_squared) {
+  return at.inverse_b * flatness_of(at, difference_squared);
+}
+
+// From the sums of the doubts about the mean and about the gradient.
+template <class Real>
+HF_FUNCTION Real verdict_of(Pair<Real> doubts) {
+  return doubts.second > 0 ? Real(kGraveDoubt) : doubts.first;
 }
 
 // Beside a black image the other's gradient all but vanishes, and s and d cannot resolve it.
@@ -105,19 +127,22 @@ HF_FUNCTION Guard<Real> guard_of(HF_CONSTANT Problem<Real>& problem,
 // A GPU thread's doubt about the windows of one column. It is shown a few rows at a time.
 template <class Real>
 struct Watch {
-  Real doubt;
+  Pair<Real> doubts;
   Real top_reach;  // of the first of those rows
 
   // Window i of them, from its mean squares and its weight in the mean.
   HF_FUNCTION void look(int i, HF_THREAD const Similarity<Real>& at, Real sum_squared,
-                        Real difference_squared, Guard<Real> guard, Real weight) {
+                        Real difference_squared, Guard<Real> guard, Real weight,
+                        bool has_gradient) {
     const Real reach = reach_of(sum_squared, difference_squared);
-    if (reach > guard.most_reach) doubt = kGraveDoubt;
+    if (reach > guard.most_reach) doubts.first = kGraveDoubt;
     if (i == 0) top_reach = reach;
     if (i != 2 || !watches_mean<Real>()) return;
     const bool is_clipped = headroom_of(at, guard.range) <= Real(kClippedHeadroom) * guard.range;
-    const Real share = reach == top_reach ? 1 : (is_clipped ? Real(kClippedShare) : guard.share);
-    doubt += weight * doubt_of(at, sum_squared, difference_squared, share);
+    const bool repeats = (reach == top_reach) | (flatness_of(at, difference_squared) > 0);
+    const Real share = repeats ? 1 : (is_clipped ? Real(kClippedShare) : guard.share);
+    doubts.first += weight * doubt_of(at, sum_squared, difference_squared, share);
+    if (has_gradient) doubts.second += weight * gradient_doubt_of(at, difference_squared);
   }
 };
 
@@ -126,14 +151,14 @@ struct Watch {
 template <class Real>
 HF_FUNCTION void record_tile(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
                              HF_SHARED Real* scratch, int thread_id, Plane plane, int64_t index,
-                             Pair<Real> sums, Real doubt) {
+                             Pair<Real> sums, Pair<Real> doubts) {
   const bool has_sums = problem.l1_sums.per_plane > 0;
   if (has_sums) sums = group_sum(scratch, thread_id, sums);
-  doubt = group_sum(scratch + 2 * kGroupSize, thread_id, Pair<Real>{doubt, 0}).first;
+  doubts = group_sum(scratch + 2 * kGroupSize, thread_id, doubts);
   if (thread_id != 0) return;
   const int64_t plane_index = index_of(problem.extents, plane);
   if (has_sums) write_partials(problem, buffers, plane_index, index, sums);
-  partial_at<Real>(problem.doubts, buffers, plane_index, index) = doubt;
+  partial_at<Real>(problem.doubts, buffers, plane_index, index) = verdict_of(doubts);
 }
 
 }  // namespace ssim

@@ -81,7 +81,7 @@ struct SsimColumns {
         scratch.l1_weight.at[i] = weights.l1;
         scratch.ones.at[i] = 1;
         scratch.share.at[i] = scratch.guards[channel].share;
-        scratch.reach.at[i] = scratch.doubt.at[i] = 0;
+        scratch.reach.at[i] = scratch.mean_doubt.at[i] = scratch.gradient_doubt.at[i] = 0;
         scratch.dissimilarity_sums.at[i] = scratch.l1_sums.at[i] = 0;
       }
     }

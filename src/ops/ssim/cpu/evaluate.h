@@ -23,7 +23,7 @@ class SsimEvaluator {
     present(problem_.grad_y) ? evaluate<4>(fields, weights) : evaluate<3>(fields, weights);
   }
 
-  // Adds a row's doubts about the mean to the columns'. `above` is a row that it might repeat.
+  // Adds a row's doubts to the columns'. `above` is a row that it might repeat.
   void watch(const Line<Real>* fields, const Line<Real>* above, const Real* mask) const {
     const Constants constants = constants_of();
     const V range = columns_.range;
@@ -31,13 +31,17 @@ class SsimEvaluator {
     for (int e = 0; e < length_; e += V::kLanes) {
       const Window window = window_at<false>(constants, fields, e);
       const V change = magnitude(at(squares, e) - at(above[ssim::kSumSquared], e));
+      const V flatness = flatness_of(window.at, window.difference_squared);
       const V share =
           if_at_most(headroom_of(window.at, range), range * Real(ssim::kClippedHeadroom),
                      Real(ssim::kClippedShare), at(scratch_.share, e));
-      const V doubt = doubt_of(window.at, window.sum_squared, window.difference_squared,
-                               if_at_most(change, 0, 1, share));
-      (at(scratch_.doubt, e) + (Masked ? V::load(mask + e) * doubt : doubt))
-          .store(scratch_.doubt.at + e);
+      const auto add = [&](Line<Real>& sums, V doubt) {
+        (at(sums, e) + (Masked ? V::load(mask + e) * doubt : doubt)).store(sums.at + e);
+      };
+      add(scratch_.mean_doubt,
+          doubt_of(window.at, window.sum_squared, window.difference_squared,
+                   if_at_most(change, 0, 1, if_at_most(flatness, 0, share, 1))));
+      add(scratch_.gradient_doubt, gradient_doubt_of(window.at, window.difference_squared));
     }
   }
 
@@ -48,11 +52,14 @@ class SsimEvaluator {
     for (int channel = 0; channel < columns_.step; ++channel) {
       const ssim::Guard<Real>& guard = scratch_.guards[channel];
       const Real most_reach = guard.most_reach * constants_of().magnification;
-      Real doubt = guard.first_doubt;
-      for (int i = first + channel; i < first + columns_.length(windows); i += columns_.step)
-        doubt += scratch_.reach.at[i] > most_reach ? Real(ssim::kGraveDoubt) : scratch_.doubt.at[i];
+      Pair<Real> doubts = {guard.first_doubt, 0};
+      for (int i = first + channel; i < first + columns_.length(windows); i += columns_.step) {
+        doubts.first +=
+            scratch_.reach.at[i] > most_reach ? Real(ssim::kGraveDoubt) : scratch_.mean_doubt.at[i];
+        doubts.second += has_gradient(problem_) ? scratch_.gradient_doubt.at[i] : 0;
+      }
       ssim::partial_at<Real>(problem_.doubts, columns_.buffers, first_plane + channel,
-                             columns_.tile.index) = doubt;
+                             columns_.tile.index) = ssim::verdict_of(doubts);
     }
   }
 

@@ -50,7 +50,8 @@ struct SsimScratch {
   Line<Real> spare[3];
   Input neighbour;   // a row of another slice
   Line<Real> reach;  // the furthest so far
-  Line<Real> doubt;
+  Line<Real> mean_doubt;
+  Line<Real> gradient_doubt;
   Line<double> dissimilarity_sums;
   Line<double> l1_sums;
 

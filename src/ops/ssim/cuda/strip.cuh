@@ -186,7 +186,8 @@ class StripBlock {
     for (int i = 0; i < last_swaps; ++i)
       swap_batches((buffer + i) & (grid_.crews - 1), worker.has_grave_doubt());
     shared_.dissimilarities[thread_] = worker.dissimilarity();
-    shared_.doubts[thread_] = worker.doubt();
+    shared_.mean_doubts[thread_] = worker.doubts().first;
+    shared_.gradient_doubts[thread_] = worker.doubts().second;
     columns_meet();
     if (own_segment() < segments.count()) judge(segments[own_segment()], bit);
   }
@@ -194,7 +195,9 @@ class StripBlock {
   __device__ void judge(const Segment& segment, uint32_t bit) const {
     if (segment.owned.count == 0) return;
     const SumWarp<Shape> sums = summer();
-    const float doubt = sums.sum_of_columns(shared_.doubts, segment.left);
+    const float doubt = verdict_of(
+        Pair<float>{sums.sum_of_columns(shared_.mean_doubts, segment.left),
+                    kHasGradient ? sums.sum_of_columns(shared_.gradient_doubts, segment.left) : 0});
     const float dissimilarity = sums.sum_of_columns(shared_.dissimilarities, segment.left);
     if (__any_sync(~0U, is_doubtful(doubt))) {
       if (thread_ % kWarpSize == 0) shared_.doubted_pieces[own_segment()] |= bit;

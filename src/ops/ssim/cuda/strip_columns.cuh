@@ -99,7 +99,7 @@ class ColumnThread {
         facts_(shared.facts[segment_]),
         weight_(unless_hidden(centre_weight(problem, column_, problem.extents.columns),
                               facts_.ssim_weight)),
-        watch_{has_windows() ? facts_.guard.first_doubt : 0, 0},
+        watch_{{has_windows() ? facts_.guard.first_doubt : 0, 0}, 0},
         upstream_(problem, buffers, grid, strip, pixel_, first_row(strip)) {
     if (!has_windows()) facts_.guard.most_reach = kNoSample;
     const int margin = max(problem.margin, 1);
@@ -146,8 +146,10 @@ class ColumnThread {
     return counts ? 2 * half_dissimilarity_.value() : 0;
   }
 
-  __device__ float doubt() const { return has_windows() ? watch_.doubt : 0; }
-  __device__ bool has_grave_doubt() const { return watch_.doubt >= kGraveDoubt; }
+  __device__ Pair<float> doubts() const {
+    return has_windows() ? watch_.doubts : Pair<float>{0, 0};
+  }
+  __device__ bool has_grave_doubt() const { return watch_.doubts.first >= kGraveDoubt; }
 
  private:
   __device__ bool has_windows() const {
@@ -197,7 +199,9 @@ class ColumnThread {
         similarity(sum, difference, sum_squared - sum * (sums[kSum] * unit),
                    difference_squared - difference * (sums[kDifference] * unit), facts_.shift,
                    facts_.stabilisers);
-    if (exists) watch_.look(i, at, sum_squared, difference_squared, facts_.guard, window.mask);
+    if (exists)
+      watch_.look(i, at, sum_squared, difference_squared, facts_.guard, window.mask,
+                  Shape::kGradients > 0);
     if (!Shape::kUpstreamMap)
       half_dissimilarity_.pending += value_weight * window.mask * at.half_dissimilarity;
     if constexpr (Shape::kGradients > 0) {

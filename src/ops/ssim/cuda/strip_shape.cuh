@@ -196,7 +196,8 @@ struct StripShape {
     SumPlace sum_places[kSegments];
     float samples[kSegments][2 * kShiftSamples];
     float dissimilarities[kStripColumns];
-    float doubts[kStripColumns];
+    float mean_doubts[kStripColumns];
+    float gradient_doubts[kStripColumns];
     float l1_sums[kMostCrews * kBatchRows][(SideBySide ? kInputSteps : 1) * kWarpSize];
     uint32_t doubted_pieces[kSegments];
     Pair<float> team_sums[kMostWarps];

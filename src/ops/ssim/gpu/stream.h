@@ -118,10 +118,11 @@ struct StreamKernel {
 
     if (pass.sign < 0) return;
     group_barrier();
+    worker.watch.doubts.first += shared.guard.first_doubt;
     record_tile(
         problem, buffers, reinterpret_cast<HF_SHARED float*>(shared.cells), thread_id, plane, piece,
         Pair<float>{2 * worker.half_dissimilarity.value(), worker.l1.value() / shared.range},
-        worker.watch.doubt + shared.guard.first_doubt);
+        worker.watch.doubts);
   }
 
   static HF_FUNCTION void run(HF_CONSTANT StreamPass& pass, HF_THREAD const Buffers& buffers,

@@ -251,7 +251,8 @@ struct StreamThread {
           similarity_of_moments<Shape::kAdjustsLuminance != 0>(m, fifth[i], shift, stabilisers);
       halves[i] = at.half_dissimilarity;
       if (has_bit(centres.at.live, i))
-        watch.look(i, at, m[kSumSquared], m[kDifferenceSquared], guard, mask[i]);
+        watch.look(i, at, m[kSumSquared], m[kDifferenceSquared], guard, mask[i],
+                   Shape::kHasGradient != 0);
       if (Shape::kAdjustsLuminance) {
         float slopes[5];
         adjusted_slopes_of(at, weight, weight, slopes);

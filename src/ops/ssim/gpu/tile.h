@@ -123,7 +123,7 @@ struct TileKernel {
       terms.dissimilarities[i] = 2 * at.half_dissimilarity;
       if (has_bit(centres, i))
         watch.look(i, at, values[i][kSumSquared], values[i][kDifferenceSquared], tile.guard,
-                   terms.mask[i]);
+                   terms.mask[i], has_gradient(problem));
       HF_UNROLL
       for (int f = 0; f < kSlopeFields; ++f) values[i][f] = slopes[f];
     }
@@ -267,7 +267,7 @@ struct TileKernel {
     if (evaluates(shape)) tile.guard = guard_of(problem, buffers, plane, range, sampled);
 
     Pair<Real> sums = {0, 0};
-    Watch<Real> watch = {tile.guard.first_doubt, 0};
+    Watch<Real> watch = {{tile.guard.first_doubt, 0}, 0};
     for (; tile.top < tile.bottom; tile.top += tile.shape.rows.owned) {
       const Pair<Real> own =
           run_tile(pass, buffers, tile, shared.cells, compiler_no_hoist(thread_id), watch);
@@ -278,7 +278,7 @@ struct TileKernel {
     if (!evaluates(shape)) return;
     record_tile(problem, buffers, reinterpret_cast<HF_SHARED Real*>(shared.cells), thread_id, plane,
                 pass.first_partial + index, Pair<Real>{sums.first, sums.second / range},
-                watch.doubt);
+                watch.doubts);
   }
 
   static HF_FUNCTION void run(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
