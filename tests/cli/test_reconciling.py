@@ -110,6 +110,7 @@ def test_a_dim_partner_shows_that_a_scene_is_dark(score):
     [
         (OTHER * np.uint16(257), RGB * np.uint16(257), 4095),
         (OTHER * np.uint16(257), RGB, 255),
+        (OTHER, RGB, 4095),
         (OTHER.astype(np.int16), RGB.astype(np.int16), 1),
         (OTHER / 1.0, RGB / 1.0, 1),
         (OTHER / 255, RGB, 255),
@@ -135,6 +136,16 @@ def test_a_range_with_a_black(score, refusal, partner):
     )
     for flag in ("2", "1", "2:255"):
         assert "black is in doubt" in refusal(*paths, "--data-range", flag)
+
+
+def test_a_signed_range_for_floats_that_may_have_no_sign(score, refusal):
+    signed, unit = save("x.npy", OTHER / 127.5 - 1), save("y.npy", UNIT)
+    for paths in ((signed, unit), (unit, signed), (unit, save("x.png", OTHER))):
+        assert "its black may be 0 and not -1" in refusal(*paths, "--data-range", "-1..1")
+    assert_scores(score(signed, unit, "--data-range", "-1..1:1"), OTHER, RGB, 255)
+    x, y = OTHER // 2 + 128, RGB // 2 + 128  # A bright scene has no negative values either.
+    record = score(save("x.npy", x / 127.5 - 1), save("y.png", y), "--data-range", "-1..1")
+    assert_scores(record, x, y, 255)
 
 
 def test_a_span_without_a_black_serves_only_what_needs_none(score, refusal):

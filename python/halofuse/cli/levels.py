@@ -40,6 +40,10 @@ class _Levels:
     def least(self) -> float:
         return 0 if self.dtype.kind == "u" else float(self.picture.colour.min())
 
+    @property
+    def is_unit(self) -> bool:
+        return self.dtype.kind == "f" and self.least >= -SLACK and self.peak <= 1 + SLACK
+
     def is_underfilled(self, white: float) -> bool:
         return 0 < max(self.peak, -self.least) <= _NARROWER.get(white, 0)
 
@@ -63,8 +67,7 @@ def check_finite(picture: Picture) -> None:
 
 def _implied(image: _Levels, other: _Levels, given: Range | None = None) -> Range:
     """By its type. Any `given` range is its partner's."""
-    is_unit = image.dtype.kind == "f" and image.least >= -SLACK and image.peak <= 1 + SLACK
-    if image.full_scale is None and not is_unit:
+    if image.full_scale is None and not image.is_unit:
         raise image.refusal(
             "so its range is unknown; give it as --data-range WHITE or BLACK..WHITE"
         )
@@ -110,7 +113,8 @@ def _check_suits(image: _Levels, given: Range) -> None:
         is_past = mean > given.white + span
     is_signed = given.black is None and min(-image.least, image.peak) > span * 3 / 4
     is_unit = is_float and 0 < image.peak <= 1 + SLACK and image.least >= -1 - SLACK and span >= 255
-    if is_past or is_signed or is_unit:
+    is_out_of_reach = span > 2 * (image.full_scale or span)
+    if is_past or is_signed or is_unit or is_out_of_reach:
         raise image.refusal(
             f"which does not suit --data-range {given}; give its white, a window to clip it to "
             f"as BLACK..WHITE, or {given}:{given} to score both as they are"
@@ -129,6 +133,18 @@ def _check_black(image: _Levels, white: float, shares_units: bool) -> None:
         )
 
 
+def _check_sign(image: _Levels, own: Range, other: _Levels, others: Range) -> None:
+    """Floats in [0, 1] may not be signed at all, if their partner has shadows that they lack."""
+    if (own.black or 0) >= 0 or not image.is_unit or image.peak == 0:
+        return
+    black = others.black or 0
+    if other.picture.colour.min() < black + (others.white - black) / 4:
+        raise image.refusal(
+            f"so its black may be 0 and not {own.black:g}; give the range of A and of B, "
+            f"as in --data-range {own}:1 or {own}:{others}"
+        )
+
+
 def ranges_of(a: Picture, b: Picture, given: Sequence[Range], needs_black: bool) -> list[Range]:
     """SSIM and PSNR of two images in the same units need only a span. Other steps need a black."""
     x, y = _Levels(a), _Levels(b)
@@ -140,10 +156,12 @@ def ranges_of(a: Picture, b: Picture, given: Sequence[Range], needs_black: bool)
         stated if len(given) == 2 or _is_meant(*side, stated) else _implied(*side, stated)
         for side, stated in zip(sides, (given[0], given[-1]), strict=True)
     ]
-    for (image, other), own in zip(sides, ranges, strict=True):
+    for (image, other), own, others in zip(sides, ranges, ranges[::-1], strict=True):
         if own.black is None:
             is_shared = is_outright or (ranges[0] == ranges[1] and other.least < -own.white / 20)
             _check_black(image, own.white, is_shared and not needs_black)
         if not is_outright:
             _check_suits(image, own)
+        if len(given) == 1:
+            _check_sign(image, own, other, others)
     return ranges
