@@ -74,8 +74,9 @@ def _stored(page: Any, data: bytes | None) -> Picture:
     white = 2**page.bitspersample - 1 if pixels.dtype.kind in "bu" else 0
     if space == PHOTOMETRIC.MINISWHITE:
         pixels = np.uint8(white) - pixels
-    if space == PHOTOMETRIC.PALETTE:  # Its entries are written as 256 k or as 257 k.
-        colours = (page.colormap.T >> 8).astype(np.uint8).take(pixels[..., 0], axis=0)
+    if space == PHOTOMETRIC.PALETTE:  # Its entries are 256 k or 257 k or, as libtiff allows, all k.
+        palette = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
+        colours = palette.astype(np.uint8).take(pixels[..., 0], axis=0)
         pixels, white = np.dstack([colours, pixels[..., 1:].astype(np.uint8)]), 255
     return Picture(
         pixels,
