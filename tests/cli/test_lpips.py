@@ -120,6 +120,18 @@ def test_it_is_the_packages_value_in_every_output(run, paths, monkeypatch):
     assert f"{written:.6f}" in Path("o.html").read_text("utf-8")
 
 
+def test_convolutions_run_without_tf32(score, paths, monkeypatch):
+    convolve, allowed = F.conv2d, []
+
+    def watched(*arguments):
+        allowed.append(torch.backends.cudnn.allow_tf32)
+        return convolve(*arguments)
+
+    monkeypatch.setattr(F, "conv2d", watched)
+    score(*paths, "--lpips", "alex")
+    assert set(allowed) == {False}
+
+
 def test_it_stays_in_colour_and_basicsr_does_not_crop_it(score, paths):
     flags = ["--lpips", "alex", "--crop", 2]
     inside = RENDER[2:-2, 2:-2], TRUTH[2:-2, 2:-2]
