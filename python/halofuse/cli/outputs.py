@@ -89,19 +89,6 @@ def _check_writable(flag: str, path: Path) -> None:
         raise UsageError(f"{flag}: cannot write {path}, since {folder} is not a writable folder")
 
 
-def _check_outputs(outputs: Sequence[tuple[str, Path]], inputs: Sequence[Path]) -> None:
-    owners = {_identity(path): f"the input {path}" for path in inputs}
-    for flag, path in outputs:
-        if _is_stream(path):
-            continue
-        if (identity := _identity(path)) in owners:
-            raise UsageError(f"{flag} {path} would overwrite {owners[identity]}")
-        owners[identity] = f"what {flag} writes"
-        if flag != "--map" and is_image(path.name):
-            raise UsageError(f"{flag} writes text, but {path} is an image's name")
-        _check_writable(flag, path)
-
-
 def write_or_say(path: Path, content: bytes, console: Console) -> bool:
     try:
         write_whole(path, content)
@@ -122,7 +109,16 @@ class Documents:
 
     def check(self, others: Sequence[tuple[str, Path]], inputs: Sequence[Path]) -> None:
         """Refuse now what would lose data, or fail after all the work. `others` are by flag."""
-        _check_outputs([*self.files.items(), *others], inputs)
+        owners = {_identity(path): f"the input {path}" for path in inputs}
+        for flag, path in [*self.files.items(), *others]:
+            if _is_stream(path):
+                continue
+            if (identity := _identity(path)) in owners:
+                raise UsageError(f"{flag} {path} would overwrite {owners[identity]}")
+            owners[identity] = f"what {flag} writes"
+            if flag != "--map" and is_image(path.name):
+                raise UsageError(f"{flag} writes text, but {path} is an image's name")
+            _check_writable(flag, path)
 
     def write(self, makers: Mapping[str, Callable[[], bytes]], console: Console) -> bool:
         """Whether every file was written."""

@@ -136,6 +136,4 @@ def as_csv(comparison: Comparison) -> bytes:
         | {"notes": "; ".join(result.notes), "convention": recipe.convention.name}
         for result in comparison.results
     ]
-    for record in records:  # Last, for scripts that count columns.
-        record["depth"] = record.pop("depth")
     return csv_bytes(records)
