@@ -3,6 +3,7 @@
 The files come from running this one with that release installed.
 """
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,12 @@ def test_a_pickled_loss_keeps_its_default_range_whatever_the_values(stored):
     for pair, span in (((2 * x - 1, 2 * y - 1), 1), (((255 * x).byte(), (255 * y).byte()), 255)):
         assert loss(*pair) == nn.SSIMLoss(data_range=span, **options)(*pair)
     assert loss(x, y, data_range=2) == nn.SSIMLoss(data_range=2, **options)(x, y)
+
+
+def test_a_pickled_multiscale_loss_keeps_the_published_definition_when_saved_again(stored):
+    loss, x = pickle.loads(pickle.dumps(stored["modules"][2])), features()
+    assert loss(x, 1 - x) == 1
+    assert nn.MSSSIMLoss(**loss.options)(x, 1 - x) > 1
 
 
 def test_an_assignment_that_had_no_effect_is_gone(stored):

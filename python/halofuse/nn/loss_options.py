@@ -30,7 +30,7 @@ class Loss(torch.nn.Module):
 
     _own_defaults: ClassVar[Mapping[str, object]]
     _version = 2  # Of the state dict, which in 1 had no parameter but `pixel_weight`.
-    _assumes_unit_range = False  # Whether floats have a range of 1 whatever their values.
+    _is_from_0_1 = False  # Whether that release pickled it, so that it must compute as it did.
 
     def __init__(self, ssim_options: SsimKeywords, **own: object) -> None:
         super().__init__()
@@ -39,8 +39,7 @@ class Loss(torch.nn.Module):
         self._pickle_version = 2
         self._set({**own, **ssim_options})
 
-    @staticmethod
-    def _loss(x: Any, y: Any, options: dict[str, Any]) -> Any:
+    def _loss(self, x: Any, y: Any, options: dict[str, Any]) -> Any:
         raise NotImplementedError
 
     def _run(self, x: Tensor, y: Tensor, **of_call: Any) -> Any:
@@ -48,7 +47,7 @@ class Loss(torch.nn.Module):
         for key in _TENSORS if self._parameters else ():
             if key in self._parameters:
                 options.setdefault(key, self._parameters[key])
-        if self._assumes_unit_range and "float" in f"{x.dtype} {y.dtype}":
+        if self._is_from_0_1 and "float" in f"{x.dtype} {y.dtype}":
             options.setdefault("data_range", 1.0)
         try:
             return self._loss(x, y, options)
@@ -116,7 +115,7 @@ class Loss(torch.nn.Module):
                 options.pop("data_range", None)
             ignored = {*DEFAULTS, *self._own_defaults}
             state = {key: value for key, value in state.items() if key not in ignored}
-            state.update(options=options, _pickle_version=2, _assumes_unit_range=True)
+            state.update(options=options, _pickle_version=2, _is_from_0_1=True)
         super().__setstate__(state)
 
     def _load_from_state_dict(

@@ -56,8 +56,7 @@ class SSIMLoss(Loss):
             x, y, mask=mask, pixel_weight=pixel_weight, adjusted=adjusted, data_range=data_range
         )
 
-    @staticmethod
-    def _loss(x: Any, y: Any, options: dict[str, Any]) -> Any:
+    def _loss(self, x: Any, y: Any, options: dict[str, Any]) -> Any:
         if options.get("reduction") == "none" and not any(key in options for key in _OF_THE_LOSS):
             return 1 - halofuse.ssim(x, y, **options)
         # The kernel's own 1 - ssim is precise near 0, and its gradient needs no scaling.
@@ -102,8 +101,7 @@ class L1SSIMLoss(Loss):
             x, y, mask=mask, pixel_weight=pixel_weight, adjusted=adjusted, data_range=data_range
         )
 
-    @staticmethod
-    def _loss(x: Any, y: Any, options: dict[str, Any]) -> Any:
+    def _loss(self, x: Any, y: Any, options: dict[str, Any]) -> Any:
         return halofuse.l1_ssim_loss(x, y, **options)
 
 
@@ -111,7 +109,8 @@ class MSSSIMLoss(Loss):
     """`1 - halofuse.ms_ssim(x, y, weights=weights, **ssim_options)`, with no dead channel.
 
     A channel with terms at or below 0 has an MS-SSIM of 0 and no gradient. Here it scores the sum
-    of those terms instead, so the loss exceeds 1 there and its gradient raises them.
+    of those terms instead, so the loss exceeds 1 there and its gradient raises them. A module
+    that release 0.1 pickled keeps the score of 0.
     """
 
     _own_defaults: ClassVar[Mapping[str, object]] = {"weights": None}
@@ -132,7 +131,8 @@ class MSSSIMLoss(Loss):
         loss: Tensor = self._run(x, y, mask=mask, data_range=data_range)
         return loss
 
-    @staticmethod
-    def _loss(x: Any, y: Any, options: dict[str, Any]) -> Any:
+    def _loss(self, x: Any, y: Any, options: dict[str, Any]) -> Any:
+        if self._is_from_0_1:
+            return 1 - halofuse.ms_ssim(x, y, **options)
         weights = options.pop("weights", None)
         return evaluate(_MS_SSIM_LOSS, x, y, options, weights)[0]
