@@ -247,7 +247,8 @@ def test_scikit_images_numbers_for_bytes_in_a_range_of_1():
         assert ours == pytest.approx(theirs, abs=1e-5)
 
 
+@pytest.mark.parametrize("given_as", [float, torch.tensor])
 @pytest.mark.parametrize("win_size", [11, 1], ids=["fused", "composed"])
-def test_pytorch_msssim_guesses_no_units_either(win_size):
+def test_pytorch_msssim_guesses_no_units_either(win_size, given_as):
     with pytest.raises(ValueError, match=UNKNOWN.format(255)):
-        pytorch_msssim.ssim(2 * X, BYTES[1], data_range=2, win_size=win_size)
+        pytorch_msssim.ssim(2 * X, BYTES[1], data_range=given_as(2.0), win_size=win_size)

@@ -68,11 +68,14 @@ def _as_floats(x: Tensor, y: Tensor, data_range: Any) -> list[Tensor]:
     """As the operators read them: an integer image beside one of another dtype spans the range."""
     maxima = [torch.iinfo(image.dtype).max for image in (x, y) if image.dtype in _INTEGERS]
     is_scaled = maxima and x.dtype is not y.dtype
-    if is_scaled and not isinstance(data_range, Tensor) and data_range not in (1, *maxima):
-        raise ValueError(
-            f"ssim: data_range must be 1 or {maxima[0]} for {x.dtype} beside {y.dtype}, or else "
-            f"the integer image's units are unknown; got {data_range}"
-        )
+    if is_scaled:
+        spans = data_range.flatten().tolist() if isinstance(data_range, Tensor) else [data_range]
+        if unknown := [span for span in spans if span not in (1, *maxima)]:
+            raise ValueError(
+                f"ssim: data_range must be 1 or {maxima[0]} for {x.dtype} beside {y.dtype}, or "
+                f"else the integer image's units are unknown; got {unknown[0]}. Convert it to "
+                f"floating point, in the units of data_range"
+            )
     return [
         image.float() / torch.iinfo(image.dtype).max * data_range
         if is_scaled and image.dtype in _INTEGERS
