@@ -12,7 +12,7 @@ from halofuse import nn
 from support import reference
 from support.active_row import normal
 from support.compare import assert_gradient
-from support.images import noise, pair
+from support.images import noise, pair, photograph
 
 X, Y = pair((2, 3, 22, 23))
 MASK = (1.5 * noise((2, 1, 22, 23), 3) - 0.3).clamp(0, 1)
@@ -58,6 +58,51 @@ def test_a_learned_multiplying_mask(backend, staged):
         return reference.l1_ssim_loss(mask * x, mask * y)
 
     assert_gradients(backend, staged(learned_mask), composed, X, Y, MASK)
+
+
+def test_a_learned_mask_may_fade_until_the_products_are_tiny(backend, staged):
+    def composed(x, y, mask):
+        return reference.l1_ssim_loss(mask * x, mask * y)
+
+    assert_gradients(backend, staged(learned_mask), composed, X, Y, 2e-3 * MASK)
+
+
+def masked_in(x, y, mask, data_range):
+    return halofuse.ssim(x, y, mask=mask, mask_mode="multiply", data_range=data_range)
+
+
+def psnr_in(x, y, _, data_range):
+    return halofuse.psnr(x, y, data_range=data_range)
+
+
+BYTES = (255 * X).byte(), (255 * Y).byte()
+MISREAD = {
+    "to 255, dimmed": (masked_in, (255 * X, 255 * Y, MASK / 255, None), "without a data_range"),
+    "bytes in 1": (masked_in, (*BYTES, MASK, 1), "exceed a data_range of 1"),
+    "bytes in a learned 1": (psnr_in, (*BYTES, None, torch.ones(())), "exceed a data_range of 1"),
+    "bytes in a learned 2": (masked_in, (X, BYTES[1], MASK, torch.tensor(2.0)), "are unknown"),
+}
+
+
+@pytest.mark.parametrize(("function", "arguments", "words"), MISREAD.values(), ids=MISREAD)
+def test_learning_a_constant_hides_no_mistake(backend, staged, function, arguments, words):
+    x, y = map(backend.put, arguments[:2])
+    learned = [backend.put(c).requires_grad_() if torch.is_tensor(c) else c for c in arguments[2:]]
+    with pytest.raises(ValueError, match=words):
+        staged(function)(x, y, *learned)
+
+
+def test_on_the_cpu_every_call_with_a_learned_mask_is_looked_at():
+    mask = (MASK / 255).requires_grad_()
+    assert masked_in(X, Y, mask, None) == masked_in(X, Y, mask.detach(), None)
+    with pytest.raises(ValueError, match="without a data_range"):
+        masked_in(255 * X, 255 * Y, mask, None)
+
+
+def test_equal_bytes_in_a_learned_range_have_an_infinite_psnr(backend):
+    x, span = backend.put(BYTES[0]), backend.put(torch.tensor(255.0)).requires_grad_()
+    ratio = halofuse.psnr(x, x, data_range=span)
+    assert (ratio, *torch.autograd.grad(ratio, span)) == (torch.inf, 0)
 
 
 FAMILY = {
@@ -202,6 +247,19 @@ def test_a_learned_constant_is_checked_as_any_other(options, words):
     next(iter(options.values())).requires_grad_()
     with pytest.raises(ValueError, match=f"^ssim: {words}"):
         halofuse.ssim(X, Y, **options)
+
+
+MS_SSIM_LOSS = nn.MSSSIMLoss()
+
+
+def test_the_multiscale_loss_raises_the_score_of_an_image_below_black(hardware, staged):
+    target = hardware.put(photograph(176))
+    x = (target - 1).requires_grad_()
+    loss = staged(MS_SSIM_LOSS)(x, target)
+    assert halofuse.ms_ssim(x, target) == 0
+    (gradient,) = torch.autograd.grad(loss, x)
+    each = nn.MSSSIMLoss(reduction="channel")
+    assert (each(x - 100 * gradient, target) < each(x, target)).all()
 
 
 def depthwise(input, weight):

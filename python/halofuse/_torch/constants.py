@@ -24,6 +24,12 @@ def _for_each_image(ranges: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
     return ranges.to(dtype).reshape(-1, *[1] * (x.ndim - 1))
 
 
+def has_units_in_doubt(x: Tensor, y: Tensor, ranges: Tensor | None, span: float | None) -> bool:
+    """Only floats with a range, as a tensor or a number, are taken at their word."""
+    has_range = ranges is not None or span is not None
+    return not (has_range and x.is_floating_point() and y.is_floating_point())
+
+
 def with_range_in(pictures: Sequence[Any], ranges: Tensor) -> list[Any]:
     """Pictures that carry the range's gradient, for a call with that range detached.
 
@@ -48,17 +54,12 @@ def with_range_in(pictures: Sequence[Any], ranges: Tensor) -> list[Any]:
 
 
 def with_mask_in(
-    op: str, pictures: Sequence[Any], mask: Tensor, ranges: Tensor | None, data_range: float | None
-) -> tuple[list[Any], float | None]:
+    pictures: Sequence[Any], mask: Tensor, ranges: Tensor | None, data_range: float | None
+) -> tuple[list[Any], float]:
     """The pictures times a mask that has their axes, and the `data_range` to give with them."""
-    dtypes = spec(pictures[0]).dtype, spec(pictures[1]).dtype
-    units = core.pixel_units(*dtypes, data_range)
+    units = core.pixel_units(spec(pictures[0]).dtype, spec(pictures[1]).dtype, data_range)
     dtype = DTYPES[units.arithmetic]
-    span: Tensor | float = units.data_range
-    if ranges is None:
-        core.check_units(op, *dtypes, data_range)  # The core will see only floats.
-    else:
-        span = _for_each_image(ranges, pictures[0], dtype)
+    span = units.data_range if ranges is None else _for_each_image(ranges, pictures[0], dtype)
 
     def multiplied(picture: Tensor, maximum: float | None) -> Tensor:
         picture = picture.to(dtype) / maximum * span if maximum else picture.to(dtype)
@@ -68,4 +69,4 @@ def with_mask_in(
         None if picture is None else multiplied(picture, maximum)
         for picture, maximum in zip(pictures, _maxima(pictures, units), strict=True)
     ]
-    return products, data_range if units.data_range == 1 else units.data_range
+    return products, units.data_range

@@ -132,6 +132,23 @@ class Operator(Entry):
         or None, and the formula serves."""
         return None
 
+    def judges_units(self, tensors: Tensors, options: Options) -> bool:
+        """Whether the core may refuse this call for its images' units, which `restated` hides."""
+        return False
+
+    def as_restated(
+        self, tensors: Tensors, options: Options, evaluate: Callable[[Tensors], Tensors]
+    ) -> Tensors | None:
+        """The outputs of the restated call, if there is one. Units are judged by `evaluate`, on the
+        caller's own images; the result is taken from there, so that no compiler drops that pass."""
+        if not (restated := self.restated(tensors, options)):
+            return None
+        if not self.judges_units(tensors, options):
+            return self(*restated)
+        value = evaluate(detached(tensors))[0]
+        result, *others = self(*restated)
+        return value + (result - result.detach()).nan_to_num(), *others
+
     def for_onnx(self, tensors: Tensors, options: Options) -> Tensors | None:
         """The results from operators that ONNX has; or None, and the exporter refuses this one."""
         return None
@@ -195,15 +212,16 @@ class Operator(Entry):
 
     def prepare(self, tensors: Tensors, options: Options) -> Runner:
         if self.learns(tensors):
-            self.plan(tensors, options).run(*tensors)  # Its errors name the caller's own arguments.
-            return functools.partial(self._as_restated, options)
+            run = self.plan(tensors, options).run
+            run(*tensors)  # Its errors name the caller's own arguments.
+            return functools.partial(self._learn, run, options)
         if True not in (wanted := self.wanted(tensors)):
             return self.plan(tensors, options).run
         return self.in_node(tensors, self.direct_step(tensors, options, wanted))
 
-    def _as_restated(self, options: Options, *tensors: Any) -> Tensors:
-        restated = self.restated(tensors, options)
-        return self(*restated) if restated else self.dispatch(tensors, options)
+    def _learn(self, run: Runner, options: Options, *tensors: Any) -> Tensors:
+        outputs = self.as_restated(tensors, options, lambda plain: run(*plain))
+        return outputs or self.dispatch(tensors, options)
 
     def as_backward_of(self, ctx: Any, upstream: Tensor) -> Tensors:
         """Run on what a node saved. Later nodes of its step go straight to this call's plan."""

@@ -55,6 +55,10 @@ class Psnr(FusedOperator):
             return None
         return (*constants.with_range_in((x, y), ranges), mask, ranges.detach()), options
 
+    def judges_units(self, tensors: Tensors, options: Options) -> bool:
+        x, y, _, ranges = tensors
+        return constants.has_units_in_doubt(x, y, ranges, options[0])
+
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         data_range, reduction, last = options
         tensors = images.as_more_images(size, batch[:2], batch[2:3], batch[3], 2, last)

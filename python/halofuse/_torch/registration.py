@@ -39,8 +39,8 @@ def _by_formula(
 def _learning(
     operator: Operator, tensors: Tensors, options: Options, evaluate: Callable[[Tensors], Tensors]
 ) -> Tensors:
-    restated = operator.restated(tensors, options)
-    return operator(*restated) if restated else _by_formula(operator, tensors, options, evaluate)
+    outputs = operator.as_restated(tensors, options, evaluate)
+    return outputs or _by_formula(operator, tensors, options, evaluate)
 
 
 def _autograd(operator: Operator, tensors: Tensors, options: Options) -> Tensors:

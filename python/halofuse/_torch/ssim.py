@@ -128,9 +128,13 @@ class Ssim(FusedOperator):
             return None
         mask = images.with_channels(mask, x.ndim, named.spatial_rank, named.channels_last)
         (x, y, adjusted), data_range = constants.with_mask_in(
-            self.label, (x, y, adjusted), mask, ranges, named.data_range
+            (x, y, adjusted), mask, ranges, named.data_range
         )
         return (x, y, weight, adjusted, None, ranges), named._replace(data_range=data_range)
+
+    def judges_units(self, tensors: Tensors, options: Options) -> bool:
+        x, y, *_, ranges = tensors
+        return constants.has_units_in_doubt(x, y, ranges, _named(options).data_range)
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         named = _named(options)
