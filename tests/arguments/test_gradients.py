@@ -205,13 +205,18 @@ def weighted_and_grad(x, y, weights):
     return halofuse.l1_ssim_loss_and_grad(x, y, pixel_weight=weights)[0]
 
 
+def learned_target(x, y, gains):
+    return halofuse.l1_ssim_loss_and_grad(x, gains * y)[0]
+
+
 @pytest.mark.parametrize(
     ("function", "words"),
     [
+        (learned_target, r"y must not require a gradient.* y\.detach\(\), or call l1_ssim_loss"),
         (hiding, 'ssim: mask must not require a gradient.*mask_mode="multiply"'),
         (weighted_and_grad, "pixel_weight must not require a gradient.* or call l1_ssim_loss"),
     ],
-    ids=["mask", "pixel_weight"],
+    ids=["y", "mask", "pixel_weight"],
 )
 def test_what_would_get_none_is_refused(backend, staged, function, words):
     x, y, learned = backend.put(X), backend.put(Y), backend.put(MASK).requires_grad_()

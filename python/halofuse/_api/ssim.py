@@ -209,8 +209,8 @@ def l1_ssim_loss_and_grad(
     """`l1_ssim_loss` and its gradient, from one pass and with no autograd history.
 
     Go on with `x.backward(grad_x)`. The other arguments are those of `l1_ssim_loss`, but x must be
-    floating point and the reduction "mean", and no `pixel_weight`, `mask` or `data_range` may
-    require a gradient. y is a constant.
+    floating point and the reduction "mean", and none of y, `pixel_weight`, `mask` and `data_range`
+    may require a gradient.
 
     Args:
         scale: The gradients are those of `scale * loss`; the loss itself is not scaled. One that

@@ -259,7 +259,7 @@ def loss_and_grad_options(op: str, arrays: Arrays, given: tuple[Any, ...]) -> tu
         raise TypeError(f"{op}: x must be floating point to have a gradient; got {arrays[0].dtype}")
     if not abs(scale) < math.inf:
         raise ValueError(f"{op}: scale must be finite; got {scale}")
-    for at in (PIXEL_WEIGHT, MASK, DATA_RANGE):
+    for at in (Y, PIXEL_WEIGHT, MASK, DATA_RANGE):
         arguments.check_constant(op, NAMES[at], arrays[at], "call l1_ssim_loss")
     return *options, scale
 
