@@ -49,7 +49,7 @@ def check_units(op: str, mesh: DeviceMesh, operands: Operands, mask: Tensor | No
     ranges = sorted(set(span.flatten().tolist())) if isinstance(span, Tensor) else [span]
 
     def check(steps: Sequence[int]) -> None:
-        picked = (..., *(slice(None, None, step) for step in steps))
+        picked = (..., slice(None, None, steps[0]), slice(None, None, steps[1]))
         weights = None if mask is None else mask[picked]
         own = [_levels_of(image[picked], weights, operands.dtype) for image in (x, y)]
         reported = [report["levels"] for report in gather(mesh, {"levels": own})]
