@@ -15,6 +15,8 @@ X, Y = pair((1, 3, 22, 240))  # Narrower planar images share a strip, as interle
 loss = partial(halofuse.l1_ssim_loss, padding="zeros")
 depthwise = partial(halofuse.conv2d, padding=3, groups=3, backend="native")
 KERNEL = noise((3, 1, 7, 7), 3)
+HELPERS = {"ssim_survey_mask", "ssim_total_mask", "ssim_finish", "rescale"}
+HELPERS |= {"ssim_exact", "ssim_exact_general"}  # which find nothing to do
 
 
 def masked(x, y, mask):
@@ -22,7 +24,7 @@ def masked(x, y, mask):
 
 
 def rows(x, weight, bias, mask):
-    return halofuse.active_row_linear(x, weight, bias, mask)
+    return halofuse.active_row_linear(x, weight, bias, mask, exact_input_grad=False)
 
 
 # A call, whose first tensor gets a gradient; and its kernels on the CPU and on CUDA.
@@ -87,7 +89,7 @@ def test_no_common_option_falls_back_on_tiles(backend, options, streams, tuned_o
     elif tuned_on_cuda and backend.name in ("cuda-tuned", "cuda-emulated"):
         kernels[-1] = "ssim_strip"
     choices = account_of(backend, partial(loss, **options), X, Y).choices
-    assert {c.kernel for c in choices if c.ran} - {"ssim_finish", "rescale"} == set(kernels)
+    assert {c.kernel for c in choices if c.ran} - HELPERS == set(kernels)
 
 
 @pytest.mark.parametrize(
@@ -105,9 +107,8 @@ def test_no_common_option_falls_back_on_tiles(backend, options, streams, tuned_o
 def test_the_losses_of_trainers_take_one_pass(backend, options, kernel):
     placed = {k: backend.put(v) if torch.is_tensor(v) else v for k, v in options.items()}
     choices = account_of(backend, partial(loss, **placed), X, Y).choices
-    helpers = {"ssim_survey_mask", "ssim_total_mask", "ssim_finish", "rescale"}
     expected = "ssim_rows" if backend.name.startswith("cpu") else f"ssim_stream_{kernel}"
-    assert [c.kernel for c in choices if c.ran and c.kernel not in helpers] == [expected]
+    assert [c.kernel for c in choices if c.ran and c.kernel not in HELPERS] == [expected]
 
 
 def test_a_plain_volume_has_kernels_of_its_own(backend):
@@ -120,8 +121,8 @@ def test_a_plain_volume_has_kernels_of_its_own(backend):
 
 def test_a_gpu_writes_fused_ssim_s_partials_with_the_map(backend):
     account = account_of(backend, partial(fusedssim, 1e-4, 9e-4), X, Y)
-    kernels = [choice.kernel for choice in account.choices if choice.ran]
-    assert (kernels == ["ssim_stream_derivatives_11"]) != backend.name.startswith("cpu")
+    kernels = {choice.kernel for choice in account.choices if choice.ran} - HELPERS
+    assert (kernels == {"ssim_stream_derivatives_11"}) != backend.name.startswith("cpu")
 
 
 def test_the_cpu_names_its_instruction_set(hardware):

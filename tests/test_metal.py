@@ -96,6 +96,7 @@ def test_the_library_is_compiled_once_and_each_pipeline_built_once():
     assert edit.call_count == 1
     assert [call.args[1] for call in pipelines.call_args_list] == [
         "ssim_stream_value_11",
+        "ssim_exact_general",
         "ssim_finish",
     ]
 

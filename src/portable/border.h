@@ -41,7 +41,9 @@ HF_FUNCTION Real folded_tap(HF_CONSTANT Real* taps, int radius, int size, Border
     const int to_end = size - 1 - pixel;
     if (to_end > 0 && after + to_end <= 2 * radius) sum += taps[after + to_end];
   } else {
+    HF_NO_UNROLL
     for (int k = 0; pixel == 0 && k < before; ++k) sum += taps[k];
+    HF_NO_UNROLL
     for (int k = 2 * radius; pixel == size - 1 && k > after; --k) sum += taps[k];
   }
   return sum;

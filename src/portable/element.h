@@ -69,7 +69,24 @@ using Float64 = Plain<float>;  // never reached: float64 tensors are refused on 
 using Float64 = Plain<double>;
 #endif
 
-// An unsigned index times a stride in bytes makes an address in two instructions.
+// For an index that is not negative.
+HF_FUNCTION HF_DEVICE const uint8_t* address_at(HF_DEVICE const uint8_t* first, int index,
+                                                int64_t bytes_each) {
+#if defined(__CUDA_ARCH__)
+  // Written in halves, this is two instructions; the compiler would make it four.
+  asm("{ .reg .u32 low, high, step_low, step_high; mov.b64 {low, high}, %0; mov.b64 {step_low, "
+      "step_high}, %2;"
+      "mad.lo.cc.u32 low, %1, step_low, low; madc.hi.u32 high, %1, step_low, high;"
+      "mad.lo.u32 high, %1, step_high, high; mov.b64 %0, {low, high}; }"
+      : "+l"(first)
+      : "r"(index), "l"(bytes_each));
+  __builtin_assume(__isGlobal(first));
+  return first;
+#else
+  return first + int64_t(uint32_t(index)) * bytes_each;
+#endif
+}
+
 template <class Format, class Real, int N>
 HF_FUNCTION void gather_as(HF_DEVICE const uint8_t* buffer, int64_t first, int64_t stride,
                            HF_THREAD const int (&index)[N], HF_THREAD Real (&values)[N]) {
@@ -78,7 +95,7 @@ HF_FUNCTION void gather_as(HF_DEVICE const uint8_t* buffer, int64_t first, int64
   const int64_t bytes = stride * int64_t(sizeof(Stored));
   HF_UNROLL
   for (int i = 0; i < N; ++i) {
-    HF_DEVICE const uint8_t* address = line + int64_t(uint32_t(index[i])) * bytes;
+    HF_DEVICE const uint8_t* address = address_at(line, index[i], bytes);
     values[i] = Format::template decode<Real>(*reinterpret_cast<HF_DEVICE const Stored*>(address));
   }
 }

@@ -50,7 +50,7 @@ def test_tissue_beside_air(backend):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_dark_patch_that_samples_would_miss(backend, seed):
-    side = 300 if backend.is_emulated else 1024
+    side = 300 if backend.device == "cpu" else 1024
     top, left = (noise((2,), seed) * (side - 12)).long().tolist()
     x, y = (torch.full((1, 1, side, side), 100.0) for _ in range(2))
     for image, patch in zip((x, y), pair((12, 12), seed), strict=True):

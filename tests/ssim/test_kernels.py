@@ -10,7 +10,7 @@ import torch
 
 import halofuse
 from support import reference
-from support.compare import FLOAT64, IN_RANGE, assert_matches
+from support.compare import BEYOND_RANGE, FLOAT64, IN_RANGE, assert_matches
 from support.images import LAYOUTS, as_dtype, noise, pair
 
 # Window, channels, layout, width, and whether there is a mask.
@@ -33,6 +33,17 @@ def test_one_pass(backend, window, channels, layout, width, masked, target):
         assert_matches(
             backend, halofuse.l1_ssim_loss, reference.l1_ssim_loss, x, y, wrt=wrt, **options
         )
+
+
+@pytest.mark.parametrize(("window", "channels", "layout", "width", "masked"), STRIPS)
+def test_one_pass_that_is_doubted(backend, window, channels, layout, width, masked):
+    x, y = map(LAYOUTS[layout], pair((1, channels, 27, width)))
+    options = {"window": window, "padding": "reflect", "mask": x[0, 0] > 0.2 if masked else None}
+    for image in (x, y):
+        image[:, -1, 10:, 40:] += 3000
+    options.update(data_range=1, tolerance=BEYOND_RANGE)
+    for wrt in ("", "x", "xy"):
+        assert_matches(backend, halofuse.ssim, reference.ssim, x, y, wrt=wrt, **options)
 
 
 @pytest.mark.parametrize(

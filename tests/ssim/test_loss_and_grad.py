@@ -31,7 +31,7 @@ def assert_right(actual, wanted, rounding=1e-4):
 )
 def test_the_gradient_is_scaled_and_the_loss_is_not(backend, options, scale):
     placed = {k: backend.put(v) if torch.is_tensor(v) else v for k, v in options.items()}
-    x, y = backend.put(LAYOUTS["interleaved"](X)).requires_grad_(), backend.put(Y).requires_grad_()
+    x, y = backend.put(LAYOUTS["interleaved"](X)).requires_grad_(), backend.put(Y)
     factor = backend.put(scale) if torch.is_tensor(scale) else scale
     loss, gradient = halofuse.l1_ssim_loss_and_grad(x, y, scale=factor, **placed)
     assert_right((loss, gradient), expected(float(scale), **options))

@@ -63,7 +63,7 @@ __device__ __forceinline__ bool vote_at(int barrier, int threads, bool condition
       : "=r"(any)
       : "r"(barrier), "r"(threads), "r"(static_cast<int>(condition))
       : "memory");
-  return __any_sync(~0U, any != 0);  // which tells the assembler that the warp agrees
+  return any != 0;
 }
 #else
 using emulation::vote_at;

@@ -24,6 +24,7 @@ HF_CONSTEXPR float kGraveDoubt = 1e25F;
 
 // In a mean of fewer, too little averages out for a look at some rows to judge it.
 HF_CONSTEXPR int kFewWindows = 64;
+HF_CONSTEXPR int kMostRowsBetweenLooks = 10;
 
 // A NaN is doubtful too, since it may hide any other doubt.
 template <class Real>
@@ -38,13 +39,15 @@ HF_FUNCTION T reach_of(T sum_squared, T difference_squared) {
   return sum_squared + T(2) * difference_squared;
 }
 
+// In units of 2 C2. With the usual k2 it is three times the square of the range.
+HF_CONSTEXPR float kMostReach = 1667;
+
 // How far a window is from white. Near that, many of its pixels may be clipped and so alike.
 template <class T>
 HF_FUNCTION T headroom_of(HF_THREAD const Similarity<T>& at, T range) {
   return magnitude(at.mean_sum - T(2) * range);
 }
 HF_CONSTEXPR float kClippedHeadroom = 0.05F;  // of the range
-HF_CONSTEXPR float kClippedShare = 0.5F;
 
 // A window's part in the doubt about the mean: its error in units of 3e-7, less what 1e-6 allows.
 // The mean squares are in the unit of its variances. `share` of that error is left in the mean:
@@ -75,19 +78,25 @@ HF_FUNCTION T gradient_doubt_of(HF_THREAD const Similarity<T>& at, T difference_
 
 // From the sums of the doubts about the mean and about the gradient.
 template <class Real>
-HF_FUNCTION Real verdict_of(Pair<Real> doubts) {
-  return doubts.second > 0 ? Real(kGraveDoubt) : doubts.first;
+HF_FUNCTION Real verdict_of(Pair<Real> doubts, bool has_gradient) {
+  return has_gradient && doubts.second > 0 ? Real(kGraveDoubt) : doubts.first;
 }
 
-// Beside a black image the other's gradient all but vanishes, and s and d cannot resolve it.
+// Beside a black image the other's gradient all but vanishes, and s and d cannot resolve it. And
+// samples that are far apart foretell what the windows would show.
 template <class Real>
-HF_FUNCTION bool has_vanishing_gradient(HF_CONSTANT Problem<Real>& problem, Shift<Real> means,
-                                        Stabilisers<Real> stabilisers) {
+HF_FUNCTION Real doubt_of_samples(HF_CONSTANT Problem<Real>& problem, Sampled<Real> sampled,
+                                  Real range) {
+  const Shift<Real> means = mean_of(sampled);
   const bool x_is_bright = (means.sum < 0) == (means.difference < 0);
-  const Real sum_squared = means.sum * means.sum + stabilisers.luminance;
+  const Real sum_squared = means.sum * means.sum + stabilisers_of(problem, range).luminance;
   const Real difference_squared = means.difference * means.difference;
-  return (x_is_bright ? present(problem.grad_x) : present(problem.grad_y)) &&
-         64 * magnitude(sum_squared - difference_squared) < sum_squared + difference_squared;
+  const bool vanishes =
+      (x_is_bright ? present(problem.grad_x) : present(problem.grad_y)) &&
+      64 * magnitude(sum_squared - difference_squared) < sum_squared + difference_squared;
+  const bool are_far_apart =
+      sampled.count > 0 && magnitude(means.sum - sampled.least.sum) > 8 * range;
+  return sizeof(Real) == 4 && (vanishes || are_far_apart) ? Real(kGraveDoubt) : 0;
 }
 
 // What a piece judges its windows by.
@@ -95,6 +104,7 @@ template <class Real>
 struct Guard {
   Real most_reach;
   Real share;  // of their errors that is left in a mean of different windows, at five deviations
+  Real clipped_share;  // up to half in each piece, where the shift gives it a sign at random
   Real first_doubt;
   Real range;
 };
@@ -107,42 +117,51 @@ HF_FUNCTION constexpr bool watches_mean() {
 
 template <class Real>
 HF_FUNCTION Guard<Real> guard_of(HF_CONSTANT Problem<Real>& problem,
-                                 HF_THREAD const Buffers& buffers, Plane plane, Real range,
-                                 Sampled<Real> sampled) {
+                                 HF_THREAD const Buffers& buffers, Plane plane, Real range) {
   const Stabilisers<Real> stabilisers = stabilisers_of(problem, range);
   if (!watches_mean<Real>()) {
     const bool has_slack = !has_float64_image(problem) && problem.mixing != 0;  // nor residues
-    return {Real(has_slack ? 1e10F : 1e7F) * stabilisers.contrast, 0, 0, range};
+    return {Real(has_slack ? 1e10F : 1e7F) * stabilisers.contrast, 0, 0, 0, range};
   }
   const bool is_mean = problem.writes_map == 0;
   const Real inverse_count = is_mean ? normalisers_of(problem, buffers, plane).first : 0;
   const bool has_few_windows =
-      inverse_count * kFewWindows > 1 || (is_mean && problem.extents.rows - 2 * problem.margin < 8);
-  const bool is_unsuited =
-      has_few_windows || has_vanishing_gradient(problem, sampled.mean, stabilisers);
-  return {1667 * stabilisers.contrast,  // with the usual k2, three times the square of the range
-          5 * square_root(inverse_count), is_unsuited ? Real(kGraveDoubt) : 0, range};
+      inverse_count * kFewWindows > 1 ||
+      (is_mean && problem.extents.rows - 2 * problem.margin < kMostRowsBetweenLooks);
+  const Real deviation = square_root(inverse_count);
+  const bool has_own_shifts = problem.slice_radius == 0;
+  return {kMostReach * stabilisers.contrast, 5 * deviation,
+          has_own_shifts ? min(Real(0.5F), 250 * deviation) : Real(0.5F),
+          has_few_windows ? Real(kGraveDoubt) : 0, range};
 }
 
-// A GPU thread's doubt about the windows of one column. It is shown a few rows at a time.
+// A GPU thread's doubts about the windows of one column.
 template <class Real>
 struct Watch {
+  Real furthest;  // reach
   Pair<Real> doubts;
-  Real top_reach;  // of the first of those rows
 
-  // Window i of them, from its mean squares and its weight in the mean.
-  HF_FUNCTION void look(int i, HF_THREAD const Similarity<Real>& at, Real sum_squared,
-                        Real difference_squared, Guard<Real> guard, Real weight,
-                        bool has_gradient) {
+  // For every window, from its mean squares. Returns its reach.
+  HF_FUNCTION Real glance(bool exists, Real sum_squared, Real difference_squared) {
     const Real reach = reach_of(sum_squared, difference_squared);
-    if (reach > guard.most_reach) doubts.first = kGraveDoubt;
-    if (i == 0) top_reach = reach;
-    if (i != 2 || !watches_mean<Real>()) return;
+    if (exists) furthest = at_least(reach, furthest);
+    return reach;
+  }
+
+  // For one in several, with its weight in the mean. `repeats` if it reaches as far as one above.
+  HF_FUNCTION void look(HF_THREAD const Similarity<Real>& at, Real sum_squared,
+                        Real difference_squared, bool repeats, Guard<Real> guard, Real weight) {
+    if (!watches_mean<Real>()) return;
     const bool is_clipped = headroom_of(at, guard.range) <= Real(kClippedHeadroom) * guard.range;
-    const bool repeats = (reach == top_reach) | (flatness_of(at, difference_squared) > 0);
-    const Real share = repeats ? 1 : (is_clipped ? Real(kClippedShare) : guard.share);
+    const bool is_flat = flatness_of(at, difference_squared) > 0;
+    const Real share = repeats | is_flat ? 1 : (is_clipped ? guard.clipped_share : guard.share);
     doubts.first += weight * doubt_of(at, sum_squared, difference_squared, share);
-    if (has_gradient) doubts.second += weight * gradient_doubt_of(at, difference_squared);
+    doubts.second += weight * gradient_doubt_of(at, difference_squared);
+  }
+
+  HF_FUNCTION Pair<Real> total(Guard<Real> guard) const {
+    return {furthest > guard.most_reach ? Real(kGraveDoubt) : guard.first_doubt + doubts.first,
+            doubts.second};
   }
 };
 
@@ -158,7 +177,8 @@ HF_FUNCTION void record_tile(HF_CONSTANT Problem<Real>& problem, HF_THREAD const
   if (thread_id != 0) return;
   const int64_t plane_index = index_of(problem.extents, plane);
   if (has_sums) write_partials(problem, buffers, plane_index, index, sums);
-  partial_at<Real>(problem.doubts, buffers, plane_index, index) = verdict_of(doubts);
+  partial_at<Real>(problem.doubts, buffers, plane_index, index) =
+      verdict_of(doubts, has_gradient(problem));
 }
 
 }  // namespace ssim

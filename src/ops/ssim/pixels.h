@@ -102,7 +102,7 @@ HF_FUNCTION Real residue_unit(Real stored) {
 
 template <class Real>
 HF_FUNCTION int residue_byte(Total<Real> value) {
-  const Real units = value.low / residue_unit(value.high);
+  const Real units = value.low * reciprocal(residue_unit(value.high));
   return magnitude(units) < Real(127.5F) ? int(units + Real(128.5F)) : 128;
 }
 

@@ -61,7 +61,7 @@ HF_FUNCTION int times_pooled(int pixel, int size, bool pads_odd_sides) {
 template <class Real>
 struct Pool {
   using Parameters = Step<Real>;
-  enum : int32_t { kRows = 4 };
+  enum : int32_t { kRows = 2 };
 
   static HF_FUNCTION HF_CONSTANT Extents& extents(HF_CONSTANT Parameters& step) {
     return step.coarse_extents;
@@ -107,8 +107,9 @@ struct Pool {
           is_volume ? pooled_pixel(slice, line / 2, fine.extents.slices, pads) : 0;
       const int source_column = pooled_pixel(column, line % 2, fine.extents.columns, pads);
       const bool is_black = source_slice < 0 || source_column < 0;
-      const exact::Inputs<Real, 2 * kRows> pixels = reader.read_rows(
-          max(source_slice, 0), rows, max(source_column, 0), is_black ? ~0U : uint32_t(black_row));
+      const exact::Inputs<Real, 2 * kRows> pixels =
+          reader.read_rows(max(source_slice, 0), rows, max(source_column, 0),
+                           is_black ? 0 : (1U << 2 * kRows) - 1 - black_row);
       HF_UNROLL
       for (int i = 0; i < 2 * kRows; ++i) {
         HF_THREAD Sums& own = sums[i / 2];
@@ -210,6 +211,7 @@ template <class Operation>
 struct Sweep {
   using Parameters = typename Operation::Parameters;
   using Shared = NothingShared;
+  enum : int32_t { kGroupsPerCore = 4 };
 
   static HF_FUNCTION int groups_across(HF_CONSTANT Extents& size) {
     return ceil_div(size.columns, 64);

@@ -12,18 +12,20 @@ HF_CONSTEXPR int kShiftSamples = 16;
 // Stands for a pixel that is hidden or not finite.
 HF_CONSTEXPR float kNoSample = 3e38F;
 
-// Stores the s and d of sample `index` of a lattice over a box, as samples[index][2]. Slices and
-// rows advance together, so that swapping those axes gives the same samples.
+HF_FUNCTION int lattice_point(Span span, int index) {
+  return span.first +
+         int(uint64_t(uint32_t(span.count)) * uint32_t(2 * index + 1) / (2 * kShiftSamples));
+}
+
+// The s and d of sample `index` of a lattice over a box. Slices and rows advance together, so that
+// swapping those axes gives the same samples.
 template <class Calls, class Real>
-HF_FUNCTION void take_sample(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
-                             Real range, Plane plane, Span slices, Span rows, Span columns,
-                             int index, HF_SHARED Real* samples) {
-  const int64_t down = 2 * index + 1;
-  const int64_t across = 2 * (index * 7 % kShiftSamples) + 1;
-  const int steps = 2 * kShiftSamples;
-  const int slice = slices.first + int(slices.count * down / steps);
-  const int row[1] = {rows.first + int(rows.count * down / steps)};
-  const int column = columns.first + int(columns.count * across / steps);
+HF_FUNCTION Shift<Real> take_sample(HF_CONSTANT Problem<Real>& problem,
+                                    HF_THREAD const Buffers& buffers, Real range, Plane plane,
+                                    Span slices, Span rows, Span columns, int index) {
+  const int slice = lattice_point(slices, index);
+  const int row[1] = {lattice_point(rows, index)};
+  const int column = lattice_point(columns, index * 7 & (kShiftSamples - 1));
   Real visible[1] = {1};
   if (Calls::hides(problem.mask))
     gather_rows(buffers, kMask, problem.mask, plane, slice, row, column, visible);
@@ -32,34 +34,60 @@ HF_FUNCTION void take_sample(HF_CONSTANT Problem<Real>& problem, HF_THREAD const
   const Real sum = shifted_sum(pixel.x[0], pixel.y[0], problem.mixing, Real(0));
   const Real difference = difference_of(pixel.x[0], pixel.y[0], problem.mixing);
   const bool serves = visible[0] != 0 && is_finite(sum) && is_finite(difference);
-  samples[2 * index] = serves ? sum : Real(kNoSample);
-  samples[2 * index + 1] = serves ? difference : Real(kNoSample);
+  return {serves ? sum : Real(kNoSample), serves ? difference : Real(kNoSample)};
 }
 
-// Both are 0 if no sample serves.
+// Of the samples that serve.
 template <class Real>
 struct Sampled {
   Shift<Real> least;  // in magnitude
-  Shift<Real> mean;
+  Shift<Real> total;
+  Real count;
 };
 
 template <class Real>
+HF_FUNCTION Sampled<Real> summary_of(Shift<Real> sample) {
+  const bool serves = sample.sum != Real(kNoSample);
+  return {sample, {serves ? sample.sum : 0, serves ? sample.difference : 0}, Real(serves ? 1 : 0)};
+}
+
+template <class Real>
+HF_FUNCTION Real nearer_zero(Real a, Real b) {
+  return magnitude(b) < magnitude(a) ? b : a;
+}
+
+template <class Real>
+HF_FUNCTION Sampled<Real> merged(Sampled<Real> a, Sampled<Real> b) {
+  return {
+      {nearer_zero(a.least.sum, b.least.sum), nearer_zero(a.least.difference, b.least.difference)},
+      {a.total.sum + b.total.sum, a.total.difference + b.total.difference},
+      a.count + b.count};
+}
+
+// Samples are stored as (sample, 2).
+template <class Real>
+HF_FUNCTION void store_sample(HF_SHARED Real* samples, int index, Shift<Real> sample) {
+  samples[2 * index] = sample.sum;
+  samples[2 * index + 1] = sample.difference;
+}
+
+// In pairs, so that few steps wait for another.
+template <class Real>
 HF_FUNCTION Sampled<Real> summary_of(HF_SHARED const Real* samples) {
-  Shift<Real> least = {Real(kNoSample), Real(kNoSample)};
-  Shift<Real> total = {0, 0};
-  Real count = 0;
+  Sampled<Real> tree[2 * kShiftSamples - 1];
   HF_UNROLL
-  for (int i = 0; i < kShiftSamples; ++i) {
-    const Shift<Real> sample = {samples[2 * i], samples[2 * i + 1]};
-    if (sample.sum == Real(kNoSample)) continue;
-    if (magnitude(sample.sum) < magnitude(least.sum)) least.sum = sample.sum;
-    if (magnitude(sample.difference) < magnitude(least.difference))
-      least.difference = sample.difference;
-    total = Shift<Real>{total.sum + sample.sum, total.difference + sample.difference};
-    count += 1;
-  }
-  if (count == 0) return {total, total};
-  return {least, {total.sum * reciprocal(count), total.difference * reciprocal(count)}};
+  for (int i = 0; i < kShiftSamples; ++i)
+    tree[i] = summary_of(Shift<Real>{samples[2 * i], samples[2 * i + 1]});
+  HF_UNROLL
+  for (int i = 0; i < kShiftSamples - 1; ++i)
+    tree[kShiftSamples + i] = merged(tree[2 * i], tree[2 * i + 1]);
+  return tree[2 * kShiftSamples - 2];
+}
+
+template <class Real>
+HF_FUNCTION Shift<Real> mean_of(Sampled<Real> sampled) {
+  const Real share = reciprocal(max(sampled.count, Real(1)));
+  return {share * sampled.total.sum, share * sampled.total.difference};
 }
 
 // With eight digits, it leaves saturated pixels an exact square. They are many and all alike, so a
@@ -69,16 +97,15 @@ HF_FUNCTION Real shortened(Real shift) {
   return sizeof(Real) == 4 ? bits_as<float>(bits_as<uint32_t>(float(shift)) & 0xffff0000U) : shift;
 }
 
-// The shift of s starts from the least sample, which removes a common offset and spares the dark
-// pixels of an HDR image, and moves towards their mean by at most the range. Among ordinary values
-// it then keeps from black and white, so that either is within reach if the samples missed it.
+// The shift of s is the samples' mean. Among ordinary values it keeps from black and white, so that
+// either is within reach if the samples missed it. That of d is the least sample, so that areas
+// where the images are equal stay exact.
 template <class Real>
 HF_FUNCTION Shift<Real> shift_of(Sampled<Real> sampled, Real range) {
-  const Real sum =
-      sampled.least.sum + max(-range, min(sampled.mean.sum - sampled.least.sum, range));
+  const Real sum = mean_of(sampled).sum;
   const bool is_ordinary = magnitude(sum - range) < Real(1.25F) * range;
   const Real inside = max(Real(0.4F) * range, min(sum, Real(1.65F) * range));
-  return {is_ordinary ? shortened(inside) : sum, sampled.least.difference};
+  return {is_ordinary ? shortened(inside) : sum, sampled.count > 0 ? sampled.least.difference : 0};
 }
 
 }  // namespace ssim

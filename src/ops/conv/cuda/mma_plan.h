@@ -14,8 +14,8 @@
 #include <cstddef>
 #include <optional>
 
+#include "backends/cuda/divisor.h"
 #include "backends/explain.h"
-#include "ops/conv/cuda/divisor.h"
 #include "ops/conv/stencil.h"
 
 namespace halofuse::conv::mma {

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <optional>
 
-#include "ops/conv/cuda/divisor.h"
+#include "backends/cuda/divisor.h"
 #include "ops/conv/stencil.h"
 
 namespace halofuse::conv {

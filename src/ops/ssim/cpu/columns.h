@@ -66,11 +66,13 @@ struct SsimColumns {
       const Plane plane = {tile.plane.image, tile.plane.channel + channel};
       Real samples[2 * ssim::kShiftSamples];
       for (int i = 0; i < ssim::kShiftSamples; ++i)
-        ssim::take_sample<ssim::Serves<>>(problem, buffers, range, plane, {0, size.slices}, rows,
-                                          columns, i, samples);
-      const ssim::Sampled<Real> sampled = ssim::summary_of(samples);
+        store_sample(samples, i,
+                     ssim::take_sample<ssim::Serves<>>(problem, buffers, range, plane,
+                                                       {0, size.slices}, rows, columns, i));
+      const ssim::Sampled<Real> sampled = ssim::summary_of<Real>(samples);
       const ssim::Shift<Real> shift = shift_of(sampled, range);
-      scratch.guards[channel] = guard_of(problem, buffers, plane, range, sampled);
+      scratch.guards[channel] = guard_of(problem, buffers, plane, range);
+      scratch.guards[channel].first_doubt += doubt_of_samples(problem, sampled, range);
       const ssim::Weights<Real> weights = weights_of(problem, buffers, plane, range);
       for (int pixel = 0; pixel < inputs.count; ++pixel) {
         const int i = pixel * step + channel;
@@ -81,6 +83,7 @@ struct SsimColumns {
         scratch.l1_weight.at[i] = weights.l1;
         scratch.ones.at[i] = 1;
         scratch.share.at[i] = scratch.guards[channel].share;
+        scratch.clipped_share.at[i] = scratch.guards[channel].clipped_share;
         scratch.reach.at[i] = scratch.mean_doubt.at[i] = scratch.gradient_doubt.at[i] = 0;
         scratch.dissimilarity_sums.at[i] = scratch.l1_sums.at[i] = 0;
       }

@@ -34,7 +34,7 @@ class SsimEvaluator {
       const V flatness = flatness_of(window.at, window.difference_squared);
       const V share =
           if_at_most(headroom_of(window.at, range), range * Real(ssim::kClippedHeadroom),
-                     Real(ssim::kClippedShare), at(scratch_.share, e));
+                     at(scratch_.clipped_share, e), at(scratch_.share, e));
       const auto add = [&](Line<Real>& sums, V doubt) {
         (at(sums, e) + (Masked ? V::load(mask + e) * doubt : doubt)).store(sums.at + e);
       };
@@ -56,10 +56,11 @@ class SsimEvaluator {
       for (int i = first + channel; i < first + columns_.length(windows); i += columns_.step) {
         doubts.first +=
             scratch_.reach.at[i] > most_reach ? Real(ssim::kGraveDoubt) : scratch_.mean_doubt.at[i];
-        doubts.second += has_gradient(problem_) ? scratch_.gradient_doubt.at[i] : 0;
+        doubts.second += scratch_.gradient_doubt.at[i];
       }
       ssim::partial_at<Real>(problem_.doubts, columns_.buffers, first_plane + channel,
-                             columns_.tile.index) = ssim::verdict_of(doubts);
+                             columns_.tile.index) =
+          ssim::verdict_of(doubts, has_gradient(problem_));
     }
   }
 

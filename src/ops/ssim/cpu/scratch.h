@@ -40,7 +40,8 @@ struct SsimScratch {
   Line<Real> ssim_weight;
   Line<Real> l1_weight;
   Line<Real> ones;
-  Line<Real> share;  // the guard's
+  Line<Real> share;  // these two are the guard's
+  Line<Real> clipped_share;
   ssim::Guard<Real> guards[ssim::kCpuMostChannels];
 
   Moments moments[kBatch];

@@ -39,7 +39,7 @@ bool serves(const Candidate& tuned, const Problem<float>& problem) {
 }
 
 // How long a block takes over so many strips, in twentieths of a row of a planar one. A row of all
-// the channels takes a quarter longer, and one of planes side by side a twentieth.
+// the channels takes a quarter longer, and one of planes side by side a seventh.
 struct Times {
   const Call<float>& call;
   const Extents& size = call.problem.extents;
@@ -54,7 +54,7 @@ struct Times {
   }
 
   int64_t planar() const { return of_strips(call.planes() * across(size.columns), 20); }
-  int64_t side_by_side(int pitch) const { return of_strips(across(call.planes() * pitch), 21); }
+  int64_t side_by_side(int pitch) const { return of_strips(across(call.planes() * pitch), 23); }
   int64_t all_channels() const {
     const auto stride = static_cast<int>(kStripColumns / size.channels) - halos;
     return of_strips(size.images * ceil_div(size.columns, stride), 25);
@@ -91,9 +91,9 @@ bool lay_side_by_side(const Call<float>& call, StripGrid& grid) {
       (within(static_cast<int>(size.channels) - 3, 3) &&
        times.all_channels() < times.side_by_side(pitch)))
     return false;
-  grid.pitch = pitch;
+  grid.pitch = Divisor(pitch);
   grid.planes = static_cast<int>(call.planes());
-  grid.plane_bytes = static_cast<int>(apart);
+  grid.plane_stride = static_cast<int>(apart / 4);
   return true;
 }
 

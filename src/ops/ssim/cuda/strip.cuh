@@ -27,6 +27,7 @@
 
 #include "ops/ssim/cuda/strip_columns.cuh"
 #include "ops/ssim/cuda/strip_exact.cuh"
+#include "ops/ssim/cuda/strip_facts.cuh"
 
 namespace halofuse::ssim {
 
@@ -34,7 +35,6 @@ template <class Shape>
 class StripBlock {
   static constexpr bool kHasGradient = Shape::kGradients > 0;
   static constexpr int kHalo = Shape::kInputHalo;
-  static constexpr int kColumnWarps = kStripColumns / kWarpSize;
 
  public:
   __device__ StripBlock(const Problem<float>& problem, const Buffers& buffers,
@@ -44,51 +44,53 @@ class StripBlock {
         grid_(grid),
         shared_(cuda::dynamic_shared<typename Shape::Shared>()),
         thread_(static_cast<int>(threadIdx.x)),
-        warp_(__shfl_sync(~0U, thread_ / kWarpSize, 0)) {}  // so that it is known to be uniform
+        warp_(__shfl_sync(~0U, static_cast<int>(threadIdx.x / kWarpSize), 0)) {}
 
   // The exact routine has a loop of its own. In one with the walks, what it works out ahead of time
   // would take their registers.
   __device__ void run() const {
     if (thread_ < Shape::kSegments) shared_.doubted_pieces[thread_] = 0;
-    for_each_piece([&](const Strip& strip, uint32_t bit) {
-      warp_ < kColumnWarps ? walk_columns(strip, bit) : walk_rows(strip, warp_ - kColumnWarps);
+    for_each_piece([&](const Strip& strip) {
+      warp_ < kColumnWarps ? walk_columns(strip) : walk_rows(strip, warp_ - kColumnWarps);
     });
     meet();
     uint32_t any = 0;
     HF_UNROLL
     for (const uint32_t pieces : shared_.doubted_pieces) any |= pieces;
     if (__any_sync(~0U, any != 0))
-      for_each_piece([&](const Strip& strip, uint32_t bit) { settle_doubts(strip, bit); });
+      for_each_piece([&](const Strip& strip) { settle_doubts(strip); });
   }
 
  private:
-  // Calls visit(strip, a bit that stands for it).
   template <class Visit>
   __device__ void for_each_piece(const Visit& visit) const {
-    const unsigned end = min<unsigned>((blockIdx.x + 1) * grid_.chunk_rows, grid_.total_rows);
-    for (unsigned at = blockIdx.x * grid_.chunk_rows; at < end;
-         at += grid_.strip_rows - at % grid_.strip_rows) {
+    const int first = static_cast<int>(blockIdx.x) * grid_.chunk_rows.value;
+    const int end = first + min(grid_.chunk_rows.value, grid_.total_rows - first);
+    for (int at = first; at < end;) {
       const Strip strip = strip_at(at, end);
-      if (strip.height > 0) visit(strip, 1U << at / grid_.strip_rows % kMostPieces);
+      if (strip.height > 0) visit(strip);
+      at += grid_.strip_rows.value - strip.top;
     }
   }
 
   // Channels vary fastest: where they share cache lines, their blocks run at the same time.
-  __device__ Strip strip_at(unsigned at, unsigned end) const {
-    const unsigned index = at / grid_.strip_rows;
-    const unsigned place = index / grid_.channel_groups;
-    const auto across = static_cast<int>(place % grid_.strips);
-    const auto top = static_cast<int>(at % grid_.strip_rows);
+  __device__ Strip strip_at(int at, int end) const {
+    int index = at;
+    const int top = grid_.strip_rows.split(index);
+    const uint32_t bit = 1U << static_cast<unsigned>(index) % kMostPieces;
+    const int channel = Shape::kSideBySide ? 0 : grid_.channel_groups.split(index);
+    const int across = grid_.strips.split(index);
     const int left = across * Shape::kStride - Shape::kInset;
     const int first = across == 0 ? Shape::kInset : Shape::kCentreHalo;
     const int last =
-        across + 1 == grid_.strips ? grid_.width - left : Shape::kCentreHalo + Shape::kStride;
-    return {{place / grid_.strips, index % grid_.channel_groups},
+        across + 1 == grid_.strips.value ? grid_.width - left : Shape::kCentreHalo + Shape::kStride;
+    return {{static_cast<unsigned>(index), static_cast<unsigned>(channel)},
             left,
             {first, last - first},
             top,
-            min<int>(end - at, problem_.extents.rows - top),
-            static_cast<int>(blockIdx.x - (at - top) / grid_.chunk_rows)};
+            min(end - at, problem_.extents.rows - top),
+            static_cast<int>(blockIdx.x) - grid_.chunk_rows.quotient(at - top),
+            bit};
   }
 
   static __device__ int batch_count(const Strip& strip) {
@@ -98,8 +100,10 @@ class StripBlock {
   // The column threads meet each crew in turn: they take the batch that it has just filled, and it
   // takes back the one before, which they have finished. One barrier for both is quicker than a
   // pair that lets either side run ahead, and racecheck can follow it.
-  // It says whether to give the piece up, which only one with a single plane does: a plane's bits
-  // must not depend on another's values.
+  //
+  // It also says whether to give the piece up, which only one with a single plane does: a plane's
+  // bits must not depend on another's values. So as not to wait for that answer, all do one more
+  // batch; and `__any_sync` tells the assembler that a warp agrees on it.
   static __device__ bool swap_batches(int crew, bool gives_up = false) {
     if constexpr (Shape::kSegments == 1)
       return cuda::vote_at(crew, kCrewThreads + kStripColumns, gives_up);
@@ -113,16 +117,17 @@ class StripBlock {
   __device__ int own_segment() const { return kColumnWarps - 1 - warp_; }
   __device__ bool has_sums() const { return !Shape::kUpstreamMap && has_results(problem_); }
   __device__ SumWarp<Shape> summer() const {
-    return {problem_, buffers_, grid_, shared_, own_segment(), thread_ % kWarpSize};
+    return {problem_, buffers_, grid_, shared_, own_segment(), lane_index()};
   }
 
   __device__ void walk_rows(const Strip& strip, int warp) const {
-    const int lane = thread_ % kWarpSize;
+    const int lane = lane_index();
     const int advance = compiler_keep_uniform(grid_.crews * kBatchRows);
     const int first = strip.top - kHalo;
     const RowIo<Shape> io(problem_, buffers_, grid_, strip, lane);
     typename RowIo<Shape>::Inputs inputs = {};
     bool has_pixels = io.fetch_inputs(first + warp, inputs);
+    if constexpr (Shape::kSideBySide) meet();
     meet();
 
     const RowWarp<Shape> worker(problem_, grid_, io, strip.left, shared_, lane);
@@ -134,11 +139,12 @@ class StripBlock {
     const int end = compiler_keep_uniform(first + batch_count(strip) * kBatchRows);
     std::conditional_t<Shape::kSideBySide, L1Sums<Shape>, L1Sum<Shape>> l1(
         &shared_.l1_sums[warp][lane]);
+    bool gives_up = false;
     HF_NO_UNROLL
-    for (int row = first + warp, place = warp; row < end + 2 * advance;
-         row += advance, place ^= advance) {
+    for (int row = first + warp, place = warp;
+         row < end + 2 * advance && !__any_sync(~0U, gives_up); row += advance, place ^= advance) {
       typename Shape::Row& cells = shared_.rows[place];
-      if (row >= top - kHalo + advance && swap_batches(crew)) return;
+      if (row >= top - kHalo + advance) gives_up = swap_batches(crew);
       if constexpr (kHasGradient) {
         const int finished = row - 2 * advance - kHalo;
         if (within(finished - top, height)) {
@@ -152,7 +158,7 @@ class StripBlock {
       }
       if (row >= end) {
         // The crew's last swap is still to come, and shows this to the column threads.
-        if (row < end + advance) l1.leave();
+        if (row < end + advance && !gives_up) l1.leave();
         continue;
       }
       if (!has_pixels) io.clear(inputs);
@@ -162,126 +168,79 @@ class StripBlock {
     }
   }
 
-  __device__ void walk_columns(const Strip& strip, uint32_t bit) const {
+  __device__ void walk_columns(const Strip& strip) const {
     const Segments<Shape> segments = {problem_, grid_, strip};
-    prepare(segments);
+    const FactFinder<Shape> finder = {problem_, buffers_, segments, shared_};
+    finder.run(warp_, has_sums());
+    if constexpr (Shape::kSideBySide) {
+      meet();  // The row warps too, which read the last piece's facts to its end.
+      finder.spread();
+    }
     meet();
 
     ColumnThread<Shape> worker(problem_, buffers_, grid_, strip, shared_, thread_);
     const int first = ColumnThread<Shape>::first_row(strip);
     const int end = first + batch_count(strip) * kBatchRows;
     int buffer = 0;
-    int last_swaps = grid_.crews;
+    const bool is_idle = !Shape::kSideBySide && strip.left + warp_ * kWarpSize / Shape::kChannels >=
+                                                    problem_.extents.columns;
+    bool gives_up = false;
     HF_NO_UNROLL
-    for (int row = first; row < end; row += kBatchRows) {
-      if (swap_batches(buffer & (grid_.crews - 1), worker.has_grave_doubt())) {
-        ++buffer;
-        --last_swaps;
-        break;
-      }
-      worker.run(&shared_.rows[buffer * kBatchRows], row);
+    for (int row = first; row < end && !gives_up; row += kBatchRows) {
+      const bool votes = swap_batches(buffer & (grid_.crews - 1), worker.has_grave_doubt());
+      if (!is_idle) worker.run(&shared_.rows[buffer * kBatchRows], row);
       buffer = (buffer + 1) & (2 * grid_.crews - 1);
+      gives_up = __any_sync(~0U, votes);
     }
     // Each crew still has to take back its last batch. The sums leave while it finishes that.
-    for (int i = 0; i < last_swaps; ++i)
-      swap_batches((buffer + i) & (grid_.crews - 1), worker.has_grave_doubt());
-    shared_.dissimilarities[thread_] = worker.dissimilarity();
-    shared_.mean_doubts[thread_] = worker.doubts().first;
-    shared_.gradient_doubts[thread_] = worker.doubts().second;
+    HF_NO_UNROLL
+    for (int i = 0; i < grid_.crews - (gives_up ? 1 : 0); ++i)
+      swap_batches((buffer + i) & (grid_.crews - 1), gives_up);
+    shared_.column_sums[thread_] = {worker.dissimilarity(), worker.doubts()};
+    // Another warp may write the next piece's as soon as they have met.
+    const SumPlace place = shared_.sum_places[min(own_segment(), Shape::kSegments - 1)];
     columns_meet();
-    if (own_segment() < segments.count()) judge(segments[own_segment()], bit);
+    if (own_segment() < segments.count()) judge(segments[own_segment()], place, strip.bit);
   }
 
-  __device__ void judge(const Segment& segment, uint32_t bit) const {
+  __device__ void judge(const Segment& segment, const SumPlace& place, uint32_t bit) const {
     if (segment.owned.count == 0) return;
-    const SumWarp<Shape> sums = summer();
-    const float doubt = verdict_of(
-        Pair<float>{sums.sum_of_columns(shared_.mean_doubts, segment.left),
-                    kHasGradient ? sums.sum_of_columns(shared_.gradient_doubts, segment.left) : 0});
-    const float dissimilarity = sums.sum_of_columns(shared_.dissimilarities, segment.left);
-    if (__any_sync(~0U, is_doubtful(doubt))) {
-      if (thread_ % kWarpSize == 0) shared_.doubted_pieces[own_segment()] |= bit;
+    const SumWarp<Shape> summer = this->summer();
+    const ColumnSums columns = summer.of_columns(segment.left);
+    const Pair<float> doubts = warp_sum(columns.doubts);
+    const Pair<float> sums = warp_sum({columns.dissimilarity, summer.of_rows(segment)});
+    if (__any_sync(~0U, is_doubtful(verdict_of(doubts, kHasGradient)))) {
+      if (lane_index() == 0) shared_.doubted_pieces[own_segment()] |= bit;
     } else if (has_sums()) {
-      sums.hand_in({dissimilarity, sums.sum_of_rows(segment)});
+      summer.hand_in(place, {sums.first, sums.second / place.range});
     }
   }
 
-  __device__ void settle_doubts(const Strip& strip, uint32_t bit) const {
+  __device__ void settle_doubts(const Strip& strip) const {
     const Segments<Shape> segments = {problem_, grid_, strip};
-    const unsigned lane = thread_ % kWarpSize;
+    const unsigned lane = lane_index();
     HF_NO_UNROLL
     for (int index = 0; index < segments.count(); ++index) {
-      if (!__any_sync(~0U, (shared_.doubted_pieces[index] & bit) != 0)) continue;
+      if (!__any_sync(~0U, (shared_.doubted_pieces[index] & strip.bit) != 0)) continue;
       const bool sums = has_sums() && index == own_segment();
-      if (sums && lane == 0) summer().prepare(segments);
+      if (sums && lane == 0) shared_.sum_places[index] = place_of(segments, index, buffers_);
       ExactTeams<Shape>::run(problem_, buffers_, grid_.crews, shared_, segments[index],
                              {strip.top, strip.height}, warp_);
       meet();
       if (sums)
         summer().hand_in(
+            shared_.sum_places[index],
             warp_sum(lane < blockDim.x / kWarpSize ? shared_.team_sums[lane] : Pair<float>{0, 0}));
       meet();
     }
   }
-
-  // Half a warp samples each segment, while the warp that will add it up does all else.
-  __device__ void prepare(const Segments<Shape>& segments) const {
-    if (warp_ * kWarpSize < segments.count() * kShiftSamples) sample(segments);
-    if (own_segment() < segments.count() && thread_ % kWarpSize == 0) {
-      const Segment segment = segments[own_segment()];
-      if (has_sums() && segment.owned.count > 0) summer().prepare(segments);
-      weigh(segment.plane, shared_.facts[own_segment()]);
-    }
-    if constexpr (Shape::kSideBySide) {
-      if (thread_ < 2 * grid_.crews * kBatchRows) shared_.rows[thread_].cells[Shape::kPitch] = {};
-      columns_meet();
-      for (int input = thread_; input < Shape::kInputSteps * kWarpSize; input += kStripColumns)
-        shared_.facts_of_inputs[input] =
-            shared_.facts[segments.at_pixel(min(input, Shape::kInputs - 1) - Shape::kRadius)];
-    }
-  }
-
-  __device__ void sample(const Segments<Shape>& segments) const {
-    const int index = min(thread_ / kShiftSamples, segments.count() - 1);
-    const bool has_segment = index == thread_ / kShiftSamples;
-    const Segment segment = segments[index];
-    const float range = range_of(problem_, buffers_, segment.plane);
-    if (has_segment) {
-      take_sample<typename Shape::Calls>(
-          problem_, buffers_, range, segment.plane, {0, 1},
-          {segments.strip.top, segments.strip.height},
-          clipped_span(segment.owned.first, segment.owned.count, problem_.extents.columns),
-          thread_ % kShiftSamples, shared_.samples[index]);
-    }
-    __syncwarp();
-    if (!has_segment || thread_ % kShiftSamples != 0) return;
-    const Sampled<float> sampled = summary_of(shared_.samples[index]);
-    typename Shape::Facts& facts = shared_.facts[index];
-    facts.shift = shift_of(sampled, range);
-    facts.guard = guard_of(problem_, buffers_, segment.plane, range, sampled);
-    facts.guard.most_reach *= magnification();
-  }
-
-  __device__ void weigh(Plane plane, typename Shape::Facts& facts) const {
-    const float range = range_of(problem_, buffers_, plane);
-    const Weights<float> weights = weights_of(problem_, buffers_, plane, range);
-    facts.stabilisers = stabilisers_of(problem_, range);
-    facts.stabilisers.contrast *= magnification();
-    facts.ssim_weight = Shape::kMasked ? weights.ssim / grid_.taps.scale
-                                       : weights.ssim;  // 1 / coverage brings it in
-    facts.l1_weight = weights.l1;
-    facts.range = range;
-  }
-
-  // Of the variances.
-  __device__ float magnification() const { return Shape::kMasked ? 1 : grid_.taps.gain; }
 
   const Problem<float>& problem_;
   const Buffers& buffers_;
   const StripGrid& grid_;
   typename Shape::Shared& shared_;
   int thread_;
-  int warp_;
+  int warp_;  // by a shuffle, so that it is known to be uniform
 };
 
 template <class Shape>

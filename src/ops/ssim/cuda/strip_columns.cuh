@@ -97,11 +97,12 @@ class ColumnThread {
                           ? compiler_keep_in_register(has_windows() ? slot_ : Shape::kPitch)
                           : slot_),
         facts_(shared.facts[segment_]),
+        guard_(shared.guards[segment_]),
         weight_(unless_hidden(centre_weight(problem, column_, problem.extents.columns),
                               facts_.ssim_weight)),
-        watch_{{has_windows() ? facts_.guard.first_doubt : 0, 0}, 0},
+        most_reach_(compiler_keep_in_register(has_windows() ? guard_.most_reach : kNoSample)),
         upstream_(problem, buffers, grid, strip, pixel_, first_row(strip)) {
-    if (!has_windows()) facts_.guard.most_reach = kNoSample;
+    watch_.furthest = facts_.doubt_of_samples > 0 ? kNoSample : 0;
     const int margin = max(problem.margin, 1);
     const int end = min(strip.top + strip.height, problem.extents.rows - margin);
     plain_rows_.first = compiler_keep_in_register(max(strip.top, margin));
@@ -116,10 +117,12 @@ class ColumnThread {
 
   // The batch completes the centres from this row of the image down.
   __device__ void run(Row* batch, int row) {
+    Seen seen[kBatchRows];
     if (within(row - plain_rows_.first, plain_rows_.count)) {
       HF_UNROLL
       for (int i = 0; i < kBatchRows; ++i)
-        evaluate(i, filter_moments(batch[i]), true, 1, upstream_.take(row, i), batch[i]);
+        seen[i] = evaluate(filter_moments(batch[i]), true, 1, upstream_.take(row, i), batch[i]);
+      watch(row, seen);
     } else if (row + kBatchRows <= strip_.top - Shape::kCentreHalo) {
       HF_UNROLL
       for (int i = 0; i < kBatchRows; ++i) {
@@ -133,9 +136,11 @@ class ColumnThread {
         const bool is_owned = within(row + i - strip_.top, strip_.height);
         const bool exists = is_centre(row + i, height, problem_.margin) &
                             (row + i >= strip_.top - Shape::kCentreHalo);
-        evaluate(i, filter_moments(batch[i]), exists, (exists & is_owned) ? 1 : 0,
-                 centre_weight(problem_, row + i, height) * upstream_.take(row, i), batch[i]);
+        seen[i] =
+            evaluate(filter_moments(batch[i]), exists, (exists & is_owned) ? 1 : 0,
+                     centre_weight(problem_, row + i, height) * upstream_.take(row, i), batch[i]);
       }
+      watch(row, seen);
     }
     half_dissimilarity_.settle();
   }
@@ -147,9 +152,10 @@ class ColumnThread {
   }
 
   __device__ Pair<float> doubts() const {
-    return has_windows() ? watch_.doubts : Pair<float>{0, 0};
+    return has_windows() ? watch_.total(guard_) : Pair<float>{0, 0};
   }
-  __device__ bool has_grave_doubt() const { return watch_.doubts.first >= kGraveDoubt; }
+
+  __device__ bool has_grave_doubt() const { return watch_.furthest > most_reach_; }
 
  private:
   __device__ bool has_windows() const {
@@ -161,6 +167,15 @@ class ColumnThread {
   struct Window {
     float moments[Shape::kMoments];
     float mask;
+  };
+
+  struct Seen {
+    Similarity<float> at;
+    float sum_squared;
+    float difference_squared;
+    float reach;
+    float mask;
+    bool exists;
   };
 
   __device__ Window filter_moments(const Row& row) {
@@ -179,7 +194,7 @@ class ColumnThread {
     return window;
   }
 
-  __device__ void evaluate(int i, const Window& window, bool exists, float value_weight,
+  __device__ Seen evaluate(const Window& window, bool exists, float value_weight,
                            float gradient_weight, Row& row) {
     const float(&sums)[Shape::kMoments] = window.moments;
     float scale = taps_.scale;
@@ -199,9 +214,7 @@ class ColumnThread {
         similarity(sum, difference, sum_squared - sum * (sums[kSum] * unit),
                    difference_squared - difference * (sums[kDifference] * unit), facts_.shift,
                    facts_.stabilisers);
-    if (exists)
-      watch_.look(i, at, sum_squared, difference_squared, facts_.guard, window.mask,
-                  Shape::kGradients > 0);
+    const float reach = watch_.glance(exists, sum_squared, difference_squared);
     if (!Shape::kUpstreamMap)
       half_dissimilarity_.pending += value_weight * window.mask * at.half_dissimilarity;
     if constexpr (Shape::kGradients > 0) {
@@ -213,6 +226,15 @@ class ColumnThread {
       }
       row.cells[slot_] = cell_of<Shape>(slopes, Shape::kSlopes);
     }
+    return {at, sum_squared, difference_squared, reach, window.mask, exists};
+  }
+
+  // The guard looks at the last row of every other batch, from the strip's first own row on.
+  __device__ void watch(int row, const Seen (&seen)[kBatchRows]) {
+    const Seen& last = seen[kBatchRows - 1];
+    if (!last.exists || ((row + to_last_) & kBatchRows) != 0) return;
+    watch_.look(last.at, last.sum_squared, last.difference_squared, last.reach == seen[1].reach,
+                guard_, last.mask);
   }
 
   const Problem<float>& problem_;
@@ -225,8 +247,11 @@ class ColumnThread {
   int moments_slot_;
   Span plain_rows_;  // where a batch may start for all of its weights to be 1
   typename Shape::Facts facts_;
+  const Guard<float>& guard_;
+  int to_last_ = compiler_keep_in_register(kBatchRows - 1 - strip_.top);
   float weight_;
-  Watch<float> watch_;
+  float most_reach_;
+  Watch<float> watch_ = {};
   UpstreamColumn<Shape> upstream_;
   RunningSum half_dissimilarity_;
   float masks_[kRadius] = {};  // of the centres that the next rows will complete

@@ -12,8 +12,7 @@ template <class Shape>
 class ExactTeams {
   static constexpr int kLanes = ceil_div(Shape::kCentres, kWarpSize) * kWarpSize;
   static constexpr int kRun = Shape::kMasked || Shape::kRadius < 2 ? 1 : exact::kSharedRun;
-  using Exact = exact::Shape<float, typename Shape::Calls, kRun, Shape::kRadius, kLanes,
-                             Shape::kRadius, exact::kAsNeeded>;
+  using Exact = exact::Shape<float, typename Shape::Calls, kRun, Shape::kRadius, kLanes>;
   static_assert(sizeof(typename Exact::Shared) <= 2 * kBatchRows * sizeof(typename Shape::Row));
 
   struct Team {
@@ -36,7 +35,9 @@ class ExactTeams {
     const int teams = min<int>(blockDim.x / kLanes, room);
     const int thread = static_cast<int>(threadIdx.x);
     const int index = warp / (kLanes / kWarpSize);
-    const Team team = {index, thread - index * kLanes};
+    // A team's first warp has the side halos too. Two of those should not share a scheduler.
+    const int turn = kLanes % (4 * kWarpSize) == 0 ? index * kWarpSize : 0;
+    const Team team = {index, static_cast<int>(static_cast<unsigned>(thread + turn) % kLanes)};
     const Span band = part_of(split(rows.count, teams), index);
     Pair<float> sums = {0, 0};
     if (index < teams && band.count > 0) {

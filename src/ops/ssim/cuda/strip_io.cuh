@@ -200,20 +200,19 @@ class RowIo {
   template <int Steps>
   __device__ uint32_t locate(const Segments<Shape>& segments, int pixel,
                              int (&offsets)[Steps]) const {
-    const ByteStrides& strides = grid_.strides[kXStream];
     const int index = segments.at_pixel(pixel);
     int column = segments.left_of(index) + pixel;
-    int plane = segments.strip.left / grid_.pitch + index;
-    int start = index * grid_.plane_bytes;
+    int plane = segments.first_plane() + index;
+    int start = index * grid_.plane_stride;
     uint32_t steps = 0;
     HF_UNROLL
     for (int i = 0; i < Steps; ++i, column += kLanes) {
-      if (column >= grid_.pitch - Shape::kRadius) {
-        column -= grid_.pitch;
+      if (column >= grid_.pitch.value - Shape::kRadius) {
+        column -= grid_.pitch.value;
         plane += 1;
-        start += grid_.plane_bytes;
+        start += grid_.plane_stride;
       }
-      offsets[i] = compiler_keep_in_register(start + column * strides.column);
+      offsets[i] = compiler_keep_in_register(start + column);
       const bool is_reached = pixel + i * kLanes < Shape::kCentres + Shape::kRadius;
       if (is_reached && plane < grid_.planes && within(column, problem_.extents.columns))
         steps |= 1U << i;
@@ -233,7 +232,8 @@ class RowIo {
       uint8_t* address = is_known(stream) ? first + pixel * Shape::kChannels * sizeof(Stored)
                                           : advanced(first, pixel, strides.column);
       if constexpr (Shape::kSideBySide)
-        address = advanced(first, Skip == 0 ? input_offsets_[i] : output_offsets_[i], 1);
+        address =
+            advanced(first, Skip == 0 ? input_offsets_[i] : output_offsets_[i], strides.column);
       if (has_bit(live, i)) visit(i, reinterpret_cast<Stored*>(address));
     }
   }

@@ -15,15 +15,15 @@ namespace halofuse::ssim {
 template <class Shape>
 void choose_chunk_rows(int64_t strips, int rows, int multiprocessors, bool may_straddle,
                        StripGrid& grid) {
-  constexpr int kRowsForPiece = 2 * Shape::kInputHalo + 4;
+  constexpr int kRowsForPiece = 2 * Shape::kInputHalo + (Shape::kGradients > 0 ? 8 : 16);
   int64_t least_time = std::numeric_limits<int64_t>::max();
   const auto consider = [&](int64_t chunk_rows, int64_t strip_rows) {
     const int64_t blocks = ceil_div(strips * strip_rows, chunk_rows);
     const int64_t time = ceil_div<int64_t>(blocks, multiprocessors) * (chunk_rows + kRowsForPiece);
     if (time >= least_time) return;
     least_time = time;
-    grid.chunk_rows = static_cast<int>(chunk_rows);
-    grid.strip_rows = static_cast<int>(strip_rows);
+    grid.chunk_rows = Divisor(static_cast<int>(chunk_rows));
+    grid.strip_rows = Divisor(static_cast<int>(strip_rows));
     grid.total_rows = static_cast<int>(strips * strip_rows);
     grid.pieces =
         static_cast<int>(ceil_div(strip_rows, chunk_rows) + (strip_rows % chunk_rows != 0));
@@ -62,9 +62,10 @@ bool launch_shape(Call<float>& call, StripGrid grid) {
   const Problem<float>& problem = call.problem;
   const int device = call.context.device_index;
   const int columns = problem.extents.columns;
-  grid.width = Shape::kSideBySide ? grid.planes * grid.pitch - 2 * Shape::kRadius : columns;
-  grid.strips = Shape::strips_across(grid.width);
-  const int64_t strips = (Shape::kSideBySide ? 1 : call.planes() / Shape::kChannels) * grid.strips;
+  grid.width = Shape::kSideBySide ? grid.planes * grid.pitch.value - 2 * Shape::kRadius : columns;
+  grid.strips = Divisor(Shape::strips_across(grid.width));
+  const int64_t strips =
+      (Shape::kSideBySide ? 1 : call.planes() / Shape::kChannels) * grid.strips.value;
   const int most_shared = cuda::most_shared_bytes(device);
   grid.crews = Shape::shared_bytes(kMostCrews) <= most_shared ? kMostCrews : 1;
   const int shared_bytes = Shape::shared_bytes(grid.crews);
@@ -73,19 +74,19 @@ bool launch_shape(Call<float>& call, StripGrid grid) {
   if (!tuned.needs(most_total_rows <= std::numeric_limits<int>::max(), "fewer than 2^30 rows") ||
       !tuned.needs(shared_bytes <= most_shared, "more shared memory than this GPU has"))
     return false;
-  grid.channel_groups =
-      Shape::kSideBySide ? 1 : static_cast<int>(problem.extents.channels / Shape::kChannels);
+  grid.channel_groups = Divisor(static_cast<int>(problem.extents.channels / Shape::kChannels));
   // Blocks that read different channels of the same cache lines must stay abreast.
-  const bool may_straddle = grid.channel_groups == 1 || !is_interleaved(problem);
+  const bool may_straddle = grid.channel_groups.value == 1 || !is_interleaved(problem);
   choose_chunk_rows<Shape>(strips, problem.extents.rows, core_count(call.context), may_straddle,
                            grid);
   if (call.reduces())
-    reserve_sums(call, Shape::kSideBySide ? 1 + ceil_div(columns - 1, Shape::kStride) : grid.strips,
+    reserve_sums(call,
+                 Shape::kSideBySide ? 1 + ceil_div(columns - 1, Shape::kStride) : grid.strips.value,
                  grid);
   cuda::launch_kernel(
       call.context, Shape::known_type(0) == kAbsent ? "ssim_strip_any_type" : kStripKernel,
       strip_kernel<Shape>,
-      {ceil_div(grid.total_rows, grid.chunk_rows), kStripColumns + grid.crews * kCrewThreads,
+      {ceil_div(grid.total_rows, grid.chunk_rows.value), kStripColumns + grid.crews * kCrewThreads,
        static_cast<std::size_t>(shared_bytes), true},
       problem, call.buffers, grid);
   if (!grid.countdowns) launch_finish(call);

@@ -29,42 +29,37 @@ __device__ __forceinline__ void unpack(const float4& cell, float (&fields)[Field
 template <class Shape>
 class L1Sum {
  public:
-  explicit __device__ L1Sum(float* own) : own_(own) {}
+  explicit __device__ L1Sum(RunningSum* own) : own_(own) {}
 
   __device__ void add(int /*step*/, float term) { sum_.pending += term; }
   __device__ void end_row() { sum_.settle(); }
-  __device__ void leave() { *own_ = sum_.value(); }
+  __device__ void leave() { own_->total = sum_.value(); }
 
  private:
-  float* own_;
+  RunningSum* own_;
   RunningSum sum_;
 };
 
-// For planes side by side, one for each step. They move to shared memory before they grow long.
+// For planes side by side, one for each step. There are no registers for so many.
 template <class Shape>
 class L1Sums {
  public:
-  explicit __device__ L1Sums(float* own) : own_(own) {
+  explicit __device__ L1Sums(RunningSum* own) : own_(own) {
     HF_UNROLL
-    for (int step = 0; step < Shape::kInputSteps; ++step) own_[step * kWarpSize] = 0;
+    for (int step = 0; step < Shape::kInputSteps; ++step) own_[step * kWarpSize] = {};
   }
 
-  __device__ void add(int step, float term) { sums_[step] += term; }
-  __device__ void end_row() {
-    if (++rows_ % 16 == 0) leave();
+  __device__ void add(int step, float term) {
+    RunningSum sum = own_[step * kWarpSize];
+    sum.pending += term;
+    sum.settle();
+    own_[step * kWarpSize] = sum;
   }
-  __device__ void leave() {
-    HF_UNROLL
-    for (int step = 0; step < Shape::kInputSteps; ++step) {
-      own_[step * kWarpSize] += sums_[step];
-      sums_[step] = 0;
-    }
-  }
+  __device__ void end_row() {}
+  __device__ void leave() {}
 
  private:
-  float* own_;
-  float sums_[Shape::kInputSteps] = {};
-  unsigned rows_ = 0;
+  RunningSum* own_;
 };
 
 template <class Shape>

@@ -23,10 +23,12 @@ struct Segments {
     return Shape::kSideBySide ? at_pixel(kStripColumns + Shape::kRadius - 1) + 1 : Shape::kChannels;
   }
 
+  __device__ int first_plane() const { return grid.pitch.quotient(strip.left); }
+
   // For planes side by side, from a place that counts from the strip's first centre.
   __device__ int at_pixel(int pixel) const {
-    const int plane = (strip.left + pixel + Shape::kRadius) / grid.pitch;
-    return min(plane, grid.planes - 1) - strip.left / grid.pitch;
+    const int plane = grid.pitch.quotient(strip.left + pixel + Shape::kRadius);
+    return min(plane, grid.planes - 1) - first_plane();
   }
 
   __device__ int of_thread(int thread) const {
@@ -34,7 +36,8 @@ struct Segments {
   }
 
   __device__ int left_of(int index) const {
-    return Shape::kSideBySide ? strip.left % grid.pitch - index * grid.pitch : strip.left;
+    return Shape::kSideBySide ? strip.left - (first_plane() + index) * grid.pitch.value
+                              : strip.left;
   }
 
   __device__ Segment operator[](int index) const {
@@ -43,16 +46,16 @@ struct Segments {
     const int end = min(left + strip.owned.first + strip.owned.count, problem.extents.columns);
     const Span owned = {first, max(end - first, 0)};
     if (!Shape::kSideBySide) return {{strip.plane.image, strip.plane.channel + index}, left, owned};
-    const auto plane = static_cast<unsigned>(strip.left / grid.pitch + index);
-    const auto channels = static_cast<unsigned>(problem.extents.channels);
-    return {{plane / channels, plane % channels}, left, owned};
+    int image = first_plane() + index;
+    const int channel = grid.channel_groups.split(image);
+    return {{image, channel}, left, owned};
   }
 
   // How many strips answer for columns of the segment's plane before this one does.
   __device__ int strips_before(int index) const {
     const int first = strip.left - left_of(index);
     return (strip.left + Shape::kInset) / Shape::kStride -
-           min(max(first - Shape::kCentreHalo, 0) / Shape::kStride, grid.strips - 1);
+           min(max(first - Shape::kCentreHalo, 0) / Shape::kStride, grid.strips.value - 1);
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cuda/countdown.cuh"
+#include "backends/cuda/divisor.h"
 #include "ops/ssim/gpu/strip_tools.h"
 #include "ops/ssim/guard.h"
 #include "ops/ssim/unit_taps.h"
@@ -11,6 +12,9 @@ namespace halofuse::ssim {
 using cuda::kWarpSize;
 
 constexpr int kStripColumns = 256;
+constexpr int kColumnWarps = kStripColumns / kWarpSize;
+
+__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
 
 // A block has a thread for each column, and crews of row warps: two, unless the device lacks the
 // shared memory. A crew has a warp for each row of a batch, and two batches under way.
@@ -26,7 +30,7 @@ enum Barrier : int32_t { kBlockBarrier = kMostCrews, kColumnsBarrier, kFirstTeam
 constexpr int kMostPieces = 32;
 
 // Of planes side by side. Each has a warp of column threads to add up its sums.
-constexpr int kMostSegments = kStripColumns / kWarpSize;
+constexpr int kMostSegments = kColumnWarps;
 
 // The tensors that a strip streams through.
 enum Stream : int32_t {
@@ -48,14 +52,14 @@ __device__ __forceinline__ float add_tap(const UnitTaps& taps, int k, float valu
 // How a call is cut up. Its strips are laid end to end, each padded to `strip_rows`, and every
 // block takes the next `chunk_rows` rows of that line: one piece of each strip that they fall in.
 struct StripGrid {
-  int width;   // of an image; or of all the planes side by side, with their padding between them
-  int pitch;   // from one of those to the next
-  int planes;  // how many they are
-  int plane_bytes;  // and how far apart in memory
-  int strips;       // across that width
-  int channel_groups;
-  int strip_rows;
-  int chunk_rows;
+  int width;      // of an image; or of all the planes side by side, with their padding between them
+  Divisor pitch;  // from one of those to the next
+  int planes;     // how many they are
+  int plane_stride;  // and how many elements apart in memory
+  Divisor strips;    // across that width
+  Divisor channel_groups;
+  Divisor strip_rows;
+  Divisor chunk_rows;
   int total_rows;
   int pieces;  // the most that a strip is cut into
   int crews;
@@ -71,7 +75,8 @@ struct Strip {
   Span owned;   // the columns that it answers for, counted from `left`
   int top;
   int height;
-  int piece;  // how many of its strip come before it
+  int piece;     // how many of its strip come before it
+  uint32_t bit;  // which stands for it among its block's
 };
 
 // Which partial sums a segment of a piece writes: its own, and zeros for any pieces and strips that
@@ -81,6 +86,12 @@ struct SumPlace {
   unsigned result;
   int first;  // of its plane's
   int count;
+  float range;
+};
+
+struct alignas(16) ColumnSums {
+  float dissimilarity;
+  Pair<float> doubts;
 };
 
 // `Channels` is 1 for planar images. For interleaved ones a strip holds all the channels of fewer
@@ -187,18 +198,16 @@ struct StripShape {
   struct alignas(16) Facts : PixelFacts {
     Stabilisers<float> stabilisers;
     float ssim_weight;
-    Guard<float> guard;
+    float doubt_of_samples;
   };
 
   struct Shared {
     Facts facts[kSegments];
     PixelFacts facts_of_inputs[SideBySide ? kInputSteps * kWarpSize : 1];
     SumPlace sum_places[kSegments];
-    float samples[kSegments][2 * kShiftSamples];
-    float dissimilarities[kStripColumns];
-    float mean_doubts[kStripColumns];
-    float gradient_doubts[kStripColumns];
-    float l1_sums[kMostCrews * kBatchRows][(SideBySide ? kInputSteps : 1) * kWarpSize];
+    Guard<float> guards[kSegments];
+    ColumnSums column_sums[kStripColumns];
+    RunningSum l1_sums[kMostCrews * kBatchRows][(SideBySide ? kInputSteps : 1) * kWarpSize];
     uint32_t doubted_pieces[kSegments];
     Pair<float> team_sums[kMostWarps];
     Row rows[2 * kMostCrews * kBatchRows];  // batch after batch

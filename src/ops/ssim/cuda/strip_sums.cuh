@@ -8,15 +8,29 @@
 
 namespace halofuse::ssim {
 
-__device__ __forceinline__ float warp_sum(float term) {
+__device__ __forceinline__ Pair<float> warp_sum(Pair<float> sums) {
   HF_UNROLL
-  for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
-    term += __shfl_xor_sync(~0U, term, distance);
-  return term;
+  for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
+    sums.first += __shfl_xor_sync(~0U, sums.first, distance);
+    sums.second += __shfl_xor_sync(~0U, sums.second, distance);
+  }
+  return sums;
 }
 
-__device__ __forceinline__ Pair<float> warp_sum(Pair<float> terms) {
-  return {warp_sum(terms.first), warp_sum(terms.second)};
+// One thread does this well before the sums are handed in, since it waits for memory.
+template <class Shape>
+__device__ SumPlace place_of(const Segments<Shape>& segments, int index, const Buffers& buffers) {
+  const auto& [problem, grid, strip] = segments;
+  const Segment segment = segments[index];
+  const auto plane = static_cast<unsigned>(index_of(problem.extents, segment.plane));
+  const unsigned result = plane / static_cast<unsigned>(problem.planes_per_result);
+  if (grid.countdowns) grid.countdowns.join(result);
+  const int first = segments.strips_before(index) * grid.pieces + strip.piece;
+  const bool ends_plane = segment.owned.first + segment.owned.count == problem.extents.columns;
+  const bool ends_strip = strip.top + strip.height == problem.extents.rows;
+  const int to_end =
+      ends_plane ? static_cast<int>(problem.l1_sums.per_plane) - first : grid.pieces - strip.piece;
+  return {plane, result, first, ends_strip ? to_end : 1, range_of(problem, buffers, segment.plane)};
 }
 
 template <class Shape>
@@ -31,52 +45,44 @@ class SumWarp {
         segment_(segment),
         lane_(lane) {}
 
-  // One lane does this before the piece is walked, when the block is waiting for memory anyway.
-  __device__ void prepare(const Segments<Shape>& segments) const {
-    const Strip& strip = segments.strip;
-    const Segment segment = segments[segment_];
-    const auto plane = static_cast<unsigned>(index_of(problem_.extents, segment.plane));
-    const unsigned result = plane / static_cast<unsigned>(problem_.planes_per_result);
-    const int first = segments.strips_before(segment_) * grid_.pieces + strip.piece;
-    const bool ends_plane = segment.owned.first + segment.owned.count == problem_.extents.columns;
-    const bool ends_strip = strip.top + strip.height == problem_.extents.rows;
-    const int to_end = ends_plane ? static_cast<int>(problem_.l1_sums.per_plane) - first
-                                  : grid_.pieces - strip.piece;
-    shared_.sum_places[segment_] = {plane, result, first, ends_strip ? to_end : 1};
-    if (grid_.countdowns) grid_.countdowns.join(result);
+  // The lane's share of the segment's columns. `left` is the segment's.
+  __device__ ColumnSums of_columns(int left) const {
+    ColumnSums sums = {};
+    HF_UNROLL
+    for (int step = 0; step < kColumnWarps; ++step) {
+      const int i = lane_ + step * kWarpSize;
+      const ColumnSums column = shared_.column_sums[i];
+      const bool belongs = Shape::kSideBySide
+                               ? within(left + i, problem_.extents.columns)
+                               : Shape::kChannels == 1 || i % Shape::kChannels == segment_;
+      if (!belongs) continue;
+      sums.dissimilarity += column.dissimilarity;
+      sums.doubts.first += column.doubts.first;
+      sums.doubts.second += column.doubts.second;
+    }
+    return sums;
   }
 
-  // Of one number for each column thread. `left` is the segment's.
-  __device__ float sum_of_columns(const float* terms, int left) const {
+  // Likewise of |x - y|. The row warps have a sum for each lane, whose channel follows from its
+  // index; or for each of the inputs.
+  __device__ float of_rows(const Segment& segment) const {
     float sum = 0;
     HF_UNROLL
-    for (int i = lane_; i < lane_ + kStripColumns; i += kWarpSize) {
-      const bool belongs = Shape::kSideBySide ? within(left + i, problem_.extents.columns)
-                                              : i % Shape::kChannels == segment_;
-      if (belongs) sum += terms[i];
-    }
-    return warp_sum(sum);
-  }
-
-  // Of |x - y| / data_range. The row warps have a sum for each lane, whose channel follows from its
-  // index; or for each of the inputs.
-  __device__ float sum_of_rows(const Segment& segment) const {
-    float sum = 0;
-    for (int warp = 0; warp < grid_.crews * kBatchRows; ++warp) {
-      const float* sums = shared_.l1_sums[warp];
+    for (int warp = 0; warp < kMostCrews * kBatchRows; ++warp) {
+      if (warp >= grid_.crews * kBatchRows) break;
+      const RunningSum* sums = shared_.l1_sums[warp];
       if constexpr (Shape::kSideBySide) {
         const int first = segment.owned.first - segment.left + Shape::kRadius;
         for (int i = lane_; needs_l1(problem_) && i < segment.owned.count; i += kWarpSize)
-          sum += sums[first + i];
+          sum += sums[first + i].value();
       } else if (lane_ % Shape::kChannels == segment_) {
-        sum += sums[lane_];
+        sum += sums[lane_].total;
       }
     }
-    return warp_sum(sum) / shared_.facts[segment_].range;
+    return sum;
   }
 
-  __device__ void hand_in(Pair<float> sums) const {
-    const SumPlace place = shared_.sum_places[segment_];
+  __device__ void hand_in(const SumPlace& place, Pair<float> sums) const {
     HF_NO_UNROLL
     for (int i = lane_; i < place.count; i += kWarpSize)
       write_partials(problem_, buffers_, place.plane, place.first + i,

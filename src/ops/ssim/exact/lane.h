@@ -20,7 +20,7 @@ struct Lane {
 
   Seat<Shape> seat;
   Reader<Real, typename Shape::Calls, Shape::kTakesVolumes != 0> reader;
-  Pending<Shape> pending;
+  Pending<Shape, Shape::kKeepsInputs != 0> pending;
   Weights<Real> weights;
   bool sums_similarity;  // and the mask, in place of 1 - ssim and |x - y|
   Total<Real> sums[2];
@@ -28,6 +28,7 @@ struct Lane {
   // These pass from one step of a batch to a later one.
   Level<Real> anchor;
   Inputs<Real, kChunk> kept;  // see kKeepsInputs
+  Level<Real> run_anchor;
   Slopes<Real> run_slopes[kRun];
   Real run_terms[kRun];
 
@@ -47,23 +48,22 @@ struct Lane {
   // As a column: its moments, filtered down the rows and across the slices. Its own comes last, to
   // leave its anchor and inputs.
   HF_FUNCTION void filter_columns(int slice, int top) {
-    int turn = Shape::kHalo > 0 && seat.second >= 0 ? 0 : 1;
+    int turn = seat.second >= 0 ? 0 : 1;
     HF_NO_UNROLL
     do {
       filter_column(slice, top, turn == 0 ? seat.second : seat.column,
-                    turn == 0 || seat.is_active());
+                    turn == 0 || seat.has_column());
     } while (++turn < 2);
   }
 
   // As a run of one row: filters the columns' moments along it, and evaluates its windows.
   HF_FUNCTION void filter_run(int slice, int top) {
     const int index = seat.is_active() ? seat.index : 0;
-    const int row = index % kRun;
+    const int row = int(uint32_t(index) % kRun);
     const int first = seat.column - seat.index + index - row;
-    const int heaviest = kRun > 1 ? seat.origin + first + kAnchor : heaviest_column(first);
-    const Level<Real> run_anchor = seat.level_at(seat.shared->anchors[heaviest]);
-    if (kRun == 1 && seat.is_active())
-      seat.put_level(seat.shared->window_anchors[seat.origin + first], run_anchor);
+    const int leftmost = seat.cell_of(first - radius());
+    const int heaviest = leftmost + (kRun > 1 ? radius() + kAnchor : heaviest_tap(leftmost));
+    run_anchor = seat.anchor_at(heaviest);
 
     // That column's mean is nearer the windows' than its anchor is.
     const Level<Real> pivot = run_anchor + seat.moments_at(row, heaviest).offset;
@@ -74,20 +74,23 @@ struct Lane {
       HF_UNROLL
       for (int j = chunk; j < chunk + kChunk; ++j) {
         if (j >= reach()) continue;
-        const int cell = seat.cell_of(first - radius() + j);
-        add_to_run(j, 1, seat.moments_at(row, cell),
-                   seat.level_at(seat.shared->anchors[cell]) - pivot, moments);
+        add_to_run(j, 1, seat.moments_at(row, leftmost + j), seat.anchor_at(leftmost + j) - pivot,
+                   moments);
       }
     }
-    evaluate_run(slice, top + row, first, pivot, run_anchor, moments);
+    evaluate_run(slice, top + row, first, pivot, moments);
   }
 
   HF_FUNCTION void leave_windows() const {
     if (!seat.is_active()) return;
-    const int row = seat.index % kRun;
+    const int row = int(uint32_t(seat.index) % kRun);
     HF_UNROLL
-    for (int i = 0; i < kRun; ++i)
-      seat.put_window(row, seat.origin + seat.column - row + i, run_slopes[i], run_terms[i]);
+    for (int i = 0; i < kRun; ++i) {
+      if (seat.column - row + i < problem().extents.columns)
+        seat.put_window(row, seat.cell - row + i, run_slopes[i], run_terms[i]);
+    }
+    if (seat.has_column()) seat.put_anchor(seat.cell, run_anchor);
+    if (repeats_pixels(problem().border)) seat.blacken_padding();
   }
 
   // As a column: writes and adds up what needs no adjoint.
@@ -98,8 +101,7 @@ struct Lane {
     typename Outputs<kRun>::Terms terms;
     outputs.read_weights(terms);
     HF_UNROLL
-    for (int i = 0; i < kRun; ++i)
-      terms.dissimilarities[i] = seat.term_at(i, seat.origin + seat.column);
+    for (int i = 0; i < kRun; ++i) terms.dissimilarities[i] = seat.term_at(i, seat.cell);
     const uint32_t centres = outputs.centres();
     Pair<Real> batch = outputs.record(terms, owned, centres);
     HF_UNROLL
@@ -113,13 +115,11 @@ struct Lane {
 
   // As a column: collects the slopes of the windows that hold it, and hands them on to its pixels.
   // Those of padding go to its source.
-  HF_FUNCTION void spread_slopes(int slice, int top) const {
+  HF_FUNCTION void spread_slopes(int slice, int top) {
     if (!seat.owns_column()) return;
     HF_CONSTANT Extents& size = problem().extents;
     Slopes<Real> slopes[kRun];
     collect_slopes(slopes);
-    const bool folds =
-        repeats_pixels(problem().border) && (top < radius() || top + kRun + radius() > size.rows);
     HF_NO_UNROLL
     for (int deep = 0; deep <= 2 * seat.slice_radius(); ++deep) {
       const int padded = slice - seat.slice_radius() + deep;
@@ -131,6 +131,7 @@ struct Lane {
       for (int chunk = 0; chunk < reach(); chunk += kChunk) {
         const int first = top - radius() + chunk;
         const Inputs<Real, kChunk> inputs = anchored_inputs(padded, first, seat.column);
+        Real terms[kChunk];
         HF_UNROLL
         for (int j = 0; j < kChunk; ++j) {
           Slopes<Real> sum = no_slopes<Real>();
@@ -138,10 +139,9 @@ struct Lane {
           for (int i = 0; i < kRun; ++i) {
             if (has_tap(chunk + j - i)) add(problem().taps[chunk + j - i], slopes[i], sum);
           }
-          if (chunk + j >= reach()) continue;
-          pending.add(source, folds ? source_of(first + j, size.rows, problem().border) : first + j,
-                      slice_tap(deep) * gradient_at(sum, inputs.moments[j].offset));
+          terms[j] = slice_tap(deep) * gradient_at(sum, inputs.moments[j].offset);
         }
+        pending.add(problem(), source, Span{first, min(int(kChunk), reach() - chunk)}, terms);
       }
     }
   }
@@ -166,15 +166,14 @@ struct Lane {
   // With strides of 1 and then 16, these two leave a plane's sums with its first lane.
   HF_FUNCTION void leave_sums() const {
     if (!seat.is_active()) return;
-    seat.put_level(seat.shared->anchors[seat.origin + seat.column],
-                   Level<Real>{rounded(sums[0]), rounded(sums[1])});
+    seat.put_anchor(seat.cell, Level<Real>{rounded(sums[0]), rounded(sums[1])});
   }
 
   HF_FUNCTION void collect_sums(int stride) {
     if (seat.index % (16 * stride) != 0) return;
     HF_NO_UNROLL
     for (int i = stride; i < min(16 * stride, seat.width - seat.index); i += stride) {
-      const Level<Real> pair = seat.level_at(seat.shared->anchors[seat.origin + seat.column + i]);
+      const Level<Real> pair = seat.anchor_at(seat.cell + i);
       accumulate(sums[0], pair.other);
       accumulate(sums[1], pair.difference);
     }
@@ -280,20 +279,18 @@ struct Lane {
                      moments);
       }
     }
-    seat.put_level(seat.shared->anchors[seat.origin + padded], anchor);
     HF_UNROLL
-    for (int i = 0; i < kRun; ++i)
-      seat.put_moments(i, seat.origin + padded, about_their_means<Shape::kMasked>(moments[i]));
+    for (int i = 0; i < kRun; ++i) moments[i] = about_their_means<Shape::kMasked>(moments[i]);
+    seat.put_with_copies(column, anchor, moments);
   }
 
-  // The cell of the column that weighs most in the window at `centre`.
-  HF_FUNCTION int heaviest_column(int centre) const {
-    int heaviest = Shape::kBlack;
+  // Which column weighs most in the window that starts at this cell.
+  HF_FUNCTION int heaviest_tap(int leftmost) const {
+    int heaviest = 0;
     Real most = 0;
     for (int k = 0; k <= 2 * radius(); ++k) {
-      const int cell = seat.cell_of(centre - radius() + k);
-      const Real weight = problem().taps[k] * seat.moments_at(0, cell).coverage;
-      if (weight > most) heaviest = cell;
+      const Real weight = problem().taps[k] * seat.moments_at(0, leftmost + k).coverage;
+      if (weight > most) heaviest = k;
       most = max(most, weight);
     }
     return heaviest;
@@ -301,8 +298,11 @@ struct Lane {
 
   // From sums about the pivot, to slopes about the run's anchor.
   HF_FUNCTION void evaluate_run(int slice, int row, int first, Level<Real> pivot,
-                                Level<Real> run_anchor, HF_THREAD Moments<Real> (&moments)[kRun]) {
+                                HF_THREAD Moments<Real> (&moments)[kRun]) {
     const Stabilisers<Real> stabilisers = stabilisers_of(problem(), reader.range);
+    HF_CONSTANT Extents& size = problem().extents;
+    const int margin = problem().margin;
+    const int centres = is_centre(row, size.rows, margin) ? size.columns - 2 * margin : 0;
     Means<Real> means[kRun];
     uint32_t cancel = 0;
     HF_UNROLL
@@ -322,11 +322,11 @@ struct Lane {
     }
     HF_UNROLL
     for (int i = 0; i < kRun; ++i)
-      evaluate_window(i, outputs_at<1>(slice, row, first + i), means[i], moments[i],
-                      (run_anchor - pivot) - moments[i].offset, stabilisers);
+      evaluate_window(i, outputs_at<1>(slice, row, first + i), within(first + i - margin, centres),
+                      means[i], moments[i], (run_anchor - pivot) - moments[i].offset, stabilisers);
   }
 
-  HF_FUNCTION void evaluate_window(int i, Outputs<1> outputs, Means<Real> means,
+  HF_FUNCTION void evaluate_window(int i, Outputs<1> outputs, bool exists, Means<Real> means,
                                    Moments<Real> moments, Level<Real> to_anchor,
                                    Stabilisers<Real> stabilisers) {
     const bool adjusts = Shape::kAdjustsLuminance && problem().adjusts_luminance != 0;
@@ -348,7 +348,7 @@ struct Lane {
     if (adjusts && image() == kImageX) window.slopes.constant = 0;
     if (Shape::kHasExtras && image() == kImageAdjusted)
       window.slopes = Slopes<Real>{adjusts ? window.slopes.constant : 0, 0, 0};
-    const bool counts = outputs.centres() != 0 && terms.mask[0] != 0;
+    const bool counts = exists && terms.mask[0] != 0;
     run_slopes[i] = counts ? moved(window.slopes, to_anchor) : no_slopes<Real>();
     run_terms[i] = Shape::kHasExtras && sums_similarity ? window.similarity : window.dissimilarity;
   }
@@ -376,14 +376,8 @@ struct Lane {
   }
 
   HF_FUNCTION void collect_window(int k, Real tap, HF_THREAD Slopes<Real> (&slopes)[kRun]) const {
-    const int own = seat.origin + seat.column;
-    const bool exists = within(seat.column - radius() + k, problem().extents.columns);
-    const int index = exists ? seat.index - radius() + k : seat.index;
-    const int run = own - seat.index + index / kRun * kRun;
-    const Level<Real> distance =
-        anchor - (kRun > 1 ? seat.level_at(seat.shared->anchors[run + kAnchor])
-                           : seat.level_at(seat.shared->window_anchors[run]));
-    const int cell = exists ? own - radius() + k : int(Shape::kBlack);
+    const int cell = seat.cell - radius() + k;
+    const Level<Real> distance = anchor - seat.anchor_at(cell);
     HF_UNROLL
     for (int i = 0; i < kRun; ++i) add(tap, moved(seat.slopes_at(i, cell), distance), slopes[i]);
   }

@@ -105,7 +105,9 @@ struct Kernel {
 
   static HF_FUNCTION bool is_wanted(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
                                     HF_SHARED Shared& shared, int64_t bundle, int thread_id) {
-    if (pass.trigger == kAlways) return true;
+    if (Shape::kKeepsInputs || pass.trigger == kAlways) return true;
+    if (planes_in_bundle(pass) * pass.evidence.per_plane == 1)
+      return is_triggered(pass, evidence_of(pass, buffers, bundle, 0, 1));
     const Real own = evidence_of(pass, buffers, bundle, thread_id, kGroupSize);
     const Pair<Real> sums = group_sum(&shared.pending[1], thread_id, Pair<Real>{own, 0});
     if (thread_id == 0) shared.pending[0] = sums.first;
@@ -125,14 +127,12 @@ struct Kernel {
   }
 };
 
-// The first takes only whole planes of a plain reduced call with a window of 11. It and the second
-// need `can_share_anchors`, and the last takes any call.
-using SmallPlanes =
-    Shape<float, Serves<false, false, false, 2>, kSharedRun, 5, kGroupSize, 0, kSharedBytes>;
-using SharedAnchors =
-    Shape<float, Serves<false>, kSharedRun, 0, kGroupSize, kMaxWindow / 2, kSharedBytes>;
+// The first takes only whole planes of a plain reduced call with a window of 11 and no gradient for
+// y. It and the second need `can_share_anchors`, and the last takes any call.
+using SmallPlanes = Shape<float, Serves<false, false, false, 1>, kSharedRun, 5, kGroupSize, 449>;
+using SharedAnchors = Shape<float, Serves<false>, kSharedRun, 0, kGroupSize>;
 template <class Real>
-using OwnAnchors = Shape<Real, Serves<>, 1, 0, kGroupSize, kMaxWindow / 2, kSharedBytes>;
+using OwnAnchors = Shape<Real, Serves<>, 1, 0, kGroupSize>;
 
 }  // namespace exact
 }  // namespace ssim

@@ -1,5 +1,4 @@
-// The gradients of one lane's column that later windows have yet to add to. An image's wait in a
-// ring of rows in shared memory, and a volume's in the workspace kFieldsOut, laid out as it is.
+// The gradients of one lane's column that later windows have yet to add to.
 #pragma once
 
 #include "ops/ssim/exact/seat.h"
@@ -8,8 +7,66 @@ namespace halofuse {
 namespace ssim {
 namespace exact {
 
+// Whether some of these rows are padding, whose gradients go to their sources.
+template <class Real>
+HF_FUNCTION bool folds(HF_CONSTANT Problem<Real>& problem, Span rows) {
+  return repeats_pixels(problem.border) &&
+         (rows.first < 0 || rows.first + rows.count > problem.extents.rows);
+}
+
+template <class Shape, bool InRegisters>
+struct Pending;
+
+// For a radius that is a constant: the rows that a batch reaches.
 template <class Shape>
-struct Pending {
+struct Pending<Shape, true> {
+  using Real = typename Shape::Real;
+  enum : int32_t { kRun = Shape::kRun, kChunk = Shape::kChunk };
+
+  Real sums[kChunk];
+
+  HF_FUNCTION void start(HF_THREAD const Seat<Shape>&, HF_THREAD const Buffers&) {}
+
+  HF_FUNCTION void start_slice(int /*first_row*/) {
+    HF_UNROLL
+    for (int j = 0; j < kChunk; ++j) sums[j] = 0;
+  }
+
+  HF_FUNCTION void add(HF_CONSTANT Problem<Real>& problem, int /*slice*/, Span rows,
+                       HF_THREAD Real (&terms)[kChunk]) {
+    if (folds(problem, rows)) fold(problem, rows.first, terms);
+    HF_UNROLL
+    for (int j = 0; j < kChunk; ++j) sums[j] += terms[j];
+  }
+
+  HF_FUNCTION void take(int /*slice*/, uint32_t /*owned*/, HF_THREAD Real (&gradients)[kRun]) {
+    HF_UNROLL
+    for (int i = 0; i < kRun; ++i) gradients[i] = sums[i];
+    HF_UNROLL
+    for (int j = 0; j < kChunk; ++j) sums[j] = j + kRun < kChunk ? sums[j + kRun] : 0;
+  }
+
+ private:
+  // Constant indices keep both arrays in registers, so the terms come to the front in turn.
+  HF_FUNCTION void fold(HF_CONSTANT Problem<Real>& problem, int top,
+                        HF_THREAD Real (&terms)[kChunk]) {
+    HF_NO_UNROLL
+    for (int row = top; row < top + kChunk; ++row) {
+      const int source = source_of(row, problem.extents.rows, problem.border);
+      const Real term = terms[0];
+      HF_UNROLL
+      for (int j = 0; j < kChunk; ++j) {
+        sums[j] += top + j == source ? term : 0;
+        terms[j] = j + 1 < kChunk ? terms[j + 1] : 0;
+      }
+    }
+  }
+};
+
+// For any radius. An image's wait in a ring of rows in shared memory, and a volume's in the
+// workspace kFieldsOut, laid out as it is.
+template <class Shape>
+struct Pending<Shape, false> {
   using Real = typename Shape::Real;
 
   HF_SHARED Real* ring;
@@ -51,13 +108,20 @@ struct Pending {
     ring_top = 0;
   }
 
-  // The slice must be one of the piece's; the row may be any.
-  HF_FUNCTION void add(int slice, int row, Real term) const {
-    if (Shape::kTakesVolumes && is_volume) {
-      if (within(row - rows.first, rows.count))
-        volume[slice * slice_pitch + row * row_pitch] += term;
-    } else if (within(row - top, ring_rows)) {
-      ring[in_ring(row - top) * ring_pitch] += term;
+  // The slice must be one of the piece's; the rows may be any.
+  HF_FUNCTION void add(HF_CONSTANT Problem<Real>& problem, int slice, Span padded,
+                       HF_THREAD const Real (&terms)[Shape::kChunk]) const {
+    HF_UNROLL
+    for (int j = 0; j < Shape::kChunk; ++j) {
+      if (j >= padded.count) continue;
+      int row = padded.first + j;
+      if (folds(problem, padded)) row = source_of(row, problem.extents.rows, problem.border);
+      if (is_volume) {
+        if (within(row - rows.first, rows.count))
+          volume[slice * slice_pitch + row * row_pitch] += terms[j];
+      } else if (within(row - top, ring_rows)) {
+        ring[in_ring(row - top) * ring_pitch] += terms[j];
+      }
     }
   }
 
@@ -65,7 +129,7 @@ struct Pending {
   HF_FUNCTION void take(int slice, uint32_t owned, HF_THREAD Real (&gradients)[Shape::kRun]) {
     HF_UNROLL
     for (int i = 0; i < Shape::kRun; ++i) {
-      if (Shape::kTakesVolumes && is_volume) {
+      if (is_volume) {
         gradients[i] = has_bit(owned, i) ? volume[slice * slice_pitch + (top + i) * row_pitch] : 0;
       } else {
         gradients[i] = ring[in_ring(i) * ring_pitch];

@@ -106,7 +106,8 @@ bool launch_side_by_side(std::string_view name, int instructions, Call<float>& c
   const Extents& size = problem.extents;
   const int width = ceil_div<int>(size.columns, Shape::kRun) * Shape::kRun;
   const int side_by_side =
-      std::min(Shape::kLanes / width, Shape::most_owned(problem.radius) / size.columns);
+      std::min({Shape::kLanes / width, Shape::kColumns / (width + 2 * problem.radius),
+                Shape::most_owned(problem.radius) / size.columns});
   if (side_by_side < 2) return false;
   const int64_t groups = ceil_div<int64_t>(call.planes(), side_by_side);
   const int cores = core_count(call.context);
@@ -148,9 +149,10 @@ bool launch_small_planes(Call<float>& call) {
   if (problem.slice_radius > 0 || channels_in_turn(problem) > 1) return false;
   if (!shares_anchors(problem))
     return launch_side_by_side<OwnAnchors<float>>("ssim_exact_general", 1800, call);
-  if (problem.radius != SmallPlanes::kRadius || has_extras(problem) || problem.writes_map != 0)
-    return launch_side_by_side<SharedAnchors>("ssim_exact", 1200, call);
-  return launch_side_by_side<SmallPlanes>(kSmallPlanesKernel, 600, call);
+  if (problem.radius != SmallPlanes::kRadius || has_extras(problem) || problem.writes_map != 0 ||
+      present(problem.grad_y))
+    return launch_side_by_side<SharedAnchors>("ssim_exact", 900, call);
+  return launch_side_by_side<SmallPlanes>(kSmallPlanesKernel, 370, call);
 }
 
 template void settle_doubts(const Call<float>&);

@@ -29,37 +29,74 @@ struct Reader {
   HF_FUNCTION Inputs<Real, N> read(int slice, int top, int column) const {
     HF_CONSTANT Extents& size = problem->extents;
     if (Volumes) slice = source_of(slice, size.slices, problem->border);
-    const bool has_line = slice >= 0 && column >= 0;
-    const bool is_inside = has_line && top >= 0 && top + N <= size.rows;
     int rows[N];
-    uint32_t padding = 0;
+    uint32_t live = (1U << N) - 1;
     HF_UNROLL
     for (int i = 0; i < N; ++i) rows[i] = top + i;
-    if (!is_inside) {
-      HF_UNROLL
-      for (int i = 0; i < N; ++i) {
-        const int source = has_line ? source_of(top + i, size.rows, problem->border) : -1;
-        if (source < 0) padding |= 1U << i;
-        rows[i] = max(source, 0);
+    if (top < 0 || top + N > size.rows) {
+      if (!repeats_pixels(problem->border)) live = bits_within(top, N, size.rows);
+      clamp_all(rows);
+      if (problem->border == kReflect) {
+        HF_UNROLL
+        for (int i = 0; i < N; ++i) rows[i] = 2 * rows[i] - (top + i);
+        clamp_all(rows);
       }
     }
-    return read_rows(Volumes ? max(slice, 0) : 0, rows, max(column, 0), padding);
+    return read_rows(Volumes ? max(slice, 0) : 0, rows, max(column, 0),
+                     slice >= 0 && column >= 0 ? live : 0);
   }
 
-  // Of the image, but for those with a bit in `padding`.
+  // Of the image; but those without a bit in `live` are padding.
   template <int N>
   HF_FUNCTION Inputs<Real, N> read_rows(int slice, HF_THREAD const int (&rows)[N], int column,
-                                        uint32_t padding) const {
+                                        uint32_t live) const {
+    Pixels<Real, N> pixels =
+        read_stored_pixels<Calls>(*problem, *buffers, range, plane, slice, rows, column);
+    Real coverages[N];
+    uint32_t visible = live;
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) coverages[i] = 1;
+    if (Calls::hides(problem->mask)) {
+      gather_rows(*buffers, kMask, problem->mask, plane, slice, rows, column, coverages);
+      HF_UNROLL
+      for (int i = 0; i < N; ++i) {
+        if (coverages[i] == 0) visible &= ~(1U << i);
+        if (!has_bit(live, i)) coverages[i] = 1;
+      }
+    }
+    if (visible != (1U << N) - 1) {
+      HF_UNROLL
+      for (int i = 0; i < N; ++i) {
+        if (!has_bit(visible, i)) pixels.x[i] = pixels.y[i] = 0;
+      }
+    }
+
     Inputs<Real, N> inputs;
-    read_stored(slice, rows, column, inputs);
-    if (padding == 0 && !Calls::kMasked) return inputs;
+    const bool is_y = Calls::kImages > 1 && image == kImageY;
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
-      HF_THREAD Moments<Real>& pixel = inputs.moments[i];
-      if (!has_bit(padding, i) && pixel.coverage != 0) continue;
-      inputs.anchors[i] = pixel.offset = Level<Real>{0, 0};
-      pixel.adjusted = 0;
-      if (has_bit(padding, i)) pixel.coverage = 1;
+      const Real other = is_y ? pixels.x[i] : pixels.y[i];
+      const Total<Real> difference = exact_sum(is_y ? pixels.y[i] : pixels.x[i], -other);
+      inputs.anchors[i] = Level<Real>{other, difference.high};
+      inputs.moments[i] = no_moments<Real>();
+      inputs.moments[i].offset.difference = difference.low;
+      inputs.moments[i].coverage = coverages[i];
+    }
+    if (problem->mixing == 0) unmix(slice, rows, column, pixels, is_y, inputs);
+    if (Calls::kMasked && Calls::kExtras && problem->adjusts_luminance != 0) {
+      const Pixels<Real, N> pair =
+          read_pixels<Calls>(*problem, *buffers, range, plane, slice, rows, column, true);
+      HF_UNROLL
+      for (int i = 0; i < N; ++i)
+        inputs.moments[i].adjusted = has_bit(visible, i) ? pair.x[i] - pair.y[i] : 0;
+    }
+    if (!Calls::has(problem->multiplier)) return inputs;
+    Real multipliers[N];
+    gather_rows(*buffers, kMask, problem->multiplier, plane, slice, rows, column, multipliers);
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) {
+      multiply(multipliers[i], inputs.anchors[i].other, inputs.moments[i].offset.other);
+      multiply(multipliers[i], inputs.anchors[i].difference, inputs.moments[i].offset.difference);
     }
     return inputs;
   }
@@ -100,41 +137,9 @@ struct Reader {
   HF_FUNCTION Total<Real> tap(int k) const { return {problem->taps[k], problem->tap_residues[k]}; }
 
   template <int N>
-  HF_FUNCTION void read_stored(int slice, HF_THREAD const int (&rows)[N], int column,
-                               HF_THREAD Inputs<Real, N>& inputs) const {
-    const Pixels<Real, N> pixels =
-        read_stored_pixels<Calls>(*problem, *buffers, range, plane, slice, rows, column);
-    const bool is_y = Calls::kImages > 1 && image == kImageY;
+  HF_FUNCTION void clamp_all(HF_THREAD int (&rows)[N]) const {
     HF_UNROLL
-    for (int i = 0; i < N; ++i) {
-      const Real other = is_y ? pixels.x[i] : pixels.y[i];
-      const Total<Real> difference = exact_sum(is_y ? pixels.y[i] : pixels.x[i], -other);
-      inputs.anchors[i] = Level<Real>{other, difference.high};
-      inputs.moments[i] = no_moments<Real>();
-      inputs.moments[i].offset.difference = difference.low;
-      inputs.moments[i].coverage = 1;
-    }
-    if (problem->mixing == 0) unmix(slice, rows, column, pixels, is_y, inputs);
-    if (Calls::kMasked && Calls::kExtras && problem->adjusts_luminance != 0) {
-      const Pixels<Real, N> pair =
-          read_pixels<Calls>(*problem, *buffers, range, plane, slice, rows, column, true);
-      HF_UNROLL
-      for (int i = 0; i < N; ++i) inputs.moments[i].adjusted = pair.x[i] - pair.y[i];
-    }
-    const bool hides = Calls::hides(problem->mask);
-    if (!hides && !Calls::has(problem->multiplier)) return;
-    Real mask[N];
-    gather_rows(*buffers, kMask, hides ? problem->mask : problem->multiplier, plane, slice, rows,
-                column, mask);
-    HF_UNROLL
-    for (int i = 0; i < N; ++i) {
-      if (hides) {
-        inputs.moments[i].coverage = mask[i];
-      } else {
-        multiply(mask[i], inputs.anchors[i].other, inputs.moments[i].offset.other);
-        multiply(mask[i], inputs.anchors[i].difference, inputs.moments[i].offset.difference);
-      }
-    }
+    for (int i = 0; i < N; ++i) rows[i] = max(min(rows[i], problem->extents.rows - 1), 0);
   }
 
   static HF_FUNCTION void multiply(Real factor, HF_THREAD Real& high, HF_THREAD Real& low) {

@@ -19,7 +19,7 @@ struct Seat {
   int width;      // how many lanes each plane has: whole runs
   int index;      // among those
   int column;     // beyond the image, in a last run that overhangs it
-  int origin;     // the cell of its plane's column 0
+  int cell;       // of that column
   int second;     // a column of the side halos that it filters too, or -1
 
   HF_FUNCTION int radius() const { return Shape::kRadius > 0 ? Shape::kRadius : problem->radius; }
@@ -44,14 +44,42 @@ struct Seat {
     neighbour = min(lane / width, piece.planes - 1);
     index = lane - neighbour * width;
     column = centres.first + index;
-    origin = Shape::kHalo + neighbour * width - centres.first;
+    cell = neighbour * (width + 2 * radius()) + radius() + index;
     second = centres.first - radius() + lane + (lane < radius() ? 0 : width);
     if (lane >= 2 * radius() || !within(second, problem->extents.columns)) second = -1;
-    if (lane >= kRun) return;
-    Moments<Real> black = no_moments<Real>();
-    black.coverage = 1;
-    put_moments(lane, Shape::kBlack, black);
-    if (lane == 0) put_level(shared->anchors[Shape::kBlack], black.offset);
+    blacken_padding();
+  }
+
+  HF_FUNCTION bool has_column() const { return is_active() && column < problem->extents.columns; }
+  HF_FUNCTION int cell_of(int padded) const { return cell + padded - column; }
+
+  HF_FUNCTION void blacken_padding() const {
+    Moments<Real> black[kRun];
+    HF_UNROLL
+    for (int i = 0; i < kRun; ++i) {
+      black[i] = no_moments<Real>();
+      black[i].coverage = 1;
+    }
+    HF_NO_UNROLL
+    for (int step = -radius(); is_active() && index + step < width + radius(); step += width) {
+      if (!within(column + step, problem->extents.columns))
+        put_column(cell + step, black[0].offset, black);
+    }
+  }
+
+  // For a column of the image, and for its copies in the padding that the piece reaches.
+  HF_FUNCTION void put_with_copies(int source, Level<Real> anchor,
+                                   HF_THREAD const Moments<Real> (&moments)[kRun]) const {
+    put_column(cell_of(source), anchor, moments);
+    const int size = problem->extents.columns;
+    if (!may_be_repeated(source, size, radius(), problem->border)) return;
+    HF_NO_UNROLL
+    for (int k = -radius(); k < radius(); ++k) {
+      const int padded = k < 0 ? k : size + k;
+      if (source_of(padded, size, problem->border) == source &&
+          within(padded - column + index + radius(), width + 2 * radius()))
+        put_column(cell_of(padded), anchor, moments);
+    }
   }
 
   // A bit for each row of a run from `top` on that has a pixel of its own.
@@ -60,24 +88,18 @@ struct Seat {
     return owns ? bits_within(top - piece.rows.first, kRun, piece.rows.count) : 0;
   }
 
-  // Of a column of the padded image. Only windows that overhang it could reach before cell 0.
-  HF_FUNCTION int cell_of(int padded) const {
-    const int source = source_of(padded, problem->extents.columns, problem->border);
-    return source < 0 ? int(Shape::kBlack) : max(origin + source, 0);
+  HF_FUNCTION Level<Real> anchor_at(int at) const {
+    return {shared->anchors[at].field[0], shared->anchors[at].field[1]};
   }
 
-  static HF_FUNCTION Level<Real> level_at(HF_SHARED const Cell<Real, 2>& cell) {
-    return {cell.field[0], cell.field[1]};
+  HF_FUNCTION void put_anchor(int at, Level<Real> anchor) const {
+    shared->anchors[at].field[0] = anchor.other;
+    shared->anchors[at].field[1] = anchor.difference;
   }
 
-  static HF_FUNCTION void put_level(HF_SHARED Cell<Real, 2>& cell, Level<Real> level) {
-    cell.field[0] = level.other;
-    cell.field[1] = level.difference;
-  }
-
-  HF_FUNCTION Moments<Real> moments_at(int row, int cell) const {
+  HF_FUNCTION Moments<Real> moments_at(int row, int at) const {
     Real fields[kFields];
-    read_cell(shared->cells[row * kPitch + cell], fields);
+    read_cell(shared->cells[row * kPitch + at], fields);
     return {{fields[0], fields[1]},
             fields[2],
             fields[3],
@@ -85,29 +107,35 @@ struct Seat {
             Shape::kAdjustsLuminance ? fields[kFields - 1] : 0};
   }
 
-  HF_FUNCTION void put_moments(int row, int cell, Moments<Real> moments) const {
-    const Real all[6] = {moments.offset.other, moments.offset.difference, moments.covariance,
-                         moments.variance,     moments.coverage,          moments.adjusted};
-    Real fields[kFields];
+  HF_FUNCTION void put_column(int at, Level<Real> anchor,
+                              HF_THREAD const Moments<Real> (&run)[kRun]) const {
+    put_anchor(at, anchor);
     HF_UNROLL
-    for (int f = 0; f < kFields; ++f) fields[f] = all[f];
-    write_cell(shared->cells[row * kPitch + cell], fields);
+    for (int row = 0; row < kRun; ++row) {
+      const Moments<Real> moments = run[row];
+      const Real all[6] = {moments.offset.other, moments.offset.difference, moments.covariance,
+                           moments.variance,     moments.coverage,          moments.adjusted};
+      Real fields[kFields];
+      HF_UNROLL
+      for (int f = 0; f < kFields; ++f) fields[f] = all[f];
+      write_cell(shared->cells[row * kPitch + at], fields);
+    }
   }
 
   // A window's slopes, and the term that it adds to the sums or writes to a map.
-  HF_FUNCTION void put_window(int row, int cell, Slopes<Real> slopes, Real term) const {
+  HF_FUNCTION void put_window(int row, int at, Slopes<Real> slopes, Real term) const {
     const Real fields[kFields] = {slopes.constant, slopes.by_other, slopes.by_difference, term};
-    write_cell(shared->cells[row * kPitch + cell], fields);
+    write_cell(shared->cells[row * kPitch + at], fields);
   }
 
-  HF_FUNCTION Slopes<Real> slopes_at(int row, int cell) const {
+  HF_FUNCTION Slopes<Real> slopes_at(int row, int at) const {
     Real fields[kFields];
-    read_cell(shared->cells[row * kPitch + cell], fields);
+    read_cell(shared->cells[row * kPitch + at], fields);
     return {fields[0], fields[1], fields[2]};
   }
 
-  HF_FUNCTION Real term_at(int row, int cell) const {
-    return shared->cells[row * kPitch + cell].field[3];
+  HF_FUNCTION Real term_at(int row, int at) const {
+    return shared->cells[row * kPitch + at].field[3];
   }
 };
 

@@ -21,14 +21,12 @@ HF_FUNCTION bool can_share_anchors(HF_CONSTANT Problem<Real>& problem) {
   return true;
 }
 
-// For `Bytes` of shared memory: enough for every lane to own a column.
-HF_CONSTEXPR int kAsNeeded = 0;
-
 // `Run` is kSharedRun, or 1 if each filter must look for its heaviest input. A `Radius` of 0 leaves
-// that to run time, and takes volumes too. `Halo` is the most columns on each side of the lanes'
-// own that a piece reads. A shape with a trainer's extras also serves derivatives and MS-SSIM's
-// recount.
-template <class Number, class Served, int Run, int Radius, int Lanes, int Halo, int Bytes>
+// that to run time, and takes volumes too. A row has `Columns` cells, for the lanes' own columns
+// and for the radius on either side of each plane. A shape with a trainer's extras also serves
+// derivatives and MS-SSIM's recount.
+template <class Number, class Served, int Run, int Radius, int Lanes,
+          int Columns = Lanes + (Radius > 0 ? 2 * Radius : kMaxWindow - 1)>
 struct Shape {
   using Real = Number;
   using Calls = Served;
@@ -40,39 +38,38 @@ struct Shape {
     kMasked = Calls::kMasked,
     kImages = Calls::kImages,
     kLanes = Lanes,
-    kHalo = Halo,
+    kColumns = Columns,
     kTakesVolumes = Radius == 0,
     kHasExtras = Calls::kExtras,
     kAdjustsLuminance = kHasExtras && kMasked,
 
-    // Pixels that are read together. If they are all that a batch needs, they stay in registers.
+    // Pixels that are read together. If they are all that a batch needs, they stay in registers,
+    // and so do their unfinished gradients.
     kChunk = Radius > 0 ? 2 * Radius + Run : 4,
     kKeepsInputs = Radius > 0,
 
-    // A row's last cell is black, and has no slopes. A pitch of 8 n + 1 spreads runs over the
-    // banks.
+    // A pitch of 8 n + 1 spreads runs over the banks.
     kFields = 4 + kMasked + kAdjustsLuminance,
-    kPitch = ceil_div(Lanes + 2 * Halo, 8) * 8 + 1,
-    kBlack = kPitch - 1,
-    kWindowAnchors = Run == 1 ? kPitch : 1,
+    kPitch = ceil_div(Columns - 1, 8) * 8 + 1,
 
-    kPending = Bytes == kAsNeeded ? kChunk * Lanes
-                                  : (Bytes - 16) / int(sizeof(Real)) -
-                                        (Run * kFields + 2) * kPitch - 2 * kWindowAnchors,
+    kPending =
+        kKeepsInputs ? 1 : (kSharedBytes - 16) / int(sizeof(Real)) - (Run * kFields + 2) * kPitch,
   };
 
+  // Each array holds in turn what belongs to the columns, and to the windows. Cells beyond the
+  // image are black, but while they hold the moments of padding that repeats pixels.
   struct Shared {
-    // The moments of the columns, and then the slopes and terms of the windows.
-    Cell<Real, kFields> cells[Run * kPitch];
-    Cell<Real, 2> anchors[kPitch];  // of the columns; and at the end, the lanes' sums
-    Cell<Real, 2> window_anchors[kWindowAnchors];
+    Cell<Real, kFields> cells[Run * kPitch];  // moments; then slopes and terms
+    Cell<Real, 2> anchors[kPitch];            // and at the end, the lanes' sums
     Real pending[kPending];  // an image's unfinished gradients: (ring of rows, owned column)
   };
 
   static HF_FUNCTION constexpr int ring_rows(int radius) { return 2 * radius + Run; }
 
   // How many columns a piece may own, in all its planes.
-  static HF_FUNCTION constexpr int most_owned(int radius) { return kPending / ring_rows(radius); }
+  static HF_FUNCTION constexpr int most_owned(int radius) {
+    return kKeepsInputs ? Lanes : kPending / ring_rows(radius);
+  }
 };
 
 // What a team of lanes works on: a box of one plane, or several planes whole, side by side.

@@ -69,6 +69,7 @@ HF_FUNCTION void walk(Team team, HF_THREAD Lane<Shape>* lanes,
     lanes[i].sums_similarity = sums_similarity;
     lanes[i].take_up(piece, team.first() + i);
   }
+  if (repeats_pixels(problem.border)) team.barrier();  // Other lanes write to that padding.
 
   // Each gradient takes a walk of its own, and the first writes all else too.
   const bool has_gradients = lanes[0].seat.has_gradients();
@@ -87,7 +88,7 @@ HF_FUNCTION void walk(Team team, HF_THREAD Lane<Shape>* lanes,
   }
 
   HF_NO_UNROLL
-  for (int stride = 1; stride <= 16; stride *= 16) {
+  for (int stride = 1; stride == 1 || stride < lanes[0].seat.width; stride *= 16) {
     HF_EACH_LANE(leave_sums());
     team.barrier();
     HF_EACH_LANE(collect_sums(stride));

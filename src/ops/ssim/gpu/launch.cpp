@@ -27,11 +27,14 @@ void survey_mask(Call<Real>& call) {
 }
 
 void launch_fastest(Call<float>& call) {
-  if (exact::launch_small_planes(call)) return launch_finish(call);
+  // The tuned kernel fills its strips with planes that are any wider.
+  const bool is_narrow = call.problem.extents.columns <= 32;
+  if (is_narrow && exact::launch_small_planes(call)) return launch_finish(call);
   if constexpr (kWithCuda) {
     if (Candidate{call.context, kStripKernel}.may_run_on_cuda() && launch_strips(call)) return;
   }
-  if (launch_stream(call)) return launch_finish(call);
+  if ((!is_narrow && exact::launch_small_planes(call)) || launch_stream(call))
+    return launch_finish(call);
   if (present(call.problem.derivatives) && call.planes() > 0) {
     throw ValueError("ssim: derivatives need " + std::string(kByteStridesNeed));
   }

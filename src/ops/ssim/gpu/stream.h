@@ -62,9 +62,10 @@ struct StreamKernel {
     HF_SHARED float* samples = reinterpret_cast<HF_SHARED float*>(shared.cells);
     const float range = range_of(problem, buffers, strip.plane);
     if (thread_id < kShiftSamples) {
-      take_sample<Serves<Shape::kMasked != 0, Shape::kHasExtras != 0>>(
-          problem, buffers, range, strip.plane, Span{0, 1}, strip.rows, strip.columns, thread_id,
-          samples);
+      store_sample(samples, thread_id,
+                   take_sample<Serves<Shape::kMasked != 0, Shape::kHasExtras != 0>>(
+                       problem, buffers, range, strip.plane, Span{0, 1}, strip.rows, strip.columns,
+                       thread_id));
     } else if (thread_id == kGroupSize / 2) {
       const Stabilisers<float> stabilisers = stabilisers_of(problem, range);
       const Weights<float> weights = weights_of(problem, buffers, strip.plane, range);
@@ -77,18 +78,20 @@ struct StreamKernel {
       shared.edges[1] = strip.columns.first + strip.columns.count > last ? last - strip.left : -1;
       shared.range = range;
       shared.inverse_range = 1 / range;
+    } else if (thread_id == kGroupSize / 4) {
+      const Guard<float> guard = guard_of(problem, buffers, strip.plane, range);
+      shared.guard.most_reach = guard.most_reach;
+      shared.guard.share = guard.share;
+      shared.guard.clipped_share = guard.clipped_share;
+      shared.guard.first_doubt = guard.first_doubt;
     }
     group_barrier();
     if (thread_id == 0) {
-      const Shift<float> shift = shift_of(summary_of<float>(samples), range);
+      const Sampled<float> sampled = summary_of<float>(samples);
+      const Shift<float> shift = shift_of(sampled, range);
       shared.shift.sum = shift.sum;
       shared.shift.difference = pass.sign * shift.difference;
-    } else if (thread_id == kGroupSize / 2) {
-      const Guard<float> guard =
-          guard_of(problem, buffers, strip.plane, range, summary_of<float>(samples));
-      shared.guard.most_reach = guard.most_reach;
-      shared.guard.share = guard.share;
-      shared.guard.first_doubt = guard.first_doubt;
+      shared.guard.first_doubt += doubt_of_samples(problem, sampled, range);
     }
     group_barrier();
   }
@@ -118,11 +121,10 @@ struct StreamKernel {
 
     if (pass.sign < 0) return;
     group_barrier();
-    worker.watch.doubts.first += shared.guard.first_doubt;
     record_tile(
         problem, buffers, reinterpret_cast<HF_SHARED float*>(shared.cells), thread_id, plane, piece,
         Pair<float>{2 * worker.half_dissimilarity.value(), worker.l1.value() / shared.range},
-        worker.watch.doubts);
+        worker.watch.total(worker.guard()));
   }
 
   static HF_FUNCTION void run(HF_CONSTANT StreamPass& pass, HF_THREAD const Buffers& buffers,

@@ -3,6 +3,7 @@
 
 #include "ops/ssim/gpu/stream_extras.h"
 #include "ops/ssim/gpu/stream_filters.h"
+#include "ops/ssim/gpu/stream_maps.h"
 
 namespace halofuse {
 namespace ssim {
@@ -57,11 +58,15 @@ struct StreamThread {
   RunningSum half_dissimilarity;
   RunningSum l1;
   Watch<float> watch;
-  float distances_from_centres[kRadius + kRows];  // see kKeepsDistances
+  StreamMaps<Shape> maps;
 
   HF_FUNCTION HF_CONSTANT Problem<float>& problem() const { return io.pass->problem; }
   HF_FUNCTION bool writes_map() const {
     return !Shape::kHasGradient && io.pass->result >= kPlainMap;
+  }
+  HF_FUNCTION Guard<float> guard() const {
+    HF_SHARED const Guard<float>& kept = io.shared->guard;
+    return {kept.most_reach, kept.share, kept.clipped_share, kept.first_doubt, io.shared->range};
   }
   HF_FUNCTION bool has(Duty duty) const { return has_bit(uint32_t(duties), duty); }
   HF_FUNCTION uint32_t rows_if(Duty duty, uint32_t bits) const { return has(duty) ? bits : 0; }
@@ -143,15 +148,7 @@ struct StreamThread {
     stage(inputs, Shape::staged_at(0, thread_id), distances);
     if (!Shape::kHasExtras && io.pass->sums_l1)
       l1.add(rows_if(kOwnsColumn, batch.owned >> 2 * kRadius), distances);
-    if (Shape::kKeepsDistances && io.pass->result == kLossMap) keep(distances);
-  }
-
-  HF_FUNCTION void keep(HF_THREAD const float (&distances)[kRows]) {
-    HF_UNROLL
-    for (int k = 0; k < kRadius + kRows; ++k) {
-      distances_from_centres[k] =
-          k < kRadius ? distances_from_centres[k + kRows] : distances[k - kRadius];
-    }
+    if (Shape::kKeepsDistances && io.pass->result == kLossMap) maps.keep(distances);
   }
 
   // Which of the centres' rows have a pixel that this thread owns.
@@ -193,7 +190,7 @@ struct StreamThread {
     float halves[kRows];
     float counts[kRows];
     read_counts(centres, mask, counts);
-    evaluate(centres, fifth, mask, counts, values, halves);
+    evaluate(centres, fifth, mask, counts, values, halves, is_watched(row));
     if (batch.folds) {
       filter_slopes_down(&shared.folded_taps[0], Shape::kTaps, values);
     } else if (Shape::kHasGradient) {
@@ -205,11 +202,16 @@ struct StreamThread {
     if (Shape::kHasExtras)
       Extras{io}.record_windows(owned, centres.at.live, centres.extras, mask, halves);
     owned.live &= centres.at.live;
-    if (Shape::kHasDerivatives) store_derivatives(owned, values);
-    if (writes_map()) return store_maps(owned, mask, halves);
+    if (Shape::kHasDerivatives) maps.store_derivatives(io, owned, values);
+    if (writes_map()) return maps.store(io, owned, mask, halves);
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) halves[i] *= counts[i];
     half_dissimilarity.add(owned.live, halves);
+  }
+
+  // The guard looks at the last row of every other batch, from the strip's first own row on.
+  HF_FUNCTION bool is_watched(int row) const {
+    return uint32_t(row + 5 * kRows - 1 - rows.first) / kRows % 2 == 0;
   }
 
   // The mask at the centres, and how much each window counts in a reduced result.
@@ -228,9 +230,10 @@ struct StreamThread {
   HF_FUNCTION void evaluate(HF_THREAD const Centres& centres, HF_THREAD const float (&fifth)[kRows],
                             HF_THREAD const float (&mask)[kRows],
                             HF_THREAD const float (&counts)[kRows],
-                            HF_THREAD float (&values)[kRows][4], HF_THREAD float (&halves)[kRows]) {
+                            HF_THREAD float (&values)[kRows][4], HF_THREAD float (&halves)[kRows],
+                            bool looks) {
     HF_SHARED const Shared& shared = *io.shared;
-    const Guard<float> guard = {shared.guard.most_reach, shared.guard.share, 0, shared.range};
+    float reaches[kRows];
     const Shift<float> shift = {shared.shift.sum, shared.shift.difference};
     const Stabilisers<float> stabilisers = {shared.stabilisers.luminance,
                                             shared.stabilisers.contrast};
@@ -250,9 +253,10 @@ struct StreamThread {
       const Similarity<float> at =
           similarity_of_moments<Shape::kAdjustsLuminance != 0>(m, fifth[i], shift, stabilisers);
       halves[i] = at.half_dissimilarity;
-      if (has_bit(centres.at.live, i))
-        watch.look(i, at, m[kSumSquared], m[kDifferenceSquared], guard, mask[i],
-                   Shape::kHasGradient != 0);
+      const float sum_squared = m[kSumSquared];
+      const float difference_squared = m[kDifferenceSquared];
+      const bool exists = has_bit(centres.at.live, i);
+      reaches[i] = watch.glance(exists, sum_squared, difference_squared);
       if (Shape::kAdjustsLuminance) {
         float slopes[5];
         adjusted_slopes_of(at, weight, weight, slopes);
@@ -261,51 +265,9 @@ struct StreamThread {
       } else {
         slopes_of(at, weight, weight, m);
       }
-    }
-  }
-
-  // |x - y| at the centres.
-  HF_FUNCTION void read_distances(Positions<kRows> at, HF_THREAD float (&distances)[kRows]) const {
-    Pixels<float, kRows> pixels = {};
-    if (!Shape::kKeepsDistances) pixels = io.pixels_of(io.fetch_pixels(at), distances);
-    HF_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      distances[i] =
-          Shape::kKeepsDistances ? distances_from_centres[i] : magnitude(pixels.x[i] - pixels.y[i]);
-    }
-  }
-
-  // Writes the map and any terms. `halves` is half of each window's 1 - ssim.
-  HF_FUNCTION void store_maps(Positions<kRows> at, HF_THREAD const float (&mask)[kRows],
-                              HF_THREAD const float (&halves)[kRows]) const {
-    float distances[kRows] = {};
-    if (io.pass->result == kPlainMap) {
-      const Formula<float> without_l1 = {problem().bias, 0, problem().dissimilarity_factor};
-      return io.store_map(kResult, without_l1, at, mask, halves, distances);
-    }
-    read_distances(at, distances);
-    HF_UNROLL
-    for (int slot = kResult; slot <= kSsimTerm; ++slot) {
-      if (io.has(Slot(slot)))
-        io.store_map(Slot(slot), formula_of(problem(), slot), at, mask, halves, distances);
-    }
-  }
-
-  HF_FUNCTION void store_derivatives(Positions<kRows> at,
-                                     HF_THREAD const float (&slopes)[kRows][4]) const {
-    const Shift<float> shift = {io.shared->shift.sum, io.shared->shift.difference};
-    float derivatives[3][kRows];
-    HF_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      const MomentDerivatives<float> by = moment_derivatives(slopes[i], shift);
-      derivatives[0][i] = by.mean;
-      derivatives[1][i] = by.square;
-      derivatives[2][i] = by.product;
-    }
-    PlaneView to = io.view(kGradX);
-    HF_UNROLL
-    for (int which = 0; which < 3; ++which, to.origin += problem().derivative_stride * 4) {
-      store_as<Plain<float>>(to, at, derivatives[which]);
+      if (i == kRows - 1 && exists && looks)
+        watch.look(at, sum_squared, difference_squared, reaches[i] == reaches[kRows - 3], guard(),
+                   mask[i]);
     }
   }
 

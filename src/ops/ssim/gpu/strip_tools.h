@@ -32,7 +32,7 @@ HF_FUNCTION HF_DEVICE uint8_t* advanced(HF_DEVICE uint8_t* address, int count, i
 
 // A long sum. Its terms go into `pending`, and now and then what fits
 // moves to the total, while what that addition rounds away stays behind (Kahan).
-struct RunningSum {
+struct alignas(8) RunningSum {
   float total = 0;
   float pending = 0;
 

@@ -40,8 +40,9 @@ struct TileKernel {
         rows = Span{tile.top, tile.bottom - tile.top};
         columns = clipped_span(tile.left, tile.shape.columns.owned, extents.columns);
       }
-      take_sample<Calls>(pass.problem, buffers, tile.range, tile.plane, Span{0, extents.slices},
-                         rows, columns, thread_id, shared.samples);
+      store_sample(shared.samples, thread_id,
+                   take_sample<Calls>(pass.problem, buffers, tile.range, tile.plane,
+                                      Span{0, extents.slices}, rows, columns, thread_id));
     }
     group_barrier();
     return summary_of<Real>(shared.samples);
@@ -113,6 +114,7 @@ struct TileKernel {
     typename Outputs::Terms terms;
     outputs.read_weights(terms);
     const Stabilisers<Real> stabilisers = stabilisers_of(problem, tile.range);
+    Real reaches[kRun];
     HF_UNROLL
     for (int i = 0; i < kRun; ++i) {
       const bool counts = has_bit(centres, i) && terms.mask[i] != 0;
@@ -121,9 +123,12 @@ struct TileKernel {
       const Similarity<Real> at =
           evaluate_window(tile.shift, stabilisers, counts ? weight : 0, values[i], slopes);
       terms.dissimilarities[i] = 2 * at.half_dissimilarity;
-      if (has_bit(centres, i))
-        watch.look(i, at, values[i][kSumSquared], values[i][kDifferenceSquared], tile.guard,
-                   terms.mask[i], has_gradient(problem));
+      const Real sum_squared = values[i][kSumSquared];
+      const Real difference_squared = values[i][kDifferenceSquared];
+      reaches[i] = watch.glance(has_bit(centres, i), sum_squared, difference_squared);
+      if (i == 2 && has_bit(centres, i))
+        watch.look(at, sum_squared, difference_squared, reaches[2] == reaches[0], tile.guard,
+                   terms.mask[i]);
       HF_UNROLL
       for (int f = 0; f < kSlopeFields; ++f) values[i][f] = slopes[f];
     }
@@ -261,13 +266,16 @@ struct TileKernel {
                        range,
                        {0, 0},
                        weights_of(problem, buffers, plane, range),
-                       {0, 0, 0}};
+                       {0, 0, 0, 0, 0}};
     const Sampled<Real> sampled = sample(pass, buffers, tile, shared, thread_id);
     tile.shift = shift_of(sampled, range);
-    if (evaluates(shape)) tile.guard = guard_of(problem, buffers, plane, range, sampled);
+    if (evaluates(shape)) {
+      tile.guard = guard_of(problem, buffers, plane, range);
+      tile.guard.first_doubt += doubt_of_samples(problem, sampled, range);
+    }
 
     Pair<Real> sums = {0, 0};
-    Watch<Real> watch = {{tile.guard.first_doubt, 0}, 0};
+    Watch<Real> watch = {};
     for (; tile.top < tile.bottom; tile.top += tile.shape.rows.owned) {
       const Pair<Real> own =
           run_tile(pass, buffers, tile, shared.cells, compiler_no_hoist(thread_id), watch);
@@ -278,7 +286,7 @@ struct TileKernel {
     if (!evaluates(shape)) return;
     record_tile(problem, buffers, reinterpret_cast<HF_SHARED Real*>(shared.cells), thread_id, plane,
                 pass.first_partial + index, Pair<Real>{sums.first, sums.second / range},
-                watch.doubts);
+                watch.total(tile.guard));
   }
 
   static HF_FUNCTION void run(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,

@@ -3,7 +3,7 @@
 
 #include "portable/scalar.h"
 
-namespace halofuse::conv {
+namespace halofuse {
 
 // Division of a number below 2^31 by a multiplication and a shift.
 struct Divisor {
@@ -17,12 +17,16 @@ struct Divisor {
     inverse = uint32_t(ceil_div<int64_t>(int64_t{1} << (31 + shift), divisor));
   }
 
+  HF_FUNCTION int quotient(int index) const {
+    return int(uint32_t(std::uint64_t(2 * uint32_t(index)) * inverse >> 32) >> shift);
+  }
+
   // Leaves the quotient in `index`, and returns the remainder.
   HF_FUNCTION int split(int& index) const {
     const int whole = index;
-    index = int(uint32_t(std::uint64_t(2 * uint32_t(whole)) * inverse >> 32) >> shift);
+    index = quotient(whole);
     return whole - index * value;
   }
 };
 
-}  // namespace halofuse::conv
+}  // namespace halofuse

@@ -1,0 +1,73 @@
+// How a thread of the streaming kernel writes maps, and the derivatives of fused-ssim's.
+#pragma once
+
+#include "ops/ssim/gpu/stream_io.h"
+
+namespace halofuse {
+namespace ssim {
+
+template <class Shape>
+struct StreamMaps {
+  enum : int32_t { kRadius = Shape::kRadius, kRows = Shape::kRows };
+  using Io = StreamIo<Shape>;
+
+  float distances_from_centres[kRadius + kRows];  // see kKeepsDistances
+
+  HF_FUNCTION void keep(HF_THREAD const float (&distances)[kRows]) {
+    HF_UNROLL
+    for (int k = 0; k < kRadius + kRows; ++k) {
+      distances_from_centres[k] =
+          k < kRadius ? distances_from_centres[k + kRows] : distances[k - kRadius];
+    }
+  }
+
+  // |x - y| at the centres.
+  HF_FUNCTION void read_distances(Io io, Positions<kRows> at,
+                                  HF_THREAD float (&distances)[kRows]) const {
+    Pixels<float, kRows> pixels = {};
+    if (!Shape::kKeepsDistances) pixels = io.pixels_of(io.fetch_pixels(at), distances);
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      distances[i] =
+          Shape::kKeepsDistances ? distances_from_centres[i] : magnitude(pixels.x[i] - pixels.y[i]);
+    }
+  }
+
+  // Writes the map and any terms. `halves` is half of each window's 1 - ssim.
+  HF_FUNCTION void store(Io io, Positions<kRows> at, HF_THREAD const float (&mask)[kRows],
+                         HF_THREAD const float (&halves)[kRows]) const {
+    float distances[kRows] = {};
+    if (io.pass->result == kPlainMap) {
+      const Formula<float> without_l1 = {io.pass->problem.bias, 0,
+                                         io.pass->problem.dissimilarity_factor};
+      return io.store_map(kResult, without_l1, at, mask, halves, distances);
+    }
+    read_distances(io, at, distances);
+    HF_UNROLL
+    for (int slot = kResult; slot <= kSsimTerm; ++slot) {
+      if (io.has(Slot(slot)))
+        io.store_map(Slot(slot), formula_of(io.pass->problem, slot), at, mask, halves, distances);
+    }
+  }
+
+  HF_FUNCTION void store_derivatives(Io io, Positions<kRows> at,
+                                     HF_THREAD const float (&slopes)[kRows][4]) const {
+    const Shift<float> shift = {io.shared->shift.sum, io.shared->shift.difference};
+    float derivatives[3][kRows];
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const MomentDerivatives<float> by = moment_derivatives(slopes[i], shift);
+      derivatives[0][i] = by.mean;
+      derivatives[1][i] = by.square;
+      derivatives[2][i] = by.product;
+    }
+    PlaneView to = io.view(kGradX);
+    HF_UNROLL
+    for (int which = 0; which < 3; ++which, to.origin += io.pass->problem.derivative_stride * 4) {
+      store_as<Plain<float>>(to, at, derivatives[which]);
+    }
+  }
+};
+
+}  // namespace ssim
+}  // namespace halofuse
