@@ -52,7 +52,9 @@ def assert_matches(backend, ours, theirs, x, y, *, wrt="xy", tolerance=IN_RANGE,
     assert actual.dtype is (torch.float64 if is_double else torch.float32)
     assert actual.shape == expected.shape
     limit = tolerance.map if options.get("reduction") == "none" else tolerance.mean
-    assert (actual.detach().cpu().double() - expected.detach()).abs().max() <= limit
+    # A mean distance between bright images can be so large that its dtype has no such digits.
+    limit = limit + 2 * torch.finfo(actual.dtype).eps * (expected.detach().abs() - 2).clamp(min=0)
+    assert ((actual.detach().cpu().double() - expected.detach()).abs() <= limit).all()
     if not any(wanted):
         return
 

@@ -51,8 +51,11 @@ def calls(draw, dtypes, windows=windows, spatial_rank=2, scales=1, most_extra=45
     images = [as_dtype(image, draw(st.sampled_from(dtypes))) for image in pair(shape)]
     if images[0].is_floating_point() or images[0].dtype != images[1].dtype:
         whites = {torch.iinfo(t.dtype).max for t in images if not t.is_floating_point()}
-        ranges = [1.0, *map(float, whites)] if whites else [1.0, 2.0, 255.0]
-        scale = options["data_range"] = draw(st.sampled_from(ranges[: 1 if len(whites) > 1 else 3]))
+        ranges = [1.0, 2.0, 255.0]
+        if whites:
+            overflows = 65535 in whites and any(t.dtype is torch.float16 for t in images)
+            ranges = [1.0] if overflows or len(whites) > 1 else [1.0, *map(float, whites)]
+        scale = options["data_range"] = draw(st.sampled_from(ranges))
         images = [image * scale if image.is_floating_point() else image for image in images]
     x, y = (LAYOUTS[draw(st.sampled_from(list(LAYOUTS)))](image) for image in images)
     tolerance = FLOAT64 if torch.float64 in (x.dtype, y.dtype) else IN_RANGE

@@ -135,35 +135,23 @@ HF_FUNCTION Guard<Real> guard_of(HF_CONSTANT Problem<Real>& problem,
           has_few_windows ? Real(kGraveDoubt) : 0, range};
 }
 
-// A GPU thread's doubts about the windows of one column.
+// A window's parts in the doubts about the mean and about the gradient, on a GPU. It `repeats` if
+// it reaches just as far as one above it.
 template <class Real>
-struct Watch {
-  Real furthest;  // reach
-  Pair<Real> doubts;
+HF_FUNCTION Pair<Real> doubts_of(HF_THREAD const Similarity<Real>& at, Real sum_squared,
+                                 Real difference_squared, bool repeats, Guard<Real> guard) {
+  const bool is_clipped = headroom_of(at, guard.range) <= Real(kClippedHeadroom) * guard.range;
+  const bool is_flat = flatness_of(at, difference_squared) > 0;
+  const Real share = repeats | is_flat ? 1 : (is_clipped ? guard.clipped_share : guard.share);
+  return {doubt_of(at, sum_squared, difference_squared, share),
+          gradient_doubt_of(at, difference_squared)};
+}
 
-  // For every window, from its mean squares. Returns its reach.
-  HF_FUNCTION Real glance(bool exists, Real sum_squared, Real difference_squared) {
-    const Real reach = reach_of(sum_squared, difference_squared);
-    if (exists) furthest = at_least(reach, furthest);
-    return reach;
-  }
-
-  // For one in several, with its weight in the mean. `repeats` if it reaches as far as one above.
-  HF_FUNCTION void look(HF_THREAD const Similarity<Real>& at, Real sum_squared,
-                        Real difference_squared, bool repeats, Guard<Real> guard, Real weight) {
-    if (!watches_mean<Real>()) return;
-    const bool is_clipped = headroom_of(at, guard.range) <= Real(kClippedHeadroom) * guard.range;
-    const bool is_flat = flatness_of(at, difference_squared) > 0;
-    const Real share = repeats | is_flat ? 1 : (is_clipped ? guard.clipped_share : guard.share);
-    doubts.first += weight * doubt_of(at, sum_squared, difference_squared, share);
-    doubts.second += weight * gradient_doubt_of(at, difference_squared);
-  }
-
-  HF_FUNCTION Pair<Real> total(Guard<Real> guard) const {
-    return {furthest > guard.most_reach ? Real(kGraveDoubt) : guard.first_doubt + doubts.first,
-            doubts.second};
-  }
-};
+template <class Real>
+HF_FUNCTION void add_doubts(Real weight, Pair<Real> terms, HF_THREAD Pair<Real>& doubts) {
+  doubts.first += weight * terms.first;
+  doubts.second += weight * terms.second;
+}
 
 // Adds up a group's doubts, and any sums of 1 - ssim and of |x - y| / data_range, for tile `index`
 // of a plane. `scratch` holds 4 * kGroupSize numbers, which no thread may still be reading.

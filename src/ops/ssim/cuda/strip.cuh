@@ -196,7 +196,7 @@ class StripBlock {
     HF_NO_UNROLL
     for (int i = 0; i < grid_.crews - (gives_up ? 1 : 0); ++i)
       swap_batches((buffer + i) & (grid_.crews - 1), gives_up);
-    shared_.column_sums[thread_] = {worker.dissimilarity(), worker.doubts()};
+    worker.leave_sums();
     // Another warp may write the next piece's as soon as they have met.
     const SumPlace place = shared_.sum_places[min(own_segment(), Shape::kSegments - 1)];
     columns_meet();

@@ -84,8 +84,8 @@ class ColumnThread {
  public:
   // A thread left over when the channels do not divide the strip works on a spare cell.
   __device__ ColumnThread(const Problem<float>& problem, const Buffers& buffers,
-                          const StripGrid& grid, const Strip& strip,
-                          const typename Shape::Shared& shared, int thread)
+                          const StripGrid& grid, const Strip& strip, typename Shape::Shared& shared,
+                          int thread)
       : problem_(problem),
         taps_(grid.taps),
         strip_(strip),
@@ -100,9 +100,11 @@ class ColumnThread {
         guard_(shared.guards[segment_]),
         weight_(unless_hidden(centre_weight(problem, column_, problem.extents.columns),
                               facts_.ssim_weight)),
+        sums_(shared.column_sums[thread]),
         most_reach_(compiler_keep_in_register(has_windows() ? guard_.most_reach : kNoSample)),
+        furthest_(facts_.doubt_of_samples > 0 ? kNoSample : 0),
         upstream_(problem, buffers, grid, strip, pixel_, first_row(strip)) {
-    watch_.furthest = facts_.doubt_of_samples > 0 ? kNoSample : 0;
+    sums_ = {{guard_.first_doubt, 0}, 0};
     const int margin = max(problem.margin, 1);
     const int end = min(strip.top + strip.height, problem.extents.rows - margin);
     plain_rows_.first = compiler_keep_in_register(max(strip.top, margin));
@@ -117,12 +119,14 @@ class ColumnThread {
 
   // The batch completes the centres from this row of the image down.
   __device__ void run(Row* batch, int row) {
-    Seen seen[kBatchRows];
+    float reaches[kBatchRows];
     if (within(row - plain_rows_.first, plain_rows_.count)) {
       HF_UNROLL
-      for (int i = 0; i < kBatchRows; ++i)
-        seen[i] = evaluate(filter_moments(batch[i]), true, 1, upstream_.take(row, i), batch[i]);
-      watch(row, seen);
+      for (int i = 0; i < kBatchRows; ++i) {
+        const Window window = evaluate(filter_moments(batch[i]));
+        finish(window, 1, upstream_.take(row, i), batch[i]);
+        watch(window, true, row, i, reaches);
+      }
     } else if (row + kBatchRows <= strip_.top - Shape::kCentreHalo) {
       HF_UNROLL
       for (int i = 0; i < kBatchRows; ++i) {
@@ -136,13 +140,27 @@ class ColumnThread {
         const bool is_owned = within(row + i - strip_.top, strip_.height);
         const bool exists = is_centre(row + i, height, problem_.margin) &
                             (row + i >= strip_.top - Shape::kCentreHalo);
-        seen[i] =
-            evaluate(filter_moments(batch[i]), exists, (exists & is_owned) ? 1 : 0,
-                     centre_weight(problem_, row + i, height) * upstream_.take(row, i), batch[i]);
+        const Window window = evaluate(filter_moments(batch[i]));
+        finish(window, (exists & is_owned) ? 1 : 0,
+               centre_weight(problem_, row + i, height) * upstream_.take(row, i), batch[i]);
+        watch(window, exists, row, i, reaches);
       }
-      watch(row, seen);
     }
     half_dissimilarity_.settle();
+  }
+
+  __device__ void leave_sums() const {
+    sums_.dissimilarity = dissimilarity();
+    if (has_grave_doubt()) sums_.doubts.first = kGraveDoubt;
+    if (!has_windows()) sums_.doubts = {0, 0};
+  }
+
+  __device__ bool has_grave_doubt() const { return furthest_ > most_reach_; }
+
+ private:
+  __device__ bool has_windows() const {
+    return pixel_ < Shape::kCentres &&
+           is_centre(column_, problem_.extents.columns, problem_.margin);
   }
 
   // The column's sum of 1 - ssim, if it is the strip's to count.
@@ -151,37 +169,25 @@ class ColumnThread {
     return counts ? 2 * half_dissimilarity_.value() : 0;
   }
 
-  __device__ Pair<float> doubts() const {
-    return has_windows() ? watch_.total(guard_) : Pair<float>{0, 0};
-  }
-
-  __device__ bool has_grave_doubt() const { return watch_.furthest > most_reach_; }
-
- private:
-  __device__ bool has_windows() const {
-    return pixel_ < Shape::kCentres &&
-           is_centre(column_, problem_.extents.columns, problem_.margin);
-  }
-
   // The sums over one window, and the mask at its centre.
-  struct Window {
+  struct Sums {
     float moments[Shape::kMoments];
     float mask;
   };
 
-  struct Seen {
+  // Without a mask its mean squares are left magnified by the filters' gain, as the facts are.
+  struct Window {
     Similarity<float> at;
     float sum_squared;
     float difference_squared;
-    float reach;
     float mask;
-    bool exists;
+    float scale;
   };
 
-  __device__ Window filter_moments(const Row& row) {
+  __device__ Sums filter_moments(const Row& row) {
     float moments[4];
     unpack(row.cells[moments_slot_], moments);
-    Window window = {{}, 1};
+    Sums window = {{}, 1};
     HF_UNROLL
     for (int f = 0; f < 4; ++f) window.moments[f] = filters_[f].push(taps_, moments[f]);
     if constexpr (Shape::kMasked) {
@@ -194,47 +200,49 @@ class ColumnThread {
     return window;
   }
 
-  __device__ Seen evaluate(const Window& window, bool exists, float value_weight,
-                           float gradient_weight, Row& row) {
+  __device__ Window evaluate(const Sums& window) const {
     const float(&sums)[Shape::kMoments] = window.moments;
     float scale = taps_.scale;
-    float weight = weight_ * gradient_weight;
-    if constexpr (Shape::kMasked) {
-      scale = inverse_coverage(sums[kCoverage]);
-      weight *= window.mask * scale;
-    }
+    if constexpr (Shape::kMasked) scale = inverse_coverage(sums[kCoverage]);
     const float sum = sums[kSum] * scale;
     const float difference = sums[kDifference] * scale;
-    // Without a mask the variances are left magnified by the filters' gain, as the facts are.
-    const float gain = Shape::kMasked ? 1 : taps_.gain;
     const float unit = Shape::kMasked ? scale : 1;
     const float sum_squared = sums[kSumSquared] * unit;
     const float difference_squared = sums[kDifferenceSquared] * unit;
-    const Similarity<float> at =
-        similarity(sum, difference, sum_squared - sum * (sums[kSum] * unit),
-                   difference_squared - difference * (sums[kDifference] * unit), facts_.shift,
-                   facts_.stabilisers);
-    const float reach = watch_.glance(exists, sum_squared, difference_squared);
+    return {similarity(sum, difference, sum_squared - sum * (sums[kSum] * unit),
+                       difference_squared - difference * (sums[kDifference] * unit), facts_.shift,
+                       facts_.stabilisers),
+            sum_squared, difference_squared, window.mask, scale};
+  }
+
+  // The guard notes the reach of every window, and looks at the last row of every other batch, from
+  // the strip's first own row on. Its sums are in shared memory, to spare registers.
+  __device__ void watch(const Window& window, bool exists, int row, int i,
+                        float (&reaches)[kBatchRows]) {
+    reaches[i] = reach_of(window.sum_squared, window.difference_squared);
+    if (exists) furthest_ = at_least(reaches[i], furthest_);
+    if (i + 1 < kBatchRows || !exists || ((row + i - strip_.top) & kBatchRows) != 0) return;
+    Pair<float> doubts = doubts_of(window.at, window.sum_squared, window.difference_squared,
+                                   reaches[i] == reaches[1], guard_);
+    if (Shape::kGradients == 0) doubts.second = 0;
+    add_doubts(window.mask, doubts, sums_.doubts);
+  }
+
+  __device__ void finish(const Window& window, float value_weight, float gradient_weight,
+                         Row& row) {
     if (!Shape::kUpstreamMap)
-      half_dissimilarity_.pending += value_weight * window.mask * at.half_dissimilarity;
+      half_dissimilarity_.pending += value_weight * window.mask * window.at.half_dissimilarity;
     if constexpr (Shape::kGradients > 0) {
+      float weight = weight_ * gradient_weight;
+      if constexpr (Shape::kMasked) weight *= window.mask * window.scale;
       float slopes[4];
-      slopes_of(at, weight, weight * gain, slopes);
+      slopes_of(window.at, weight, Shape::kMasked ? weight : weight * taps_.gain, slopes);
       HF_UNROLL
       for (int f = 0; f < Shape::kSlopes; ++f) {
         slopes[f] = filters_[Shape::kMoments + f].push(taps_, slopes[f]);
       }
       row.cells[slot_] = cell_of<Shape>(slopes, Shape::kSlopes);
     }
-    return {at, sum_squared, difference_squared, reach, window.mask, exists};
-  }
-
-  // The guard looks at the last row of every other batch, from the strip's first own row on.
-  __device__ void watch(int row, const Seen (&seen)[kBatchRows]) {
-    const Seen& last = seen[kBatchRows - 1];
-    if (!last.exists || ((row + to_last_) & kBatchRows) != 0) return;
-    watch_.look(last.at, last.sum_squared, last.difference_squared, last.reach == seen[1].reach,
-                guard_, last.mask);
   }
 
   const Problem<float>& problem_;
@@ -248,10 +256,10 @@ class ColumnThread {
   Span plain_rows_;  // where a batch may start for all of its weights to be 1
   typename Shape::Facts facts_;
   const Guard<float>& guard_;
-  int to_last_ = compiler_keep_in_register(kBatchRows - 1 - strip_.top);
   float weight_;
+  ColumnSums& sums_;
   float most_reach_;
-  Watch<float> watch_ = {};
+  float furthest_;
   UpstreamColumn<Shape> upstream_;
   RunningSum half_dissimilarity_;
   float masks_[kRadius] = {};  // of the centres that the next rows will complete

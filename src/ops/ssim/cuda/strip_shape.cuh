@@ -90,8 +90,8 @@ struct SumPlace {
 };
 
 struct alignas(16) ColumnSums {
-  float dissimilarity;
   Pair<float> doubts;
+  float dissimilarity;
 };
 
 // `Channels` is 1 for planar images. For interleaved ones a strip holds all the channels of fewer

@@ -124,7 +124,8 @@ struct StreamKernel {
     record_tile(
         problem, buffers, reinterpret_cast<HF_SHARED float*>(shared.cells), thread_id, plane, piece,
         Pair<float>{2 * worker.half_dissimilarity.value(), worker.l1.value() / shared.range},
-        worker.watch.total(worker.guard()));
+        Pair<float>{worker.doubts.first + shared.guard.first_doubt,
+                    Shape::kHasGradient ? worker.doubts.second : 0});
   }
 
   static HF_FUNCTION void run(HF_CONSTANT StreamPass& pass, HF_THREAD const Buffers& buffers,

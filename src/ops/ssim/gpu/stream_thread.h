@@ -57,7 +57,7 @@ struct StreamThread {
   ColumnFilter<kRadius> filters[Shape::kMoments + Shape::kSlopes];
   RunningSum half_dissimilarity;
   RunningSum l1;
-  Watch<float> watch;
+  Pair<float> doubts;
   StreamMaps<Shape> maps;
 
   HF_FUNCTION HF_CONSTANT Problem<float>& problem() const { return io.pass->problem; }
@@ -191,11 +191,6 @@ struct StreamThread {
     float counts[kRows];
     read_counts(centres, mask, counts);
     evaluate(centres, fifth, mask, counts, values, halves, is_watched(row));
-    if (batch.folds) {
-      filter_slopes_down(&shared.folded_taps[0], Shape::kTaps, values);
-    } else if (Shape::kHasGradient) {
-      filter_slopes_down(&problem().taps[0], 0, values);
-    }
 
     Positions<kRows> owned = centres.at;
     owned.live = owned_centres(batch);
@@ -207,11 +202,16 @@ struct StreamThread {
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) halves[i] *= counts[i];
     half_dissimilarity.add(owned.live, halves);
+    if (batch.folds) {
+      filter_slopes_down(&shared.folded_taps[0], Shape::kTaps, values);
+    } else if (Shape::kHasGradient) {
+      filter_slopes_down(&problem().taps[0], 0, values);
+    }
   }
 
-  // The guard looks at the last row of every other batch, from the strip's first own row on.
+  // The guard looks at the third row of every other batch, from the strip's first own row on.
   HF_FUNCTION bool is_watched(int row) const {
-    return uint32_t(row + 5 * kRows - 1 - rows.first) / kRows % 2 == 0;
+    return uint32_t(row + 2 + 4 * kRows - rows.first) / kRows % 2 == 0;
   }
 
   // The mask at the centres, and how much each window counts in a reduced result.
@@ -234,6 +234,7 @@ struct StreamThread {
                             bool looks) {
     HF_SHARED const Shared& shared = *io.shared;
     float reaches[kRows];
+    float furthest = 0;
     const Shift<float> shift = {shared.shift.sum, shared.shift.difference};
     const Stabilisers<float> stabilisers = {shared.stabilisers.luminance,
                                             shared.stabilisers.contrast};
@@ -256,7 +257,13 @@ struct StreamThread {
       const float sum_squared = m[kSumSquared];
       const float difference_squared = m[kDifferenceSquared];
       const bool exists = has_bit(centres.at.live, i);
-      reaches[i] = watch.glance(exists, sum_squared, difference_squared);
+      reaches[i] = reach_of(sum_squared, difference_squared);
+      if (exists) furthest = at_least(reaches[i], furthest);
+      if (i == 2 && exists && looks)
+        add_doubts(
+            mask[i],
+            doubts_of(at, sum_squared, difference_squared, reaches[i] == reaches[0], guard()),
+            doubts);
       if (Shape::kAdjustsLuminance) {
         float slopes[5];
         adjusted_slopes_of(at, weight, weight, slopes);
@@ -265,10 +272,8 @@ struct StreamThread {
       } else {
         slopes_of(at, weight, weight, m);
       }
-      if (i == kRows - 1 && exists && looks)
-        watch.look(at, sum_squared, difference_squared, reaches[i] == reaches[kRows - 3], guard(),
-                   mask[i]);
     }
+    if (furthest > shared.guard.most_reach) doubts.first = kGraveDoubt;
   }
 
   // Row i of the batch has the taps from i * pitch on.

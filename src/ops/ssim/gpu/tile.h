@@ -104,7 +104,7 @@ struct TileKernel {
                                          HF_THREAD const Buffers& buffers,
                                          HF_THREAD const Tile<Real>& tile, ColumnRun run,
                                          HF_THREAD Real (&values)[kRun][kFields],
-                                         HF_THREAD Watch<Real>& watch) {
+                                         HF_THREAD Pair<Real>& doubts) {
     const Outputs outputs = outputs_of(problem, buffers, tile, run);
     const uint32_t centres = outputs.centres() & bits_within(0, kRun, run.count);
     const bool owns_column = within(
@@ -125,10 +125,13 @@ struct TileKernel {
       terms.dissimilarities[i] = 2 * at.half_dissimilarity;
       const Real sum_squared = values[i][kSumSquared];
       const Real difference_squared = values[i][kDifferenceSquared];
-      reaches[i] = watch.glance(has_bit(centres, i), sum_squared, difference_squared);
-      if (i == 2 && has_bit(centres, i))
-        watch.look(at, sum_squared, difference_squared, reaches[2] == reaches[0], tile.guard,
-                   terms.mask[i]);
+      reaches[i] = reach_of(sum_squared, difference_squared);
+      if (has_bit(centres, i) && reaches[i] > tile.guard.most_reach) doubts.first = kGraveDoubt;
+      if (watches_mean<Real>() && i == 2 && has_bit(centres, i))
+        add_doubts(
+            terms.mask[i],
+            doubts_of(at, sum_squared, difference_squared, reaches[2] == reaches[0], tile.guard),
+            doubts);
       HF_UNROLL
       for (int f = 0; f < kSlopeFields; ++f) values[i][f] = slopes[f];
     }
@@ -194,7 +197,7 @@ struct TileKernel {
                                          HF_THREAD const Buffers& buffers,
                                          HF_THREAD const Tile<Real>& tile,
                                          HF_SHARED TileCell* cells, int thread_id,
-                                         HF_THREAD Watch<Real>& watch) {
+                                         HF_THREAD Pair<Real>& doubts) {
     HF_CONSTANT Problem<Real>& problem = pass.problem;
     const TileAxis rows = tile.shape.rows;
     const TileAxis columns = tile.shape.columns;
@@ -218,7 +221,7 @@ struct TileKernel {
     if (evaluates(tile.shape) && down.count > 0) {
       const ColumnRun centres = {tile.top - rows.adjoint + down.start,
                                  tile.left - columns.adjoint + down.line, down.count};
-      sums = evaluate(problem, buffers, tile, centres, values, watch);
+      sums = evaluate(problem, buffers, tile, centres, values, doubts);
     }
     if (rows.adjoint + columns.adjoint > 0) {
       if (evaluates(tile.shape)) replace(cells, down, values);
@@ -275,18 +278,17 @@ struct TileKernel {
     }
 
     Pair<Real> sums = {0, 0};
-    Watch<Real> watch = {};
+    Pair<Real> doubts = {tile.guard.first_doubt, 0};
     for (; tile.top < tile.bottom; tile.top += tile.shape.rows.owned) {
       const Pair<Real> own =
-          run_tile(pass, buffers, tile, shared.cells, compiler_no_hoist(thread_id), watch);
+          run_tile(pass, buffers, tile, shared.cells, compiler_no_hoist(thread_id), doubts);
       sums = {sums.first + own.first, sums.second + own.second};
       group_barrier();
     }
 
     if (!evaluates(shape)) return;
     record_tile(problem, buffers, reinterpret_cast<HF_SHARED Real*>(shared.cells), thread_id, plane,
-                pass.first_partial + index, Pair<Real>{sums.first, sums.second / range},
-                watch.total(tile.guard));
+                pass.first_partial + index, Pair<Real>{sums.first, sums.second / range}, doubts);
   }
 
   static HF_FUNCTION void run(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
