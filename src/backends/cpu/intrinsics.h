@@ -159,5 +159,14 @@ HF_FUNCTION void prefetch([[maybe_unused]] const void* address) {
 #endif
 }
 
+// The same, for one that the first cache would lose before it is wanted.
+HF_FUNCTION void prefetch_far([[maybe_unused]] const void* address) {
+#if defined(__GNUC__)
+  __builtin_prefetch(address, 0, 2);
+#elif defined(_M_X64)
+  _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T1);
+#endif
+}
+
 }  // namespace halofuse::HALOFUSE_INSTRUCTION_SET
 // NOLINTEND(bugprone-macro-parentheses)

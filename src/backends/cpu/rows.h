@@ -41,9 +41,7 @@ struct Upcoming {
   const uint8_t* first = nullptr;
   std::ptrdiff_t element_bytes = 0;
 
-  HF_FUNCTION void prefetch(int element) const {
-    HALOFUSE_INSTRUCTION_SET::prefetch(first + element * element_bytes);
-  }
+  HF_FUNCTION void prefetch(int element) const { prefetch_far(first + element * element_bytes); }
 };
 
 // The same columns and channels of every row of one slice.

@@ -14,13 +14,12 @@ class SsimEvaluator {
       : columns_(columns),
         problem_(columns.problem),
         scratch_(columns.scratch),
-        length_(columns.length(columns.centres)) {}
+        length_(columns.length(columns.centres)),
+        evaluate_row_(row_evaluator()) {}
 
   // Into scratch.dissimilarity and, for windows of these weights, scratch.slopes.
   void evaluate(const Line<Real>* fields, const Real* weights) const {
-    if (problem_.adjusts_luminance != 0) return evaluate<5>(fields, weights);
-    if (!has_gradient(problem_)) return evaluate<0>(fields, weights);
-    present(problem_.grad_y) ? evaluate<4>(fields, weights) : evaluate<3>(fields, weights);
+    (this->*evaluate_row_)(fields, weights);
   }
 
   // Adds a row's doubts to the columns'. `above` is a row that it might repeat.
@@ -72,6 +71,7 @@ class SsimEvaluator {
     V scale;
     V gain;
     ssim::Stabilisers<V> stabilisers;
+    const SsimScratch<Real>& scratch;  // A member would be loaded again after every store.
   };
 
   struct Window {
@@ -89,7 +89,8 @@ class SsimEvaluator {
     return {magnification,
             columns_.taps.scale,
             columns_.taps.gain,
-            {stabilisers.luminance, stabilisers.contrast * magnification}};
+            {stabilisers.luminance, stabilisers.contrast * magnification},
+            scratch_};
   }
 
   template <bool Adjusts>
@@ -105,7 +106,8 @@ class SsimEvaluator {
     const V difference_squared = magnified(ssim::kDifferenceSquared);
     const V vs = sum_squared - sum * magnified(ssim::kSum);
     const V vd = difference_squared - difference * magnified(ssim::kDifference);
-    const ssim::Shift<V> shift = {at(scratch_.sum_shift, e), at(scratch_.difference_shift, e)};
+    const ssim::Shift<V> shift = {at(constants.scratch.sum_shift, e),
+                                  at(constants.scratch.difference_shift, e)};
     return {Adjusts ? adjusted_similarity(sum, difference, vs, vd,
                                           scale * at(fields[Masked ? 5 : 4], e), shift,
                                           constants.stabilisers)
@@ -115,7 +117,7 @@ class SsimEvaluator {
 
   // Five slopes stand for an adjusted luminance.
   template <int SlopeCount>
-  void evaluate(const Line<Real>* fields, const Real* weights) const {
+  void evaluate_row(const Line<Real>* fields, const Real* weights) const {
     constexpr bool kAdjusts = SlopeCount == 5;
     const Constants constants = constants_of();
     SsimScratch<Real>& scratch = scratch_;
@@ -141,10 +143,20 @@ class SsimEvaluator {
     }
   }
 
+  // Behind a pointer, the loop has the registers to itself.
+  using RowEvaluator = void (SsimEvaluator::*)(const Line<Real>*, const Real*) const;
+  RowEvaluator row_evaluator() const {
+    if (problem_.adjusts_luminance != 0) return &SsimEvaluator::evaluate_row<5>;
+    if (!has_gradient(problem_)) return &SsimEvaluator::evaluate_row<0>;
+    return present(problem_.grad_y) ? &SsimEvaluator::evaluate_row<4>
+                                    : &SsimEvaluator::evaluate_row<3>;
+  }
+
   const SsimColumns<Real>& columns_;
   const ssim::Problem<Real>& problem_;
   SsimScratch<Real>& scratch_;
   int length_;
+  RowEvaluator evaluate_row_;
 };
 
 }  // namespace halofuse::HALOFUSE_INSTRUCTION_SET

@@ -68,29 +68,33 @@ class SsimWriter {
     const Real* differences = input.difference.at + columns_.index(span, columns_.inputs);
     const Real* shifts = scratch_.difference_shift.at;
     const Real scale = columns_.taps.scale;
-    const auto total = [&](int i, Real from_ssim, Real l1_weight) {
-      const Real from_l1 = ssim::l1_gradient(l1[i], l1_weight);
-      return visible(mask, i,
-                     (Masked ? mask[i] * (scale * from_ssim) : scale * from_ssim) + from_l1);
+    const auto masked = [&](int i, Real from_ssim) {
+      return visible(mask, i, Masked ? mask[i] * (scale * from_ssim) : scale * from_ssim);
+    };
+    const auto with_l1 = [&](int i, Real from_ssim, Real sign) {
+      return masked(i, from_ssim) +
+             visible(mask, i, ssim::l1_gradient(l1[i], sign * l1_weights[i]));
     };
     const auto store_image = [&](ssim::Slot slot, const Layout& layout, int constant, Real sign,
                                  bool has_l1) {
-      store_gradient(slot, layout, row, mask, [&](int i) {
-        const Real l1_weight = sign * l1_weights[i];
-        return total(
-            i,
-            ssim::ssim_gradient(slopes.field[constant].at[i], slopes.field[ssim::kBySum].at[i],
-                                slopes.field[ssim::kByDifference].at[i], sums[i],
-                                sign * (differences[i] - shifts[i])),
-            has_l1 ? l1_weight : 0);
-      });
+      const auto from_ssim = [&](int i) {
+        return ssim::ssim_gradient(slopes.field[constant].at[i], slopes.field[ssim::kBySum].at[i],
+                                   slopes.field[ssim::kByDifference].at[i], sums[i],
+                                   sign * (differences[i] - shifts[i]));
+      };
+      if (has_l1 && problem_.l1_factor != 0) {
+        store_gradient(slot, layout, row, mask,
+                       [&](int i) { return with_l1(i, from_ssim(i), sign); });
+      } else {
+        store_gradient(slot, layout, row, mask, [&](int i) { return masked(i, from_ssim(i)); });
+      }
     };
     store_image(ssim::kGradX, problem_.grad_x, ssim::kConstantForX, 1, !present(problem_.adjusted));
     store_image(ssim::kGradY, problem_.grad_y, slope_count(problem_) - 1, -1, true);
     const bool has_luminance = problem_.adjusts_luminance != 0;
     store_gradient(ssim::kGradAdjusted, problem_.grad_adjusted, row, mask, [&](int i) {
       const Real slope = slopes.field[ssim::kForAdjusted].at[i];
-      return total(i, has_luminance ? slope : 0, l1_weights[i]);
+      return with_l1(i, has_luminance ? slope : 0, 1);
     });
   }
 
@@ -163,7 +167,12 @@ class SsimWriter {
     const Real* mask = mask_of(input, span);
     const int end = columns_.length(span);
     if (!present(problem_.pixel_weight)) {
-      for (int i = 0; i < end; ++i) sums[i] += Masked ? mask[i] * term(i) : term(i);
+      // Four terms of one channel share a conversion to double.
+      const auto at = [&](int i) { return Masked ? mask[i] * term(i) : term(i); };
+      const int quarter = columns_.length({0, span.count / 4});
+      for (int i = 0; i < quarter; ++i)
+        sums[i] += (at(i) + at(i + quarter)) + (at(i + 2 * quarter) + at(i + 3 * quarter));
+      for (int i = 4 * quarter; i < end; ++i) sums[i] += at(i);
       return;
     }
     const Real* weights = pixel_weights(row, span);
