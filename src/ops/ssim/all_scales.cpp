@@ -9,6 +9,7 @@
 #include "backends/cpu/team.h"
 #include "backends/gpu.h"
 #include "core/workspace.h"
+#include "ops/ssim/cpu/pyramid.h"
 #include "ops/ssim/exact/plan.h"
 #include "ops/ssim/plan.h"
 #include "ops/ssim/product.h"
@@ -21,9 +22,9 @@ using Checked = SsimPlan::Checked;
 // One wave of a large GPU. Nearly always they find nothing to do, and should be quick to leave.
 constexpr int kRecountGroups = 256;
 
-template <class Operation>
+template <class Operation, class OnCpu>
 void sweep(const Context& context, std::string_view name,
-           const typename Operation::Parameters& step, const Buffers& buffers) {
+           const typename Operation::Parameters& step, const Buffers& buffers, OnCpu on_cpu) {
   const Extents& size = Operation::extents(step);
   const int64_t slices = size.images * size.channels * size.slices;
   if (context.device != Device::cpu) {
@@ -35,11 +36,9 @@ void sweep(const Context& context, std::string_view name,
   const int bands = ceil_div<int>(size.rows, Operation::kRows);
   const double work = 100.0 * static_cast<double>(slices) * size.rows * size.columns;
   cpu::run_tasks(context, "ssim_pyramid", slices * bands, work, 0, [&](int64_t task, void*) {
-    const Plane plane = plane_at(size, task / bands / size.slices);
-    const auto slice = static_cast<int>(task / bands % size.slices);
-    const auto top = static_cast<int>(task % bands * Operation::kRows);
-    for (int column = 0; column < size.columns; ++column)
-      Operation::at(step, buffers, plane, slice, top, column);
+    on_cpu(step, buffers, plane_at(size, task / bands / size.slices),
+           static_cast<int>(task / bands % size.slices),
+           static_cast<int>(task % bands * Operation::kRows));
   });
 }
 
@@ -166,7 +165,8 @@ class Pyramid {
     buffers.at[kCoarseSum] = bytes_of(coarse.y);
     buffers.at[kCoarseMask] = bytes_of(coarse.mask);
     buffers.at[kCoarseResidues] = scales_.back().residues;
-    sweep<Pool<Real>>(context_, "ssim_pool", step_of(index), buffers);
+    sweep<Pool<Real>>(context_, "ssim_pool", step_of(index), buffers,
+                      HF_CHOOSE(context_, ssim_pool<Real>));
   }
 
   void multiply() const {
@@ -195,7 +195,8 @@ class Pyramid {
     buffers.at[kOwnGradient] = bytes_of(fine.outputs.*image);
     buffers.at[kCoarseGradient] = bytes_of(coarse.outputs.*image);
     buffers.at[kGradient] = bytes_of(gradient);
-    sweep<Unpool<Real>>(context_, "ssim_unpool", step, buffers);
+    sweep<Unpool<Real>>(context_, "ssim_unpool", step, buffers,
+                        HF_CHOOSE(context_, ssim_unpool<Real>));
   }
 
   const Checked& plan_;

@@ -1,0 +1,171 @@
+// Pooling is plain loops along a row, which the compiler vectorises. Sums in double do what a GPU
+// needs pairs of floats for.
+#include "ops/ssim/cpu/pyramid.h"
+
+#include "backends/cpu/rows.h"
+
+namespace halofuse::HALOFUSE_INSTRUCTION_SET {
+namespace {
+
+constexpr int kMostPools = 256;
+
+// The sums, down a row of pools, of each of their columns.
+template <class Real>
+class PoolColumns {
+ public:
+  PoolColumns(const ssim::Step<Real>& step, const Buffers& buffers, Plane plane, ssim::Span pools)
+      : fine_(step.fine), buffers_(buffers), plane_(plane), pools_(pools) {
+    const auto column_at = [&](int which) {
+      return ssim::pooled_pixel(pools.first, which, fine_.extents.columns,
+                                step.pads_odd_sides != 0);
+    };
+    black_ = column_at(0) < 0 ? 1 : 0;
+    columns_.first = column_at(black_);
+    columns_.count = column_at(2 * pools.count - 1) + 1 - columns_.first;
+  }
+
+  // Either may be -1, for a black line.
+  void add_line(int slice, int row) {
+    const bool is_black = slice < 0 || row < 0;
+    for (int i = 0; i < (is_black ? black_ + columns_.count : black_); ++i) coverages_[i] += 1;
+    if (is_black) return;
+
+    double differences[2 * kMostPools];
+    double sums[2 * kMostPools];
+    read_pixels(slice, row, differences, sums);
+    const bool hides = present(fine_.mask);
+    if (hides || present(fine_.multiplier)) {
+      Real spare[2 * kMostPools];
+      const Real* mask =
+          read(ssim::kMask, hides ? fine_.mask : fine_.multiplier, slice, row, spare);
+      for (int i = 0; i < columns_.count; ++i) {
+        const double weight = mask_weight(mask[i]);
+        const bool is_hidden = hides && weight == 0;
+        differences[i] = is_hidden ? 0 : weight * differences[i];
+        sums[i] = is_hidden ? 0 : weight * sums[i];
+        coverages_[black_ + i] += weight;
+      }
+    }
+    for (int i = 0; i < columns_.count; ++i) {
+      differences_[black_ + i] += differences[i];
+      sums_[black_ + i] += sums[i];
+    }
+  }
+
+  // From this element of the coarse tensors on. A pool has 1 / `fraction` pixels.
+  void store(int64_t first, double fraction) {
+    if (const int end = black_ + columns_.count; end < 2 * pools_.count) {
+      for (double* line : {differences_, sums_, coverages_}) line[end] = line[end - 1];
+    }
+    const auto of_pool = [](const double* line, std::ptrdiff_t i) {
+      return line[2 * i] + line[2 * i + 1];
+    };
+    double scales[kMostPools];
+    for (int i = 0; i < pools_.count; ++i) scales[i] = fraction;
+    if (present(fine_.mask)) {
+      Real* __restrict mask = buffer_of<Real>(buffers_, ssim::kCoarseMask) + first;
+      for (int i = 0; i < pools_.count; ++i) {
+        mask[i] = static_cast<Real>(fraction * of_pool(coverages_, i));
+        scales[i] = ssim::inverse_coverage(of_pool(coverages_, i));
+      }
+    }
+    Real* __restrict differences = buffer_of<Real>(buffers_, ssim::kCoarseDifference) + first;
+    Real* __restrict sums = buffer_of<Real>(buffers_, ssim::kCoarseSum) + first;
+    uint16_t* __restrict residues = buffer_of<uint16_t>(buffers_, ssim::kCoarseResidues) + first;
+    for (int i = 0, end = pools_.count; i < end; ++i) {
+      const Total<Real> difference = in_parts(scales[i] * of_pool(differences_, i));
+      const Total<Real> sum = in_parts(scales[i] * of_pool(sums_, i));
+      differences[i] = difference.high;
+      sums[i] = sum.high;
+      residues[i] = ssim::residues_of(difference, sum);
+    }
+  }
+
+ private:
+  static HF_FUNCTION Total<Real> in_parts(double value) {
+    const auto high = static_cast<Real>(value);
+    return {high, static_cast<Real>(value - high)};
+  }
+
+  const Real* read(ssim::Slot slot, const Layout& layout, int slice, int row, Real* spare) const {
+    return Rows<Real>(buffers_.at[slot], layout, plane_, slice, columns_.first, columns_.count, 1)
+        .read(row, spare);
+  }
+
+  void read_pixels(int slice, int row, double* __restrict differences,
+                   double* __restrict sums) const {
+    Real spares[2][2 * kMostPools];
+    const Real* x = read(ssim::kX, fine_.x, slice, row, spares[0]);
+    const Real* y = read(ssim::kY, fine_.y, slice, row, spares[1]);
+    const int count = columns_.count;
+    if (fine_.mixing == 0) {
+      const uint16_t* residues = buffer_of<uint16_t>(buffers_, ssim::kResidues) +
+                                 offset_of(fine_.x, plane_, slice, row, columns_.first);
+      for (int i = 0; i < count; ++i) {
+        differences[i] = double{x[i]} + ssim::residue_unit(x[i]) * Real((residues[i] >> 8) - 128);
+        sums[i] = double{y[i]} + ssim::residue_unit(y[i]) * Real((residues[i] & 255) - 128);
+      }
+      return;
+    }
+    const Real range = range_of(fine_, buffers_, plane_);
+    const auto rescale = [&](Real* values, Element type) {
+      for (int i = 0; i < count; ++i) values[i] = fraction_of(values[i], type) * range;
+    };
+    if (fine_.rescales_x != 0) rescale(spares[0], fine_.x.type);
+    if (fine_.rescales_y != 0) rescale(spares[1], fine_.y.type);
+    for (int i = 0; i < count; ++i) {
+      differences[i] = double{x[i]} - y[i];
+      sums[i] = double{x[i]} + y[i];
+    }
+  }
+
+  const ssim::Problem<Real>& fine_;
+  const Buffers& buffers_;
+  Plane plane_;
+  ssim::Span pools_;
+  ssim::Span columns_ = {};  // those that are in the image
+  int black_;                // how many come before them
+  double differences_[2 * kMostPools] = {};
+  double sums_[2 * kMostPools] = {};
+  double coverages_[2 * kMostPools] = {};
+};
+
+template <class Real>
+void pool_row(const ssim::Step<Real>& step, const Buffers& buffers, Plane plane, int slice,
+              int row) {
+  const Extents& size = step.fine.extents;
+  const bool pads = step.pads_odd_sides != 0;
+  const bool is_volume = step.fine.slice_radius > 0;
+  for (int left = 0; left < step.coarse_extents.columns; left += kMostPools) {
+    PoolColumns<Real> columns(step, buffers, plane,
+                              {left, min(kMostPools, step.coarse_extents.columns - left)});
+    for (int line = 0; line < (is_volume ? 4 : 2); ++line) {
+      columns.add_line(is_volume ? ssim::pooled_pixel(slice, line / 2, size.slices, pads) : 0,
+                       ssim::pooled_pixel(row, line % 2, size.rows, pads));
+    }
+    columns.store(offset_of(step.coarse, plane, slice, row, left), is_volume ? 0.125 : 0.25);
+  }
+}
+
+}  // namespace
+
+template <class Real>
+void ssim_pool(const ssim::Step<Real>& step, const Buffers& buffers, Plane plane, int slice,
+               int top) {
+  const int end = min<int>(top + ssim::Pool<Real>::kRows, step.coarse_extents.rows);
+  for (int row = top; row < end; ++row) pool_row(step, buffers, plane, slice, row);
+}
+
+template <class Real>
+void ssim_unpool(const ssim::Step<Real>& step, const Buffers& buffers, Plane plane, int slice,
+                 int top) {
+  for (int column = 0; column < step.fine.extents.columns; ++column)
+    ssim::Unpool<Real>::at(step, buffers, plane, slice, top, column);
+}
+
+template void ssim_pool(const ssim::Step<float>&, const Buffers&, Plane, int, int);
+template void ssim_pool(const ssim::Step<double>&, const Buffers&, Plane, int, int);
+template void ssim_unpool(const ssim::Step<float>&, const Buffers&, Plane, int, int);
+template void ssim_unpool(const ssim::Step<double>&, const Buffers&, Plane, int, int);
+
+}  // namespace halofuse::HALOFUSE_INSTRUCTION_SET
