@@ -85,7 +85,7 @@ HF_FUNCTION int64_t index_of_total(HF_CONSTANT Stencil& stencil, int sums, int64
 
 template <class Real>
 HF_FUNCTION bool is_nan(Real value) {
-  return value != value;
+  return value != value;  // NOLINT(misc-redundant-expression)
 }
 
 // The number before `value`: taking off just over half a unit in the last place rounds to it. Zero

@@ -142,7 +142,7 @@ HF_FUNCTION Pair<Real> doubts_of(HF_THREAD const Similarity<Real>& at, Real sum_
                                  Real difference_squared, bool repeats, Guard<Real> guard) {
   const bool is_clipped = headroom_of(at, guard.range) <= Real(kClippedHeadroom) * guard.range;
   const bool is_flat = flatness_of(at, difference_squared) > 0;
-  const Real share = repeats | is_flat ? 1 : (is_clipped ? guard.clipped_share : guard.share);
+  const Real share = (repeats || is_flat) ? 1 : (is_clipped ? guard.clipped_share : guard.share);
   return {doubt_of(at, sum_squared, difference_squared, share),
           gradient_doubt_of(at, difference_squared)};
 }
