@@ -149,10 +149,14 @@ HF_FUNCTION Total<Real> times(Total<Real> a, Total<Real> b) {
 }
 
 template <class Real>
-HF_FUNCTION void accumulate(HF_THREAD Total<Real>& total, Real term) {
+HF_FUNCTION Total<Real> plus(Total<Real> total, Real term) {
   const Total<Real> sum = exact_sum(total.high, term);
-  total.high = sum.high;
-  total.low += sum.low;
+  return {sum.high, total.low + sum.low};
+}
+
+template <class Real>
+HF_FUNCTION void accumulate(HF_THREAD Total<Real>& total, Real term) {
+  total = plus(total, term);
 }
 
 template <class Real>
@@ -162,7 +166,7 @@ HF_FUNCTION void accumulate(HF_THREAD Total<Real>& total, Total<Real> term) {
 }
 
 template <class Real>
-HF_FUNCTION Real rounded(HF_THREAD const Total<Real>& total) {
+HF_FUNCTION Real rounded(Total<Real> total) {
   return is_finite(total.high) ? total.high + total.low : total.high;
 }
 

@@ -148,9 +148,8 @@ HF_FUNCTION Pair<Real> doubts_of(HF_THREAD const Similarity<Real>& at, Real sum_
 }
 
 template <class Real>
-HF_FUNCTION void add_doubts(Real weight, Pair<Real> terms, HF_THREAD Pair<Real>& doubts) {
-  doubts.first += weight * terms.first;
-  doubts.second += weight * terms.second;
+HF_FUNCTION Pair<Real> added(Pair<Real> doubts, Real weight, Pair<Real> terms) {
+  return {doubts.first + weight * terms.first, doubts.second + weight * terms.second};
 }
 
 // Adds up a group's doubts, and any sums of 1 - ssim and of |x - y| / data_range, for tile `index`

@@ -225,7 +225,7 @@ class ColumnThread {
     Pair<float> doubts = doubts_of(window.at, window.sum_squared, window.difference_squared,
                                    reaches[i] == reaches[1], guard_);
     if (Shape::kGradients == 0) doubts.second = 0;
-    add_doubts(window.mask, doubts, sums_.doubts);
+    sums_.doubts = added(sums_.doubts, window.mask, doubts);
   }
 
   __device__ void finish(const Window& window, float value_weight, float gradient_weight,

@@ -109,8 +109,7 @@ struct Lane {
       if (Shape::kHasExtras && sums_similarity && has_bit(owned & centres, i))
         batch.second += terms.mask[i];
     }
-    accumulate(sums[0], batch.first);
-    accumulate(sums[1], batch.second);
+    add_to_sums(batch);
   }
 
   // As a column: collects the slopes of the windows that hold it, and hands them on to its pixels.
@@ -174,8 +173,7 @@ struct Lane {
     HF_NO_UNROLL
     for (int i = stride; i < min(16 * stride, seat.width - seat.index); i += stride) {
       const Level<Real> pair = seat.anchor_at(seat.cell + i);
-      accumulate(sums[0], pair.other);
-      accumulate(sums[1], pair.difference);
+      add_to_sums(Pair<Real>{pair.other, pair.difference});
     }
   }
 
@@ -200,6 +198,11 @@ struct Lane {
             reader.range,   weights,        row,          column};
   }
 
+  HF_FUNCTION void add_to_sums(Pair<Real> terms) {
+    sums[0] = plus(sums[0], terms.first);
+    sums[1] = plus(sums[1], terms.second);
+  }
+
   static HF_FUNCTION void clear(HF_THREAD Moments<Real> (&run)[kRun]) {
     HF_UNROLL
     for (int i = 0; i < kRun; ++i) run[i] = no_moments<Real>();
@@ -215,18 +218,17 @@ struct Lane {
     }
   }
 
-  HF_FUNCTION void move_to_anchor(HF_THREAD Inputs<Real, kChunk>& inputs) const {
+  HF_FUNCTION Inputs<Real, kChunk> about_anchor(Inputs<Real, kChunk> inputs) const {
     HF_UNROLL
     for (int j = 0; j < kChunk; ++j)
       inputs.moments[j].offset = (inputs.anchors[j] - anchor) + inputs.moments[j].offset;
+    return inputs;
   }
 
   // With their offsets from the column's anchor.
   HF_FUNCTION Inputs<Real, kChunk> anchored_inputs(int slice, int top, int column) const {
     if (Shape::kKeepsInputs) return kept;
-    Inputs<Real, kChunk> inputs = reader.template read<kChunk>(slice, top, column);
-    move_to_anchor(inputs);
-    return inputs;
+    return about_anchor(reader.template read<kChunk>(slice, top, column));
   }
 
   // A pixel that weighs enough in that column of every window of the batch.
@@ -263,7 +265,7 @@ struct Lane {
     const int column = min(padded, problem().extents.columns - 1);
     if (Shape::kKeepsInputs) kept = reader.template read<kChunk>(slice, top - radius(), column);
     choose_anchor(slice, top, column);
-    if (Shape::kKeepsInputs) move_to_anchor(kept);
+    if (Shape::kKeepsInputs) kept = about_anchor(kept);
     if (!has_cell) return;
     Moments<Real> moments[kRun];
     clear(moments);
@@ -345,9 +347,9 @@ struct Lane {
       outputs.store_derivatives(derivatives_of(means, window.slopes));
 
     // An adjusted luminance takes the constant from x, and nothing else depends on that image.
-    if (adjusts && image() == kImageX) window.slopes.constant = 0;
+    if (adjusts && image() == kImageX) window.slopes.at_anchor = 0;
     if (Shape::kHasExtras && image() == kImageAdjusted)
-      window.slopes = Slopes<Real>{adjusts ? window.slopes.constant : 0, 0, 0};
+      window.slopes = Slopes<Real>{adjusts ? window.slopes.at_anchor : 0, 0, 0};
     const bool counts = exists && terms.mask[0] != 0;
     run_slopes[i] = counts ? moved(window.slopes, to_anchor) : no_slopes<Real>();
     run_terms[i] = Shape::kHasExtras && sums_similarity ? window.similarity : window.dissimilarity;

@@ -91,14 +91,14 @@ HF_FUNCTION Moments<Real> about_their_means(Moments<Real> sums) {
 // The gradient at a pixel of weight 1 in a window, as a function of its distance from an anchor.
 template <class Real>
 struct Slopes {
-  Real constant;
+  Real at_anchor;
   Real by_other;
   Real by_difference;
 };
 
 template <class Real>
 HF_FUNCTION Real gradient_at(Slopes<Real> slopes, Level<Real> distance) {
-  return slopes.constant + distance.other * slopes.by_other +
+  return slopes.at_anchor + distance.other * slopes.by_other +
          distance.difference * slopes.by_difference;
 }
 
@@ -115,7 +115,7 @@ HF_FUNCTION Slopes<Real> no_slopes() {
 
 template <class Real>
 HF_FUNCTION void add(Real tap, Slopes<Real> terms, HF_THREAD Slopes<Real>& sums) {
-  sums.constant += tap * terms.constant;
+  sums.at_anchor += tap * terms.at_anchor;
   sums.by_other += tap * terms.by_other;
   sums.by_difference += tap * terms.by_difference;
 }

@@ -25,7 +25,7 @@ struct Pending<Shape, true> {
 
   Real sums[kChunk];
 
-  HF_FUNCTION void start(HF_THREAD const Seat<Shape>&, HF_THREAD const Buffers&) {}
+  HF_FUNCTION void start(Seat<Shape> /*seat*/, HF_THREAD const Buffers& /*buffers*/) {}
 
   HF_FUNCTION void start_slice(int /*first_row*/) {
     HF_UNROLL
@@ -80,7 +80,7 @@ struct Pending<Shape, false> {
   int64_t row_pitch;
   Span rows;
 
-  HF_FUNCTION void start(HF_THREAD const Seat<Shape>& seat, HF_THREAD const Buffers& buffers) {
+  HF_FUNCTION void start(Seat<Shape> seat, HF_THREAD const Buffers& buffers) {
     HF_CONSTANT Extents& size = seat.problem->extents;
     const Piece piece = seat.piece;
     ring = &seat.shared

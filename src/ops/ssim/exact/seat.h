@@ -124,7 +124,7 @@ struct Seat {
 
   // A window's slopes, and the term that it adds to the sums or writes to a map.
   HF_FUNCTION void put_window(int row, int at, Slopes<Real> slopes, Real term) const {
-    const Real fields[kFields] = {slopes.constant, slopes.by_other, slopes.by_difference, term};
+    const Real fields[kFields] = {slopes.at_anchor, slopes.by_other, slopes.by_difference, term};
     write_cell(shared->cells[row * kPitch + at], fields);
   }
 

@@ -260,10 +260,9 @@ struct StreamThread {
       reaches[i] = reach_of(sum_squared, difference_squared);
       if (exists) furthest = at_least(reaches[i], furthest);
       if (i == 2 && exists && looks)
-        add_doubts(
-            mask[i],
-            doubts_of(at, sum_squared, difference_squared, reaches[i] == reaches[0], guard()),
-            doubts);
+        doubts = added(
+            doubts, mask[i],
+            doubts_of(at, sum_squared, difference_squared, reaches[i] == reaches[0], guard()));
       if (Shape::kAdjustsLuminance) {
         float slopes[5];
         adjusted_slopes_of(at, weight, weight, slopes);

@@ -128,10 +128,9 @@ struct TileKernel {
       reaches[i] = reach_of(sum_squared, difference_squared);
       if (has_bit(centres, i) && reaches[i] > tile.guard.most_reach) doubts.first = kGraveDoubt;
       if (watches_mean<Real>() && i == 2 && has_bit(centres, i))
-        add_doubts(
-            terms.mask[i],
-            doubts_of(at, sum_squared, difference_squared, reaches[2] == reaches[0], tile.guard),
-            doubts);
+        doubts = added(
+            doubts, terms.mask[i],
+            doubts_of(at, sum_squared, difference_squared, reaches[2] == reaches[0], tile.guard));
       HF_UNROLL
       for (int f = 0; f < kSlopeFields; ++f) values[i][f] = slopes[f];
     }
