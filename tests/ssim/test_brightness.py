@@ -79,6 +79,14 @@ def test_bright_stripes_whose_means_cancel(backend):
     check(backend, y + 0.01, y, wrt="", reduction="none")
 
 
+def test_a_highlight_that_overshoots_stays_on_the_fast_path():
+    y = 0.1 * photograph(256)
+    y[..., 100:130, 100:130] = 1
+    x = noisy(1.2 * y, 0.01).requires_grad_()
+    account = halofuse.explain(halofuse.l1_ssim_loss_and_grad, x, y)
+    assert [choice.kernel for choice in account.choices] == ["ssim_rows"]
+
+
 def test_bits_repeat(backend):
     x, y = (backend.put(image) for image in patchwork((2, 3, 60, 280), 5, 1e4))
     first, second = (halofuse.l1_ssim_loss_and_grad(x, y, data_range=1) for _ in range(2))

@@ -33,14 +33,15 @@ HF_FUNCTION bool is_doubtful(Real doubt) {
 }
 
 // From a window's mean squares of the shifted s and d. An error in d's variance enters the result
-// in full, and one in s's only in proportion to the first.
+// in full, and one in s's only as q / B, which is at most a quarter of 1 / (2 C2).
 template <class T>
 HF_FUNCTION T reach_of(T sum_squared, T difference_squared) {
-  return sum_squared + T(2) * difference_squared;
+  return sum_squared + T(4) * difference_squared;
 }
 
-// In units of 2 C2. With the usual k2 it is three times the square of the range.
-HF_CONSTEXPR float kMostReach = 1667;
+// In units of 2 C2. With the usual k2 it is six times the square of the range, which leaves room
+// for a render that overshoots.
+HF_CONSTEXPR float kMostReach = 3333;
 
 // How far a window is from white. Near that, many of its pixels may be clipped and so alike.
 template <class T>

@@ -110,7 +110,8 @@ class SsimTile {
     if (ssim::watches_mean<Real>() && j >= 2 && row >= next_watched_row_) {
       evaluator_.watch(scratch_.moments[j].field, scratch_.moments[j - 2].field,
                        centre.mask.at + columns_.index(columns_.centres, columns_.inputs));
-      next_watched_row_ = row + 4 * kBatch;
+      // A band that it misses counts for more in a short image.
+      next_watched_row_ = row + (problem_.extents.rows < 256 ? 2 : 4) * kBatch;
     }
     if (owns(row)) writer_.record_windows(row, centre);
     if (slope_count_ == 0) return;
