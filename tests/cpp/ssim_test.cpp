@@ -177,7 +177,7 @@ TEST(Ssim, MetalLaunchesArePlannedWithoutTouchingTheTensors) {
   context.launches = &launches;
   context.allocate = [&](std::size_t) { return &handles[3]; };
   SsimPlan::ssim(x, y).run({x, y}, {OutputView(&handles[2], DType::float32, {})}, context);
-  ASSERT_EQ(launches.size(), 2U);
+  ASSERT_EQ(launches.size(), 3U);  // the pass, the exact routine, and the final sum
   for (const MetalLaunch& launch : launches) {
     EXPECT_NE(metal_source().find(std::string(launch.kernel) + ","), std::string::npos);
     EXPECT_EQ(launch.buffers[1], &handles[1]);
@@ -218,7 +218,7 @@ TEST(Ssim, DerivativesGoOnlyWithAMapOnAGpu) {
   metal.launches = &launches;
   metal.allocate = [&](std::size_t) { return &handle; };
   plan.run({image, image}, outputs, metal);
-  EXPECT_EQ(launches.size(), 1U);
+  EXPECT_EQ(launches.size(), 2U);
   EXPECT_THROW(plan.run({image, image, image}, outputs, metal), ValueError);
   outputs.derivatives = image;
   EXPECT_THROW(plan.run({image, image}, outputs, metal), ValueError);

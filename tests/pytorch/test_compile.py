@@ -175,7 +175,7 @@ def test_an_exported_model_is_saved_with_dynamic_sizes(tmp_path):
 
         def forward(self, x):
             x = self.mix(self.integrated(self.conv(x)).movedim(1, -1)).movedim(-1, 1)
-            return halofuse.ssim(halofuse.gaussian_blur(x), x, reduction="none")
+            return halofuse.ssim(halofuse.gaussian_blur(x), x, reduction="none", data_range=1)
 
     model, sizes = Model(), {axis: torch.export.Dim(f"n{axis}", min=16, max=999) for axis in (2, 3)}
     program = torch.export.export(model, (noise((2, 6, 20, 21), 0),), dynamic_shapes=[sizes])

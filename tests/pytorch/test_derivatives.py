@@ -103,10 +103,11 @@ def penalty_gradient(function, x, y):
 
 
 @pytest.mark.parametrize("offset", [0, 1000])
-def test_a_gradient_penalty_in_float32(backend, offset):
+def test_a_gradient_penalty_in_float32(hardware, offset):
+    """Metal leaves the formula to the CPU, which the executor has taken the place of."""
     x = photograph(24)
     x, y = x + offset, 0.9 * x + 0.1 * noise(x.shape, 1) + offset
-    actual = penalty_gradient(partial(halofuse.ssim, data_range=1), backend.put(x), backend.put(y))
+    actual = penalty_gradient(partial(halofuse.ssim, data_range=1), *map(hardware.put, (x, y)))
     assert_gradient(actual, penalty_gradient(reference.ssim, x.double(), y.double()))
 
 

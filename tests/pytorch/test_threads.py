@@ -105,6 +105,10 @@ def test_set_num_threads(set_threads, convert):
     assert shares[0] < 0.1 < shares[1]
 
 
+# Autograd counts devices at its first pass. After an export it would find one, and start threads.
+torch.ones((), requires_grad=True).backward()
+
+
 class Steps(torch.utils.data.Dataset):
     # With a GPU, autograd has threads of its own, and refuses any backward pass in a forked child.
     has_backward = not torch.cuda.is_available()
