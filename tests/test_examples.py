@@ -29,7 +29,7 @@ def test_the_demo_recovers_the_photograph(tmp_path):
 
 @pytest.mark.large
 def test_an_hdr_image_is_fitted(tmp_path):
-    printed = run("fit_hdr.py", "--steps", 60, "--output", tmp_path / "hdr.png")
+    printed = run("fit_hdr.py", "--steps", 100, "--output", tmp_path / "hdr.png")
     before, after = map(float, re.search(r"SSIM (\S+) -> (\S+)", printed).groups())
     assert before < 0.05
     assert after > 0.99

@@ -64,7 +64,12 @@ def test_a_barrier_that_only_some_threads_reach_is_an_error():
         ),
         ("portable/scalar.h", "const Real kept", "Real fragment, kept", "poisoned"),
         ("portable/scalar.h", "const Real kept", "const double kept", "double"),
-        ("portable/scalar.h", "  total.high = sum;", "  [&] { total.high = sum; }();", "lambda"),
+        (
+            "portable/scalar.h",
+            "  total = plus(total, term);",
+            "  [&] { total = plus(total, term); }();",
+            "lambda",
+        ),
     ],
 )
 def test_what_metal_would_not_compile(path, old, new, complaint):
@@ -92,7 +97,7 @@ def test_the_library_is_compiled_once_and_each_pipeline_built_once():
         mock.patch.object(metal_executor, "Kernel", wraps=metal_executor.Kernel) as pipelines,
     ):
         for _ in range(3):
-            halofuse.ssim(x, y)
+            halofuse.ssim(x, y, data_range=1)
     assert edit.call_count == 1
     assert [call.args[1] for call in pipelines.call_args_list] == [
         "ssim_stream_value_11",

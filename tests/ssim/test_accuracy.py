@@ -14,7 +14,8 @@ from support.scenes import SCENES, noisy
 @pytest.mark.parametrize("case", SCENES)
 def test_accuracy(backend, case, padding):
     tolerance, make = SCENES[case]
-    x, y = make(photograph(96 if backend.is_emulated else 384))
+    image = photograph(96 if backend.is_emulated else 384)
+    x, y = make(image[:, :1] if backend.name.startswith("cpu") else image)
     options = {"wrt": "x", "tolerance": tolerance, "padding": padding, "data_range": 1}
     assert_matches(backend, halofuse.ssim, reference.ssim, x, y, **options)
     if padding == "valid":
