@@ -106,8 +106,8 @@ double total_of(const Call<Real>& call, PartialSums Problem<Real>::*which, int64
   return total;
 }
 
-// The exact routine has no vectors, and takes ten times as long as the tiles do in float64. So they
-// go first, and leave it only the planes that their own guard doubts.
+// The exact routine has no vectors, and takes five times as long as the tiles do in float64. So
+// they go first, and leave it only the planes that their own guard doubts.
 void repeat_in_float64(const Call<float>& call, const WideProblem& wide_problem) {
   std::vector<int64_t> planes;
   for (int64_t plane = 0; plane < call.planes(); ++plane) {
