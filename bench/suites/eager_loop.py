@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 
@@ -38,6 +39,21 @@ def _against_mse(device: str) -> Contest:
     x, y = images(TINY, device)
     name = f"l1_ssim_loss, {shape_name(TINY)}"
     return name, training(loss, x, y), "F.mse_loss", training(F.mse_loss, x, y)
+
+
+def _through_many_sizes(device: str) -> Contest:
+    """A data set whose images all differ in size, beside as many images of their mean size."""
+
+    def in_turn(sizes: list[tuple[int, int]]) -> timing.Work:
+        steps = [training(loss, *images((1, 3, *size), device)) for size in sizes]
+        for step in steps:
+            step()
+        turns = itertools.cycle(steps)
+        return lambda: next(turns)()
+
+    sizes = list(itertools.product(range(33, 63), range(23, 73)))
+    name = f"l1_ssim_loss, cycling through {len(sizes)} sizes"
+    return name, in_turn(sizes), "one size", in_turn([(48, 48)] * len(sizes))
 
 
 def _against_fused_ssim(fused: Metric) -> Iterator[Contest]:
@@ -101,13 +117,17 @@ def _row(name: str, mine: timing.Work, rival: str, theirs: timing.Work) -> Row:
 
 def on_cuda(report: Report) -> None:
     torch.backends.cudnn.benchmark = True
-    contests = [_against_mse("cuda")]
+    contests = [_against_mse("cuda"), _through_many_sizes("cuda")]
     if fused := peer("fused_ssim"):
         contests += _against_fused_ssim(fused.fused_ssim)
     report.table(TITLE, [_row(*contest) for contest in (*contests, *_against_pytorch())])
 
 
 def on_cpu(report: Report) -> None:
-    name, mine, rival, theirs = _against_mse("cpu")
-    times = timing.alternating_times({name: mine, rival: theirs}, 1001)
-    report.table(TITLE, [{"call": call, "wall µs": time} for call, time in times.items()])
+    rows = []
+    for name, mine, rival, theirs in (_against_mse("cpu"), _through_many_sizes("cpu")):
+        times = timing.alternating_times({name: mine, rival: theirs}, 3001)
+        rows.append(
+            {"call": name, "peer": rival, "wall µs": times[name], "peer's wall µs": times[rival]}
+        )
+    report.table(TITLE, rows)

@@ -124,3 +124,15 @@ def test_ever_new_options_take_no_more_memory():
         for index in range(30):
             halofuse.l1_ssim_loss(X, Y, ssim_weight=index / 31)
         assert 0 < len(SSIM._runners) <= 8
+
+
+def test_a_data_set_of_many_sizes_is_planned_once():
+    canvas = torch.zeros(60, 60)
+    images = [canvas[:rows, :columns] for rows in range(11, 51) for columns in range(11, 51)]
+    SSIM._runners.clear()
+    for image in images:
+        halofuse.ssim(image, image)
+    with mock.patch.object(operator.Entry, "remembered") as planned:
+        for image in images:
+            halofuse.ssim(image, image)
+    assert not planned.called

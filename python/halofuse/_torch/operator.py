@@ -36,7 +36,7 @@ __all__ = ["Entry", "FusedOperator", "Gradient", "Operator", "Options", "Tensors
 
 Runner: TypeAlias = Callable[..., Tensors]
 
-_MOST_REMEMBERED = 1024
+_MOST_REMEMBERED = 8192
 
 
 class Entry(ABC):
@@ -69,7 +69,9 @@ class Entry(ABC):
             metal.check(self.label)
         outputs = run(*tensors)
         if len(self._runners) >= _MOST_REMEMBERED:
-            self._runners.clear()
+            # Not the oldest: in a cycle through a data set, those are the next to be needed.
+            for stale in list(self._runners)[::2]:
+                self._runners.pop(stale, None)
         if key:
             self._runners[key] = run
         return outputs
