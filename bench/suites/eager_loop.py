@@ -49,7 +49,11 @@ def _through_many_sizes(device: str) -> Contest:
         for step in steps:
             step()
         turns = itertools.cycle(steps)
-        return lambda: next(turns)()
+
+        def take_a_turn() -> None:
+            next(turns)()
+
+        return take_a_turn
 
     sizes = list(itertools.product(range(33, 63), range(23, 73)))
     name = f"l1_ssim_loss, cycling through {len(sizes)} sizes"
