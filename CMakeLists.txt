@@ -5,7 +5,6 @@ option(HALOFUSE_INSTALL "Install the library, its headers and its CMake package"
        ${PROJECT_IS_TOP_LEVEL})
 option(HALOFUSE_PYTHON "Build the Python extension" OFF)
 option(HALOFUSE_TESTS "Build the C++ tests" OFF)
-option(HALOFUSE_EMULATE_CUDA "For tests: compile the CUDA kernels as C++, to run on the CPU" OFF)
 option(HALOFUSE_SANITIZE "For tests: build with AddressSanitizer and UBSan" OFF)
 option(HALOFUSE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
@@ -14,13 +13,6 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
 endif()
 
 include(cmake/Compilers.cmake)
-if(HALOFUSE_EMULATE_CUDA)
-  set(HALOFUSE_WITH_CUDA ON)
-else()
-  include(cmake/Cuda.cmake)
-  # For a parent project, as find_package would say it.
-  set(halofuse_cuda_FOUND ${HALOFUSE_WITH_CUDA} CACHE INTERNAL "")
-endif()
 add_subdirectory(src)
 
 if(HALOFUSE_INSTALL)

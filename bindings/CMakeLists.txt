@@ -10,10 +10,6 @@ nanobind_add_module(_core STABLE_ABI NB_STATIC NB_DOMAIN halofuse NB_SUPPRESS_WA
                     ${sources})
 halofuse_configure_target(_core)
 target_link_libraries(_core PRIVATE halofuse)
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  # Our static CUDA runtime must not meet PyTorch's shared one.
-  target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
-endif()
 install(TARGETS _core LIBRARY DESTINATION halofuse COMPONENT python)
 
 # The module's types come from importing it, which a cross build cannot.

@@ -53,7 +53,7 @@ void bind_host(nb::module_& module) {
       .def_rw("current_stream", &Host::current_stream, "(ordinal) -> a CUDA stream's address.")
       .def_rw("allocate", &Host::allocate, "(tensor, bytes) -> workspace on the tensor's device.")
       .def_rw("launch_on_metal", &Host::launch_on_metal,
-              "(tensor, kernel, groups, parameters, buffers) runs a launch on the tensor's device.")
+              "(tensor, source, kernel, groups, parameters, buffers) runs a launch beside it.")
       .def_rw("read_back", &Host::read_back, "(workspace) -> its bytes, as a NumPy array.");
   module.attr("host") = nb::cast(&host(), nb::rv_policy::reference);
   module.def("note", note, "choice"_a);
@@ -66,7 +66,6 @@ void bind_module(nb::module_& module) {
   module.attr("version") = version();
   module.attr("max_rank") = Dims::kMaxRank;
   module.attr("metal_group_size") = MetalLaunch::kGroupSize;
-  module.def("metal_source", metal_source);
   module.def("instruction_sets", instruction_sets);
   module.def("name_of", nb::overload_cast<InstructionSet>(name_of));
   nb::class_<CudaStatus>(module, "CudaStatus")

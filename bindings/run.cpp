@@ -56,7 +56,8 @@ void launch_on_metal(const Array& first, const std::vector<MetalLaunch>& launche
     for (const void* handle : launch.buffers) {
       buffers.append(object_at(handle));
     }
-    host().launch_on_metal(first.object, launch.kernel, launch.groups, launch.parameters, buffers);
+    host().launch_on_metal(first.object, launch.source, launch.kernel, launch.groups,
+                           launch.parameters, buffers);
   }
 }
 

@@ -96,7 +96,8 @@ void bind_explanation(nb::module_& module) {
       .def(nb::init<std::string, bool, std::string>(), "kernel"_a, "ran"_a, "detail"_a)
       .def_ro("kernel", &KernelChoice::kernel)
       .def_ro("ran", &KernelChoice::ran)
-      .def_ro("detail", &KernelChoice::detail, "Where it ran, or why it stood aside.");
+      .def_ro("detail", &KernelChoice::detail, "Where it ran, or why it stood aside.")
+      .def_ro("configuration", &KernelChoice::configuration, "What a GPU kernel was compiled for.");
   nb::class_<Explanation>(module, "Explanation", "What `halofuse.explain` found. Print it.")
       .def(nb::init<>())
       .def_ro("choices", &Explanation::choices, nb::rv_policy::copy)

@@ -9,10 +9,6 @@ check_cxx_source_compiles("
   #endif
   int main() {}" HALOFUSE_WITH_AVX)
 
-if(HALOFUSE_EMULATE_CUDA)
-  set(HALOFUSE_WITH_AVX OFF)  # That build is not there to test the CPU kernels.
-endif()
-
 set(HALOFUSE_INSTRUCTION_SETS baseline)
 if(HALOFUSE_WITH_AVX)
   list(APPEND HALOFUSE_INSTRUCTION_SETS avx2 avx512)
@@ -57,12 +53,9 @@ function(halofuse_configure_target target)
     CXX_STANDARD_REQUIRED ON
     CXX_EXTENSIONS OFF
     CXX_SCAN_FOR_MODULES OFF
-    CUDA_STANDARD 17
-    CUDA_RUNTIME_LIBRARY Static
     UNITY_BUILD OFF
     POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden
-    CUDA_VISIBILITY_PRESET hidden
     COMPILE_WARNING_AS_ERROR ${HALOFUSE_WARNINGS_AS_ERRORS})
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${HALOFUSE_FLAGS}>")
 endfunction()

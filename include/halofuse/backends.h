@@ -31,7 +31,4 @@ CudaStatus cuda_status();
 /// What tells one graph capture from another, if this `cudaStream_t` is in one; and otherwise 0.
 std::uint64_t cuda_capture(void* stream);
 
-/// Every Metal kernel, as one text in the Metal Shading Language. Compile it without fast math.
-std::string_view metal_source();
-
 }  // namespace halofuse

@@ -2,7 +2,6 @@
 // workspace. No operator waits for a device, but for a metric's first call: see pixel_units.h.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -22,18 +21,21 @@ enum class InstructionSet : std::int32_t { baseline, avx2, avx512 };
 using ParallelFor = std::int32_t (*)(std::int64_t begin, std::int64_t end, std::int64_t grain,
                                      void (*task)(std::int64_t, std::int64_t, void*), void* state);
 
-/// One dispatch of a kernel of `metal_source()`, for the caller to encode: threadgroups of
-/// (kGroupSize, 1) threads in a grid of (1, groups) threadgroups.
+/// One dispatch, for the caller to encode: threadgroups of (kGroupSize, 1) threads in a grid of
+/// (1, groups) threadgroups.
 struct MetalLaunch {
   static constexpr int kGroupSize = 256;
-  static constexpr int kBuffers = 20;
 
+  /// A shader in the Metal Shading Language; compile it without fast math. It stays at this address
+  /// for the life of the process, so the address can be the key to its pipeline.
+  std::string_view source;
+  /// Its one function.
   std::string_view kernel;
   std::int64_t groups = 0;
   /// Bytes to set at buffer index 0.
   std::vector<std::int32_t> parameters;
   /// Handles to bind from index 1 on. Bind any buffer in place of a null; it is not touched.
-  std::array<const void*, kBuffers> buffers{};
+  std::vector<const void*> buffers;
 };
 
 struct Explanation;

@@ -16,6 +16,8 @@ struct KernelChoice {
   bool ran = false;
   /// Where it ran, and at what size; or why it stood aside.
   std::string detail;
+  /// What a GPU kernel was compiled for, such as "radius=5 x=float32".
+  std::string configuration = {};
 };
 
 struct Explanation {

@@ -33,7 +33,8 @@ bool Explanation::ran(std::string_view kernel) const {
 std::ostream& operator<<(std::ostream& out, const Explanation& explanation) {
   for (const KernelChoice& choice : explanation.choices) {
     out << (choice.ran ? "ran          " : "stood aside  ") << choice.kernel << ": "
-        << choice.detail << '\n';
+        << choice.detail << (choice.configuration.empty() ? "" : "; ") << choice.configuration
+        << '\n';
   }
   return out;
 }

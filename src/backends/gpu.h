@@ -1,73 +1,73 @@
-// Launches a general kernel (see portable/group.h) on whichever GPU the context names, so that an
-// operator plans its launches once for CUDA and Metal.
+// Launches kernels on whichever GPU the context names, compiling each when it is first wanted.
 #pragma once
 
-#include <cstring>
-#include <string_view>
+#include <cstddef>
+#include <span>
+#include <type_traits>
 
 #include "backends/explain.h"
-#include "halofuse/backends.h"
+#include "backends/kernel_spec.h"
 #include "halofuse/context.h"
 #include "portable/group.h"
 
 namespace halofuse {
 
-constexpr bool kWithCuda = HALOFUSE_WITH_CUDA;
+constexpr bool kWithCuda = false;  // until each tuned kernel is compiled for its call
 
-namespace cuda {
+// What an operator may plan by.
+struct GpuLimits {
+  int cores;                  // which NVIDIA calls multiprocessors
+  int shared_bytes;           // the most that one block may have
+  int shared_bytes_per_core;  // for all of a core's blocks
+  int capability;             // that CUDA kernels are compiled for, such as 86; or else 0
+};
 
-// Defined in cuda/launch.cuh; each operator's kernels.cu instantiates it for its kernels.
-template <class Kernel>
-void launch_general(const Context& context, std::string_view name, int64_t groups,
-                    const typename Kernel::Parameters& parameters, const Buffers& buffers);
-
-int multiprocessor_count(int device);
-
-void read_back(const Context& context, const void* workspace, void* host, std::size_t bytes);
-
-}  // namespace cuda
-
-// The GPU's cores, which NVIDIA calls multiprocessors. Metal does not tell; this is a large Mac's.
-inline int core_count(const Context& context) {
-  if constexpr (kWithCuda) {
-    if (context.device == Device::cuda) return cuda::multiprocessor_count(context.device_index);
-  }
-  return 40;
-}
+GpuLimits limits_of(const Context& context);
+inline int core_count(const Context& context) { return limits_of(context).cores; }
 
 // Whether the host may wait for the GPU, and fetch what it has computed.
-inline bool can_read_back(const Context& context) {
-  return context.device == Device::metal ? static_cast<bool>(context.read_back)
-                                         : cuda_capture(context.stream) == 0;
-}
+bool can_read_back(const Context& context);
 
 // Waits for the launches so far, and copies the first bytes of some workspace to the host.
-inline void read_back(const Context& context, const void* workspace, void* host,
-                      std::size_t bytes) {
-  if (context.device == Device::metal) return context.read_back(workspace, host, bytes);
-  if constexpr (kWithCuda) cuda::read_back(context, workspace, host, bytes);
+void read_back(const Context& context, const void* workspace, void* host, std::size_t bytes);
+
+// Of a kernel that only CUDA runs (see cuda/tuned_entry.cuh).
+struct Grid {
+  int64_t blocks;
+  int threads;
+  std::size_t shared_bytes = 0;
+};
+
+struct Launch {
+  const KernelSpec& kernel;
+  bool is_portable;
+  Grid grid;
+  std::span<const std::byte> parameters;
+  const Buffers& buffers;
+};
+
+void submit(const Context& context, const Launch& launch);
+
+template <class Parameters>
+std::span<const std::byte> words_of(const Parameters& parameters) {
+  static_assert(std::is_trivially_copyable_v<Parameters>);
+  static_assert(sizeof(parameters) % 4 == 0 && sizeof(parameters) <= 3072,
+                "parameters travel as 32-bit words, in the 4 KB that every API passes inline");
+  return std::as_bytes(std::span(&parameters, 1));
 }
 
-// `name` is the kernel's entry point in the operator's kernels.cu.
-template <class Kernel>
-void launch(const Context& context, std::string_view name, int64_t groups,
-            const typename Kernel::Parameters& parameters, const Buffers& buffers) {
-  static_assert(sizeof(typename Kernel::Shared) <= kSharedBytes);
-  static_assert(sizeof(parameters) % 4 == 0 && sizeof(parameters) <= 3072,
-                "parameters travel as 32-bit words, in the 4 KB that both APIs pass inline");
-  static_assert(kGroupSize == MetalLaunch::kGroupSize && kMaxBuffers == MetalLaunch::kBuffers);
-  if (groups == 0) return;
-  if (context.device == Device::metal) {
-    note_launch(context, name, "Metal", groups, "threadgroup");
-    MetalLaunch& planned = context.launches->emplace_back();
-    planned.kernel = name;
-    planned.groups = groups;
-    planned.parameters.resize(sizeof(parameters) / 4);
-    std::memcpy(planned.parameters.data(), &parameters, sizeof(parameters));
-    for (int slot = 0; slot < kMaxBuffers; ++slot) planned.buffers[slot] = buffers.at[slot];
-  } else if constexpr (kWithCuda) {
-    cuda::launch_general<Kernel>(context, name, groups, parameters, buffers);
-  }
+// A portable kernel (see portable/group.h), on any GPU.
+template <class Parameters>
+void launch(const Context& context, const KernelSpec& kernel, int64_t groups,
+            const Parameters& parameters, const Buffers& buffers) {
+  submit(context, {kernel, true, {groups, kGroupSize}, words_of(parameters), buffers});
+}
+
+// A kernel that only CUDA runs.
+template <class Parameters>
+void launch_tuned(const Context& context, const KernelSpec& kernel, Grid grid,
+                  const Parameters& parameters, const Buffers& buffers) {
+  submit(context, {kernel, false, grid, words_of(parameters), buffers});
 }
 
 }  // namespace halofuse

@@ -1,4 +1,5 @@
-// The execution model of a general kernel: groups of 256 threads, with shared memory and a barrier.
+// The execution model of a portable kernel: groups of 256 threads, with shared memory and a
+// barrier.
 //
 // A kernel is a struct with two types and a function; CUDA and Metal each supply the entry point.
 //
@@ -14,6 +15,7 @@
 
 namespace halofuse {
 
+HF_CONSTEXPR int kWarpSize = 32;  // on CUDA: no portable kernel may depend on it
 HF_CONSTEXPR int kGroupSize = 256;
 HF_CONSTEXPR int kSharedBytes = 32768;
 HF_CONSTEXPR int kMaxBuffers = 20;
@@ -37,16 +39,23 @@ struct Place {
 HF_FUNCTION void group_barrier() {
   ::metal::threadgroup_barrier(::metal::mem_flags::mem_threadgroup);
 }
-#elif defined(__CUDACC__)
-HF_FUNCTION void group_barrier() {
-#if defined(__CUDA_ARCH__)
-  __syncthreads();
-#endif
-}
+#elif defined(__CUDACC_RTC__)
+HF_FUNCTION void group_barrier() { __syncthreads(); }
 #else
 // The host reads kernels only for their parameters. Whatever runs one there must define this.
 void group_barrier();
 #endif
+
+// Three groups a core leave each thread 80 registers on CUDA. Call it with 0.
+template <class Kernel>
+HF_FUNCTION constexpr auto groups_per_core(int /*preferred*/)
+    -> decltype(int(Kernel::kGroupsPerCore)) {
+  return Kernel::kGroupsPerCore;
+}
+template <class Kernel>
+HF_FUNCTION constexpr int groups_per_core(float /*otherwise*/) {
+  return 3;
+}
 
 // For a kernel that shares nothing.
 struct NothingShared {

@@ -17,14 +17,17 @@
 
 #else
 
+// The compilers that run inside a program have no standard headers.
+#if !defined(__CUDACC_RTC__)
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#endif
 
 // In a .simd.cpp file inlining is forced, so that no copy compiled for a wide instruction set is
 // left for the linker to hand to a narrower one.
-#if defined(__CUDACC__)
-#define HF_FUNCTION __host__ __device__ __forceinline__
+#if defined(__CUDACC_RTC__)
+#define HF_FUNCTION __device__ __forceinline__
 #elif !defined(HALOFUSE_INSTRUCTION_SET)
 #define HF_FUNCTION inline
 #elif defined(_MSC_VER)
@@ -56,9 +59,21 @@
 #define HF_NO_UNROLL
 #endif
 
+// A fact that a kernel is compiled for: see backends/kernel_spec.h.
+#define HF_KNOWN(Type, name, value) \
+  static HF_FUNCTION Type name() { return Type(value); }
+
 namespace halofuse {
 
-#if !defined(__METAL_VERSION__)
+#if defined(__CUDACC_RTC__)
+using int16_t = short;
+using int32_t = int;
+using int64_t = long long;
+using uint8_t = unsigned char;
+using uint16_t = unsigned short;
+using uint32_t = unsigned;
+using uint64_t = unsigned long long;
+#elif !defined(__METAL_VERSION__)
 using std::int16_t;
 using std::int32_t;
 using std::int64_t;

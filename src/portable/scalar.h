@@ -3,6 +3,12 @@
 
 #include "portable/qualifiers.h"
 
+#if defined(__CUDACC_RTC__)
+#define HF_MATH
+#else
+#define HF_MATH std
+#endif
+
 namespace halofuse {
 
 template <class T>
@@ -57,7 +63,7 @@ HF_FUNCTION Real magnitude(Real value) {
 #if defined(__METAL_VERSION__)
   return ::metal::fabs(value);
 #else
-  return std::fabs(value);
+  return HF_MATH::fabs(value);
 #endif
 }
 
@@ -66,7 +72,7 @@ HF_FUNCTION Real multiply_add(Real a, Real b, Real c) {
 #if defined(__METAL_VERSION__)
   return ::metal::fma(a, b, c);
 #else
-  return std::fma(a, b, c);
+  return HF_MATH::fma(a, b, c);
 #endif
 }
 
@@ -75,7 +81,7 @@ HF_FUNCTION Real square_root(Real value) {
 #if defined(__METAL_VERSION__)
   return ::metal::precise::sqrt(value);
 #else
-  return std::sqrt(value);
+  return HF_MATH::sqrt(value);
 #endif
 }
 
@@ -84,7 +90,7 @@ HF_FUNCTION Real logarithm(Real value) {
 #if defined(__METAL_VERSION__)
   return ::metal::precise::log(value);
 #else
-  return std::log(value);
+  return HF_MATH::log(value);
 #endif
 }
 
@@ -93,7 +99,7 @@ HF_FUNCTION Real exponential(Real value) {
 #if defined(__METAL_VERSION__)
   return ::metal::precise::exp(value);
 #else
-  return std::exp(value);
+  return HF_MATH::exp(value);
 #endif
 }
 

@@ -53,7 +53,9 @@ Survey survey_on_gpu(const Images& images, Buffers buffers, const Context& conte
   using Kernel = TallyKernel<Real>;
   Workspace workspace(context);
   buffers.at[kTallies] = workspace.take<Tallies<Real>>(Kernel::kThreads);
-  launch<Kernel>(context, "units_tally", Kernel::kGroups, images, buffers);
+  launch(context,
+         KernelSpec("units_tally", "units/tally.h", "units::TallyKernel<Real>").with_real<Real>(),
+         Kernel::kGroups, images, buffers);
   std::vector<Tallies<Real>> parts(Kernel::kThreads);
   read_back(context, buffers.at[kTallies], parts.data(), parts.size() * sizeof(parts[0]));
   return total_of(parts);

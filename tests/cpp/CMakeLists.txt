@@ -22,18 +22,6 @@ target_link_libraries(halofuse_tests PRIVATE halofuse GTest::gtest_main)
 include(GoogleTest)
 gtest_discover_tests(halofuse_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
-# What the library makes of GPUs and drivers, on machines that the test makes up.
-find_package(Threads REQUIRED)
-add_executable(halofuse_runtime_tests runtime/cuda_test.cpp
-               ${PROJECT_SOURCE_DIR}/src/backends/cuda/runtime.cpp)
-halofuse_configure_core(halofuse_runtime_tests)
-target_include_directories(halofuse_runtime_tests PRIVATE runtime)
-target_compile_definitions(halofuse_runtime_tests PRIVATE HALOFUSE_WITH_CUDA=1
-                           HALOFUSE_CUDA_ARCHITECTURES="75-real,86-real,100")
-target_link_libraries(halofuse_runtime_tests PRIVATE GTest::gtest_main Threads::Threads)
-add_dependencies(halofuse_tests halofuse_runtime_tests)
-gtest_discover_tests(halofuse_runtime_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
-
 if(HALOFUSE_TEST_METAL)
   add_subdirectory(../emulation/metal metal)
   add_dependencies(halofuse_tests halofuse_metal_executor)

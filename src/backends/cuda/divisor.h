@@ -18,7 +18,7 @@ struct Divisor {
   }
 
   HF_FUNCTION int quotient(int index) const {
-    return int(uint32_t(std::uint64_t(2 * uint32_t(index)) * inverse >> 32) >> shift);
+    return int(uint32_t(uint64_t(2 * uint32_t(index)) * inverse >> 32) >> shift);
   }
 
   // Leaves the quotient in `index`, and returns the remainder.

@@ -1,4 +1,4 @@
-// The start of the Metal text. Fast math, which is Metal's default and which PYTORCH_MPS_FAST_MATH
+// The start of every shader. Fast math, which is Metal's default and which PYTORCH_MPS_FAST_MATH
 // turns on, may fold away the tests for NaN and the compensation in sums.
 #pragma once
 

@@ -53,7 +53,14 @@ void choose_tile(Product& product, const Context& context) {
 void multiply(const Product& product, const Buffers& buffers, const Context& context) {
   if (!is_cpu(context)) {
     return with_gpu_kernel(product, [&]<class Kernel>(Kernel, std::string_view name) {
-      launch<Kernel>(context, name, tile_count(product), product, buffers);
+      const bool is_wide = product.source.type == kFloat64;
+      launch(context,
+             KernelSpec(name, "ops/conv/gpu/product_tile.h", "conv::ProductKernel<Real, rows>")
+                 .with_type("Real", is_wide ? "double" : "float")
+                 .with("rows", is_wide            ? 4
+                               : name == kProduct ? 8
+                                                  : 2),
+             tile_count(product), product, buffers);
     });
   }
   with_real(product.source.type == kFloat64, [&]<class Real>(Real) {
@@ -137,7 +144,10 @@ void run_channelwise_filter(Channelwise pass, const Buffers& buffers, const Cont
                               context);
     }
     const auto groups = ceil_div<int64_t>(pass.channels * band_count(pass), kGroupSize);
-    launch<ChannelwiseFilter<Real>>(context, kFilter, groups, pass, buffers);
+    launch(context,
+           KernelSpec(kFilter, "ops/conv/gpu/channelwise.h", "conv::ChannelwiseFilter<Real>")
+               .with_real<Real>(),
+           groups, pass, buffers);
   });
 }
 
@@ -157,8 +167,11 @@ PartialSums run_channelwise_correlation(Channelwise pass, Buffers buffers, Works
       run_on_cpu<Real>(kCorrelation, HF_CHOOSE(context, correlate_channels<Real>), pass, buffers,
                        context);
     } else {
-      launch<ChannelwiseCorrelation<Real>>(context, kCorrelation, groups * pass.parts, pass,
-                                           buffers);
+      launch(context,
+             KernelSpec(kCorrelation, "ops/conv/gpu/channelwise.h",
+                        "conv::ChannelwiseCorrelation<Real>")
+                 .with_real<Real>(),
+             groups * pass.parts, pass, buffers);
     }
     return sums;
   });

@@ -24,6 +24,12 @@ constexpr std::string_view kMetalName =
     : std::is_same_v<Formula, SrcGradient> ? "conv_src_gradient"
                                            : "conv_dest_gradient";
 
+template <class Formula>
+constexpr std::string_view kTypeName =
+    std::is_same_v<Formula, Integrated>    ? "conv::Integrated"
+    : std::is_same_v<Formula, SrcGradient> ? "conv::SrcGradient"
+                                           : "conv::DestGradient";
+
 // Rows do not interact under a kernel of one row, so a batch of 1-D signals can be tiled as the
 // rows of one image.
 Stencil with_images_as_rows(Stencil stencil) {
@@ -42,7 +48,7 @@ Stencil with_images_as_rows(Stencil stencil) {
 
 bool is_empty(const Stencil& stencil) { return stencil.channels * position_count(stencil) == 0; }
 
-[[maybe_unused]] bool is_tuned(const Stencil& stencil, const Candidate& tuned) {
+[[maybe_unused]] [[maybe_unused]] bool is_tuned(const Stencil& stencil, const Candidate& tuned) {
   return tuned.may_run_on_cuda() &&
          tuned.needs(!is_double(stencil), "a dtype narrower than float64");
 }
@@ -76,7 +82,10 @@ void add_parts(const PartialSums& sums, const std::optional<OutputView>& first,
   with_real(sums.is_double, [&]<class Real>(Real) {
     if (context.device != Device::cpu) {
       const auto groups = ceil_div<int64_t>(elements, PartsKernel<Real>::kElements);
-      return launch<PartsKernel<Real>>(context, "conv_parts", groups, parts, buffers);
+      return launch(context,
+                    KernelSpec("conv_parts", "ops/conv/partial_sums.h", "conv::PartsKernel<Real>")
+                        .with_real<Real>(),
+                    groups, parts, buffers);
     }
     constexpr int64_t kChunk = 1024;
     const auto work = static_cast<double>(32 * elements * (parts.count + 4));
@@ -135,8 +144,12 @@ bool run_filter(const StencilPass& pass, const Context& context) {
   return with_real(is_double(stencil), [&]<class Real>(Real) {
     if constexpr (!Formula::kLinear) {
       const auto groups = ceil_div<int64_t>(stencil.channels * position_count(stencil), kGroupSize);
-      launch<DirectFilter<Formula, Real>>(context, kMetalName<Formula>, groups, stencil,
-                                          pass.buffers);
+      launch(context,
+             KernelSpec(kMetalName<Formula>, "ops/conv/gpu/stencil_direct.h",
+                        "conv::DirectFilter<Formula, Real>")
+                 .with_real<Real>()
+                 .with_type("Formula", kTypeName<Formula>),
+             groups, stencil, pass.buffers);
     }
     return !Formula::kLinear;
   });
@@ -168,8 +181,12 @@ std::optional<PartialSums> run_correlation(const StencilPass& pass, Workspace& w
                                      ceil_div<int64_t>(position_count(stencil), 8 * kGroupSize));
       sums = PartialSums::take<Real>(workspace, parts, part_size(stencil, Formula::kSumCount));
       buffers.at[kSums] = sums->memory;
-      launch<DirectCorrelation<Formula, Real>>(context, "conv_position_gradients", taps * parts,
-                                               {stencil, parts}, buffers);
+      launch(context,
+             KernelSpec("conv_position_gradients", "ops/conv/gpu/stencil_direct.h",
+                        "conv::DirectCorrelation<conv::PositionGradients, Real>")
+                 .with_real<Real>(),
+             taps * parts, typename DirectCorrelation<Formula, Real>::Parameters{stencil, parts},
+             buffers);
     }
     return sums;
   });

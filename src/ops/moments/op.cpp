@@ -53,9 +53,10 @@ void run_as(const Views& views, double c1, double c2, bool backward, const Conte
   if (shape.product() == 0) return;
   if (context.device != Device::cpu) {
     problem.walk = plan_walk(shape, 0, problem.operands, from_moments::kEach * kPieceLanes);
-    return launch<from_moments::Kernel<Real>>(
-        context, "ssim_from_moments", ceil_div<int64_t>(problem.walk.pieces, kPiecesInGroup),
-        problem, buffers);
+    return launch(context,
+                  KernelSpec("ssim_from_moments", "ops/moments/gpu.h", "from_moments::Kernel<Real>")
+                      .with_real<Real>(),
+                  ceil_div<int64_t>(problem.walk.pieces, kPiecesInGroup), problem, buffers);
   }
   constexpr int64_t kTask = 64;
   problem.walk = plan_walk(shape, 0, problem.operands, from_moments::kCpuPiece);

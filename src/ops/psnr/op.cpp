@@ -147,10 +147,18 @@ void forward(const Checked& plan, const Tensors& tensors, const Context& context
   buffers.at[peak_ratio::kPartials] = workspace.take<Real>(2 * chunks);
   if (problem.averages != 0) buffers.at[peak_ratio::kRatios] = workspace.take<Real>(problem.units);
   if (context.device != Device::cpu) {
-    launch<peak_ratio::SumChunk<Real>>(context, "psnr_sum_chunk", chunks, problem, buffers);
-    launch<peak_ratio::SumUnit<Real>>(context, "psnr_sum_unit", problem.units, problem, buffers);
-    return launch<peak_ratio::Average<Real>>(context, "psnr_average", problem.averages, problem,
-                                             buffers);
+    launch(context,
+           KernelSpec("psnr_sum_chunk", "ops/psnr/gpu.h", "peak_ratio::SumChunk<Real>")
+               .with_real<Real>(),
+           chunks, problem, buffers);
+    launch(context,
+           KernelSpec("psnr_sum_unit", "ops/psnr/gpu.h", "peak_ratio::SumUnit<Real>")
+               .with_real<Real>(),
+           problem.units, problem, buffers);
+    return launch(
+        context,
+        KernelSpec("psnr_average", "ops/psnr/gpu.h", "peak_ratio::Average<Real>").with_real<Real>(),
+        problem.averages, problem, buffers);
   }
   run_chunks<Real>(HF_CHOOSE(context, psnr_sum_chunk<Real>), problem, buffers, context);
   for (int64_t unit = 0; unit < problem.units; ++unit) {
@@ -167,8 +175,10 @@ void backward(const Checked& plan, const Tensors& tensors, const Context& contex
     return run_chunks<Real>(HF_CHOOSE(context, psnr_chunk_gradient<Real>), problem, buffers,
                             context);
   }
-  launch<peak_ratio::Gradient<Real>>(context, "psnr_gradient", problem.units * problem.chunks,
-                                     problem, buffers);
+  launch(
+      context,
+      KernelSpec("psnr_gradient", "ops/psnr/gpu.h", "peak_ratio::Gradient<Real>").with_real<Real>(),
+      problem.units * problem.chunks, problem, buffers);
 }
 
 }  // namespace

@@ -77,7 +77,9 @@ void run_as(const Checker& check, const OutputView& values, const InputView& fac
   const int64_t most_groups = 3 * int64_t{core_count(context)};
   problem.groups =
       static_cast<int>(std::min(ceil_div(problem.count, pack * kGroupSize), most_groups));
-  launch<rescaling::Kernel<Real>>(context, "rescale", problem.groups, problem, buffers);
+  launch(context,
+         KernelSpec("rescale", "ops/rescale/gpu.h", "rescaling::Kernel<Real>").with_real<Real>(),
+         problem.groups, problem, buffers);
 }
 
 }  // namespace

@@ -22,16 +22,15 @@ using Checked = SsimPlan::Checked;
 // One wave of a large GPU. Nearly always they find nothing to do, and should be quick to leave.
 constexpr int kRecountGroups = 256;
 
-template <class Operation, class OnCpu>
-void sweep(const Context& context, std::string_view name,
+template <class Real, class Operation, class OnCpu>
+void sweep(const Context& context, std::string_view name, std::string_view type,
            const typename Operation::Parameters& step, const Buffers& buffers, OnCpu on_cpu) {
   const Extents& size = Operation::extents(step);
   const int64_t slices = size.images * size.channels * size.slices;
   if (context.device != Device::cpu) {
     using Kernel = Sweep<Operation>;
-    return launch<Kernel>(context, name,
-                          slices * Kernel::groups_down(size) * Kernel::groups_across(size), step,
-                          buffers);
+    return launch(context, KernelSpec(name, "ops/ssim/pyramid.h", type).with_real<Real>(),
+                  slices * Kernel::groups_down(size) * Kernel::groups_across(size), step, buffers);
   }
   const int bands = ceil_div<int>(size.rows, Operation::kRows);
   const double work = 100.0 * static_cast<double>(slices) * size.rows * size.columns;
@@ -165,8 +164,8 @@ class Pyramid {
     buffers.at[kCoarseSum] = bytes_of(coarse.y);
     buffers.at[kCoarseMask] = bytes_of(coarse.mask);
     buffers.at[kCoarseResidues] = scales_.back().residues;
-    sweep<Pool<Real>>(context_, "ssim_pool", step_of(index), buffers,
-                      HF_CHOOSE(context_, ssim_pool<Real>));
+    sweep<Real, Pool<Real>>(context_, "ssim_pool", "ssim::Sweep<ssim::Pool<Real>>", step_of(index),
+                            buffers, HF_CHOOSE(context_, ssim_pool<Real>));
   }
 
   void multiply() const {
@@ -177,7 +176,10 @@ class Pyramid {
     buffers.at[kResult] = bytes_of(out_.result);
     const int64_t results = plan_.result.shape.product();
     if (context_.device != Device::cpu)
-      return launch<Multiply<Real>>(context_, "ssim_multiply", results, product, buffers);
+      return launch(context_,
+                    KernelSpec("ssim_multiply", "ops/ssim/product.h", "ssim::Multiply<Real>")
+                        .with_real<Real>(),
+                    results, product, buffers);
     for (int64_t result = 0; result < results; ++result) {
       sum_alone<ProductTerms<Real>>(product, buffers, result);
     }
@@ -195,8 +197,8 @@ class Pyramid {
     buffers.at[kOwnGradient] = bytes_of(fine.outputs.*image);
     buffers.at[kCoarseGradient] = bytes_of(coarse.outputs.*image);
     buffers.at[kGradient] = bytes_of(gradient);
-    sweep<Unpool<Real>>(context_, "ssim_unpool", step, buffers,
-                        HF_CHOOSE(context_, ssim_unpool<Real>));
+    sweep<Real, Unpool<Real>>(context_, "ssim_unpool", "ssim::Sweep<ssim::Unpool<Real>>", step,
+                              buffers, HF_CHOOSE(context_, ssim_unpool<Real>));
   }
 
   const Checked& plan_;

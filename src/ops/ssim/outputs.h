@@ -199,8 +199,8 @@ struct RunOutputs {
     scatter(image == kImageX
                 ? buffers->at[kGradX]
                 : (image == kImageY ? buffers->at[kGradY] : buffers->at[kGradAdjusted]),
-            Calls::type_of(image, layout), offset_of(layout, plane, slice, row, column), layout.row,
-            owned.first + owned.count - row, gradients, owned.first - row);
+            Calls::gradient_type_of(image, layout), offset_of(layout, plane, slice, row, column),
+            layout.row, owned.first + owned.count - row, gradients, owned.first - row);
   }
 };
 

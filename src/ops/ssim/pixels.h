@@ -6,20 +6,40 @@
 namespace halofuse {
 namespace ssim {
 
+// What a kernel is compiled to know of its tensors' types: kAbsent where it must ask the problem.
+struct AnyTypes {
+  HF_KNOWN(Element, x, kAbsent)
+  HF_KNOWN(Element, y, kAbsent)
+  HF_KNOWN(Element, grad_x, kAbsent)
+  HF_KNOWN(Element, grad_y, kAbsent)
+};
+
 // The calls that a kernel serves; shared code leaves the rest out of it. `Images` is how many can
-// have a gradient. `X` and `Y` are the types of the images and their gradients, or kAbsent for any.
+// have a gradient.
 template <bool Masked = true, bool Extras = true, bool Maps = true, int Images = 3,
-          Element X = kAbsent, Element Y = kAbsent>
+          class Types = AnyTypes>
 struct Serves {
   enum : int32_t { kMasked = Masked, kExtras = Extras, kMaps = Maps, kImages = Images };
 
   static HF_FUNCTION bool hides(HF_CONSTANT Layout& mask) { return Masked && present(mask); }
   static HF_FUNCTION bool has(HF_CONSTANT Layout& extra) { return Extras && present(extra); }
+
   static HF_FUNCTION Element type_of(Image image, HF_CONSTANT Layout& layout) {
-    const Element known = image == kImageY ? Y : X;
-    return known == kAbsent ? layout.type : known;
+    return known_or(image, Types::x(), Types::y(), layout);
   }
-  static HF_FUNCTION bool may_rescale(Image image) { return (image == kImageY ? Y : X) >= kUint8; }
+  static HF_FUNCTION Element gradient_type_of(Image image, HF_CONSTANT Layout& layout) {
+    return known_or(image, Types::grad_x(), Types::grad_y(), layout);
+  }
+  static HF_FUNCTION bool may_rescale(Image image) {
+    return (image == kImageY ? Types::y() : Types::x()) >= kUint8;
+  }
+
+ private:
+  static HF_FUNCTION Element known_or(Image image, Element of_x, Element of_y,
+                                      HF_CONSTANT Layout& layout) {
+    const Element known = image == kImageY ? of_y : of_x;
+    return known == kAbsent || (Extras && image == kImageAdjusted) ? layout.type : known;
+  }
 };
 
 // Some pixels of one column, in the units of data_range.
@@ -63,7 +83,8 @@ HF_FUNCTION Pixels<Real, N> read_stored_pixels(HF_CONSTANT Problem<Real>& proble
   Pixels<Real, N> pixels;
   const bool is_x = !adjusted || !Calls::has(problem.adjusted);
   HF_CONSTANT Layout& first = is_x ? problem.x : problem.adjusted;
-  gather(is_x ? buffers.at[kX] : buffers.at[kAdjusted], Calls::type_of(kImageX, first),
+  gather(is_x ? buffers.at[kX] : buffers.at[kAdjusted],
+         Calls::type_of(is_x ? kImageX : kImageAdjusted, first),
          offset_of(first, plane, slice, 0, column), first.row, rows, pixels.x);
   gather(buffers.at[kY], Calls::type_of(kImageY, problem.y),
          offset_of(problem.y, plane, slice, 0, column), problem.y.row, rows, pixels.y);

@@ -12,7 +12,9 @@ namespace halofuse::active_row {
 namespace {
 
 void list(Call& call) {
-  launch<List>(call.context, "active_row_list", 1, call.problem, call.buffers);
+  launch(call.context,
+         KernelSpec("active_row_list", "ops/active_row/gpu/packing.h", "active_row::List"), 1,
+         call.problem, call.buffers);
 }
 
 // With a bare mask most of the jobs that there is room for do not exist, so the grid is capped.
@@ -22,7 +24,10 @@ void gather(Call& call) {
   Problem& problem = call.problem;
   problem.groups =
       static_cast<int>(std::min(Gather<Real>::jobs(problem, problem.capacity), kMostGroups));
-  launch<Gather<Real>>(call.context, "active_row_gather", problem.groups, problem, call.buffers);
+  launch(call.context,
+         KernelSpec("active_row_gather", "ops/active_row/gpu/packing.h", "active_row::Gather<Real>")
+             .with_real<Real>(),
+         problem.groups, problem, call.buffers);
 }
 
 // Both budgets are about two waves of a large GPU.
@@ -30,7 +35,7 @@ Tiling tiling(const Call& call, bool for_weight) {
   const Problem& problem = call.problem;
   const Matrix& right = for_weight ? problem.x : problem.packed_weight;
   const Candidate tuned = {call.context, "active_row_tuned_product"};
-  const bool serves = tuned.may_run_on_cuda() &&
+  const bool serves = kWithCuda && tuned.may_run_on_cuda() &&
                       tuned.needs(right.type != kFloat64, "a dtype narrower than float64") &&
                       tuned.needs(right.aligned != 0 && right.inner_axes == 0,
                                   "evenly spaced rows, each contiguous and aligned to 16 bytes") &&
@@ -51,16 +56,25 @@ void products(Call& call, const Tiling& of_input, const Tiling& of_weight) {
                           chunks_with(kTunedTile, of_weight));
   }
   call.problem.tile = kGeneralTile;
-  launch<Product<Real, false>>(call.context, "active_row_input_product",
-                               chunks_with(kGeneralTile, of_input), call.problem, call.buffers);
-  launch<Product<Real, true>>(call.context, "active_row_weight_product",
-                              chunks_with(kGeneralTile, of_weight), call.problem, call.buffers);
+  launch(call.context,
+         KernelSpec("active_row_input_product", "ops/active_row/gpu/tile.h",
+                    "active_row::Product<Real, false>")
+             .with_real<Real>(),
+         chunks_with(kGeneralTile, of_input), call.problem, call.buffers);
+  launch(call.context,
+         KernelSpec("active_row_weight_product", "ops/active_row/gpu/tile.h",
+                    "active_row::Product<Real, true>")
+             .with_real<Real>(),
+         chunks_with(kGeneralTile, of_weight), call.problem, call.buffers);
 }
 
 template <class Real>
 void scatter(Call& call) {
-  launch<Scatter<Real>>(call.context, "active_row_scatter", Scatter<Real>::jobs(call.problem),
-                        call.problem, call.buffers);
+  launch(
+      call.context,
+      KernelSpec("active_row_scatter", "ops/active_row/gpu/packing.h", "active_row::Scatter<Real>")
+          .with_real<Real>(),
+      Scatter<Real>::jobs(call.problem), call.problem, call.buffers);
 }
 
 }  // namespace

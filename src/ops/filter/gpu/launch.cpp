@@ -60,9 +60,10 @@ void launch_tiles(const Call<Real>& call, TileChoice tile, const Context& contex
                          {}};
   Real* along = std::copy(call.down.values.begin(), call.down.values.end(), tiling.taps);
   std::copy(call.along.values.begin(), call.along.values.end(), along);
-  launch<TileKernel<Real>>(context, "filter_tile",
-                           problem.images * problem.channels * tiling.bands * tiling.strips, tiling,
-                           call.buffers);
+  launch(context,
+         KernelSpec("filter_tile", "ops/filter/gpu/tile.h", "filter::TileKernel<Real>")
+             .with_real<Real>(),
+         problem.images * problem.channels * tiling.bands * tiling.strips, tiling, call.buffers);
 }
 
 template <class Real>
@@ -85,7 +86,10 @@ void store_taps(Call<Real>& call, Workspace& workspace, const Context& context) 
     piece.count =
         static_cast<int>(std::min(std::ssize(piece.taps), std::ssize(taps) - piece.first));
     std::copy_n(taps.begin() + piece.first, piece.count, piece.taps);
-    launch<StoreTaps<Real>>(context, "filter_store_taps", 1, piece, call.buffers);
+    launch(context,
+           KernelSpec("filter_store_taps", "ops/filter/gpu/lines.h", "filter::StoreTaps<Real>")
+               .with_real<Real>(),
+           1, piece, call.buffers);
   }
 }
 
@@ -97,8 +101,10 @@ void launch_lines(Call<Real>& call, Workspace& workspace, const Context& context
   const LinePass pass = {problem, call.down.source,
                          ceil_div<int>(problem.down.outputs, Kernel::kRows),
                          ceil_div<int>(problem.along.outputs, Kernel::kColumns)};
-  launch<Kernel>(context, "filter_lines",
-                 problem.images * problem.channels * pass.bands * pass.strips, pass, call.buffers);
+  launch(context,
+         KernelSpec("filter_lines", "ops/filter/gpu/lines.h", "filter::LineKernel<Real>")
+             .with_real<Real>(),
+         problem.images * problem.channels * pass.bands * pass.strips, pass, call.buffers);
 }
 
 template <class Real>

@@ -23,22 +23,31 @@
 // The column threads also keep the guard of guard.h, and strip_exact.cuh settles their doubts.
 #pragma once
 
-#include <type_traits>
-
 #include "ops/ssim/cuda/strip_columns.cuh"
 #include "ops/ssim/cuda/strip_exact.cuh"
 #include "ops/ssim/cuda/strip_facts.cuh"
+#include "portable/traits.h"
 
 namespace halofuse::ssim {
 
 template <class Shape>
-class StripBlock {
+class StripKernel {
   static constexpr bool kHasGradient = Shape::kGradients > 0;
   static constexpr int kHalo = Shape::kInputHalo;
 
  public:
-  __device__ StripBlock(const Problem<float>& problem, const Buffers& buffers,
-                        const StripGrid& grid)
+  using Parameters = StripParameters;
+  static constexpr int kMostThreads = kMostWarps * kWarpSize;
+  static constexpr int kBlocksPerCore = 1;
+
+  static __device__ void run(const Parameters& parameters, const Buffers& buffers) {
+    cuda::await_earlier_work();
+    StripKernel(parameters.problem, buffers, parameters.grid).walk_and_settle();
+  }
+
+ private:
+  __device__ StripKernel(const Problem<float>& problem, const Buffers& buffers,
+                         const StripGrid& grid)
       : problem_(problem),
         buffers_(buffers),
         grid_(grid),
@@ -48,7 +57,7 @@ class StripBlock {
 
   // The exact routine has a loop of its own. In one with the walks, what it works out ahead of time
   // would take their registers.
-  __device__ void run() const {
+  __device__ void walk_and_settle() const {
     if (thread_ < Shape::kSegments) shared_.doubted_pieces[thread_] = 0;
     for_each_piece([&](const Strip& strip) {
       warp_ < kColumnWarps ? walk_columns(strip) : walk_rows(strip, warp_ - kColumnWarps);
@@ -56,12 +65,11 @@ class StripBlock {
     meet();
     uint32_t any = 0;
     HF_UNROLL
-    for (const uint32_t pieces : shared_.doubted_pieces) any |= pieces;
+    for (int index = 0; index < Shape::kSegments; ++index) any |= shared_.doubted_pieces[index];
     if (__any_sync(~0U, any != 0))
       for_each_piece([&](const Strip& strip) { settle_doubts(strip); });
   }
 
- private:
   template <class Visit>
   __device__ void for_each_piece(const Visit& visit) const {
     const int first = static_cast<int>(blockIdx.x) * grid_.chunk_rows.value;
@@ -78,7 +86,8 @@ class StripBlock {
     int index = at;
     const int top = grid_.strip_rows.split(index);
     const uint32_t bit = 1U << static_cast<unsigned>(index) % kMostPieces;
-    const int channel = Shape::kSideBySide ? 0 : grid_.channel_groups.split(index);
+    const int channel =
+        Shape::kSideBySide ? 0 : grid_.channel_groups.split(index) * Shape::kChannels;
     const int across = grid_.strips.split(index);
     const int left = across * Shape::kStride - Shape::kInset;
     const int first = across == 0 ? Shape::kInset : Shape::kCentreHalo;
@@ -122,7 +131,7 @@ class StripBlock {
 
   __device__ void walk_rows(const Strip& strip, int warp) const {
     const int lane = lane_index();
-    const int advance = compiler_keep_uniform(grid_.crews * kBatchRows);
+    const int advance = Shape::Known::crews() * kBatchRows;
     const int first = strip.top - kHalo;
     const RowIo<Shape> io(problem_, buffers_, grid_, strip, lane);
     typename RowIo<Shape>::Inputs inputs = {};
@@ -137,8 +146,7 @@ class StripBlock {
     const int height = compiler_keep_uniform(strip.height);
     const int crew = compiler_keep_uniform(warp / kBatchRows);
     const int end = compiler_keep_uniform(first + batch_count(strip) * kBatchRows);
-    std::conditional_t<Shape::kSideBySide, L1Sums<Shape>, L1Sum<Shape>> l1(
-        &shared_.l1_sums[warp][lane]);
+    Conditional<Shape::kSideBySide, L1Sums<Shape>, L1Sum<Shape>> l1(&shared_.l1_sums[warp][lane]);
     bool gives_up = false;
     HF_NO_UNROLL
     for (int row = first + warp, place = warp;
@@ -187,15 +195,16 @@ class StripBlock {
     bool gives_up = false;
     HF_NO_UNROLL
     for (int row = first; row < end && !gives_up; row += kBatchRows) {
-      const bool votes = swap_batches(buffer & (grid_.crews - 1), worker.has_grave_doubt());
+      const bool votes =
+          swap_batches(buffer & (Shape::Known::crews() - 1), worker.has_grave_doubt());
       if (!is_idle) worker.run(&shared_.rows[buffer * kBatchRows], row);
-      buffer = (buffer + 1) & (2 * grid_.crews - 1);
+      buffer = (buffer + 1) & (2 * Shape::Known::crews() - 1);
       gives_up = __any_sync(~0U, votes);
     }
     // Each crew still has to take back its last batch. The sums leave while it finishes that.
     HF_NO_UNROLL
-    for (int i = 0; i < grid_.crews - (gives_up ? 1 : 0); ++i)
-      swap_batches((buffer + i) & (grid_.crews - 1), gives_up);
+    for (int i = 0; i < Shape::Known::crews() - (gives_up ? 1 : 0); ++i)
+      swap_batches((buffer + i) & (Shape::Known::crews() - 1), gives_up);
     worker.leave_sums();
     // Another warp may write the next piece's as soon as they have met.
     const SumPlace place = shared_.sum_places[min(own_segment(), Shape::kSegments - 1)];
@@ -224,7 +233,7 @@ class StripBlock {
       if (!__any_sync(~0U, (shared_.doubted_pieces[index] & strip.bit) != 0)) continue;
       const bool sums = has_sums() && index == own_segment();
       if (sums && lane == 0) shared_.sum_places[index] = place_of(segments, index, buffers_);
-      ExactTeams<Shape>::run(problem_, buffers_, grid_.crews, shared_, segments[index],
+      ExactTeams<Shape>::run(problem_, buffers_, shared_, segments[index],
                              {strip.top, strip.height}, warp_);
       meet();
       if (sums)
@@ -242,13 +251,5 @@ class StripBlock {
   int thread_;
   int warp_;  // by a shuffle, so that it is known to be uniform
 };
-
-template <class Shape>
-__global__ void __launch_bounds__(kStripColumns + kMostCrews * kCrewThreads, 1)
-    strip_kernel(const __grid_constant__ Problem<float> problem,
-                 const __grid_constant__ Buffers buffers, const __grid_constant__ StripGrid grid) {
-  cuda::await_earlier_work();
-  StripBlock<Shape>(problem, buffers, grid).run();
-}
 
 }  // namespace halofuse::ssim

@@ -24,8 +24,9 @@ struct ColumnFilter {
 };
 
 // How many times the slopes of the window at `index` of an axis enter the gradient.
-__device__ __forceinline__ float centre_weight(const Problem<float>& problem, int index, int size) {
-  const bool reflects = problem.border == kReflect;
+template <class Shape>
+__device__ float centre_weight(const Problem<float>& problem, int index, int size) {
+  const bool reflects = Shape::reflects();
   const bool is_edge = (index == 0) | (index == size - 1);
   const bool counts = is_centre(index, size, problem.margin);
   return (reflects & is_edge) ? 2.F : (reflects | counts) ? 1.F : 0.F;
@@ -56,7 +57,7 @@ class UpstreamColumn {
     if constexpr (!Shape::kUpstreamMap) return 1;
     const float value = held_[i];
     int next = row + i + kBatchRows;
-    if (problem_.border == kReflect) next = mirrored(next, problem_.extents.rows);
+    if (Shape::reflects()) next = mirrored(next, problem_.extents.rows);
     next -= problem_.margin;
     held_[i] = within(next, rows_) ? __ldg(at(next)) : 0;
     const int later = row + i + 4 * kBatchRows;
@@ -98,7 +99,7 @@ class ColumnThread {
                           : slot_),
         facts_(shared.facts[segment_]),
         guard_(shared.guards[segment_]),
-        weight_(unless_hidden(centre_weight(problem, column_, problem.extents.columns),
+        weight_(unless_hidden(centre_weight<Shape>(problem, column_, problem.extents.columns),
                               facts_.ssim_weight)),
         sums_(shared.column_sums[thread]),
         most_reach_(compiler_keep_in_register(has_windows() ? guard_.most_reach : kNoSample)),
@@ -142,7 +143,7 @@ class ColumnThread {
                             (row + i >= strip_.top - Shape::kCentreHalo);
         const Window window = evaluate(filter_moments(batch[i]));
         finish(window, (exists & is_owned) ? 1 : 0,
-               centre_weight(problem_, row + i, height) * upstream_.take(row, i), batch[i]);
+               centre_weight<Shape>(problem_, row + i, height) * upstream_.take(row, i), batch[i]);
         watch(window, exists, row, i, reaches);
       }
     }
@@ -254,7 +255,7 @@ class ColumnThread {
   int slot_;
   int moments_slot_;
   Span plain_rows_;  // where a batch may start for all of its weights to be 1
-  typename Shape::Facts facts_;
+  WindowFacts facts_;
   const Guard<float>& guard_;
   float weight_;
   ColumnSums& sums_;

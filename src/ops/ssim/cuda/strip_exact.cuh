@@ -27,11 +27,11 @@ class ExactTeams {
  public:
   // Every thread of the block calls this, when its rows are idle. Each team leaves its sums in
   // `team_sums`.
-  static __device__ void run(const Problem<float>& problem, const Buffers& buffers, int crews,
+  static __device__ void run(const Problem<float>& problem, const Buffers& buffers,
                              typename Shape::Shared& shared, const Segment& segment, Span rows,
                              int warp) {
-    const int room =
-        2 * crews * kBatchRows * sizeof(typename Shape::Row) / sizeof(typename Exact::Shared);
+    const int room = 2 * Shape::Known::crews() * kBatchRows * sizeof(typename Shape::Row) /
+                     sizeof(typename Exact::Shared);
     const int teams = min<int>(blockDim.x / kLanes, room);
     const int thread = static_cast<int>(threadIdx.x);
     const int index = warp / (kLanes / kWarpSize);

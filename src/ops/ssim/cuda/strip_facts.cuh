@@ -20,7 +20,7 @@ struct FactFinder {
     const int own = warp < kSamplers ? static_cast<int>(threadIdx.x / kShiftSamples) : lane_index();
     const int index = min(own, segments.count() - 1);
     const Segment segment = segments[index];
-    typename Shape::Facts& facts = shared.facts[index];
+    WindowFacts& facts = shared.facts[index];
     if (warp < kSamplers) {
       const float range = range_of(problem, buffers, segment.plane);
       const Sampled<float> sampled = sample(segment, range);
@@ -39,7 +39,7 @@ struct FactFinder {
   // For planes side by side: gives each input the facts of its own plane, and each row its zeros.
   __device__ void spread() const {
     const auto thread = static_cast<int>(threadIdx.x);
-    if (thread < 2 * segments.grid.crews * kBatchRows)
+    if (thread < 2 * Shape::Known::crews() * kBatchRows)
       shared.rows[thread].cells[Shape::kPitch] = {};
     for (int input = thread; input < Shape::kInputSteps * kWarpSize; input += kStripColumns)
       shared.facts_of_inputs[input] =
@@ -63,7 +63,7 @@ struct FactFinder {
     return sampled;
   }
 
-  __device__ void weigh(Plane plane, typename Shape::Facts& facts) const {
+  __device__ void weigh(Plane plane, WindowFacts& facts) const {
     const float range = range_of(problem, buffers, plane);
     const Weights<float> weights = weights_of(problem, buffers, plane, range);
     facts.stabilisers = stabilisers_of(problem, range);

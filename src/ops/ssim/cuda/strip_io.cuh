@@ -78,10 +78,12 @@ class RowIo {
       return;
     }
     const int first = max(-left, 0);
+    // The lanes of a channel that the last group lacks are as idle as those left over.
+    const int own = lane % Shape::kChannels < segments.count() ? pixel : kLanes;
     const int end = min(problem.extents.columns - left, +Shape::kInputs);
-    live_inputs_ = steps_within(pixel, first, end - first);
-    owned_inputs_ = steps_within(pixel, strip.owned.first + Shape::kRadius, strip.owned.count);
-    owned_outputs_ = steps_within(pixel, strip.owned.first - Shape::kInset, strip.owned.count);
+    live_inputs_ = steps_within(own, first, end - first);
+    owned_inputs_ = steps_within(own, strip.owned.first + Shape::kRadius, strip.owned.count);
+    owned_outputs_ = steps_within(own, strip.owned.first - Shape::kInset, strip.owned.count);
   }
 
   // A bit for each step at which this lane's input is in the image, or is the strip's own.
@@ -92,7 +94,7 @@ class RowIo {
   // caller to clear. The columns outside the image are left as they are, which must be zero.
   __device__ bool fetch_inputs(int row, Inputs& inputs) const {
     const int height = problem_.extents.rows;
-    if (problem_.border == kReflect) row = mirrored(row, height);
+    if (Shape::reflects()) row = mirrored(row, height);
     fetch<0>(row, within(row, height) ? live_inputs_ : 0, inputs);
     return within(row, height);
   }
@@ -133,10 +135,10 @@ class RowIo {
     Pixels<float, Steps> pixels;
     decode(kXStream, fetched.bits[kXStream], pixels.x);
     decode(kYStream, fetched.bits[kYStream], pixels.y);
-    if (may_be_integer(kXStream) && problem_.rescales_x != 0) {
+    if (type_of(kXStream) >= kUint8 && problem_.rescales_x != 0) {
       to_range(type_of(kXStream), range, pixels.x);
     }
-    if (may_be_integer(kYStream) && problem_.rescales_y != 0) {
+    if (type_of(kYStream) >= kUint8 && problem_.rescales_y != 0) {
       to_range(type_of(kYStream), range, pixels.y);
     }
     return pixels;
@@ -177,13 +179,9 @@ class RowIo {
   }
 
  private:
-  static __device__ bool is_known(Stream stream) { return Shape::known_type(stream) != kAbsent; }
-  static __device__ bool may_be_integer(Stream stream) {
-    return !is_known(stream) || Shape::known_type(stream) == kUint8;
-  }
-
-  __device__ Element type_of(Stream stream) const {
-    return is_known(stream) ? Shape::known_type(stream) : grid_.strides[stream].type;
+  static __device__ Element type_of(Stream stream) { return Shape::type_of(stream); }
+  static __device__ bool is_packed(Stream stream) {
+    return has_bit(Shape::Known::packed(), stream);
   }
 
   static __device__ uint32_t steps_within(int pixel, int first, int count) {
@@ -229,8 +227,8 @@ class RowIo {
     HF_UNROLL
     for (int i = 0; i < Steps; ++i) {
       const int pixel = Skip + i * kLanes;
-      uint8_t* address = is_known(stream) ? first + pixel * Shape::kChannels * sizeof(Stored)
-                                          : advanced(first, pixel, strides.column);
+      uint8_t* address = is_packed(stream) ? first + pixel * Shape::kChannels * sizeof(Stored)
+                                           : advanced(first, pixel, strides.column);
       if constexpr (Shape::kSideBySide)
         address =
             advanced(first, Skip == 0 ? input_offsets_[i] : output_offsets_[i], strides.column);

@@ -12,8 +12,7 @@ namespace halofuse::ssim {
 template <class Shape, int Fields>
 __device__ __forceinline__ float4 cell_of(const float (&fields)[Fields], int used) {
   if (used == 4) return {fields[0], fields[1], fields[2], fields[Fields - 1]};
-  constexpr bool kHasRoom = Shape::kRadius == 5 && Shape::kChannels <= 3 && !Shape::kMasked &&
-                            Shape::known_type(kXStream) != kAbsent;
+  constexpr bool kHasRoom = Shape::kRadius == 5 && Shape::kChannels <= 3 && !Shape::kMasked;
   return {fields[0], fields[1], fields[2], kHasRoom ? compiler_undefined() : 0};
 }
 
@@ -135,7 +134,7 @@ class RowWarp {
       l1.end_row();
     }
     __syncwarp();
-    if (problem_.border == kReflect) {
+    if (Shape::reflects()) {
       for_each_beyond_edge([&](int to, int from) {
         staged(row)[to] = staged(row)[from];
         if constexpr (Shape::kMasked) row.mask[to] = row.mask[from];
@@ -171,7 +170,7 @@ class RowWarp {
 
   // Filters the slopes along the row, in place.
   __device__ void filter_slopes(Row& row) const {
-    const bool reflects = problem_.border == kReflect;
+    const bool reflects = Shape::reflects();
     for_each_beyond_edge(
         [&](int to, int from) { row.cells[to] = reflects ? row.cells[from] : float4{}; });
     const int first = run_slot(Shape::kSlopeRun);
@@ -192,14 +191,14 @@ class RowWarp {
     float mask[kSteps];
     if constexpr (Shape::kMasked) io_.decode_mask(fetched, mask);
     const bool is_edge = image_row == 0 || image_row == problem_.extents.rows - 1;
-    const float factor = taps_.scale * (problem_.border == kReflect && is_edge ? 0.5F : 1);
+    const float factor = taps_.scale * (Shape::reflects() && is_edge ? 0.5F : 1);
     float gradients[Shape::kGradients][kSteps];
     float l1_weights[kSteps];
     HF_UNROLL
     for (int i = 0; i < kSteps; ++i) {
       float slopes[4];
       unpack(row.cells[output_slot_ + Shape::slot(i * kLanes)], slopes);
-      const typename Shape::PixelFacts facts = facts_at(kRadius + i * kLanes);
+      const PixelFacts facts = facts_at(kRadius + i * kLanes);
       l1_weights[i] = facts.l1_weight;
       const float sum = shifted_sum(pixels.x[i], pixels.y[i], problem_.mixing, facts.shift.sum);
       const float shifted = difference(pixels, i) - facts.shift.difference;
@@ -239,7 +238,7 @@ class RowWarp {
   }
 
   // For the input this far beyond the lane's first.
-  __device__ typename Shape::PixelFacts facts_at(int input) const {
+  __device__ PixelFacts facts_at(int input) const {
     return Shape::kSideBySide ? facts_of_inputs_[input] : facts_;
   }
 
@@ -305,8 +304,8 @@ class RowWarp {
   int channel_;
   int input_slot_;
   int output_slot_;
-  typename Shape::PixelFacts facts_;
-  const typename Shape::PixelFacts* facts_of_inputs_;
+  PixelFacts facts_;
+  const PixelFacts* facts_of_inputs_;
   int padding_[kPaddingSteps];
   int mirror_[kPaddingSteps];
 };

@@ -20,7 +20,9 @@ struct Segments {
   const Strip& strip;
 
   __device__ int count() const {
-    return Shape::kSideBySide ? at_pixel(kStripColumns + Shape::kRadius - 1) + 1 : Shape::kChannels;
+    if (Shape::kSideBySide) return at_pixel(kStripColumns + Shape::kRadius - 1) + 1;
+    if (Shape::kChannels == 1 || !Shape::Known::ragged()) return Shape::kChannels;
+    return min<int>(Shape::kChannels, problem.extents.channels - strip.plane.channel);
   }
 
   __device__ int first_plane() const { return grid.pitch.quotient(strip.left); }

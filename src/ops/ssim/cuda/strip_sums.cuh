@@ -24,7 +24,7 @@ __device__ SumPlace place_of(const Segments<Shape>& segments, int index, const B
   const Segment segment = segments[index];
   const auto plane = static_cast<unsigned>(index_of(problem.extents, segment.plane));
   const unsigned result = plane / static_cast<unsigned>(problem.planes_per_result);
-  if (grid.countdowns) grid.countdowns.join(result);
+  if (grid.countdowns) grid.countdowns.join(buffers.at[kPartials], result);
   const int first = segments.strips_before(index) * grid.pieces + strip.piece;
   const bool ends_plane = segment.owned.first + segment.owned.count == problem.extents.columns;
   const bool ends_strip = strip.top + strip.height == problem.extents.rows;
@@ -69,7 +69,7 @@ class SumWarp {
     float sum = 0;
     HF_UNROLL
     for (int warp = 0; warp < kMostCrews * kBatchRows; ++warp) {
-      if (warp >= grid_.crews * kBatchRows) break;
+      if (warp >= Shape::Known::crews() * kBatchRows) break;
       const RunningSum* sums = shared_.l1_sums[warp];
       if constexpr (Shape::kSideBySide) {
         const int first = segment.owned.first - segment.left + Shape::kRadius;
@@ -89,7 +89,9 @@ class SumWarp {
                      i == 0 ? sums : Pair<float>{0, 0});
     __syncwarp();
     if (!grid_.countdowns) return;
-    const int is_last = lane_ == 0 && grid_.countdowns.count(place.result, place.count) ? 1 : 0;
+    const int is_last =
+        lane_ == 0 && grid_.countdowns.count(buffers_.at[kPartials], place.result, place.count) ? 1
+                                                                                                : 0;
     __syncwarp();
     if (__shfl_sync(~0U, is_last, 0) != 0) finish(place.result);
   }

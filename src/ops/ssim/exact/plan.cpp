@@ -36,6 +36,18 @@ void cut_planes(Pass<Real>& pass, int64_t pieces) {
     pass.groups = static_cast<int>(std::min<int64_t>(pass.groups, problem.l1_sums.per_plane));
 }
 
+template <class Shape>
+KernelSpec spec_of() {
+  constexpr std::string_view kHeader = "ops/ssim/exact/pass.h";
+  if (std::is_same_v<Shape, SmallPlanes>)
+    return {"ssim_small_planes", kHeader, "ssim::exact::Kernel<ssim::exact::SmallPlanes>"};
+  if (std::is_same_v<Shape, SharedAnchors>)
+    return {"ssim_exact", kHeader, "ssim::exact::Kernel<ssim::exact::SharedAnchors>"};
+  return KernelSpec("ssim_exact_general", kHeader,
+                    "ssim::exact::Kernel<ssim::exact::OwnAnchors<Real>>")
+      .with_real<typename Shape::Real>();
+}
+
 // On the CPU one thread takes all the lanes of a team in turn.
 struct LoneTeam {
   int lanes;
@@ -71,14 +83,13 @@ void run_on_cpu(const Call<Real>& call, Pass<Real> pass, const Buffers& buffers)
 }
 
 template <class Shape, class Real>
-void run_as(std::string_view name, const Call<Real>& call, Pass<Real> pass,
-            std::uint8_t* evidence) {
+void run_as(const Call<Real>& call, Pass<Real> pass, std::uint8_t* evidence) {
   Buffers buffers = call.buffers;
   buffers.at[kEvidence] = evidence;
   if (call.context.device == Device::cpu) return run_on_cpu<Shape>(call, pass, buffers);
   const int64_t bundles = call.planes() / planes_in_bundle(pass);
   cut_planes<Shape>(pass, core_count(call.context) * Kernel<Shape>::kGroupsPerCore / bundles);
-  launch<Kernel<Shape>>(call.context, name, bundles * pass.groups, pass, buffers);
+  launch(call.context, spec_of<Shape>(), bundles * pass.groups, pass, buffers);
 }
 
 // A shared anchor magnifies the rounding a few times, which shows in a mean of very few windows.
@@ -92,16 +103,15 @@ template <class Real>
 void run(const Call<Real>& call, const Pass<Real>& pass, std::uint8_t* evidence) {
   if (call.planes() == 0) return;
   if constexpr (std::is_same_v<Real, float>) {
-    if (shares_anchors(call.problem))
-      return run_as<SharedAnchors>("ssim_exact", call, pass, evidence);
+    if (shares_anchors(call.problem)) return run_as<SharedAnchors>(call, pass, evidence);
   }
-  run_as<OwnAnchors<Real>>("ssim_exact_general", call, pass, evidence);
+  run_as<OwnAnchors<Real>>(call, pass, evidence);
 }
 
 // Instructions an element, which are roughly measured, say whether the pass is the quicker: a strip
 // spends them on 256 columns and about 36 more rows, whatever the size of the plane.
 template <class Shape>
-bool launch_side_by_side(std::string_view name, int instructions, Call<float>& call) {
+bool launch_side_by_side(int instructions, Call<float>& call) {
   const Problem<float>& problem = call.problem;
   const Extents& size = problem.extents;
   const int width = ceil_div<int>(size.columns, Shape::kRun) * Shape::kRun;
@@ -125,7 +135,7 @@ bool launch_side_by_side(std::string_view name, int instructions, Call<float>& c
                             split(1, 1),
                             split(size.rows, 1),
                             split(size.columns, 1)};
-  launch<Kernel<Shape>>(call.context, name, groups, pass, call.buffers);
+  launch(call.context, spec_of<Shape>(), groups, pass, call.buffers);
   return true;
 }
 
@@ -147,12 +157,11 @@ void recount(const Call<Real>& call, std::uint8_t* means, std::int64_t first_mea
 bool launch_small_planes(Call<float>& call) {
   const Problem<float>& problem = call.problem;
   if (problem.slice_radius > 0 || channels_in_turn(problem) > 1) return false;
-  if (!shares_anchors(problem))
-    return launch_side_by_side<OwnAnchors<float>>("ssim_exact_general", 1800, call);
+  if (!shares_anchors(problem)) return launch_side_by_side<OwnAnchors<float>>(1800, call);
   if (problem.radius != SmallPlanes::kRadius || has_extras(problem) || problem.writes_map != 0 ||
       present(problem.grad_y))
-    return launch_side_by_side<SharedAnchors>("ssim_exact", 900, call);
-  return launch_side_by_side<SmallPlanes>(kSmallPlanesKernel, 370, call);
+    return launch_side_by_side<SharedAnchors>(900, call);
+  return launch_side_by_side<SmallPlanes>(370, call);
 }
 
 template void settle_doubts(const Call<float>&);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
 
 #include "ops/ssim/call.h"
 #include "ops/ssim/exact/pass.h"
@@ -20,7 +19,6 @@ template <class Real>
 void recount(const Call<Real>& call, std::uint8_t* means, std::int64_t first_mean, Real limit);
 
 // Does all the work of a call of many small images on a GPU, and says whether it was one.
-constexpr std::string_view kSmallPlanesKernel = "ssim_small_planes";
 bool launch_small_planes(Call<float>& call);
 
 }  // namespace halofuse::ssim::exact

@@ -19,20 +19,22 @@ void survey_mask(Call<Real>& call) {
   call.reserve_survey(static_cast<int>(
       std::clamp<int64_t>(kGroups / std::max<int64_t>(call.planes(), 1), 1,
                           SurveyMask<Real>::patches_in_plane(call.problem.extents))));
-  launch<SurveyMask<Real>>(call.context, "ssim_survey_mask",
-                           call.planes() * call.problem.survey_chunks, call.problem, call.buffers);
+  launch(call.context,
+         KernelSpec("ssim_survey_mask", "ops/ssim/reduce.h", "ssim::SurveyMask<Real>")
+             .with_real<Real>(),
+         call.planes() * call.problem.survey_chunks, call.problem, call.buffers);
   if (call.problem.writes_map != 0) return;
-  launch<TotalMask<Real>>(call.context, "ssim_total_mask", call.results, call.problem,
-                          call.buffers);
+  launch(
+      call.context,
+      KernelSpec("ssim_total_mask", "ops/ssim/reduce.h", "ssim::TotalMask<Real>").with_real<Real>(),
+      call.results, call.problem, call.buffers);
 }
 
 void launch_fastest(Call<float>& call) {
   // The tuned kernel fills its strips with planes that are any wider.
   const bool is_narrow = call.problem.extents.columns <= 32;
   if (is_narrow && exact::launch_small_planes(call)) return launch_finish(call);
-  if constexpr (kWithCuda) {
-    if (Candidate{call.context, kStripKernel}.may_run_on_cuda() && launch_strips(call)) return;
-  }
+  if (Candidate{call.context, kStripKernel}.may_run_on_cuda() && launch_strips(call)) return;
   if ((!is_narrow && exact::launch_small_planes(call)) || launch_stream(call))
     return launch_finish(call);
   if (present(call.problem.derivatives) && call.planes() > 0) {
@@ -55,7 +57,9 @@ void launch_fastest(Call<double>& call) {
 template <class Real>
 void launch_finish(const Call<Real>& call) {
   if (!call.reduces()) return;
-  launch<Finish<Real>>(call.context, "ssim_finish", call.results, call.problem, call.buffers);
+  launch(call.context,
+         KernelSpec("ssim_finish", "ops/ssim/reduce.h", "ssim::Finish<Real>").with_real<Real>(),
+         call.results, call.problem, call.buffers);
 }
 
 template <class Real>

@@ -27,12 +27,15 @@ void launch_tiles(Call<Real>& call);
 template <class Real>
 void launch_finish(const Call<Real>& call);
 
+inline int size_of(Element type) {
+  return type == kAbsent ? 0 : static_cast<int>(halofuse::size_of(static_cast<DType>(type)));
+}
+
 // Returns whether the strides can hold the layout.
 constexpr std::string_view kByteStridesNeed =
     "no float64 tensor, and strides of under 2 GiB within a plane";
 inline bool to_bytes(const Layout& layout, ByteStrides& strides) {
-  const auto size =
-      static_cast<int64_t>(present(layout) ? size_of(static_cast<DType>(layout.type)) : 0);
+  const int64_t size = size_of(layout.type);
   strides = {layout.image * size, layout.channel * size, static_cast<int32_t>(layout.row * size),
              static_cast<int32_t>(layout.column * size), layout.type};
   return size <= 4 && strides.row == layout.row * size && strides.column == layout.column * size;

@@ -59,30 +59,21 @@ enum TileFields : int32_t { kPlainFields = 4, kMaskedFields, kAdjustedFields };
 
 // The later kinds serve with or without a mask and a trainer's extras. The plain one has no code
 // for them, whose registers would cost a volume an eighth more time.
-template <int Fields>
-using TileCalls =
-    Serves<(Fields > kPlainFields), (Fields > kPlainFields), true, (Fields > kPlainFields ? 3 : 2)>;
+template <int Fields, class Known>
+using TileCalls = Serves<(Fields > kPlainFields), (Fields > kPlainFields), true,
+                         (Fields > kPlainFields ? 3 : 2), Known>;
 
-// A kernel takes its shape from one of these two. Constants remove a third of its instructions.
-struct PlannedShape {
-  static HF_FUNCTION TileShape of(HF_CONSTANT TileShape& planned) {
-    return {{planned.rows.owned, planned.rows.forward, planned.rows.adjoint},
-            {planned.columns.owned, planned.columns.forward, planned.columns.adjoint},
-            planned.from,
-            planned.to};
-  }
-};
-
-// The largest tiles that fit, for the three passes of a plain float32 volume with a gradient
-// and a window of 11.
-template <Stage From>
-struct DefaultVolumeShape {
-  static HF_FUNCTION TileShape of(HF_CONSTANT TileShape& /*planned*/) {
-    if (From == kImages) return {{35, 5, 0}, {35, 5, 0}, kImages, kMoments};
-    if (From == kMoments) return {{39, 5, 5}, {32, 0, 0}, kMoments, kSlopes};
-    return {{35, 0, 5}, {35, 0, 5}, kSlopes, kOutputs};
-  }
-};
+// A kernel is compiled for its stages and radii. It may know its tile too, and then has a third
+// fewer instructions; but most tiles are chosen for the image's size.
+template <class Known>
+HF_FUNCTION TileShape known_shape(HF_CONSTANT TileShape& planned) {
+  return {{Known::rows() > 0 ? Known::rows() : planned.rows.owned, Known::forward_down(),
+           Known::adjoint_down()},
+          {Known::columns() > 0 ? Known::columns() : planned.columns.owned, Known::forward_along(),
+           Known::adjoint_along()},
+          Stage(Known::from()),
+          Stage(Known::to())};
+}
 
 }  // namespace ssim
 }  // namespace halofuse

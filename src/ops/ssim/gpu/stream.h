@@ -1,4 +1,4 @@
-// The streaming kernel, for CUDA and Metal: float32 arithmetic on images with a window of up to 15,
+// The streaming kernel, for CUDA and Metal: float32 arithmetic on images with a window of up to 25,
 // and any padding, mask, dtype and strides. A pass writes a map, or sums and a gradient.
 //
 // A group walks down a strip of up to 255 window centres, a batch of a few rows at a time. Its
@@ -20,9 +20,8 @@
 namespace halofuse {
 namespace ssim {
 
-template <int Radius, bool Masked, StreamOutput Output>
+template <class Shape>
 struct StreamKernel {
-  using Shape = StreamShape<Radius, Masked, Output>;
   using Parameters = StreamPass;
   using Shared = typename Shape::Shared;
   enum : int32_t { kGroupsPerCore = Shape::kGroupsPerCore };
@@ -62,10 +61,10 @@ struct StreamKernel {
     HF_SHARED float* samples = reinterpret_cast<HF_SHARED float*>(shared.cells);
     const float range = range_of(problem, buffers, strip.plane);
     if (thread_id < kShiftSamples) {
-      store_sample(samples, thread_id,
-                   take_sample<Serves<Shape::kMasked != 0, Shape::kHasExtras != 0>>(
-                       problem, buffers, range, strip.plane, Span{0, 1}, strip.rows, strip.columns,
-                       thread_id));
+      store_sample(
+          samples, thread_id,
+          take_sample<typename Shape::Calls>(problem, buffers, range, strip.plane, Span{0, 1},
+                                             strip.rows, strip.columns, thread_id));
     } else if (thread_id == kGroupSize / 2) {
       const Stabilisers<float> stabilisers = stabilisers_of(problem, range);
       const Weights<float> weights = weights_of(problem, buffers, strip.plane, range);
@@ -142,15 +141,6 @@ struct StreamKernel {
     }
   }
 };
-
-template <int Radius, bool Masked>
-using StreamValue = StreamKernel<Radius, Masked, kOnlyResult>;
-template <int Radius, bool Masked>
-using StreamGradient = StreamKernel<Radius, Masked, kWithGradient>;
-template <bool Masked>
-using StreamLoss = StreamKernel<5, Masked, kWithExtras>;
-using StreamLuminance = StreamKernel<5, false, kWithLuminance>;
-using StreamDerivatives = StreamKernel<5, false, kWithDerivatives>;
 
 }  // namespace ssim
 }  // namespace halofuse

@@ -2,6 +2,7 @@
 //
 // A window is evaluated some rows ahead of the gradient at its centre, and the pixels are at hand
 // only for the second. So the L1 term is summed there, and a weight's gradient is added to twice.
+// A pass with no gradient reads the pixels again at the centres, and does all there.
 #pragma once
 
 #include "ops/ssim/gpu/stream_io.h"
@@ -33,7 +34,7 @@ struct StreamExtras {
   // Multiplies `counts` by the pixel weights.
   HF_FUNCTION void weigh(Fetched fetched, HF_THREAD float (&counts)[kRows]) const {
     if (!io.has(kPixelWeight)) return;
-    const Element type = io.pass->tensors[kPixelWeight].type;
+    const Element type = Shape::type_of(kPixelWeight);
     float weights[kRows];
     type == kBool ? decode_as<Boolean>(fetched.weights, weights)
                   : decode(type, fetched.weights, weights);
@@ -42,17 +43,32 @@ struct StreamExtras {
       counts[i] = Shape::kMasked ? unless_hidden(counts[i], weights[i]) : weights[i];
   }
 
-  HF_FUNCTION void add_to_weight_gradients(Positions<kRows> at, Fetched fetched, float slope,
+  // How much a position counts in a gradient, before its pixel weight. `mask` may be one that
+  // multiplies the images, and then hides nothing.
+  static HF_FUNCTION float count_of(float mask, float upstream) {
+    if (!Shape::kMasked) return upstream;
+    return unless_hidden(position_weight(mask, Shape::Known::is_map()), upstream);
+  }
+
+  static HF_FUNCTION bool is_hidden(float mask) { return Shape::kMasked && mask == 0; }
+
+  // Adds slope * terms to the weights' gradient, in `fetched` only.
+  HF_FUNCTION void add_to_weight_gradients(HF_THREAD Fetched& fetched, float slope,
                                            HF_THREAD const float (&mask)[kRows],
+                                           HF_THREAD const float (&upstream)[kRows],
                                            HF_THREAD const float (&terms)[kRows]) const {
-    if (!io.has(kGradWeight)) return;
-    float gradients[kRows];
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      gradients[i] = bits_as<float>(fetched.gradients[i]);
-      if (slope != 0 && mask[i] != 0) gradients[i] += slope * mask[i] * terms[i];
+      const float count = count_of(mask[i], upstream[i]);
+      if (slope != 0 && count != 0) {
+        fetched.gradients[i] =
+            bits_as<uint32_t>(bits_as<float>(fetched.gradients[i]) + slope * count * terms[i]);
+      }
     }
-    store_as<Plain<float>>(io.view(kGradWeight), at, gradients);
+  }
+
+  HF_FUNCTION void store_weight_gradients(Positions<kRows> at, Fetched fetched) const {
+    if (io.has(kGradWeight)) store_as<Plain<uint32_t>>(io.view(kGradWeight), at, fetched.gradients);
   }
 
   HF_FUNCTION Formula<float> slopes_of_weights() const {
@@ -62,44 +78,82 @@ struct StreamExtras {
   // For the owned pixels, of which some are `centres`. `halves` is half of their 1 - ssim.
   HF_FUNCTION void record_windows(Positions<kRows> owned, uint32_t centres, Fetched fetched,
                                   HF_THREAD const float (&mask)[kRows],
+                                  HF_THREAD const float (&upstream)[kRows],
                                   HF_THREAD const float (&halves)[kRows]) const {
     float errors[kRows];
     HF_UNROLL
     for (int i = 0; i < kRows; ++i)
-      errors[i] = has_bit(centres, i) && mask[i] != 0 ? not_negative(2 * halves[i]) : 0;
-    add_to_weight_gradients(owned, fetched, slopes_of_weights().dissimilarity, mask, errors);
+      errors[i] = has_bit(centres, i) && !is_hidden(mask[i]) ? not_negative(2 * halves[i]) : 0;
+    add_to_weight_gradients(fetched, slopes_of_weights().dissimilarity, mask, upstream, errors);
+    store_weight_gradients(owned, fetched);
     owned.live &= centres;
     if (io.has(kErrorMap)) store_as<Plain<float>>(io.view(kErrorMap), owned, errors);
+  }
+
+  // From differences to the L1 term: each one's magnitude, times how much it counts. Gives the
+  // pixel weights too.
+  HF_FUNCTION void weigh_distances(HF_THREAD Fetched& fetched, HF_THREAD const float (&mask)[kRows],
+                                   HF_THREAD const float (&upstream)[kRows],
+                                   HF_THREAD float (&weights)[kRows],
+                                   HF_THREAD float (&distances)[kRows]) const {
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      weights[i] = 1;
+      distances[i] = magnitude(distances[i]);
+    }
+    add_to_weight_gradients(fetched, slopes_of_weights().l1, mask, upstream, distances);
+    weigh(fetched, weights);
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i)
+      distances[i] = unless_hidden(count_of(mask[i], 1), weights[i] * distances[i]);
+  }
+
+  // As `record_windows`, and any maps, for a pass with no gradient. `distances` comes in as the
+  // differences that the L1 term compares.
+  HF_FUNCTION void record_terms(Positions<kRows> owned, uint32_t centres, Fetched fetched,
+                                HF_THREAD const float (&mask)[kRows],
+                                HF_THREAD const float (&upstream)[kRows],
+                                HF_THREAD const float (&halves)[kRows],
+                                HF_THREAD float (&distances)[kRows]) const {
+    float weights[kRows];
+    weigh_distances(fetched, mask, upstream, weights, distances);
+    record_windows(owned, centres, fetched, mask, upstream, halves);
+    if (Shape::result() < kPlainMap) return;
+    float weighted[kRows];
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i)
+      weighted[i] = is_hidden(mask[i]) ? 0 : weights[i] * not_negative(halves[i]);
+    owned.live &= centres;
+    io.store_maps(owned, weighted, distances);
   }
 
   // Adds the L1 term's gradients to SSIM's, which are still to be multiplied by the mask, and
   // stores them. The term itself goes to `distances`.
   HF_FUNCTION void finish_pixels(Positions<kRows> at, Fetched fetched,
                                  HF_THREAD const float (&mask)[kRows],
+                                 HF_THREAD const float (&upstream)[kRows],
                                  HF_THREAD const float (&differences)[kRows],
                                  HF_THREAD float (&gradients)[kRows],
                                  HF_THREAD const float (&slopes)[kRows][4],
                                  HF_THREAD float (&distances)[kRows]) const {
-    float visible[kRows];
     float weights[kRows];
     HF_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      visible[i] = Shape::kMasked ? mask[i] : 1;
-      weights[i] = 1;
-      distances[i] = magnitude(differences[i]);
-    }
-    add_to_weight_gradients(at, fetched, slopes_of_weights().l1, visible, distances);
-    weigh(fetched, weights);
+    for (int i = 0; i < kRows; ++i) distances[i] = differences[i];
+    weigh_distances(fetched, mask, upstream, weights, distances);
+    store_weight_gradients(at, fetched);
 
     float adjusted_gradients[kRows];
     const bool is_for_adjusted = io.has(kAdjusted) && io.pass->sign > 0;
+    const float l1_weight = io.shared->weights.l1;
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      distances[i] = unless_hidden(visible[i], weights[i] * distances[i]);
-      const float from_l1 = l1_gradient(differences[i], weights[i] * io.shared->weights.l1);
-      gradients[i] = unless_hidden(mask[i], gradients[i] + (is_for_adjusted ? 0 : from_l1));
+      // In a map a visible pixel counts as 1, whatever the mask's value.
+      const float factor = Shape::kMasked && Shape::Known::is_map() ? 1 : mask[i];
+      const float from_l1 =
+          factor * l1_gradient(differences[i], weights[i] * upstream[i] * l1_weight);
       const float from_luminance = Shape::kAdjustsLuminance ? slopes[i][kForAdjusted] : 0;
-      adjusted_gradients[i] = unless_hidden(mask[i], from_luminance + from_l1);
+      gradients[i] = mask[i] == 0 ? 0 : mask[i] * gradients[i] + (is_for_adjusted ? 0 : from_l1);
+      adjusted_gradients[i] = mask[i] == 0 ? 0 : mask[i] * from_luminance + from_l1;
     }
     if (io.has(kGradX)) io.store_gradient(kGradX, at, gradients);
     if (io.has(kGradAdjusted)) io.store_gradient(kGradAdjusted, at, adjusted_gradients);

@@ -91,7 +91,7 @@ HF_FUNCTION void filter_slopes_along(HF_CONSTANT float* flipped_taps,
 // only changes the taps of the centres near an edge: these two say where, and work them out.
 template <class Shape>
 HF_FUNCTION bool batch_folds(HF_CONSTANT Problem<float>& problem, int row) {
-  return repeats_pixels(problem.border) &&
+  return repeats_pixels(Shape::border()) &&
          (row < Shape::kRadius || row + Shape::kRows + Shape::kRadius > problem.extents.rows);
 }
 
@@ -103,15 +103,14 @@ HF_FUNCTION void fold_taps(HF_CONSTANT Problem<float>& problem,
   const int k = thread_id % Shape::kTaps;
   shared.folded_taps[thread_id] =
       problem.taps[k] + folded_tap(problem.taps, Shape::kRadius, problem.extents.rows,
-                                   problem.border, centre - Shape::kRadius + k, centre);
+                                   Shape::border(), centre - Shape::kRadius + k, centre);
 }
 
 // Along the rows, strips cover the padding too, and each pixel collects the slopes of its copies.
 // Every thread of the group must call this.
 template <class Shape>
-HF_FUNCTION void fold_columns(Border border, HF_SHARED typename Shape::Shared& shared,
-                              int thread_id) {
-  const bool reflects = border == kReflect;
+HF_FUNCTION void fold_columns(HF_SHARED typename Shape::Shared& shared, int thread_id) {
+  const bool reflects = Shape::border() == kReflect;
   HF_NO_UNROLL
   for (int side = 0; side < 2; ++side) {
     if (shared.edges[side] < 0) continue;

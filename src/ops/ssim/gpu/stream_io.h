@@ -28,14 +28,13 @@ HF_FUNCTION Positions<N> positions_from(int row, int column, uint32_t live) {
 
 // The pixels of a column that stand in these rows of the padded image.
 template <int N>
-HF_FUNCTION Positions<N> sources_from(HF_CONSTANT Problem<float>& problem, int row, int column,
+HF_FUNCTION Positions<N> sources_from(int row, int height, Border border, int column,
                                       bool column_exists) {
-  const int height = problem.extents.rows;
   Positions<N> at = positions_from<N>(row, column, column_exists ? ~0U : 0);
   if (row >= 0 && row + N <= height) return at;
   HF_UNROLL
   for (int i = 0; i < N; ++i) {
-    at.rows[i] = source_of(row + i, height, problem.border);
+    at.rows[i] = source_of(row + i, height, border);
     if (at.rows[i] < 0) at.live &= ~(1U << i);
   }
   return at;
@@ -103,8 +102,8 @@ HF_FUNCTION void decode_mask(Element type, HF_THREAD const uint32_t (&bits)[N],
   for (int i = 0; i < N; ++i) weights[i] = mask_weight(weights[i]);
 }
 
-template <class Format, int N>
-HF_FUNCTION void store_as(PlaneView view, Positions<N> at, HF_THREAD const float (&values)[N]) {
+template <class Format, class Value, int N>
+HF_FUNCTION void store_as(PlaneView view, Positions<N> at, HF_THREAD const Value (&values)[N]) {
   HF_UNROLL
   for (int i = 0; i < N; ++i) {
     HF_DEVICE typename Format::Stored* to = address_of<typename Format::Stored>(view, at, i);
@@ -130,26 +129,29 @@ struct StreamIo {
 
   HF_FUNCTION PlaneView view(Slot slot) const {
     HF_SHARED const PlaneStrides& plane = shared->planes[slot];
-    return {buffers->at[slot] + plane.origin, plane.row, plane.column, pass->tensors[slot].type};
+    return {buffers->at[slot] + plane.origin, plane.row, plane.column, Shape::type_of(slot)};
   }
 
-  HF_FUNCTION bool has(Slot slot) const { return pass->tensors[slot].type != kAbsent; }
-  HF_FUNCTION bool multiplies() const { return Shape::kHasExtras && !Shape::kMasked && has(kMask); }
+  static HF_FUNCTION bool has(Slot slot) { return Shape::type_of(slot) != kAbsent; }
+  static HF_FUNCTION bool multiplies() {
+    return Shape::kHasExtras && !Shape::kMasked && has(kMask);
+  }
 
   template <int N>
   HF_FUNCTION Fetched<N> fetch_pixels(Positions<N> at, bool with_adjusted = false) const {
     Fetched<N> fetched = {};
-    if (pass->are_float32) {
-      fetch_as<uint32_t>(view(kX), at, fetched.x);
-      fetch_as<uint32_t>(view(kY), at, fetched.y);
-    } else {
-      fetch(view(kX), at, fetched.x);
-      fetch(view(kY), at, fetched.y);
-    }
+    fetch(view(kX), at, fetched.x);
+    fetch(view(kY), at, fetched.y);
     if (Shape::kMasked || multiplies()) fetch(view(kMask), at, fetched.mask);
     if (with_adjusted) fetch(view(kAdjusted), at, fetched.adjusted);
     fetched.live = at.live;
     return fetched;
+  }
+
+  template <int N>
+  HF_FUNCTION void rescale(Slot slot, int32_t rescales, HF_THREAD float (&values)[N]) const {
+    const Element type = Shape::type_of(slot);
+    if (type >= kUint8 && rescales != 0) to_range(type, shared->range, values);
   }
 
   // Hidden pixels come out black. `mask` is 1 where there is none of either kind.
@@ -157,17 +159,12 @@ struct StreamIo {
   HF_FUNCTION Pixels<float, N> pixels_of(Fetched<N> fetched, HF_THREAD float (&mask)[N]) const {
     HF_CONSTANT Problem<float>& problem = pass->problem;
     Pixels<float, N> pixels;
-    if (pass->are_float32) {
-      decode(kFloat32, fetched.x, pixels.x);
-      decode(kFloat32, fetched.y, pixels.y);
-    } else {
-      decode(problem.x.type, fetched.x, pixels.x);
-      decode(problem.y.type, fetched.y, pixels.y);
-      if (problem.rescales_x) to_range(problem.x.type, shared->range, pixels.x);
-      if (problem.rescales_y) to_range(problem.y.type, shared->range, pixels.y);
-    }
+    decode(Shape::type_of(kX), fetched.x, pixels.x);
+    decode(Shape::type_of(kY), fetched.y, pixels.y);
+    rescale(kX, problem.rescales_x, pixels.x);
+    rescale(kY, problem.rescales_y, pixels.y);
     if (multiplies()) {
-      decode_mask(problem.multiplier.type, fetched.mask, mask);
+      decode_mask(Shape::type_of(kMask), fetched.mask, mask);
       HF_UNROLL
       for (int i = 0; i < N; ++i) {
         pixels.x[i] = rounded_product(mask[i], pixels.x[i]);
@@ -175,7 +172,7 @@ struct StreamIo {
       }
       return pixels;
     }
-    if (Shape::kMasked) decode_mask(problem.mask.type, fetched.mask, mask);
+    if (Shape::kMasked) decode_mask(Shape::type_of(kMask), fetched.mask, mask);
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
       if (!Shape::kMasked || !has_bit(fetched.live, i)) mask[i] = 1;
@@ -190,8 +187,8 @@ struct StreamIo {
                                         HF_THREAD const float (&mask)[N],
                                         HF_THREAD float (&differences)[N]) const {
     HF_CONSTANT Problem<float>& problem = pass->problem;
-    decode(problem.adjusted.type, fetched.adjusted, differences);
-    if (problem.rescales_x) to_range(problem.x.type, shared->range, differences);
+    decode(Shape::type_of(kAdjusted), fetched.adjusted, differences);
+    rescale(kX, problem.rescales_x, differences);
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
       const float seen = Shape::kMasked ? (mask[i] == 0 ? 0 : differences[i])
@@ -204,7 +201,7 @@ struct StreamIo {
   template <int N>
   HF_FUNCTION void read_upstream(Positions<N> at, HF_THREAD float (&values)[N]) const {
     uint32_t bits[N];
-    if (pass->has_upstream_map) {
+    if (has(kUpstream)) {
       fetch_as<uint32_t>(view(kUpstream), at, bits);
       return decode(kFloat32, bits, values);
     }
@@ -215,15 +212,26 @@ struct StreamIo {
   // From half of each window's 1 - ssim, and each pixel's |x - y| in the images' own units.
   template <int N>
   HF_FUNCTION void store_map(Slot slot, Formula<float> formula, Positions<N> at,
-                             HF_THREAD const float (&mask)[N], HF_THREAD const float (&halves)[N],
+                             HF_THREAD const float (&halves)[N],
                              HF_THREAD const float (&distances)[N]) const {
     formula.dissimilarity *= 2;
     if (formula.l1 != 0) formula.l1 *= shared->inverse_range;
     float values[N];
     HF_UNROLL
-    for (int i = 0; i < N; ++i)
-      values[i] = apply(formula, mask[i] == 0 ? 0 : halves[i], distances[i]);
+    for (int i = 0; i < N; ++i) values[i] = combined(formula, halves[i], distances[i]);
     store_as<Plain<float>>(view(slot), at, values);
+  }
+
+  // The map and any terms, likewise.
+  template <int N>
+  HF_FUNCTION void store_maps(Positions<N> at, HF_THREAD const float (&halves)[N],
+                              HF_THREAD const float (&distances)[N]) const {
+    HF_UNROLL
+    for (int slot = kResult; slot <= kSsimTerm; ++slot) {
+      Formula<float> formula = formula_of(pass->problem, slot);
+      if (Shape::result() == kPlainMap) formula.l1 = 0;
+      if (has(Slot(slot))) store_map(Slot(slot), formula, at, halves, distances);
+    }
   }
 
   template <int N>

@@ -37,17 +37,11 @@ struct StreamMaps {
   HF_FUNCTION void store(Io io, Positions<kRows> at, HF_THREAD const float (&mask)[kRows],
                          HF_THREAD const float (&halves)[kRows]) const {
     float distances[kRows] = {};
-    if (io.pass->result == kPlainMap) {
-      const Formula<float> without_l1 = {io.pass->problem.bias, 0,
-                                         io.pass->problem.dissimilarity_factor};
-      return io.store_map(kResult, without_l1, at, mask, halves, distances);
-    }
-    read_distances(io, at, distances);
+    if (Shape::result() == kLossMap) read_distances(io, at, distances);
+    float visible[kRows];
     HF_UNROLL
-    for (int slot = kResult; slot <= kSsimTerm; ++slot) {
-      if (io.has(Slot(slot)))
-        io.store_map(Slot(slot), formula_of(io.pass->problem, slot), at, mask, halves, distances);
-    }
+    for (int i = 0; i < kRows; ++i) visible[i] = mask[i] == 0 ? 0 : not_negative(halves[i]);
+    io.store_maps(at, visible, distances);
   }
 
   HF_FUNCTION void store_derivatives(Io io, Positions<kRows> at,

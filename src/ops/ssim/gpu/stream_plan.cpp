@@ -1,33 +1,44 @@
 // Decides whether the streaming kernel serves a call, and cuts the call into strips.
 #include <algorithm>
 #include <array>
+#include <initializer_list>
 #include <limits>
-#include <string>
 
 #include "backends/gpu.h"
 #include "core/image_axes.h"
 #include "ops/ssim/exact/plan.h"
 #include "ops/ssim/gpu/launch.h"
-#include "ops/ssim/gpu/stream.h"
+#include "ops/ssim/gpu/stream_shape.h"
 
 namespace halofuse::ssim {
 namespace {
 
+// What a pass is compiled for, beside its tensors.
+struct Variant {
+  int radius;
+  StreamOutput output;
+  FifthMoment fifth;
+  StreamResult result;
+
+  int centre_halo() const { return output == kWithGradient ? radius : 0; }
+};
+
 // How many pieces to cut each strip into. The busiest core sets the time, so the candidates are
 // those that just give every core some number of groups. A group costs its batches, halos included,
 // and about one more to start; a last round that does not fill the core costs a fifth of a group.
-template <class Shape>
-int pieces_of(int rows, int64_t strips, int64_t cores) {
+int pieces_of(const Variant& variant, int rows, int64_t strips, int64_t cores) {
   constexpr int kCandidates = 8;
-  const int most = ceil_div<int>(rows, Shape::kRows);
-  const auto fewest = std::max<int64_t>(ceil_div(strips, cores), Shape::kGroupsPerCore);
+  const int batch = stream_rows(variant.radius, variant.fifth);
+  const int at_once = stream_groups_per_core(variant.radius, variant.output, variant.fifth);
+  const int halos = 2 * (variant.radius + variant.centre_halo());
+  const int most = ceil_div<int>(rows, batch);
+  const auto fewest = std::max<int64_t>(ceil_div(strips, cores), at_once);
   int best = 1;
   int64_t least_time = std::numeric_limits<int64_t>::max();
   for (int64_t groups = fewest; groups < fewest + kCandidates; ++groups) {
     const auto pieces = static_cast<int>(std::min<int64_t>(groups * cores / strips, most));
-    const int batches = ceil_div<int>(ceil_div(rows, pieces) + 2 * Shape::kInputHalo, Shape::kRows);
-    const int64_t time =
-        (5 * groups + (groups % Shape::kGroupsPerCore != 0 ? 1 : 0)) * (batches + 1);
+    const int batches = ceil_div<int>(ceil_div(rows, pieces) + halos, batch);
+    const int64_t time = (5 * groups + (groups % at_once != 0 ? 1 : 0)) * (batches + 1);
     if (time >= least_time) continue;
     least_time = time;
     best = pieces;
@@ -37,87 +48,87 @@ int pieces_of(int rows, int64_t strips, int64_t cores) {
 
 StreamResult result_of(const Problem<float>& problem) {
   if (!has_results(problem)) return kNoResult;
-  if (problem.writes_map == 0) return kSums;
-  const bool has_terms = present(problem.l1_term) || present(problem.ssim_term);
-  return has_terms || problem.l1_factor != 0 ? kLossMap : kPlainMap;
+  if (problem.writes_map == 0) return needs_l1(problem) ? kLossSums : kSums;
+  return needs_l1(problem) || present(problem.ssim_term) ? kLossMap : kPlainMap;
 }
 
-// As the .cu files list it.
-template <class Shape>
-const std::string& name_of() {
-  constexpr std::array kOutputs = {"value_", "derivatives_", "gradient_", "extras_", "luminance_"};
-  static const std::string name =
-      std::string(Shape::kMasked ? "ssim_stream_masked_" : "ssim_stream_") +
-      kOutputs[Shape::kOutput] + std::to_string(Shape::kTaps);
-  return name;
+KernelSpec spec_of(const StreamPass& pass, const Variant& variant) {
+  const auto type = [&](Slot slot) { return pass.tensors[slot].type; };
+  return KernelSpec(kStreamKernel, "ops/ssim/gpu/stream.h",
+                    "ssim::StreamKernel<ssim::StreamShape<radius, ssim::StreamOutput(output), "
+                    "ssim::FifthMoment(fifth), extras, Known>>")
+      .with("radius", variant.radius)
+      .with("output", +variant.output)
+      .with("fifth", +variant.fifth)
+      .with("extras", has_extras(pass.problem))
+      .knowing("result", +variant.result)
+      .knowing("is_map", pass.problem.writes_map != 0)
+      .knowing("border", +std::max(pass.problem.border, kZeros))  // Valid windows see no padding.
+      .knowing("x", type(kX))
+      .knowing("y", type(kY))
+      .knowing("mask", type(kMask))
+      .knowing("upstream", type(kUpstream))
+      .knowing("map", type(kResult))
+      .knowing("l1_map", type(kL1Term))
+      .knowing("ssim_map", type(kSsimTerm))
+      .knowing("gradient", type(kGradX))
+      .knowing("pixel_weight", type(kPixelWeight))
+      .knowing("adjusted", type(kAdjusted))
+      .knowing("error_map", type(kErrorMap))
+      .knowing("grad_weight", type(kGradWeight))
+      .knowing("grad_adjusted", type(kGradAdjusted));
 }
 
-template <class Kernel>
-void launch_pass(Call<float>& call, StreamPass& pass) {
-  using Shape = typename Kernel::Shape;
+void leave_out(StreamPass& pass, std::initializer_list<Slot> slots) {
+  for (const Slot slot : slots) pass.tensors[slot].type = kAbsent;
+}
+
+void launch_pass(Call<float>& call, StreamPass pass, Variant variant) {
   const Problem<float>& problem = call.problem;
-  pass.folded = repeats_pixels(problem.border) ? Shape::kCentreHalo : 0;
+  pass.folded = repeats_pixels(problem.border) ? variant.centre_halo() : 0;
   const int columns = problem.extents.columns + 2 * pass.folded;
-  const int strips = ceil_div(columns, kStreamColumns - 2 * Shape::kCentreHalo);
+  const int strips = ceil_div(columns, kStreamColumns - 2 * variant.centre_halo());
   const int64_t planes_at_once = call.planes() / channels_in_turn(problem);
   const int pieces =
-      pieces_of<Shape>(problem.extents.rows, planes_at_once * strips, core_count(call.context));
+      pieces_of(variant, problem.extents.rows, planes_at_once * strips, core_count(call.context));
   pass.columns = split(columns, strips);
   pass.rows = split(problem.extents.rows, pieces);
   const int64_t groups_in_plane = int64_t{strips} * pieces;
+  const int64_t groups = planes_at_once * groups_in_plane;
   call.reserve_sums_and_doubts(groups_in_plane);
   pass.problem = problem;
-  launch<Kernel>(call.context, name_of<Shape>(), planes_at_once * groups_in_plane, pass,
-                 call.buffers);
-  if (!Shape::kHasGradient || !present(problem.grad_y)) return exact::settle_doubts(call);
+  if (variant.result < kPlainMap) leave_out(pass, {kResult, kL1Term, kSsimTerm});
+  launch(call.context, spec_of(pass, variant), groups, pass, call.buffers);
 
   // A second gradient takes a second pass, which writes nothing else.
-  pass.sign = -1;
-  pass.result = kNoResult;
-  pass.sums_l1 = 0;
-  pass.tensors[kGradX] = pass.tensors[kGradY];
-  for (const Slot slot : {kErrorMap, kGradWeight, kGradAdjusted}) pass.tensors[slot].type = kAbsent;
-  Buffers buffers = call.buffers;
-  buffers.at[kGradX] = buffers.at[kGradY];
-  launch<Kernel>(call.context, name_of<Shape>(), planes_at_once * groups_in_plane, pass, buffers);
+  if (variant.output == kWithGradient && present(problem.grad_y)) {
+    pass.sign = -1;
+    variant.result = kNoResult;
+    pass.tensors[kGradX] = pass.tensors[kGradY];
+    leave_out(pass, {kErrorMap, kGradWeight, kGradAdjusted});
+    Buffers buffers = call.buffers;
+    buffers.at[kGradX] = buffers.at[kGradY];
+    launch(call.context, spec_of(pass, variant), groups, pass, buffers);
+  }
   exact::settle_doubts(call);
 }
 
 // Kernels with a gradient have no registers to spare for a map, which takes a pass of its own.
-template <int Radius, bool Masked>
-void launch_passes(Call<float>& call, StreamPass& pass) {
-  const bool has_gradient = present(call.problem.grad_x);
-  if (!has_gradient || pass.result >= kPlainMap) {
-    launch_pass<StreamValue<Radius, Masked>>(call, pass);
-    pass.result = kNoResult;
-  }
-  if (has_gradient) launch_pass<StreamGradient<Radius, Masked>>(call, pass);
-}
-
-template <int Radius = 1>
-void launch_for_window(Call<float>& call, StreamPass& pass) {
+void launch_passes(Call<float>& call, const StreamPass& pass) {
   const Problem<float>& problem = call.problem;
-  if constexpr (Radius < kMostStreamRadius) {
-    if (problem.radius > Radius) return launch_for_window<Radius + 1>(call, pass);
-  }
-  present(problem.mask) ? launch_passes<Radius, true>(call, pass)
-                        : launch_passes<Radius, false>(call, pass);
-}
-
-// The losses of trainers. For their value alone, tiles are not much slower.
-bool serves_extras(const Candidate& stream, const Problem<float>& problem) {
-  return stream.needs(problem.radius == 5 && problem.writes_map == 0 && has_gradient(problem),
-                      "a window of 11, a reduced result and an image's gradient, beside a "
-                      "pixel_weight, adjusted image, error map or multiplying mask") &&
-         stream.needs(
-             problem.adjusts_luminance == 0 || !(present(problem.mask) || present(problem.grad_y)),
-             "no hidden pixels and no gradient for y, to adjust the luminance");
-}
-
-void launch_with_extras(Call<float>& call, StreamPass& pass) {
-  if (call.problem.adjusts_luminance != 0) return launch_pass<StreamLuminance>(call, pass);
-  present(call.problem.mask) ? launch_pass<StreamLoss<true>>(call, pass)
-                             : launch_pass<StreamLoss<false>>(call, pass);
+  const int radius = problem.radius;
+  const FifthMoment fifth = present(problem.mask)            ? kOfMask
+                            : problem.adjusts_luminance != 0 ? kOfAdjusted
+                                                             : kNoFifth;
+  const StreamResult result = result_of(problem);
+  if (present(problem.derivatives))
+    return launch_pass(call, pass, {radius, kWithDerivatives, fifth, result});
+  if (!has_gradient(problem)) return launch_pass(call, pass, {radius, kOnlyResult, fifth, result});
+  if (result < kPlainMap) return launch_pass(call, pass, {radius, kWithGradient, fifth, result});
+  StreamPass forward = pass;
+  leave_out(forward, {kUpstream, kGradX, kErrorMap, kGradWeight, kGradAdjusted});
+  launch_pass(call, forward, {radius, kOnlyResult, fifth, result});
+  launch_pass(call, pass, {radius, kWithGradient, fifth, kNoResult});
 }
 
 }  // namespace
@@ -126,28 +137,25 @@ bool launch_stream(Call<float>& call) {
   const Problem<float>& problem = call.problem;
   const Candidate stream = {call.context, kStreamKernel};
   if (call.planes() == 0 || !stream.needs(problem.slice_radius == 0, "images, not volumes") ||
-      !stream.needs(problem.radius <= kMostStreamRadius, "a window of at most 15") ||
-      (has_extras(problem) && !serves_extras(stream, problem))) {
+      !stream.needs(problem.radius <= kMostStreamRadius, "a window of at most 25") ||
+      !stream.needs(
+          problem.adjusts_luminance == 0 || !(present(problem.mask) || present(problem.grad_y)),
+          "no hidden pixels and no gradient for y, to adjust the luminance")) {
     return false;
   }
 
   StreamPass pass = {};
   pass.sign = 1;
-  pass.result = result_of(problem);
-  pass.sums_l1 = pass.result == kSums && needs_l1(problem);
-  pass.has_upstream_map = problem.writes_map != 0 && present(problem.upstream);
-  pass.are_float32 = problem.x.type == kFloat32 && problem.y.type == kFloat32;
-  const bool has_derivatives = present(problem.derivatives);
   const std::array<const Layout*, kStreamTensors> layouts = {
       &problem.x,
       &problem.y,
       present(problem.mask) ? &problem.mask : &problem.multiplier,
       &kNoLayout,
-      &problem.upstream,
+      problem.writes_map != 0 ? &problem.upstream : &kNoLayout,
       &problem.result,
       &problem.l1_term,
       &problem.ssim_term,
-      has_derivatives ? &problem.derivatives : &problem.grad_x,
+      present(problem.derivatives) ? &problem.derivatives : &problem.grad_x,
       &problem.grad_y,
       &problem.pixel_weight,
       &problem.adjusted,
@@ -157,11 +165,7 @@ bool launch_stream(Call<float>& call) {
   for (int slot = 0; slot < kStreamTensors; ++slot) {
     if (!stream.needs(to_bytes(*layouts[slot], pass.tensors[slot]), kByteStridesNeed)) return false;
   }
-  if (has_extras(problem)) {
-    launch_with_extras(call, pass);
-  } else {
-    has_derivatives ? launch_pass<StreamDerivatives>(call, pass) : launch_for_window(call, pass);
-  }
+  launch_passes(call, pass);
   return true;
 }
 

@@ -8,26 +8,23 @@
 namespace halofuse {
 namespace ssim {
 
-HF_CONSTEXPR int kMostStreamRadius = 7;
+HF_CONSTEXPR int kMostStreamRadius = 12;
 
 // The most window centres across a strip: a whole number of runs, whether of 3 or of 5.
 HF_CONSTEXPR int kStreamColumns = 255;
 
-// What a kernel writes beside the result. The last two also have a gradient, and take what trainers
-// add to a reduced loss; only the last adjusts the luminance.
-enum StreamOutput : int32_t {
-  kOnlyResult,
-  kWithDerivatives,
-  kWithGradient,
-  kWithExtras,
-  kWithLuminance
-};
+// What a kernel writes beside the result.
+enum StreamOutput : int32_t { kOnlyResult, kWithDerivatives, kWithGradient };
+
+// What the fifth moment is of, if there is one: a mask that hides pixels, or the adjusted image
+// less y, which adjusts the luminance.
+enum FifthMoment : int32_t { kNoFifth, kOfMask, kOfAdjusted };
 
 // The slots up to kGradAdjusted are the tensors that a strip streams through.
 HF_CONSTEXPR int kStreamTensors = kGradAdjusted + 1;
 
-// What becomes of the windows' values. A loss map has an L1 part, or terms beside it.
-enum StreamResult : int32_t { kNoResult, kSums, kPlainMap, kLossMap };
+// What becomes of the windows' values. A loss has an L1 part, or terms beside it.
+enum StreamResult : int32_t { kNoResult, kSums, kLossSums, kPlainMap, kLossMap };
 
 // One launch. It writes the gradient of x or of y, but not both, in the slot kGradX.
 struct StreamPass {
@@ -37,12 +34,6 @@ struct StreamPass {
   EvenSplit columns;  // of the image and its folded padding
   int32_t folded;     // the columns of padding, on each side, whose gradient is folded back
   float sign;         // -1 negates x - y, which turns the gradient of x into that of y
-
-  // These follow from the problem, but would take several tests each in the main loop.
-  StreamResult result;
-  int32_t sums_l1;
-  int32_t has_upstream_map;
-  int32_t are_float32;  // both images
 };
 
 // Where a group's plane lies in a tensor, in bytes.
@@ -52,48 +43,92 @@ struct alignas(16) PlaneStrides {
   int32_t column;
 };
 
-template <int Radius, bool Masked, StreamOutput Output>
+// The host chooses a call's pieces by these three.
+HF_FUNCTION constexpr int stream_slopes(StreamOutput output, FifthMoment fifth) {
+  return output != kWithGradient ? 0 : (fifth == kOfAdjusted ? 4 : 3);
+}
+
+// The rows of a batch, and so also the length of a run: as many as shared memory holds.
+HF_FUNCTION constexpr int stream_rows(int radius, FifthMoment fifth) {
+  return fifth != kNoFifth || radius > 9 ? 3 : 5;
+}
+
+// The vertical filters' state decides how many groups have room in a core's registers.
+HF_FUNCTION constexpr int stream_groups_per_core(int radius, StreamOutput output,
+                                                 FifthMoment fifth) {
+  const int state = (4 + (fifth != kNoFifth ? 1 : 0) + stream_slopes(output, fifth)) * 2 * radius;
+  return state <= (output == kWithGradient ? 14 : 24) ? 3 : (state <= 84 ? 2 : 1);
+}
+
+// `Extras` says that the call has some of what trainers add to the loss. `Facts` has the type of
+// each tensor, the border, the StreamResult, and whether the call `is_map`.
+template <int Radius, StreamOutput Output, FifthMoment Fifth, bool Extras, class Facts>
 struct StreamShape {
-  static_assert(!Masked || Output != kWithLuminance, "there is no sixth moment");
+  using Known = Facts;
 
   enum : int32_t {
     kRadius = Radius,
     kTaps = 2 * Radius + 1,
-    kMasked = Masked,
-    kOutput = Output,
-    kHasGradient = Output >= kWithGradient,
-    kHasExtras = Output >= kWithExtras,
-    kAdjustsLuminance = Output == kWithLuminance,
+    kMasked = Fifth == kOfMask,
+    kAdjustsLuminance = Fifth == kOfAdjusted,
+    kHasFifth = Fifth != kNoFifth,
+    kHasExtras = Extras,
+    kHasGradient = Output == kWithGradient,
     kHasDerivatives = Output == kWithDerivatives,
 
-    // The fifth moment is that of a mask that hides pixels, or of the adjusted image less y.
-    kHasFifth = Masked || kAdjustsLuminance,
     kMoments = 4 + kHasFifth,
-    kSlopes = kHasGradient ? 3 + kAdjustsLuminance : 0,
+    kSlopes = stream_slopes(Output, Fifth),
 
     // A pixel's gradient needs the centres within the radius, and a centre the inputs within it.
     kCentreHalo = kHasGradient ? Radius : 0,
     kInputHalo = kCentreHalo + Radius,
 
-    // The rows of a batch, and so also the length of a run: as many as shared memory holds.
-    kRows = kHasFifth ? 3 : 5,
+    kRows = stream_rows(Radius, Fifth),
+    kGroupsPerCore = stream_groups_per_core(Radius, Output, Fifth),
 
     // Inputs that wait a batch in registers would make this kernel spill, which costs more than
     // the latency that they hide.
-    kFetchesAhead = Output != kWithExtras,
+    kFetchesAhead =
+        !Extras || !kHasGradient || kAdjustsLuminance || Radius < 5 || kGroupsPerCore == 1,
 
     // A loss map needs |x - y| some rows after it was staged. Under a small window it can wait in
     // registers, which is quicker than reading the pixels again.
-    kKeepsDistances = !kHasGradient && Radius <= 2,
+    kKeepsDistances = !kHasGradient && !Extras && Radius <= 2,
 
     // With pitches of 16 n + 1, the run of thread t starts in bank t.
     kPitch = 257,
-    kStagedPitch = 273,
-
-    // The vertical filters' state decides how many groups have room in a core's registers.
-    kState = (kMoments + kSlopes) * 2 * Radius,
-    kGroupsPerCore = kState <= (kHasGradient ? 14 : 24) ? 3 : (kState <= 84 ? 2 : 1),
+    kStagedPitch = Radius <= 9 ? 273 : 289,
   };
+
+  // kAbsent for a tensor that the pass does not stream through.
+  static HF_FUNCTION Element type_of(Slot slot) {
+    switch (slot) {
+      case kX: return Known::x();
+      case kY: return Known::y();
+      case kMask: return Known::mask();
+      case kUpstream: return Known::upstream();
+      case kResult: return Known::map();
+      case kL1Term: return Known::l1_map();
+      case kSsimTerm: return Known::ssim_map();
+      case kGradX: return Known::gradient();
+      case kPixelWeight: return Known::pixel_weight();
+      case kAdjusted: return Known::adjusted();
+      case kErrorMap: return Known::error_map();
+      case kGradWeight: return Known::grad_weight();
+      case kGradAdjusted: return Known::grad_adjusted();
+      default: return kAbsent;
+    }
+  }
+
+  static HF_FUNCTION Border border() { return Border(Known::border()); }
+  static HF_FUNCTION StreamResult result() { return StreamResult(Known::result()); }
+
+  // For what the shared code reads: the images alone.
+  struct Types : AnyTypes {
+    static HF_FUNCTION Element x() { return Known::x(); }
+    static HF_FUNCTION Element y() { return Known::y(); }
+  };
+  using Calls = Serves<kMasked != 0, Extras, true, 3, Types>;
 
   struct alignas(8) Staged {
     float sum;

@@ -43,6 +43,7 @@ struct StreamThread {
     uint32_t mask[kRows];
     float upstream[kRows];
     typename Extras::Fetched extras;
+    typename Io::template Fetched<kRows> pixels;
   };
 
   Io io;
@@ -62,7 +63,7 @@ struct StreamThread {
 
   HF_FUNCTION HF_CONSTANT Problem<float>& problem() const { return io.pass->problem; }
   HF_FUNCTION bool writes_map() const {
-    return !Shape::kHasGradient && io.pass->result >= kPlainMap;
+    return !Shape::kHasGradient && Shape::result() >= kPlainMap;
   }
   HF_FUNCTION Guard<float> guard() const {
     HF_SHARED const Guard<float>& kept = io.shared->guard;
@@ -73,7 +74,7 @@ struct StreamThread {
 
   HF_FUNCTION void take_up(HF_THREAD const StreamStrip& strip) {
     const int width = problem().extents.columns;
-    const Border border = problem().border;
+    const Border border = Shape::border();
     rows = strip.rows;
     const int first = max(rows.first, int(kRadius)) + 2 * kRadius;
     plain_rows = {first, max(rows.first + rows.count - (kRows - 1) - first, 0)};
@@ -108,12 +109,14 @@ struct StreamThread {
   }
 
   HF_FUNCTION void fetch_inputs(int row) {
-    inputs = io.fetch_pixels(sources_from<kRows>(problem(), row, column, has(kColumnHasSource)),
-                             Shape::kAdjustsLuminance);
+    const int height = problem().extents.rows;
+    inputs = io.fetch_pixels(
+        sources_from<kRows>(row, height, Shape::border(), column, has(kColumnHasSource)),
+        Shape::kAdjustsLuminance);
     halo_input = {};  // or it would hold its registers all through the batch
     if (!has(kHasHalo)) return;
-    halo_input = io.fetch_pixels(sources_from<1>(problem(), row + (duties >> kHaloRow & 0xff),
-                                                 halo_column, has(kHaloHasSource)),
+    halo_input = io.fetch_pixels(sources_from<1>(row + (duties >> kHaloRow & 0xff), height,
+                                                 Shape::border(), halo_column, has(kHaloHasSource)),
                                  Shape::kAdjustsLuminance);
   }
 
@@ -146,9 +149,9 @@ struct StreamThread {
     if (!has(kHasColumn)) return;
     float distances[kRows];
     stage(inputs, Shape::staged_at(0, thread_id), distances);
-    if (!Shape::kHasExtras && io.pass->sums_l1)
+    if (!Shape::kHasExtras && Shape::result() == kLossSums)
       l1.add(rows_if(kOwnsColumn, batch.owned >> 2 * kRadius), distances);
-    if (Shape::kKeepsDistances && io.pass->result == kLossMap) maps.keep(distances);
+    if (Shape::kKeepsDistances && Shape::result() == kLossMap) maps.keep(distances);
   }
 
   // Which of the centres' rows have a pixel that this thread owns.
@@ -157,15 +160,20 @@ struct StreamThread {
   }
 
   HF_FUNCTION Centres fetch_centres(int row, Batch batch) const {
-    Centres centres = {
-        positions_from<kRows>(row, column, rows_if(kColumnIsCentre, batch.centres)), {}, {}, {}};
+    Centres centres = {positions_from<kRows>(row, column, rows_if(kColumnIsCentre, batch.centres)),
+                       {},
+                       {},
+                       {},
+                       {}};
     if (Shape::kMasked) fetch(io.view(kMask), centres.at, centres.mask);
-    if (Shape::kHasExtras) {
-      centres.extras =
-          Extras{io}.fetch_weights(centres.at, rows_if(kFollowsAChannel, owned_centres(batch)));
-    } else if (Shape::kHasGradient) {
-      io.read_upstream(centres.at, centres.upstream);
-    }
+    io.read_upstream(centres.at, centres.upstream);
+    if (!Shape::kHasExtras) return centres;
+    // With no gradient there is no later stage, so the pixels' terms are finished here too.
+    Positions<kRows> owned = centres.at;
+    owned.live = owned_centres(batch);
+    centres.extras = Extras{io}.fetch_weights(Shape::kHasGradient ? centres.at : owned,
+                                              rows_if(kFollowsAChannel, owned.live));
+    if (!Shape::kHasGradient) centres.pixels = io.fetch_pixels(owned, io.has(kAdjusted));
     return centres;
   }
 
@@ -194,14 +202,19 @@ struct StreamThread {
 
     Positions<kRows> owned = centres.at;
     owned.live = owned_centres(batch);
-    if (Shape::kHasExtras)
-      Extras{io}.record_windows(owned, centres.at.live, centres.extras, mask, halves);
+    if (Shape::kHasExtras && !Shape::kHasGradient) {
+      finish_terms(owned, centres, halves);
+      if (writes_map()) return;
+    } else if (Shape::kHasExtras) {
+      Extras{io}.record_windows(owned, centres.at.live, centres.extras, mask, centres.upstream,
+                                halves);
+    }
     owned.live &= centres.at.live;
     if (Shape::kHasDerivatives) maps.store_derivatives(io, owned, values);
     if (writes_map()) return maps.store(io, owned, mask, halves);
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) halves[i] *= counts[i];
-    half_dissimilarity.add(owned.live, halves);
+    if (Shape::result() != kNoResult) half_dissimilarity.add(owned.live, halves);
     if (batch.folds) {
       filter_slopes_down(&shared.folded_taps[0], Shape::kTaps, values);
     } else if (Shape::kHasGradient) {
@@ -209,19 +222,33 @@ struct StreamThread {
     }
   }
 
+  // All that a pass with extras and no gradient writes for its pixels, and their L1 term.
+  HF_FUNCTION void finish_terms(Positions<kRows> owned, HF_THREAD const Centres& centres,
+                                HF_THREAD const float (&halves)[kRows]) {
+    float mask[kRows];
+    float distances[kRows];
+    const Pixels<float, kRows> pixels = io.pixels_of(centres.pixels, mask);
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) distances[i] = pixels.x[i] - pixels.y[i];
+    if (io.has(kAdjusted)) io.adjusted_differences(centres.pixels, pixels, mask, distances);
+    Extras{io}.record_terms(owned, centres.at.live, centres.extras, mask, centres.upstream, halves,
+                            distances);
+    if (Shape::result() == kLossSums) l1.add(owned.live, distances);
+  }
+
   // The guard looks at the third row of every other batch, from the strip's first own row on.
   HF_FUNCTION bool is_watched(int row) const {
     return uint32_t(row + 2 + 4 * kRows - rows.first) / kRows % 2 == 0;
   }
 
-  // The mask at the centres, and how much each window counts in a reduced result.
+  // The mask at the centres, and how much each window counts.
   HF_FUNCTION void read_counts(HF_THREAD const Centres& centres, HF_THREAD float (&mask)[kRows],
                                HF_THREAD float (&counts)[kRows]) const {
-    if (Shape::kMasked) decode_mask(problem().mask.type, centres.mask, mask);
+    if (Shape::kMasked) decode_mask(Shape::type_of(kMask), centres.mask, mask);
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
       if (!Shape::kMasked) mask[i] = 1;
-      counts[i] = mask[i];
+      counts[i] = position_weight(mask[i], Shape::Known::is_map());
     }
     if (Shape::kHasExtras) Extras{io}.weigh(centres.extras, counts);
   }
@@ -238,15 +265,11 @@ struct StreamThread {
     const Shift<float> shift = {shared.shift.sum, shared.shift.difference};
     const Stabilisers<float> stabilisers = {shared.stabilisers.luminance,
                                             shared.stabilisers.contrast};
-    const bool is_map = !Shape::kHasExtras && problem().writes_map != 0;
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
       const float scale = Shape::kMasked ? inverse_coverage(fifth[i]) : 1;
       const bool has_slopes = Shape::kMasked ? counts[i] != 0 : has_bit(centres.at.live, i);
-      const float upstream = Shape::kHasExtras ? 1 : centres.upstream[i];
-      float weight =
-          has_slopes ? position_weight(counts[i], is_map) * shared.weights.ssim * upstream * scale
-                     : 0;
+      float weight = has_slopes ? counts[i] * shared.weights.ssim * centres.upstream[i] * scale : 0;
       if (Shape::kHasDerivatives) weight = 1;
       HF_THREAD float(&m)[4] = values[i];
       HF_UNROLL
@@ -290,7 +313,8 @@ struct StreamThread {
   }
 
   HF_FUNCTION void store_gradient(Positions<kRows> at, typename Io::template Fetched<kRows> fetched,
-                                  typename Extras::Fetched extras) {
+                                  typename Extras::Fetched extras,
+                                  HF_THREAD const float (&upstream)[kRows]) {
     HF_SHARED const Shared& shared = *io.shared;
     float slopes[kRows][4];
     HF_UNROLL
@@ -310,25 +334,24 @@ struct StreamThread {
                         shifted_sum(pixels.x[i], pixels.y[i], mixing, shared.shift.sum),
                         io.pass->sign * differences[i] - shared.shift.difference);
     }
-    if (!Shape::kHasExtras) return finish_pixels(at, mask, differences, gradients);
+    if (!Shape::kHasExtras) return finish_pixels(at, mask, upstream, differences, gradients);
     if (io.has(kAdjusted)) io.adjusted_differences(fetched, pixels, mask, differences);
     float distances[kRows];
-    Extras{io}.finish_pixels(at, extras, mask, differences, gradients, slopes, distances);
-    l1.add(at.live, distances);
+    Extras{io}.finish_pixels(at, extras, mask, upstream, differences, gradients, slopes, distances);
+    if (Shape::result() == kLossSums) l1.add(at.live, distances);
   }
 
   // Applies the mask to SSIM's gradients, adds those of the L1 term, and stores them.
   HF_FUNCTION void finish_pixels(Positions<kRows> at, HF_THREAD const float (&mask)[kRows],
+                                 HF_THREAD const float (&upstream)[kRows],
                                  HF_THREAD const float (&differences)[kRows],
                                  HF_THREAD float (&gradients)[kRows]) const {
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) gradients[i] *= mask[i];
     if (problem().l1_factor != 0) {
-      float upstream[kRows];
-      io.read_upstream(at, upstream);
       HF_UNROLL
       for (int i = 0; i < kRows; ++i) {
-        const float weight = position_weight(mask[i], problem().writes_map != 0) * upstream[i];
+        const float weight = position_weight(mask[i], Shape::Known::is_map()) * upstream[i];
         gradients[i] += l1_gradient(differences[i], weight * io.shared->weights.l1);
       }
     }
@@ -371,9 +394,13 @@ struct StreamThread {
         io.fetch_pixels(owned, Shape::kHasExtras && io.has(kAdjusted));
     typename Extras::Fetched extras = {};
     if (Shape::kHasExtras) extras = Extras{io}.fetch_weights(owned, owned.live);
+    float upstream[kRows];
+    io.read_upstream(
+        positions_from<kRows>(finished, column, problem().l1_factor != 0 ? owned.live : 0),
+        upstream);
     group_barrier();
-    if (io.pass->folded != 0) fold_columns<Shape>(problem().border, shared, thread_id);
-    if (has(kOwnsColumn)) store_gradient(owned, pixels, extras);
+    if (repeats_pixels(Shape::border())) fold_columns<Shape>(shared, thread_id);
+    if (has(kOwnsColumn)) store_gradient(owned, pixels, extras, upstream);
   }
 };
 

@@ -1,4 +1,4 @@
-// The tile kernel, for what cannot stream, such as volumes, float64 and windows of more than 15. It
+// The tile kernel, for what cannot stream, such as volumes, float64 and windows of more than 25. It
 // takes every option, dtype and stride, on CUDA and Metal.
 //
 // A group loads a tile with its halos into shared memory and shrinks it in place, one filter at a
@@ -12,11 +12,11 @@
 namespace halofuse {
 namespace ssim {
 
-template <class Real, TileFields Fields, class Shape = PlannedShape>
+template <class Real, TileFields Fields, class Known = AnyTypes>
 struct TileKernel {
   enum : int32_t { kFields = Fields, kSlopeFields = Fields == kAdjustedFields ? 5 : 4 };
   enum : int32_t { kGroupsPerCore = sizeof(Real) == 4 ? 3 : 1 };  // A double takes two registers.
-  using Calls = TileCalls<Fields>;
+  using Calls = TileCalls<Fields, Known>;
   using Outputs = RunOutputs<Real, kRun, Calls>;
   using TileCell = Cell<Real, kFields>;
   enum : int32_t { kCells = (kSharedBytes - 2 * kShiftSamples * sizeof(Real)) / sizeof(TileCell) };
@@ -62,7 +62,7 @@ struct TileKernel {
       const InputRun run = input_run(pass, tile, top + row, left + column);
       HF_SHARED TileCell* first = cells + (row * pitch_of(tile.shape) + column);
       if (tile.shape.from == kImages) {
-        load_images(pass.problem, buffers, tile, run, height - row, first);
+        load_images<Calls>(pass.problem, buffers, tile, run, height - row, first);
       } else {
         load_fields(pass, buffers, tile, run, height - row, first);
       }
@@ -256,7 +256,7 @@ struct TileKernel {
     const uint32_t across = uint32_t(pass.stacks_across);
     const uint32_t in_slice = uint32_t(pass.stacks_down) * across;
     const Real range = range_of(problem, buffers, plane);
-    const TileShape shape = Shape::of(pass.shape);
+    const TileShape shape = known_shape<Known>(pass.shape);
     const int top =
         pass.rows.first + int(index % in_slice / across) * shape.rows.owned * pass.stack;
     Tile<Real> tile = {shape,
@@ -301,9 +301,6 @@ struct TileKernel {
     }
   }
 };
-
-template <Stage From>
-using DefaultVolumeKernel = TileKernel<float, kPlainFields, DefaultVolumeShape<From>>;
 
 }  // namespace ssim
 }  // namespace halofuse

@@ -62,11 +62,10 @@ HF_FUNCTION InputRun input_run(HF_CONSTANT Pass<Real>& pass, HF_THREAD const Til
 }
 
 // Fills `count` cells from the images.
-template <class Real, int Fields>
+template <class Calls, class Real, int Fields>
 HF_FUNCTION void load_images(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
                              HF_THREAD const Tile<Real>& tile, HF_THREAD const InputRun& run,
                              int count, HF_SHARED Cell<Real, Fields>* cells) {
-  using Calls = TileCalls<Fields>;
   const Pixels<Real, kLoadRun> pixels = read_pixels<Calls>(
       problem, buffers, tile.range, tile.plane, tile.slice, run.source_rows, run.source_column);
   Pixels<Real, kLoadRun> adjusted;

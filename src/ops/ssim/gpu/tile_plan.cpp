@@ -1,7 +1,6 @@
 // Cuts the chain of pass.h into passes, and chooses each one's tile.
 #include <algorithm>
 #include <limits>
-#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -147,12 +146,34 @@ bool is_default_volume(const Problem<Real>& problem) {
          is_plain(problem);
 }
 
-// Calls use(shape, name of its kernel) for the pass that starts from this stage.
-template <class Use>
-void with_default_volume_pass(Stage from, const Use& use) {
-  if (from == kImages) return use(DefaultVolumeShape<kImages>{}, "ssim_volume_images");
-  if (from == kMoments) return use(DefaultVolumeShape<kMoments>{}, "ssim_volume_moments");
-  use(DefaultVolumeShape<kSlopes>{}, "ssim_volume_slopes");
+// The largest tiles that fit, for the three passes of such a volume. They suit any size.
+TileShape default_volume_shape(Stage from) {
+  if (from == kImages) return {{35, 5, 0}, {35, 5, 0}, kImages, kMoments};
+  if (from == kMoments) return {{39, 5, 5}, {32, 0, 0}, kMoments, kSlopes};
+  return {{35, 0, 5}, {35, 0, 5}, kSlopes, kOutputs};
+}
+
+template <class Real>
+KernelSpec spec_of(const Pass<Real>& pass, TileFields fields) {
+  const Problem<Real>& problem = pass.problem;
+  const TileShape& shape = pass.shape;
+  const bool knows_tile = is_default_volume(problem);
+  return KernelSpec("ssim_tile", "ops/ssim/gpu/tile.h",
+                    "ssim::TileKernel<Real, ssim::TileFields(fields), Known>")
+      .with_real<Real>()
+      .with("fields", +fields)
+      .knowing("from", +shape.from)
+      .knowing("to", +shape.to)
+      .knowing("rows", knows_tile ? shape.rows.owned : 0)
+      .knowing("columns", knows_tile ? shape.columns.owned : 0)
+      .knowing("forward_down", shape.rows.forward)
+      .knowing("adjoint_down", shape.rows.adjoint)
+      .knowing("forward_along", shape.columns.forward)
+      .knowing("adjoint_along", shape.columns.adjoint)
+      .knowing("x", problem.x.type)
+      .knowing("y", problem.y.type)
+      .knowing("grad_x", problem.grad_x.type)
+      .knowing("grad_y", problem.grad_y.type);
 }
 
 // About half of a deep volume at a time: the workspace then takes five volumes, not seven, for a
@@ -160,7 +181,7 @@ void with_default_volume_pass(Stage from, const Use& use) {
 template <class Real>
 std::vector<Pass<Real>> plan_passes(const Problem<Real>& problem, int cells, int64_t planes) {
   const int depth = problem.extents.slices;
-  const int tile = DefaultVolumeShape<kMoments>::of({}).rows.owned;
+  const int tile = default_volume_shape(kMoments).rows.owned;
   const int slab = ceil_div(std::max(ceil_div(depth, 2), 7 * problem.radius), tile) * tile;
   const int halo = problem.slice_radius * (has_gradient(problem) ? 2 : 1);
   const int64_t slice = int64_t{problem.extents.rows} * problem.extents.columns;
@@ -185,12 +206,9 @@ std::vector<Pass<Real>> plan_passes(const Problem<Real>& problem, int cells, int
       } else {
         pass.slices = stretch.to == kMoments ? held : owned;
       }
-      if (is_default_volume(problem)) {
-        with_default_volume_pass(stretch.from,
-                                 [&](auto shape, std::string_view) { pass.shape = shape.of({}); });
-      } else {
-        pass.shape = best_shape(stretch, cells, pass.rows.count, problem.extents.columns);
-      }
+      pass.shape = is_default_volume(problem)
+                       ? default_volume_shape(stretch.from)
+                       : best_shape(stretch, cells, pass.rows.count, problem.extents.columns);
       lay_tiles(pass, planes / channels_in_turn(problem));
     }
   }
@@ -198,7 +216,7 @@ std::vector<Pass<Real>> plan_passes(const Problem<Real>& problem, int cells, int
 }
 
 template <class Real, TileFields Fields>
-void launch_passes(Call<Real>& call, std::string_view usual_name) {
+void launch_passes(Call<Real>& call) {
   using Kernel = TileKernel<Real, Fields>;
   std::vector<Pass<Real>> passes = plan_passes(call.problem, Kernel::kCells, call.planes());
   int64_t partials = 0;
@@ -222,19 +240,9 @@ void launch_passes(Call<Real>& call, std::string_view usual_name) {
     }
     call.buffers.at[kFieldsIn] = workspaces[1 - turn];
     call.buffers.at[kFieldsOut] = workspaces[turn];
-    const auto launch_with = [&]<class Shape>(Shape, std::string_view name) {
-      launch<TileKernel<Real, Fields, Shape>>(
-          call.context, name,
-          call.planes() / channels_in_turn(call.problem) * groups_in_plane(pass), pass,
-          call.buffers);
-    };
-    if constexpr (std::is_same_v<Real, float> && Fields == kPlainFields) {
-      if (is_default_volume(call.problem)) {
-        with_default_volume_pass(pass.shape.from, launch_with);
-        continue;
-      }
-    }
-    launch_with(PlannedShape{}, usual_name);
+    launch(call.context, spec_of(pass, Fields),
+           call.planes() / channels_in_turn(call.problem) * groups_in_plane(pass), pass,
+           call.buffers);
   }
   call.buffers.at[kFieldsOut] = workspaces[0];  // at least two volumes
   exact::settle_doubts(call);
@@ -244,13 +252,9 @@ void launch_passes(Call<Real>& call, std::string_view usual_name) {
 
 template <class Real>
 void launch_tiles(Call<Real>& call) {
-  if (call.problem.adjusts_luminance != 0)
-    return launch_passes<Real, kAdjustedFields>(call, "ssim_adjusted_tile");
-  // A fifth fewer fields do not pay for compiling one more kernel in float64.
-  if constexpr (std::is_same_v<Real, float>) {
-    if (is_plain(call.problem)) return launch_passes<Real, kPlainFields>(call, "ssim_tile");
-  }
-  launch_passes<Real, kMaskedFields>(call, "ssim_masked_tile");
+  if (call.problem.adjusts_luminance != 0) return launch_passes<Real, kAdjustedFields>(call);
+  is_plain(call.problem) ? launch_passes<Real, kPlainFields>(call)
+                         : launch_passes<Real, kMaskedFields>(call);
 }
 
 template void launch_tiles(Call<float>&);

@@ -1,0 +1,43 @@
+#include "backends/metal/backend.h"
+
+#include <cstring>
+#include <string>
+
+#include "backends/kernel_table.h"
+
+namespace halofuse::metal {
+namespace {
+
+// What entry.h wants to know of a kernel that binds its first `count` slots.
+std::string buffer_macros(int count) {
+  std::string arguments = "#define HF_BUFFER_ARGUMENTS";
+  std::string names = "#define HF_BUFFER_NAMES";
+  for (int index = 1; index <= count; ++index) {
+    const std::string number = std::to_string(index);
+    arguments += " device uint8_t* buffer" + number + " [[buffer(" + number + ")]],";
+    names += " buffer" + number + ",";
+  }
+  return arguments + "\n" + names + "\n";
+}
+
+}  // namespace
+
+void submit(const Context& context, const Launch& launch) {
+  static_assert(kGroupSize == MetalLaunch::kGroupSize);
+  static auto& shaders = *new KernelTable<std::string>;  // outlives any thread that still launches
+  int count = kMaxBuffers;
+  while (count > 0 && launch.buffers.at[count - 1] == nullptr) --count;
+
+  MetalLaunch& planned = context.launches->emplace_back();
+  planned.source = shaders.get(launch.kernel, count, [&] {
+    return launch.kernel.program("backends/metal/entry.h", launch.parameters.size(),
+                                 buffer_macros(count));
+  });
+  planned.kernel = launch.kernel.name;
+  planned.groups = launch.grid.blocks;
+  planned.parameters.resize(launch.parameters.size() / 4);
+  std::memcpy(planned.parameters.data(), launch.parameters.data(), launch.parameters.size());
+  planned.buffers.assign(launch.buffers.at, launch.buffers.at + count);
+}
+
+}  // namespace halofuse::metal

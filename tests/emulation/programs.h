@@ -1,0 +1,25 @@
+// Compiles the programs that the library generates, for the CPU.
+//
+// The tests ask for thousands, most of which differ only in their facts (see
+// src/backends/kernel_spec.h). So facts become variables, and those programs share one binary.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace emulation {
+
+struct Program {
+  void* library;  // from dlopen
+  std::vector<int> facts;
+
+  // For each launch, on the thread that runs it.
+  void take_effect() const;
+};
+
+// `script`, in this folder, is run with a source file and the library to make of it. The results
+// are kept in EMULATION_CACHE, and shared between processes. Throws if the script fails.
+Program load_program(std::string_view text, std::string_view script);
+
+}  // namespace emulation
