@@ -7,8 +7,7 @@ import pytest
 import torch
 
 import halofuse
-from halofuse import _core
-from support import metal_compiler, metal_executor, reference
+from support import covering, metal_compiler, metal_executor, reference
 from support.backends import BACKENDS
 from support.compare import assert_matches
 from support.images import pair
@@ -18,13 +17,11 @@ pytestmark = pytest.mark.skipif(EXECUTOR is None, reason="the Metal executor is 
 
 
 def in_file(path, old, new):
-    """An edit of the first `old` in the part of the joined text that came from `path`.
-
-    It also drops the streaming kernels that `check_ssim` does not run, which are slow to compile.
-    """
+    """An edit of the first `old` in the part of a shader that came from `path`, if it has one."""
 
     def edit(source):
-        source = re.sub(r"HF_KERNEL\(ssim_stream_(?!gradient_11).*", "", source)
+        if f'#line 1 "{path}"' not in source:
+            return source
         start = source.index(old, source.index(f'#line 1 "{path}"'))
         assert re.findall(r'#line \d+ "(.*)"', source[:start])[-1] == path
         return source[:start] + new + source[start + len(old) :]
@@ -32,13 +29,41 @@ def in_file(path, old, new):
     return edit
 
 
+def installed_with(edit):
+    return metal_executor.installed(lambda source: metal_executor.Library(edit(source)))
+
+
+def shader_of(call, kernel):
+    shaders = metal_executor.shaders_of(lambda: covering.launch(call, has_float64=False))
+    return next(source for source, name in shaders.items() if name == kernel)
+
+
 def check_ssim():
     assert_matches(EXECUTOR, halofuse.ssim, reference.ssim, *pair((1, 2, 40, 40)))
 
 
+@pytest.fixture(scope="module")
+def checked():
+    return set()
+
+
+@pytest.mark.parametrize("call", covering.CALLS)
+def test_the_shaders_keep_to_metal(call, checked):
+    shaders = metal_executor.shaders_of(lambda: covering.launch(call, has_float64=False))
+    assert shaders
+    for source in shaders.keys() - checked:
+        checked.add(source)
+        assert '#include "' not in source
+        metal_compiler.check_subset(source)
+        spaces = metal_executor.address_spaces(source)
+        buffers = [(space, f"buffer({index})") for index, space in enumerate(spaces)]
+        signature = [*buffers, ("uint2", "thread_position_in_grid")]
+        assert metal_compiler.signatures(source) == {shaders[source]: signature}
+
+
 def test_a_missing_barrier_gives_a_wrong_answer():
     edit = in_file("ops/ssim/gpu/stream_filters.h", "  group_barrier();", "")
-    with metal_executor.installed(edit), pytest.raises(AssertionError):
+    with installed_with(edit), pytest.raises(AssertionError):
         check_ssim()
 
 
@@ -46,8 +71,8 @@ def test_a_barrier_that_only_some_threads_reach_is_an_error():
     edit = in_file(
         "portable/sums.h", "  group_barrier();", "  if (thread_id < 16) group_barrier();"
     )
-    with metal_executor.installed(edit), pytest.raises(RuntimeError, match="reached a barrier"):
-        check_ssim()
+    with installed_with(edit), pytest.raises(RuntimeError, match="reached a barrier"):
+        halofuse.psnr(*pair((20, 20)), data_range=1)
 
 
 @pytest.mark.parametrize(
@@ -73,12 +98,13 @@ def test_a_barrier_that_only_some_threads_reach_is_an_error():
     ],
 )
 def test_what_metal_would_not_compile(path, old, new, complaint):
+    source = shader_of("volume", "ssim_tile")
     with pytest.raises(metal_compiler.ShaderError, match=complaint):
-        metal_executor.Library(in_file(path, old, new)(_core.metal_source()))
+        metal_compiler.check_subset(in_file(path, old, new)(source))
 
 
 def test_fast_math_is_turned_off_where_metal_can_and_refused_elsewhere():
-    source = _core.metal_source()
+    source = shader_of("loss", "rescale")
     recent = ("-U__METAL_VERSION__", "-D__METAL_VERSION__=320")
     text = metal_compiler.preprocessed(source, "-ffast-math", *recent)
     assert text.lstrip().startswith("#pragma METAL fp math_mode(safe)")
@@ -86,30 +112,21 @@ def test_fast_math_is_turned_off_where_metal_can_and_refused_elsewhere():
         metal_compiler.preprocessed(source, "-ffast-math")
 
 
-def test_the_text_needs_no_file_of_ours():
-    assert not re.search(r'#include "', _core.metal_source())
-
-
-def test_the_library_is_compiled_once_and_each_pipeline_built_once():
-    x, y = pair((1, 1, 12, 12))
-    with (
-        metal_executor.installed(edit := mock.Mock(side_effect=lambda source: source)),
-        mock.patch.object(metal_executor, "Kernel", wraps=metal_executor.Kernel) as pipelines,
-    ):
-        for _ in range(3):
-            halofuse.ssim(x, y, data_range=1)
-    assert edit.call_count == 1
-    assert [call.args[1] for call in pipelines.call_args_list] == [
-        "ssim_stream_value_11",
-        "ssim_exact_general",
-        "ssim_finish",
-    ]
+def test_a_shader_is_compiled_once_for_images_of_any_size():
+    compile_shader = mock.Mock(side_effect=metal_executor.Library)
+    with metal_executor.installed(compile_shader):
+        halofuse.ssim(*pair((1, 1, 40, 40)), data_range=1)
+        compile_shader.assert_called()
+        compile_shader.reset_mock()
+        for shape in ((1, 1, 40, 40), (1, 1, 41, 57), (2, 1, 70, 43)):
+            halofuse.ssim(*pair(shape), data_range=1)
+    compile_shader.assert_not_called()
 
 
 @pytest.mark.parametrize("argument", [None, b"bytes", [], [0] * 1025, torch.zeros(0)], ids=type)
 def test_the_stand_in_refuses_what_torch_does(argument):
-    kernel = metal_executor.compile_shader(_core.metal_source()).rescale
-    buffers = [torch.zeros(4)] * 20
+    kernel = metal_executor.Library(shader_of("loss", "rescale")).rescale
+    buffers = [torch.zeros(4)] * (len(kernel.buffers) - 1)
     with pytest.raises(RuntimeError):
         kernel(argument, *buffers, threads=(256, 1), group_size=(256, 1), arg_casts="int32")
 

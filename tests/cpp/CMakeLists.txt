@@ -1,7 +1,7 @@
 include(CMakeDependentOption)
 find_program(HALOFUSE_CLANG NAMES $ENV{CLANG} clang)
 string(COMPARE NOTEQUAL "${HALOFUSE_CLANG}" HALOFUSE_CLANG-NOTFOUND has_clang)
-cmake_dependent_option(HALOFUSE_TEST_METAL "Run the C++ tests on the Metal executor" ${has_clang}
+cmake_dependent_option(HALOFUSE_TEST_EMULATION "Also run the C++ tests on emulated GPUs" ${has_clang}
   "CMAKE_SYSTEM_NAME STREQUAL Linux;CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64" OFF)
 
 include(FetchContent)
@@ -22,12 +22,10 @@ target_link_libraries(halofuse_tests PRIVATE halofuse GTest::gtest_main)
 include(GoogleTest)
 gtest_discover_tests(halofuse_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
-if(HALOFUSE_TEST_METAL)
-  add_subdirectory(../emulation/metal metal)
-  add_dependencies(halofuse_tests halofuse_metal_executor)
-  target_link_libraries(halofuse_tests PRIVATE ${CMAKE_DL_LIBS})
-  set_property(SOURCE support/metal_queue.cpp PROPERTY COMPILE_DEFINITIONS
-               HALOFUSE_METAL_EXECUTOR="$<TARGET_FILE:halofuse_metal_executor>")
+if(HALOFUSE_TEST_EMULATION)
+  add_subdirectory(../emulation emulation)
+  target_link_libraries(halofuse_tests PRIVATE halofuse_emulation)
+  set_property(SOURCE support/metal_queue.cpp PROPERTY COMPILE_DEFINITIONS HALOFUSE_TEST_EMULATION)
 endif()
 
 if(HALOFUSE_WITH_AVX AND CMAKE_NM AND NOT MSVC)

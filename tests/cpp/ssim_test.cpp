@@ -179,7 +179,7 @@ TEST(Ssim, MetalLaunchesArePlannedWithoutTouchingTheTensors) {
   SsimPlan::ssim(x, y).run({x, y}, {OutputView(&handles[2], DType::float32, {})}, context);
   ASSERT_EQ(launches.size(), 3U);  // the pass, the exact routine, and the final sum
   for (const MetalLaunch& launch : launches) {
-    EXPECT_NE(metal_source().find(std::string(launch.kernel) + ","), std::string::npos);
+    EXPECT_NE(launch.source.find("HF_ENTRY(" + std::string(launch.kernel)), std::string::npos);
     EXPECT_EQ(launch.buffers[1], &handles[1]);
   }
 }

@@ -18,8 +18,8 @@ struct Program {
   void take_effect() const;
 };
 
-// `script`, in this folder, is run with a source file and the library to make of it. The results
-// are kept in EMULATION_CACHE, and shared between processes. Throws if the script fails.
-Program load_program(std::string_view text, std::string_view script);
+// `language` is a folder beside this file, whose compile.sh makes a library of a source file. The
+// results are kept in EMULATION_CACHE, and shared between processes. Throws if the script fails.
+Program load_program(std::string_view text, std::string_view language);
 
 }  // namespace emulation

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import halofuse
-from support import emulator, metal_compiler, metal_executor
+from support import emulator, metal_executor
 from support.host import cpu_tensors_on_cuda
 
 
@@ -31,6 +31,8 @@ class Backend:
         return self.name in ("metal-executor", "cuda-emulated")
 
     def activate(self):
+        if self.is_emulated:
+            emulator.clang()
         if self.name == "metal-executor":
             return metal_executor.installed()
         if self.name == "cuda-emulated":
@@ -64,7 +66,7 @@ def _present():
         found += [Backend("cuda-tuned", "cuda"), Backend("cuda-general", "cuda")]
     if status.metal.available:
         found.append(Backend("metal", "mps"))
-    elif metal_compiler.is_supported():
+    elif emulator.is_supported():
         found.append(Backend("metal-executor", "cpu"))
     return found
 

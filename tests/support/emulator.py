@@ -1,8 +1,10 @@
-"""Builds the library that stands in for NVIDIA's driver and compiler, and runs kernels on the CPU."""
+"""Builds the library that stands in for the GPUs' drivers and compilers, and runs on the CPU."""
 
 import functools
 import hashlib
+import os
 import platform
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -16,17 +18,26 @@ def is_supported():
     return platform.system() == "Linux" and platform.machine() == "x86_64"
 
 
+def clang():
+    if found := shutil.which(os.environ.get("CLANG", "clang")):
+        return found
+    raise RuntimeError(
+        "Emulating a GPU needs Clang 14 or later, as `clang` or in $CLANG (apt-get install clang). "
+        "HALOFUSE_TEST_BACKENDS=cpu runs the suite without it."
+    )
+
+
 @functools.cache
 def library():
-    files = sorted(path for path in FOLDER.rglob("*") if path.is_file())
+    sources = sorted(FOLDER.rglob("*.cpp"))
+    files = [*sources, *sorted(FOLDER.rglob("*.h"))]
     cache = CACHE / hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
     built = cache / "libemulation.so"
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / "library.lock"):
         if not built.exists():
-            sources = [*FOLDER.glob("*.cpp"), *FOLDER.glob("cuda/*.cpp")]
-            places = [f'-DEMULATION_FOLDER="{FOLDER}"', f'-DEMULATION_CACHE="{cache}"']
-            command = ["c++", "-std=c++20", "-O2", "-fPIC", "-shared", *places, *sources]
+            places = [f'-DEMULATION_FOLDER="{FOLDER}"', f'-DEMULATION_CACHE="{CACHE}/programs"']
+            command = ["c++", "-std=c++20", "-O1", "-fPIC", "-shared", *places, *sources]
             subprocess.run([*command, "-o", built.with_suffix(".new")], check=True)
             built.with_suffix(".new").rename(built)
     return built

@@ -7,7 +7,7 @@ aten/src/ATen/native/mps/OperationUtils.mm have them, and refuses those that tor
 import contextlib
 import ctypes
 import functools
-import threading
+import re
 from unittest import mock
 
 import numpy as np
@@ -15,7 +15,7 @@ import torch
 
 from halofuse._base import core
 from halofuse._torch import metal
-from support import metal_compiler
+from support import emulator
 from support.host import host_with
 
 CASTS = {
@@ -28,9 +28,6 @@ CASTS = {
 MOST_INLINE_BYTES = 4096
 MOST_BUFFERS = 31
 MOST_THREADS_IN_GROUP = 256  # what the entry points declare
-
-# The kernels' threadgroup memory is static.
-_one_dispatch_at_a_time = threading.Lock()
 
 
 def _inline_bytes(value, cast):
@@ -55,23 +52,30 @@ def _dimensions(value):
     return dimensions
 
 
+@functools.cache
+def _dispatch():
+    function = ctypes.CDLL(str(emulator.library())).emulated_dispatch
+    function.restype = ctypes.c_char_p
+    return function
+
+
+def address_spaces(source):
+    """Of each buffer, from the line that declares them. test_metal.py holds this to Clang."""
+    declarations = source[: source.index("\n")]
+    return ["constant", *re.findall(r"(\w+) \S+ \w+ \[\[buffer", declarations)]
+
+
 class Kernel:
-    def __init__(self, library, name, signature):
-        self.dispatch = library.dispatch
-        self.dispatch.restype = ctypes.c_bool
-        self.function = getattr(library, name)
-        *self.buffers, position = signature
-        assert [attribute for _, attribute in self.buffers] == [
-            f"buffer({index})" for index in range(len(self.buffers))
-        ]
-        assert position == ("uint2", "thread_position_in_grid")
+    def __init__(self, source, name):
+        self.shader = source.encode("ascii"), name.encode()
+        self.buffers = address_spaces(source)
         assert len(self.buffers) <= MOST_BUFFERS
 
     def __call__(self, *arguments, threads, group_size, arg_casts=None):
         if len(arguments) != len(self.buffers):
             raise RuntimeError(f"{len(arguments)} arguments for {len(self.buffers)} buffers")
         addresses, inline = [], []
-        for index, (argument, (space, _)) in enumerate(zip(arguments, self.buffers, strict=True)):
+        for index, (argument, space) in enumerate(zip(arguments, self.buffers, strict=True)):
             if isinstance(argument, torch.Tensor):
                 # A buffer and its storage offset are bound; strides and dtype do not travel.
                 if argument.dtype is torch.float64 or argument.numel() == 0:
@@ -92,35 +96,43 @@ class Kernel:
         if threads[0] != group_size[0] or group_size[1:] != [1]:
             raise RuntimeError("the executor runs grids that are one whole threadgroup wide")
         pointers = (ctypes.c_void_p * len(addresses))(*addresses)
-        with _one_dispatch_at_a_time:
-            if not self.dispatch(self.function, pointers, group_size[0], threads[1]):
-                raise RuntimeError("only some of a threadgroup reached a barrier")
+        if error := _dispatch()(*self.shader, pointers, len(addresses), group_size[0], threads[1]):
+            raise RuntimeError(error.decode())
 
 
 class Library:
     def __init__(self, source):
-        self._library = ctypes.CDLL(str(metal_compiler.build(source)))
-        self._signatures = metal_compiler.signatures(source)
+        self._source = source
 
     def __getattr__(self, name):
-        if name not in self._signatures:
-            raise RuntimeError(f"the library has no kernel {name}")
-        return Kernel(self._library, name, self._signatures[name])
-
-
-compile_shader = functools.cache(Library)
+        return Kernel(self._source, name)
 
 
 @contextlib.contextmanager
-def installed(edit=None):
-    """Send CPU tensors through the Metal launcher and the executor; `edit` may alter the text."""
-
-    def compile_edited(source):
-        return compile_shader(source if edit is None else edit(source))
-
+def installed(compile_shader=Library):
+    """Send CPU tensors through the Metal launcher, and its shaders to the executor."""
     with (
         host_with(cpu_tensors_on=core.Device.metal),
-        mock.patch.object(torch.mps, "compile_shader", compile_edited, create=True),
-        mock.patch.multiple(metal, _library=None, _kernels={}),
+        mock.patch.object(torch.mps, "compile_shader", compile_shader, create=True),
+        mock.patch.object(metal, "_pipeline", functools.cache(metal._pipeline.__wrapped__)),
     ):
         yield
+
+
+def shaders_of(function):
+    """Each shader that a function launches, and its kernel's name. None is compiled or run."""
+    shaders = {}
+
+    def clear_workspace(parameters, *buffers, **grid):
+        for buffer in buffers:
+            if buffer.dtype is torch.uint8:
+                buffer.data.zero_()  # So that a metric which looks at its images finds nothing.
+
+    class Recorder(Library):
+        def __getattr__(self, name):
+            shaders[self._source] = name
+            return clear_workspace
+
+    with installed(Recorder):
+        function()
+    return shaders

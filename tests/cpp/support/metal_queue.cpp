@@ -2,44 +2,31 @@
 
 #include <stdexcept>
 
-#ifdef HALOFUSE_METAL_EXECUTOR
+#ifdef HALOFUSE_TEST_EMULATION
 
-#include <dlfcn.h>
-
-#include <array>
 #include <cstdint>
 #include <string>
 
+#include "emulation/metal/executor.h"
+
 namespace halofuse::test {
-namespace {
-
-template <class Function>
-Function* function_named(const std::string& name) {
-  static void* const library = dlopen(HALOFUSE_METAL_EXECUTOR, RTLD_NOW);
-  void* const function = library == nullptr ? nullptr : dlsym(library, name.c_str());
-  if (function == nullptr) throw std::runtime_error(dlerror());
-  return reinterpret_cast<Function*>(function);
-}
-
-}  // namespace
 
 bool has_metal_executor() { return true; }
 
 void encode_and_wait(const std::vector<MetalLaunch>& launches) {
-  const auto dispatch =
-      function_named<bool(void (*)(), const void* const*, int, std::uint32_t)>("dispatch");
   for (const MetalLaunch& launch : launches) {
     // An unused slot stays null, so that a kernel which touched it would crash.
-    std::array<const void*, 1 + MetalLaunch::kBuffers> arguments = {launch.parameters.data()};
-    for (int slot = 0; slot < MetalLaunch::kBuffers; ++slot) {
-      const auto* buffer = static_cast<const MetalBuffer*>(launch.buffers[slot]);
-      if (buffer != nullptr) arguments[1 + slot] = buffer->contents;
+    std::vector<const void*> arguments = {launch.parameters.data()};
+    for (const void* handle : launch.buffers) {
+      const auto* buffer = static_cast<const MetalBuffer*>(handle);
+      arguments.push_back(buffer == nullptr ? nullptr : buffer->contents);
     }
     const std::string name(launch.kernel);
-    if (!dispatch(function_named<void()>(name), arguments.data(), MetalLaunch::kGroupSize,
-                  static_cast<std::uint32_t>(launch.groups))) {
-      throw std::runtime_error(name + ": only some of a threadgroup reached a barrier");
-    }
+    const char* error =
+        emulated_dispatch(std::string(launch.source).c_str(), name.c_str(), arguments.data(),
+                          static_cast<int>(arguments.size()), MetalLaunch::kGroupSize,
+                          static_cast<std::uint32_t>(launch.groups));
+    if (error != nullptr) throw std::runtime_error(name + ": " + error);
   }
 }
 

@@ -15,7 +15,7 @@ struct MetalBuffer {
 // Whether this build has the executor.
 bool has_metal_executor();
 
-// Looks each kernel up by name in the compiled text of metal_source(), and dispatches it.
+// Compiles each shader, unless it has come before, and dispatches it.
 void encode_and_wait(const std::vector<MetalLaunch>& launches);
 
 }  // namespace halofuse::test

@@ -107,8 +107,8 @@ Status cuCtxPopCurrent_v2(void* /*context*/) {
 
 Status cuLibraryLoadData(Kernel** library, const char* code) try {
   const bool is_source = std::strstr(code, "struct Known {") != nullptr;
-  *library = new Kernel{is_source ? std::optional(emulation::load_program(code, "cuda/compile.sh"))
-                                  : std::nullopt};
+  *library =
+      new Kernel{is_source ? std::optional(emulation::load_program(code, "cuda")) : std::nullopt};
   return kSuccess;
 } catch (const std::exception& error) {
   return fail(error.what());

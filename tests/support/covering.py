@@ -1,0 +1,72 @@
+"""A few calls that between them launch every GPU kernel, and each of its larger branches.
+
+A kernel takes seconds to compile, so these are what the real compilers are given. The suite's other
+configurations are left to the emulators.
+"""
+
+from functools import partial
+
+import torch
+
+import halofuse
+from halofuse.compat.fused_ssim import fusedssim
+from support.active_row import mask_of, operands
+from support.images import LAYOUTS, as_dtype, noise, pair
+from support.operators import OPERATORS, Case, step, with_mask
+
+X, Y = pair((1, 3, 22, 240))
+loss = partial(halofuse.l1_ssim_loss, padding="zeros")
+depthwise = partial(halofuse.conv2d, padding=3, groups=3, backend="native")
+
+
+def _case(function, *tensors, sources=1):
+    return Case(function, lambda n: [tensor.clone() for tensor in tensors], sources)
+
+
+def _depthwise(**options):
+    return _case(
+        partial(depthwise, **options), X, noise((3, 1, 7, 7), 2), noise((3,), 3), sources=3
+    )
+
+
+def _rows():
+    linear = partial(halofuse.active_row_linear, exact_input_grad=False)
+    return _case(linear, *operands((16,), 32, 24)[:3], mask_of(24, 9), sources=3)
+
+
+# A case, and the dtype of its floats.
+CALLS = {
+    "loss": (_case(loss, X, Y), torch.float32),
+    "masked bytes": (
+        _case(
+            with_mask(loss, window=3, reduction="image"),
+            *map(LAYOUTS["interleaved"], (X, as_dtype(Y, torch.uint8))),
+            Y[0, 0] > 0.2,
+        ),
+        torch.float16,
+    ),
+    "trainer": (OPERATORS["l1_ssim_loss-extras"], torch.float32),
+    "partials": (_case(partial(fusedssim, 1e-4, 9e-4), X, Y, sources=0), torch.float32),
+    "volume": (OPERATORS["ssim3d"], torch.float64),
+    "ms_ssim": (OPERATORS["ms_ssim"], torch.float32),
+    "psnr": (OPERATORS["psnr"], torch.bfloat16),
+    "moments": (OPERATORS["ssim_from_moments"], torch.float32),
+    "blur": (_case(halofuse.gaussian_blur, X), torch.float32),
+    "wide blur": (_case(partial(halofuse.gaussian_blur, sigma=40, padding="zeros"), X), torch.half),
+    "learned filter": (OPERATORS["separable_filter"], torch.float64),
+    "depthwise": (_depthwise(), torch.float32),
+    "depthwise in bfloat16": (_depthwise(), torch.bfloat16),
+    "strided depthwise": (_depthwise(stride=2), torch.float32),
+    "dense": (OPERATORS["conv2d-dense"], torch.float32),
+    "integrated": (OPERATORS["integrated_conv"], torch.float32),
+    "active rows": (_rows(), torch.bfloat16),
+    "active rows in float64": (_rows(), torch.float64),
+}
+
+
+def launch(name, device="cpu", has_float64=True):
+    """The outputs and gradients of that call."""
+    case, dtype = CALLS[name]
+    if dtype is torch.float64 and not has_float64:
+        dtype = torch.float32
+    return step(case, case.tensors(dtype=dtype, device=device))
