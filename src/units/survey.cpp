@@ -41,7 +41,8 @@ Survey survey_on_cpu(const Images& images, const Buffers& buffers, const Context
   cpu::run_tasks(context, "units_tally", tasks, work, 0, [&](int64_t task, void*) {
     Tallies<double> part;
     for (int64_t line = lines * task / tasks; line < lines * (task + 1) / tasks; ++line) {
-      count_line(images, buffers, line, 0, 1, part.of);
+      count_line(images, {images.x.type, images.y.type, images.mask.type}, buffers, line, 0, 1,
+                 part.of);
     }
     parts[task] = part;
   });
@@ -50,13 +51,16 @@ Survey survey_on_cpu(const Images& images, const Buffers& buffers, const Context
 
 template <class Real>
 Survey survey_on_gpu(const Images& images, Buffers buffers, const Context& context) {
-  using Kernel = TallyKernel<Real>;
   Workspace workspace(context);
-  buffers.at[kTallies] = workspace.take<Tallies<Real>>(Kernel::kThreads);
+  buffers.at[kTallies] = workspace.take<Tallies<Real>>(kTallyThreads);
   launch(context,
-         KernelSpec("units_tally", "units/tally.h", "units::TallyKernel<Real>").with_real<Real>(),
-         Kernel::kGroups, images, buffers);
-  std::vector<Tallies<Real>> parts(Kernel::kThreads);
+         KernelSpec("units_tally", "units/tally.h", "units::TallyKernel<Real, Known>")
+             .with_real<Real>()
+             .knowing("x", images.x.type)
+             .knowing("y", images.y.type)
+             .knowing("mask", images.mask.type),
+         kTallyGroups, images, buffers);
+  std::vector<Tallies<Real>> parts(kTallyThreads);
   read_back(context, buffers.at[kTallies], parts.data(), parts.size() * sizeof(parts[0]));
   return total_of(parts);
 }

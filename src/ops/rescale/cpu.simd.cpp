@@ -8,7 +8,8 @@ void rescale_as(const rescaling::Problem<Real>& problem, const Buffers& buffers,
                 int64_t end) {
   auto* values = buffer_of<typename Format::Stored>(buffers, rescaling::kValues);
   while (first < end) {
-    const Real factor = factor_at(problem, buffers, first);
+    const Real factor =
+        factor_at(problem, buffers, first, problem.axis_count, problem.factors_type);
     const int64_t stop = min((first / problem.stretch + 1) * problem.stretch, end);
     for (; first < stop; ++first) values[first] = rescaling::scaled<Format>(values[first], factor);
   }

@@ -13,7 +13,7 @@ struct alignas(16) Pack {
   Stored at[kSize];
 };
 
-// On CUDA a pack moves in one instruction, which nvcc would not work out from its elements.
+// On CUDA a pack moves in one instruction, which the compiler would not work out from its elements.
 template <int Size, class To, class From>
 HF_FUNCTION void copy_pack(From from, To to) {
 #if defined(__CUDA_ARCH__)
@@ -23,11 +23,16 @@ HF_FUNCTION void copy_pack(From from, To to) {
 #endif
 }
 
-template <class Real>
+template <class Real, class Known>
 struct Kernel {
   using Parameters = Problem<Real>;
   using Shared = NothingShared;
   enum : int32_t { kPacksInFlight = 4 };
+
+  static HF_FUNCTION Real factor_of(HF_CONSTANT Parameters& problem,
+                                    HF_THREAD const Buffers& buffers, int64_t index) {
+    return factor_at(problem, buffers, index, Known::axes(), Known::factors());
+  }
 
   // The values were written from first to last, so their end is the likelier to be in cache.
   template <class Format>
@@ -40,6 +45,7 @@ struct Kernel {
     const int64_t packs = problem.packed != 0 ? problem.count / size : 0;
     HF_DEVICE Pack<Stored>* all = buffer_of<Pack<Stored>>(buffers, kValues);
     const int64_t mine = int64_t(place.group) * kGroupSize * kPacksInFlight + place.thread_id;
+    HF_NO_UNROLL
     for (int64_t last = packs - 1 - mine; last >= 0; last -= kPacksInFlight * step) {
       Pack<Stored> held[kPacksInFlight];
       HF_UNROLL
@@ -51,23 +57,24 @@ struct Kernel {
         const int64_t index = last - p * kGroupSize;
         if (index < 0) break;
         const Real factor =
-            problem.axis_count == 0 ? common_factor : factor_at(problem, buffers, index * size);
+            Known::axes() == 0 ? common_factor : factor_of(problem, buffers, index * size);
         HF_UNROLL
         for (int i = 0; i < size; ++i) held[p].at[i] = scaled<Format>(held[p].at[i], factor);
         copy_pack<size>(held + p, all + index);
       }
     }
+    HF_NO_UNROLL
     for (int64_t index = packs * size + first; index < problem.count; index += step) {
       HF_DEVICE Stored& value = buffer_of<Stored>(buffers, kValues)[index];
-      value = scaled<Format>(value, factor_at(problem, buffers, index));
+      value = scaled<Format>(value, factor_of(problem, buffers, index));
     }
   }
 
   static HF_FUNCTION void run(HF_CONSTANT Parameters& problem, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& /*shared*/, Place place) {
-    const Real factor = factor_at(problem, buffers, 0);
-    if (problem.axis_count == 0 && factor == 1) return;
-    switch (problem.values_type) {
+    const Real factor = factor_of(problem, buffers, 0);
+    if (Known::axes() == 0 && factor == 1) return;
+    switch (Known::values()) {
       case kFloat16: return scale<Float16>(problem, buffers, place, factor);
       case kBFloat16: return scale<BFloat16>(problem, buffers, place, factor);
       default: return scale<Plain<Real>>(problem, buffers, place, factor);

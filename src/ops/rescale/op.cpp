@@ -50,7 +50,8 @@ rescaling::Problem<Real> problem_of(const Checker& check, const OutputView& valu
 template <class Real>
 void run_on_cpu(const rescaling::Problem<Real>& problem, const Buffers& buffers,
                 const Context& context) {
-  if (problem.axis_count == 0 && factor_at(problem, buffers, 0) == 1) return;
+  if (problem.axis_count == 0 && factor_at(problem, buffers, 0, 0, problem.factors_type) == 1)
+    return;
   constexpr int64_t kChunk = 1 << 16;
   const auto kernel = HF_CHOOSE(context, rescale_range<Real>);
   cpu::run_tasks(context, "rescale", ceil_div(problem.count, kChunk),
@@ -78,7 +79,11 @@ void run_as(const Checker& check, const OutputView& values, const InputView& fac
   problem.groups =
       static_cast<int>(std::min(ceil_div(problem.count, pack * kGroupSize), most_groups));
   launch(context,
-         KernelSpec("rescale", "ops/rescale/gpu.h", "rescaling::Kernel<Real>").with_real<Real>(),
+         KernelSpec("rescale", "ops/rescale/gpu.h", "rescaling::Kernel<Real, Known>")
+             .with_real<Real>()
+             .knowing("values", problem.values_type)
+             .knowing("factors", problem.factors_type)
+             .knowing("axes", problem.axis_count),
          problem.groups, problem, buffers);
 }
 

@@ -30,14 +30,15 @@ struct Problem {
   Real gain;
 };
 
+// The last two arguments are the problem's own, which a GPU kernel knows as it is compiled.
 template <class Real>
 HF_FUNCTION Real factor_at(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
-                           int64_t index) {
+                           int64_t index, int axis_count, Element type) {
   int64_t offset = 0;
-  for (int i = 0; i < problem.axis_count; ++i) {
+  for (int i = 0; i < axis_count; ++i) {
     offset += index / problem.axes[i].stride % problem.axes[i].size * problem.axes[i].factor_stride;
   }
-  return problem.gain * load<Real>(buffers.at[kFactors], problem.factors_type, offset);
+  return problem.gain * load<Real>(buffers.at[kFactors], type, offset);
 }
 
 template <class Format, class Real>
