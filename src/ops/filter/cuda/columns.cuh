@@ -8,45 +8,28 @@
 // A row is flat: with `Step` interleaved channels, a pixel's neighbour is `Step` elements away.
 #pragma once
 
-#include "backends/cuda/launch.cuh"
-#include "ops/filter/problem.h"
+#include "backends/cuda/intrinsics.cuh"
+#include "ops/filter/cuda/columns_layout.h"
 
 namespace halofuse::filter {
 
-template <int Radius>
-struct ColumnsLaunch {
-  Problem problem;
-  const uint8_t* input;
-  uint8_t* output;
-  uint32_t element_bytes;  // of the input
-  uint32_t row_bytes;
-  uint32_t strips;
-  uint32_t bands;
-  uint32_t channel_groups;
-  bool packed;  // whether the output is float32, in rows of whole and aligned 16-byte packs
-  float down_taps[2 * Radius + 1];
-  float along_taps[2 * Radius + 1];
-};
-
-template <int Radius, int Step>
+template <int Radius, int Step, class Known>
 class ColumnsTile {
  public:
-  static constexpr int kThreads = 256;
-  static constexpr int kRows = 32;
-  // Tiles start on 64-byte boundaries, so that no sector is written by two blocks.
-  static constexpr int kOwned = (kThreads - 2 * Radius * Step) / 16 * 16;
+  static constexpr int kThreads = kColumnsThreads;
+  static constexpr int kRows = kColumnsRows;
+  static constexpr int kOwned = owned_columns(Radius, Step);
   static constexpr int kTaps = 2 * Radius + 1;
   static constexpr int kInputRows = kRows + 2 * Radius;
-  static constexpr int kWarps = kThreads / cuda::kWarpSize;
+  static constexpr int kWarps = kThreads / kWarpSize;
 
-  struct Shared {
-    alignas(16) float rows[kRows][kThreads];
-    alignas(16) float staged[kWarps][kThreads];
-    alignas(16) uint32_t row_offsets[kInputRows];  // in bytes
-  };
+  using Shared = ColumnsShared;
 
-  __device__ __forceinline__ explicit ColumnsTile(const ColumnsLaunch<Radius>& launch)
-      : launch_(launch), problem_(launch.problem), shared_(cuda::dynamic_shared<Shared>()) {
+  __device__ __forceinline__ ColumnsTile(const ColumnsLaunch& launch, const Buffers& buffers)
+      : launch_(launch),
+        buffers_(buffers),
+        problem_(launch.problem),
+        shared_(cuda::dynamic_shared<Shared>()) {
     const uint32_t band = blockIdx.x / launch.strips;
     const uint32_t plane = band / launch.bands;
     first_ = static_cast<int>(blockIdx.x % launch.strips) * kOwned;
@@ -63,7 +46,7 @@ class ColumnsTile {
     __syncthreads();
     filter_column(thread_id);
     __syncthreads();
-    filter_rows(thread_id / cuda::kWarpSize, thread_id % cuda::kWarpSize);
+    filter_rows(thread_id / kWarpSize, thread_id % kWarpSize);
   }
 
  private:
@@ -85,7 +68,7 @@ class ColumnsTile {
   // No load is predicated or waits for a conversion: a row of zeros reads row 0, and is cleared.
   __device__ __forceinline__ void load_column(const uint8_t* column,
                                               float (&values)[kInputRows]) const {
-    const Element type = problem_.input.type;
+    const Element type = Known::input();
     uint32_t bits[kInputRows];
     if (type == kFloat32) {
       fetch_column<uint32_t>(column, bits);
@@ -115,7 +98,7 @@ class ColumnsTile {
     }
     const int64_t first =
         offset_of(input, plane_, 0, 0, column) + (first_ + thread_id) % Step * input.channel;
-    const uint8_t* top = launch_.input + first * launch_.element_bytes;
+    const uint8_t* top = buffers_.at[kInput] + first * launch_.element_bytes;
     float values[kInputRows];
     load_column(top, values);
     HF_UNROLL
@@ -127,7 +110,7 @@ class ColumnsTile {
     }
 
     if (!repeats_pixels(problem_.down.folds)) return;
-    const auto read = [&](int row) { return load<float>(top, input.type, row * input.row); };
+    const auto read = [&](int row) { return load<float>(top, Known::input(), row * input.row); };
     for (int side = 0; side < 2; ++side) {
       const Span span = folded_span(problem_.down, side, first_row_, kRows);
       for (int row = span.first; row < span.end; ++row) {
@@ -164,7 +147,7 @@ class ColumnsTile {
 
   __device__ __forceinline__ void fold_row(const float* cells, float* staged, int count,
                                            int lane) const {
-    static_assert(Radius * Step <= cuda::kWarpSize, "a lane for each element of a span");
+    static_assert(Radius * Step <= kWarpSize, "a lane for each element of a span");
     for (int side = 0; side < 2; ++side) {
       const Span span = folded_pixels(side, count);
       const int pixel = span.first + lane / Step;
@@ -189,10 +172,10 @@ class ColumnsTile {
 
     if (launch_.packed && !folds) {
       for (int row = warp; row < rows; row += kWarps, first += kWarps * output.row) {
-        float* out = reinterpret_cast<float*>(launch_.output) + first;
+        float* out = reinterpret_cast<float*>(buffers_.at[kOutput]) + first;
         HF_UNROLL
         for (int half = 0; half < 2; ++half) {
-          const int e = 4 * (lane + half * cuda::kWarpSize);
+          const int e = 4 * (lane + half * kWarpSize);
           if (e >= count) break;
           __stcg(reinterpret_cast<float4*>(out + e), filter_pack(shared_.rows[row] + e));
         }
@@ -202,21 +185,22 @@ class ColumnsTile {
     // Otherwise a row goes through shared memory again, to be stored an element a lane.
     float* staged = shared_.staged[warp];
     for (int row = warp; row < rows; row += kWarps, first += kWarps * output.row) {
-      for (int e = 4 * lane; e < count; e += 4 * cuda::kWarpSize) {
+      for (int e = 4 * lane; e < count; e += 4 * kWarpSize) {
         *reinterpret_cast<float4*>(staged + e) = filter_pack(shared_.rows[row] + e);
       }
       __syncwarp();
       if (folds) fold_row(shared_.rows[row], staged, count, lane);
       float values[kWarps];
       HF_UNROLL
-      for (int i = 0; i < kWarps; ++i) values[i] = staged[lane + i * cuda::kWarpSize];
-      scatter(launch_.output, output.type, first + lane * stride, stride * cuda::kWarpSize,
-              ceil_div(count - lane, cuda::kWarpSize), values);
+      for (int i = 0; i < kWarps; ++i) values[i] = staged[lane + i * kWarpSize];
+      scatter(buffers_.at[kOutput], Known::output(), first + lane * stride, stride * kWarpSize,
+              ceil_div(count - lane, kWarpSize), values);
       __syncwarp();
     }
   }
 
-  const ColumnsLaunch<Radius>& launch_;
+  const ColumnsLaunch& launch_;
+  const Buffers& buffers_;
   const Problem& problem_;
   Shared& shared_;
   Plane plane_;
@@ -224,10 +208,15 @@ class ColumnsTile {
   int first_row_;
 };
 
-template <int Radius, int Step>
-__global__ void __launch_bounds__(ColumnsTile<Radius, Step>::kThreads, 4)
-    columns_kernel(const __grid_constant__ ColumnsLaunch<Radius> launch) {
-  ColumnsTile<Radius, Step>(launch).run();
-}
+template <int Radius, int Step, class Known>
+struct ColumnsKernel {
+  using Parameters = ColumnsLaunch;
+  static constexpr int kMostThreads = kColumnsThreads, kBlocksPerCore = 4;
+
+  static __device__ void run(const Parameters& launch, const Buffers& buffers) {
+    cuda::await_earlier_work();
+    ColumnsTile<Radius, Step, Known>(launch, buffers).run();
+  }
+};
 
 }  // namespace halofuse::filter

@@ -120,7 +120,7 @@ void transpose(Call<Real>& call) {
 
 template <class Real>
 void run_on_gpu(const Call<Real>& call, const Context& context) {
-  if constexpr (kWithCuda && std::is_same_v<Real, float>) {
+  if constexpr (std::is_same_v<Real, float>) {
     if (launch_columns(call, context)) return;
   }
   const Problem& problem = call.problem;

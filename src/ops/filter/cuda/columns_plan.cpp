@@ -2,50 +2,46 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "backends/gpu.h"
 #include "halofuse/tensor.h"
 #include "ops/filter/call.h"
-#include "ops/filter/cuda/columns.cuh"
+#include "ops/filter/cuda/columns_layout.h"
 
 namespace halofuse::filter {
 namespace {
 
-constexpr int kLargestRadius = 7;
 constexpr std::string_view kName = "filter_columns";
 
-template <int Radius, int Step>
-void launch_shape(const Call<float>& call, const Context& context) {
-  using Tile = ColumnsTile<Radius, Step>;
+void launch_shape(const Call<float>& call, int step, const Context& context) {
   const Problem& problem = call.problem;
   const Layout& output = problem.output;
-  const int length = problem.along.outputs * Step;
-  const int64_t outer_strides = output.image | output.row | (Step == 1 ? output.channel : 0);
-  const bool packed = output.type == kFloat32 && output.column == Step &&
+  const int length = problem.along.outputs * step;
+  const int64_t outer_strides = output.image | output.row | (step == 1 ? output.channel : 0);
+  const bool packed = output.type == kFloat32 && output.column == step &&
                       (outer_strides | length) % 4 == 0 &&
                       reinterpret_cast<std::uintptr_t>(call.buffers.at[kOutput]) % 16 == 0;
   const auto element_bytes = static_cast<uint32_t>(size_of(static_cast<DType>(problem.input.type)));
-  ColumnsLaunch<Radius> launch = {
+  ColumnsLaunch launch = {
       problem,
-      call.buffers.at[kInput],
-      call.buffers.at[kOutput],
       element_bytes,
       element_bytes * static_cast<uint32_t>(problem.input.row),
-      static_cast<uint32_t>(ceil_div(length, Tile::kOwned)),
-      static_cast<uint32_t>(ceil_div(problem.down.outputs, Tile::kRows)),
-      static_cast<uint32_t>(problem.channels / Step),
+      static_cast<uint32_t>(ceil_div(length, owned_columns(problem.down.radius, step))),
+      static_cast<uint32_t>(ceil_div(problem.down.outputs, kColumnsRows)),
+      static_cast<uint32_t>(problem.channels / step),
       packed,
       {},
       {}};
-  std::copy_n(call.down.values.begin(), Tile::kTaps, launch.down_taps);
-  std::copy_n(call.along.values.begin(), Tile::kTaps, launch.along_taps);
-  const int64_t blocks = problem.images * (problem.channels / Step) * launch.bands * launch.strips;
-  cuda::launch_kernel(context, kName, columns_kernel<Radius, Step>,
-                      {blocks, Tile::kThreads, sizeof(typename Tile::Shared)}, launch);
-}
-
-template <int Step, int Radius = 1>
-void launch_radius(const Call<float>& call, const Context& context) {
-  if (call.problem.down.radius == Radius) return launch_shape<Radius, Step>(call, context);
-  if constexpr (Radius < kLargestRadius) launch_radius<Step, Radius + 1>(call, context);
+  std::copy_n(call.down.values.begin(), size_of_window(problem.down), launch.down_taps);
+  std::copy_n(call.along.values.begin(), size_of_window(problem.down), launch.along_taps);
+  const int64_t blocks = problem.images * (problem.channels / step) * launch.bands * launch.strips;
+  launch_tuned(
+      context,
+      KernelSpec(kName, "ops/filter/cuda/columns.cuh", "filter::ColumnsKernel<radius, step, Known>")
+          .with("radius", problem.down.radius)
+          .with("step", step)
+          .knowing("input", problem.input.type)
+          .knowing("output", output.type),
+      {blocks, kColumnsThreads, sizeof(ColumnsShared)}, launch, call.buffers);
 }
 
 // The kernel keeps offsets within a plane in 32 bits.
@@ -77,7 +73,7 @@ bool launch_columns(const Call<float>& call, const Context& context) {
                       fits_32_bits(output.column, length),
                   "planes of under 2^30 elements");
   if (!serves) return false;
-  interleaved ? launch_radius<3>(call, context) : launch_radius<1>(call, context);
+  launch_shape(call, interleaved ? 3 : 1, context);
   return true;
 }
 
