@@ -4,7 +4,6 @@
 file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS *.simd.cpp)
 list(REMOVE_ITEM host_sources ${simd_sources})
-list(FILTER host_sources EXCLUDE REGEX "conv/cuda/")
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.h *.cuh)
 list(FILTER kernel_sources EXCLUDE REGEX "^core/|/cpu/")
 

@@ -12,8 +12,6 @@
 
 namespace halofuse {
 
-constexpr bool kWithCuda = false;  // until each tuned kernel is compiled for its call
-
 // What an operator may plan by.
 struct GpuLimits {
   int cores;                  // which NVIDIA calls multiprocessors

@@ -61,7 +61,7 @@ def test_prepared_rows_with_either_products(backend, monkeypatch, small, count, 
     [
         (70001, 8, 12, 5),  # long parts, and the most splits
         (520, 776, 800, 599),  # too many tiles for the CPU to split
-        (2, 8, 140001, 140000),  # more jobs than the gather has groups
+        (2, 8, 140001, 140000),  # more tasks than the gather has groups
     ],
 )
 def test_larger_sizes(hardware, route, dtype, samples, inputs, outputs, count):
@@ -105,6 +105,14 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("batch", [(136,), (133,), (3, 40), (3, 44), (528,)], ids=str)
+def test_x_with_its_samples_innermost(backend, batch, dtype):
+    """As a sequence model's is after `transpose(1, 2)`. Runs of 8 samples load as vectors."""
+    x, *others = operands(batch, 140, 24, dtype)
+    check(backend, "mask", x.mT.contiguous().mT, *others, mask_of(24, 7))
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 def test_strides(backend, route, layout, dtype):
@@ -112,6 +120,17 @@ def test_strides(backend, route, layout, dtype):
     actual = check(backend, route, *tensors)
     if layout == "reversed":
         assert [t.stride() for t in actual] == [t.stride() for t in tensors[:3]]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_tuned_product_takes_any_x(backend, layout):
+    if backend.name not in ("cuda-tuned", "cuda-emulated"):
+        pytest.skip("needs the tuned CUDA kernels")
+    x, _, _, grad_y = operands((3, 5, 6), 15, 24, torch.float16)
+    tensors = map(backend.put, (LAYOUTS[layout](x), grad_y, mask_of(24, 7)))
+    assert halofuse.explain(halofuse.active_row_grad_weight, *tensors).ran(
+        "active_row_tuned_product"
+    )
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

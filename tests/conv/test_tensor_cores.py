@@ -93,19 +93,19 @@ def test_strides_beyond_32_bits_go_to_another_kernel(cores):
     assert_near(native(*tensors), expected)
 
 
-def test_a_build_for_turing_gets_the_tiled_kernels(cores):
+def test_turing_gets_the_tiled_kernels(cores):
     if not cores.is_emulated:
-        pytest.skip("scripts/test-gpu.sh has such a build")
+        pytest.skip("only the emulator can pose as another GPU")
     program = """if True:
         import torch, halofuse
         from support.host import cpu_tensors_on_cuda
         input, weight = torch.ones(1, 1, 16, 16).half(), torch.ones(1, 1, 5, 5).half()
         with cpu_tensors_on_cuda():
             account = halofuse.explain(halofuse.conv2d, input, weight, backend="native")
-        assert "conv_mma_filter: needs a GPU and a build of" in str(account), account
+        assert "conv_mma_filter: needs a GPU of compute" in str(account), account
         assert account.ran("conv_tiled_filter")
     """
-    tests, turing = Path(__file__).parents[1], os.environ | {"HALOFUSE_TEST_PTX": "75"}
+    tests, turing = Path(__file__).parents[1], os.environ | {"HALOFUSE_TEST_CAPABILITY": "75"}
     subprocess.run([sys.executable, "-c", program], cwd=tests, env=turing, check=True)
 
 

@@ -12,18 +12,18 @@ struct Call {
   Buffers buffers{};
 };
 
-// How a product is cut up; see the fields of Problem. One that is not wanted has no chunks.
+// How the products are cut up; see the fields of Problem.
 struct Tiling {
-  int tile = 0;
-  int budget = 0;
-  int64_t chunks = 0;
+  int tile;
+  int budget;
 };
 
 struct Stages {
   void (*list)(Call&);
   void (*gather)(Call&);
-  Tiling (*tiling)(const Call&, bool for_weight);
-  void (*products)(Call&, const Tiling& of_input, const Tiling& of_weight);
+  Tiling (*tiling)(const Call&);
+  // A product that is not wanted has no chunks.
+  void (*products)(Call&, int64_t input_chunks, int64_t weight_chunks);
   void (*scatter)(Call&);
 };
 
@@ -31,9 +31,5 @@ template <class Real>
 Stages cpu_stages();
 template <class Real>
 Stages gpu_stages();
-
-constexpr int kTunedTile = 128;
-
-void launch_tuned_products(const Call& call, int64_t input_chunks, int64_t weight_chunks);
 
 }  // namespace halofuse::active_row

@@ -261,28 +261,21 @@ void ActiveRowPlan::run(const ActiveRowInputs& inputs, const ActiveRowGradients&
   problem.sums_bias = gradients.bias.has_value();
   binder.stages.gather(call);
 
-  Tiling of_input;
-  if (gradients.x) {
-    of_input = binder.stages.tiling(call, false);
-    problem.tile = of_input.tile;
-    of_input.chunks = tiles_of(problem, samples_);
-  }
-  Tiling of_weight;
+  const Tiling tiling = binder.stages.tiling(call);
+  problem.tile = tiling.tile;
+  int64_t weight_chunks = 0;
   if (gradients.weight && inputs_ > 0 && problem.capacity > 0) {
-    of_weight = binder.stages.tiling(call, true);
-    problem.tile = of_weight.tile;
-    problem.budget = of_weight.budget;
+    problem.budget = tiling.budget;
     // Enough chunks and partial sums for any count; a product that is split keeps to the budget.
     const int64_t splits = most_splits(problem);
     const int64_t tiles = tiles_of(problem, problem.capacity);
-    const int64_t budget_rows = of_weight.budget / tiles_of(problem, 1) * of_weight.tile;
+    const int64_t budget_rows = tiling.budget / tiles_of(problem, 1) * tiling.tile;
     const int64_t rows = splits > 1 ? std::min(splits * problem.capacity, budget_rows) : 0;
     const int64_t columns = ceil_div<int64_t>(inputs_, kRun) * kRun;
     problem.packed_grad_weight = take(kPackedGradWeight, {arithmetic_of(dtype_), {rows, columns}});
-    of_weight.chunks = std::clamp<int64_t>(of_weight.budget, tiles, tiles * splits);
+    weight_chunks = std::clamp<int64_t>(tiling.budget, tiles, tiles * splits);
   }
-  binder.stages.products(call, of_input, of_weight);
-  problem.tile = of_weight.tile;
+  binder.stages.products(call, gradients.x ? tiles_of(problem, samples_) : 0, weight_chunks);
   binder.stages.scatter(call);
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <string_view>
-#include <type_traits>
 
 #include "backends/cpu/team.h"
 #include "backends/gpu.h"
@@ -23,13 +22,33 @@ int64_t even_piece(int64_t total, int64_t most) {
   return total == 0 ? 1 : ceil_div(total, ceil_div(total, most));
 }
 
-// Calls body(Kernel{}, its name) with the GPU kernel whose tile suits the product's height.
-template <class Body>
-void with_gpu_kernel(const Product& product, const Body& body) {
-  using Short = ProductKernel<float, 2>;
-  if (product.source.type == kFloat64) return body(ProductKernel<double, 4>{}, kProduct);
-  if (product.height <= Short::kHeight) return body(Short{}, "conv_short_product");
-  body(ProductKernel<float, 8>{}, kProduct);
+// The GPU kernel whose tile suits the product's height.
+struct GpuProduct {
+  KernelSpec kernel;
+  Size tile;
+};
+
+template <class Real, int Rows>
+GpuProduct gpu_product(std::string_view name) {
+  return {KernelSpec(name, "ops/conv/gpu/product_tile.h", "conv::ProductKernel<Real, rows>")
+              .with_real<Real>()
+              .with("rows", Rows),
+          {ProductKernel<Real, Rows>::kHeight, ProductKernel<Real, Rows>::kWidth}};
+}
+
+GpuProduct gpu_product_for(const Product& product) {
+  if (product.source.type == kFloat64) return gpu_product<double, 4>(kProduct);
+  if (product.height <= ProductKernel<float, 2>::kHeight)
+    return gpu_product<float, 2>("conv_short_product");
+  return gpu_product<float, 8>(kProduct);
+}
+
+KernelSpec channelwise_kernel(std::string_view name, std::string_view type,
+                              const Channelwise& pass) {
+  const Element element = pass.target.type;
+  return KernelSpec(name, "ops/conv/gpu/channelwise.h", type)
+      .with_type("Real", element == kFloat64 ? "double" : "float")
+      .knowing("images", element);
 }
 
 void choose_tile(Product& product, const Context& context) {
@@ -44,25 +63,14 @@ void choose_tile(Product& product, const Context& context) {
         ceil_div<int64_t>(even_piece(product.across.count, kCpuTileWidth), kCpuStrip) * kCpuStrip);
     return;
   }
-  with_gpu_kernel(product, [&]<class Kernel>(Kernel, std::string_view) {
-    product.tile_height = Kernel::kHeight;
-    product.tile_width = Kernel::kWidth;
-  });
+  const Size tile = gpu_product_for(product).tile;
+  product.tile_height = tile.rows;
+  product.tile_width = tile.columns;
 }
 
 void multiply(const Product& product, const Buffers& buffers, const Context& context) {
-  if (!is_cpu(context)) {
-    return with_gpu_kernel(product, [&]<class Kernel>(Kernel, std::string_view name) {
-      const bool is_wide = product.source.type == kFloat64;
-      launch(context,
-             KernelSpec(name, "ops/conv/gpu/product_tile.h", "conv::ProductKernel<Real, rows>")
-                 .with_type("Real", is_wide ? "double" : "float")
-                 .with("rows", is_wide            ? 4
-                               : name == kProduct ? 8
-                                                  : 2),
-             tile_count(product), product, buffers);
-    });
-  }
+  if (!is_cpu(context))
+    return launch(context, gpu_product_for(product).kernel, tile_count(product), product, buffers);
   with_real(product.source.type == kFloat64, [&]<class Real>(Real) {
     const auto kernel = HF_CHOOSE(context, multiply_conv_tile<Real>);
     const double work = static_cast<double>(product.groups * (product.height + 32)) *
@@ -144,9 +152,7 @@ void run_channelwise_filter(Channelwise pass, const Buffers& buffers, const Cont
                               context);
     }
     const auto groups = ceil_div<int64_t>(pass.channels * band_count(pass), kGroupSize);
-    launch(context,
-           KernelSpec(kFilter, "ops/conv/gpu/channelwise.h", "conv::ChannelwiseFilter<Real>")
-               .with_real<Real>(),
+    launch(context, channelwise_kernel(kFilter, "conv::ChannelwiseFilter<Real, Known>", pass),
            groups, pass, buffers);
   });
 }
@@ -168,9 +174,7 @@ PartialSums run_channelwise_correlation(Channelwise pass, Buffers buffers, Works
                        context);
     } else {
       launch(context,
-             KernelSpec(kCorrelation, "ops/conv/gpu/channelwise.h",
-                        "conv::ChannelwiseCorrelation<Real>")
-                 .with_real<Real>(),
+             channelwise_kernel(kCorrelation, "conv::ChannelwiseCorrelation<Real, Known>", pass),
              groups * pass.parts, pass, buffers);
     }
     return sums;

@@ -1,14 +1,12 @@
 #include "ops/conv/passes.h"
 
 #include <algorithm>
-#include <string_view>
-#include <type_traits>
 
 #include "backends/cpu/team.h"
 #include "backends/gpu.h"
 #include "ops/conv/cpu/stencil.h"
-#include "ops/conv/cuda/mma.h"
-#include "ops/conv/cuda/tiled.h"
+#include "ops/conv/cuda/mma/launch.h"
+#include "ops/conv/cuda/tiled/launch.h"
 #include "ops/conv/gpu/stencil_direct.h"
 #include "ops/conv/partial_sums.h"
 
@@ -19,16 +17,27 @@ namespace {
 constexpr int64_t kGpuGroups = 2048;
 
 template <class Formula>
-constexpr std::string_view kMetalName =
-    std::is_same_v<Formula, Integrated>    ? "conv_integrated"
-    : std::is_same_v<Formula, SrcGradient> ? "conv_src_gradient"
-                                           : "conv_dest_gradient";
+constexpr FormulaSpec named(Formula /*formula*/, std::string_view type,
+                            std::string_view direct_kernel = {}) {
+  return {type,
+          direct_kernel,
+          Formula::kWindows,
+          Formula::kCentres,
+          Formula::kTapValues,
+          Formula::kSumCount,
+          Formula::kLinear};
+}
 
-template <class Formula>
-constexpr std::string_view kTypeName =
-    std::is_same_v<Formula, Integrated>    ? "conv::Integrated"
-    : std::is_same_v<Formula, SrcGradient> ? "conv::SrcGradient"
-                                           : "conv::DestGradient";
+FormulaSpec spec_of(Depthwise of) { return named(of, "conv::Depthwise"); }
+FormulaSpec spec_of(WeightGradient of) { return named(of, "conv::WeightGradient"); }
+FormulaSpec spec_of(Integrated of) { return named(of, "conv::Integrated", "conv_integrated"); }
+FormulaSpec spec_of(SrcGradient of) { return named(of, "conv::SrcGradient", "conv_src_gradient"); }
+FormulaSpec spec_of(DestGradient of) {
+  return named(of, "conv::DestGradient", "conv_dest_gradient");
+}
+FormulaSpec spec_of(PositionGradients of) {
+  return named(of, "conv::PositionGradients", "conv_position_gradients");
+}
 
 // Rows do not interact under a kernel of one row, so a batch of 1-D signals can be tiled as the
 // rows of one image.
@@ -48,9 +57,42 @@ Stencil with_images_as_rows(Stencil stencil) {
 
 bool is_empty(const Stencil& stencil) { return stencil.channels * position_count(stencil) == 0; }
 
-[[maybe_unused]] [[maybe_unused]] bool is_tuned(const Stencil& stencil, const Candidate& tuned) {
-  return tuned.may_run_on_cuda() &&
-         tuned.needs(!is_double(stencil), "a dtype narrower than float64");
+KernelSpec direct_kernel(std::string_view type, const FormulaSpec& formula,
+                         const Stencil& stencil) {
+  return KernelSpec(formula.direct_kernel, "ops/conv/gpu/stencil_direct.h", type)
+      .with_type("Formula", formula.type)
+      .with_type("Real", is_double(stencil) ? "double" : "float");
+}
+
+bool filter_on_gpu(const Stencil& stencil, const FormulaSpec& formula, const Buffers& buffers,
+                   const Context& context) {
+  if (formula.is_linear && mma::filter(stencil, buffers, context)) return true;
+  if (tiled::filter(stencil, formula, buffers, context)) return true;
+  if (formula.is_linear) return false;
+  launch(context, direct_kernel("conv::DirectFilter<Formula, Real>", formula, stencil),
+         ceil_div<int64_t>(stencil.channels * position_count(stencil), kGroupSize), stencil,
+         buffers);
+  return true;
+}
+
+std::optional<PartialSums> correlate_on_gpu(const Stencil& stencil, const FormulaSpec& formula,
+                                            Buffers buffers, Workspace& workspace,
+                                            const Context& context) {
+  if (formula.is_linear) {
+    if (auto sums = mma::correlate(stencil, buffers, workspace, context)) return sums;
+  }
+  if (auto sums = tiled::correlate(stencil, formula, buffers, workspace, context)) return sums;
+  if (formula.is_linear) return std::nullopt;
+  const int64_t taps = stencil.channels * tap_count(stencil);
+  const int64_t parts = std::min(ceil_div(kGpuGroups, taps),
+                                 ceil_div<int64_t>(position_count(stencil), 8 * kGroupSize));
+  const PartialSums sums = with_real(is_double(stencil), [&]<class Real>(Real) {
+    return PartialSums::take<Real>(workspace, parts, part_size(stencil, formula.sums));
+  });
+  buffers.at[kSums] = sums.memory;
+  launch(context, direct_kernel("conv::DirectCorrelation<Formula, Real>", formula, stencil),
+         taps * parts, StencilInParts{stencil, parts}, buffers);
+  return sums;
 }
 
 PartsTarget target_for(const std::optional<OutputView>& gradient, int64_t first) {
@@ -130,29 +172,10 @@ template <class Formula>
 bool run_filter(const StencilPass& pass, const Context& context) {
   if (is_empty(pass.stencil)) return true;
   const Stencil stencil = with_images_as_rows(pass.stencil);
-  if constexpr (kWithCuda) {
-    if (Formula::kLinear && mma::filter(stencil, pass.buffers, context)) return true;
-    if (is_tuned(stencil, {context, kTiledFilter}) &&
-        filter_in_tiles<Formula>(stencil, pass.buffers, context)) {
-      return true;
-    }
-  }
-  if (context.device == Device::cpu) {
-    filter_on_cpu<Formula>(stencil, pass.buffers, context);
-    return true;
-  }
-  return with_real(is_double(stencil), [&]<class Real>(Real) {
-    if constexpr (!Formula::kLinear) {
-      const auto groups = ceil_div<int64_t>(stencil.channels * position_count(stencil), kGroupSize);
-      launch(context,
-             KernelSpec(kMetalName<Formula>, "ops/conv/gpu/stencil_direct.h",
-                        "conv::DirectFilter<Formula, Real>")
-                 .with_real<Real>()
-                 .with_type("Formula", kTypeName<Formula>),
-             groups, stencil, pass.buffers);
-    }
-    return !Formula::kLinear;
-  });
+  if (context.device != Device::cpu)
+    return filter_on_gpu(stencil, spec_of(Formula{}), pass.buffers, context);
+  filter_on_cpu<Formula>(stencil, pass.buffers, context);
+  return true;
 }
 
 template <class Formula>
@@ -160,36 +183,9 @@ std::optional<PartialSums> run_correlation(const StencilPass& pass, Workspace& w
                                            const Context& context) {
   if (is_empty(pass.stencil)) return PartialSums::take<float>(workspace, 0, 0);
   const Stencil stencil = with_images_as_rows(pass.stencil);
-  Buffers buffers = pass.buffers;
-  if constexpr (kWithCuda) {
-    if constexpr (Formula::kLinear) {
-      if (auto sums = mma::correlate(stencil, buffers, workspace, context)) return sums;
-    }
-    if (is_tuned(stencil, {context, kTiledCorrelation})) {
-      if (auto sums = correlate_in_tiles<Formula>(stencil, buffers, workspace, context))
-        return sums;
-    }
-  }
-  if (context.device == Device::cpu) {
-    return correlate_on_cpu<Formula>(stencil, buffers, workspace, context);
-  }
-  return with_real(is_double(stencil), [&]<class Real>(Real) {
-    std::optional<PartialSums> sums;
-    if constexpr (!Formula::kLinear) {
-      const int64_t taps = stencil.channels * tap_count(stencil);
-      const int64_t parts = std::min(ceil_div(kGpuGroups, taps),
-                                     ceil_div<int64_t>(position_count(stencil), 8 * kGroupSize));
-      sums = PartialSums::take<Real>(workspace, parts, part_size(stencil, Formula::kSumCount));
-      buffers.at[kSums] = sums->memory;
-      launch(context,
-             KernelSpec("conv_position_gradients", "ops/conv/gpu/stencil_direct.h",
-                        "conv::DirectCorrelation<conv::PositionGradients, Real>")
-                 .with_real<Real>(),
-             taps * parts, typename DirectCorrelation<Formula, Real>::Parameters{stencil, parts},
-             buffers);
-    }
-    return sums;
-  });
+  if (context.device != Device::cpu)
+    return correlate_on_gpu(stencil, spec_of(Formula{}), pass.buffers, workspace, context);
+  return correlate_on_cpu<Formula>(stencil, pass.buffers, workspace, context);
 }
 
 template bool run_filter<Depthwise>(const StencilPass&, const Context&);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 
 #include "core/image_axes.h"
 #include "core/workspace.h"
@@ -46,6 +47,17 @@ void add_parts(const PartialSums& sums, const std::optional<OutputView>& first,
                const std::optional<OutputView>& second, int64_t second_start,
                const Context& context, const Terms& terms = {});
 
+// A formula of math.h, for the code that plans a GPU's kernel and names it.
+struct FormulaSpec {
+  std::string_view type;
+  std::string_view direct_kernel;  // its name in gpu/stencil_direct.h, if it is not linear
+  int windows;
+  int centres;
+  int tap_values;
+  int sums;
+  bool is_linear;
+};
+
 // A stencil with its buffers.
 struct StencilPass {
   Stencil stencil{};
@@ -58,8 +70,8 @@ struct StencilPass {
   void bind(int slot, const InputView& view, const ImageAxes& axes, int64_t first_channel = 0);
 };
 
-// On a GPU, a linear formula has only its tuned kernel. Where that declines, these return false and
-// nothing, and the pass must run as a product.
+// On a GPU, a linear formula has only tuned kernels. Where they decline, these return false and
+// nothing, and the pass must run as a channelwise one.
 template <class Formula>
 bool run_filter(const StencilPass& pass, const Context& context);
 

@@ -45,7 +45,7 @@ void gather(Call& call) {
 }
 
 // The budget does not follow the number of threads, so that the result does not either.
-Tiling tiling(const Call& /*call*/, bool /*for_weight*/) { return {kCpuTile, 32}; }
+Tiling tiling(const Call& /*call*/) { return {kCpuTile, 32}; }
 
 template <class Real>
 void product(Call& call, bool for_weight, int64_t chunks) {
@@ -62,9 +62,9 @@ void product(Call& call, bool for_weight, int64_t chunks) {
 }
 
 template <class Real>
-void products(Call& call, const Tiling& of_input, const Tiling& of_weight) {
-  product<Real>(call, false, of_input.chunks);
-  product<Real>(call, true, of_weight.chunks);
+void products(Call& call, int64_t input_chunks, int64_t weight_chunks) {
+  product<Real>(call, false, input_chunks);
+  product<Real>(call, true, weight_chunks);
 }
 
 template <class Real>

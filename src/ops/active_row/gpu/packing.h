@@ -1,4 +1,4 @@
-// The GPU kernels around the products. Each does several small jobs in one launch, because for a
+// The GPU kernels around the products. Each does several small tasks in one launch, because for a
 // small layer the launches are most of the time. A group is 8 bands of 32 lanes.
 #pragma once
 
@@ -77,12 +77,12 @@ struct Gather {
   using Parameters = Problem;
   using Shared = BandSums<Real>;
 
-  static HF_FUNCTION int64_t column_jobs(HF_CONSTANT Problem& problem, int width) {
+  static HF_FUNCTION int64_t column_tasks(HF_CONSTANT Problem& problem, int width) {
     return int64_t(problem.parts) * ceil_div<int>(width, kLanes);
   }
 
-  static HF_FUNCTION int64_t jobs(HF_CONSTANT Problem& problem, int width) {
-    return column_jobs(problem, width) + (present(problem.weight) ? pieces_of(problem, width) : 0);
+  static HF_FUNCTION int64_t tasks(HF_CONSTANT Problem& problem, int width) {
+    return column_tasks(problem, width) + (present(problem.weight) ? pieces_of(problem, width) : 0);
   }
 
   // Copies one column over every kBands-th sample of [sample, end), and returns their sum.
@@ -121,11 +121,11 @@ struct Gather {
 
   static HF_FUNCTION void pack_columns(HF_CONSTANT Problem& problem,
                                        HF_THREAD const Buffers& buffers, HF_SHARED Shared& shared,
-                                       int count, int64_t job, int thread_id) {
+                                       int count, int64_t task, int thread_id) {
     const int width = width_of(problem, count);
     const int across = ceil_div<int>(width, kLanes);
-    const int64_t part = job / across;
-    const int position = int(job - part * across) * kLanes + thread_id % kLanes;
+    const int64_t part = task / across;
+    const int position = int(task - part * across) * kLanes + thread_id % kLanes;
     const int64_t first = part * problem.part_rows + thread_id / kLanes;
     const int64_t end =
         position < width ? min<int64_t>((part + 1) * problem.part_rows, problem.samples) : 0;
@@ -160,14 +160,14 @@ struct Gather {
   static HF_FUNCTION void run(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& shared, Place place) {
     const int count = count_of(problem, buffers);
-    const int64_t columns = column_jobs(problem, width_of(problem, count));
-    const int64_t all = jobs(problem, width_of(problem, count));
-    int64_t job = place.group;
-    for (; job < columns; job += problem.groups) {
-      pack_columns(problem, buffers, shared, count, job, place.thread_id);
+    const int64_t columns = column_tasks(problem, width_of(problem, count));
+    const int64_t all = tasks(problem, width_of(problem, count));
+    int64_t task = place.group;
+    for (; task < columns; task += problem.groups) {
+      pack_columns(problem, buffers, shared, count, task, place.thread_id);
     }
-    for (; job < all; job += problem.groups) {
-      pack_rows(problem, buffers, count, spot_in(problem, job - columns, place.thread_id));
+    for (; task < all; task += problem.groups) {
+      pack_rows(problem, buffers, count, spot_in(problem, task - columns, place.thread_id));
     }
   }
 };
@@ -176,35 +176,35 @@ template <class Real>
 struct Scatter {
   using Parameters = Problem;
   using Shared = BandSums<Real>;
-  enum : int32_t { kMostSplitJobs = 256 };
+  enum : int32_t { kMostSplitTasks = 256 };
 
-  static HF_FUNCTION int bias_jobs(HF_CONSTANT Problem& problem) {
+  static HF_FUNCTION int bias_tasks(HF_CONSTANT Problem& problem) {
     return present(problem.grad_bias) ? ceil_div<int>(problem.outputs, kLanes) : 0;
   }
 
   // These stride over the active rows, so there need not be one for all that there is room for.
-  static HF_FUNCTION int split_jobs(HF_CONSTANT Problem& problem) {
+  static HF_FUNCTION int split_tasks(HF_CONSTANT Problem& problem) {
     if (problem.tile == 0 || most_splits(problem) == 1) return 0;
     const int64_t runs = int64_t(problem.capacity) * ceil_div<int>(problem.inputs, kRun);
-    return int(min<int64_t>(ceil_div<int64_t>(runs, kGroupSize), kMostSplitJobs));
+    return int(min<int64_t>(ceil_div<int64_t>(runs, kGroupSize), kMostSplitTasks));
   }
 
-  static HF_FUNCTION int64_t jobs(HF_CONSTANT Problem& problem) {
-    return split_jobs(problem) + bias_jobs(problem) +
+  static HF_FUNCTION int64_t tasks(HF_CONSTANT Problem& problem) {
+    return split_tasks(problem) + bias_tasks(problem) +
            (present(problem.grad_weight) ? pieces_of(problem, problem.outputs) : 0);
   }
 
   // A thread adds up one run of our product at a time, with many of its splits in flight.
   static HF_FUNCTION void add_splits(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
-                                     int count, int job, int thread_id) {
+                                     int count, int task, int thread_id) {
     const int width = width_of(problem, count);
     const int splits = splits_of(problem, width);
     if (skips_scatter(problem, splits)) return;
     // A product that is split keeps to the budget, so these fit an int.
     const int across = ceil_div<int>(problem.inputs, kRun);
-    const int step = split_jobs(problem) * kGroupSize;
+    const int step = split_tasks(problem) * kGroupSize;
     HF_DEVICE const Real* partials = buffer_of<Real>(buffers, kPackedGradWeight);
-    for (int run = job * kGroupSize + thread_id; run < count * across; run += step) {
+    for (int run = task * kGroupSize + thread_id; run < count * across; run += step) {
       const int row = table_of(problem, buffers).rows[run / across];
       Real sums[kRun] = {};
       for (int first = 0; first < splits; first += kInFlight) {
@@ -224,8 +224,8 @@ struct Scatter {
 
   static HF_FUNCTION void finish_bias(HF_CONSTANT Problem& problem,
                                       HF_THREAD const Buffers& buffers, HF_SHARED Shared& shared,
-                                      int count, int job, int thread_id) {
-    const int row = job * kLanes + thread_id % kLanes;
+                                      int count, int task, int thread_id) {
+    const int row = task * kLanes + thread_id % kLanes;
     const int position = row < problem.outputs ? table_of(problem, buffers).positions[row] : -1;
     const int parts = within(position, count) ? problem.parts : 0;
     const int64_t width = width_of(problem, count);
@@ -262,10 +262,10 @@ struct Scatter {
   static HF_FUNCTION void run(HF_CONSTANT Problem& problem, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& shared, Place place) {
     const int count = count_of(problem, buffers);
-    const int job = int(place.group) - split_jobs(problem);
-    const int piece = job - bias_jobs(problem);
-    if (job < 0) return add_splits(problem, buffers, count, int(place.group), place.thread_id);
-    if (piece < 0) return finish_bias(problem, buffers, shared, count, job, place.thread_id);
+    const int task = int(place.group) - split_tasks(problem);
+    const int piece = task - bias_tasks(problem);
+    if (task < 0) return add_splits(problem, buffers, count, int(place.group), place.thread_id);
+    if (piece < 0) return finish_bias(problem, buffers, shared, count, task, place.thread_id);
     unpack_rows(problem, buffers, count, spot_in(problem, piece, place.thread_id));
   }
 };

@@ -54,16 +54,16 @@ HF_FUNCTION void load_band(HF_DEVICE const uint8_t* buffer, int64_t first, int64
 }
 
 // The kernel that runs `Body::run<Format>` for the pass's dtype.
-template <class Real, class Body>
-struct ForEachFormat {
+template <class Real, class Known, class Body>
+struct InKnownFormat {
   using Parameters = Channelwise;
   using Shared = typename Body::Shared;
 
   static HF_FUNCTION void run(HF_CONSTANT Channelwise& pass, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& shared, Place place) {
-    if (sizeof(Real) == 8 || pass.target.type == kFloat32) {
+    if (sizeof(Real) == 8 || Known::images() == kFloat32) {
       Body::template run<Plain<Real>>(pass, buffers, shared, place);
-    } else if (pass.target.type == kFloat16) {
+    } else if (Known::images() == kFloat16) {
       Body::template run<Float16>(pass, buffers, shared, place);
     } else {
       Body::template run<BFloat16>(pass, buffers, shared, place);
@@ -229,10 +229,10 @@ struct BandCorrelation {
   }
 };
 
-template <class Real>
-using ChannelwiseFilter = ForEachFormat<Real, BandFilter<Real>>;
-template <class Real>
-using ChannelwiseCorrelation = ForEachFormat<Real, BandCorrelation<Real>>;
+template <class Real, class Known>
+using ChannelwiseFilter = InKnownFormat<Real, Known, BandFilter<Real>>;
+template <class Real, class Known>
+using ChannelwiseCorrelation = InKnownFormat<Real, Known, BandCorrelation<Real>>;
 
 }  // namespace conv
 }  // namespace halofuse

@@ -1,10 +1,10 @@
 // Depthwise convolution on tensor cores, for float16 and bfloat16 from Ampere on.
 //
-//   mma_plan.h          tiles, and how they lie in shared memory
-//   mma_moves.cuh       between there and the tensors
-//   mma_bands.cuh       a convolution as products of matrices
-//   mma_filter.cu       the output, and the input's gradient
-//   mma_correlation.cu  the gradients of the weight and the bias
+//   plan.h           tiles, and how they lie in shared memory
+//   copies.cuh       between there and the tensors
+//   bands.cuh        a convolution as products of matrices
+//   filter.cuh       the output, and the input's gradient
+//   correlation.cuh  the gradients of the weight and the bias
 #pragma once
 
 #include <optional>

@@ -11,11 +11,7 @@
 // it count 16-bit cells.
 #pragma once
 
-#include <cstddef>
-#include <optional>
-
 #include "backends/cuda/divisor.h"
-#include "backends/explain.h"
 #include "ops/conv/stencil.h"
 
 namespace halofuse::conv::mma {
@@ -41,27 +37,27 @@ struct Planes {
   HF_FUNCTION int row(int index) const { return index * pitch + (index >> skew_shift) * skew; }
 };
 
-// What a thread moves at a time: a piece of one row.
-enum class Piece {
-  pixels,  // 2 columns of 8 interleaved channels, as 16 bytes a column
-  quads,   // 4 columns of 8 planar channels, as 8 bytes a channel
-  pairs,   // 2 columns of 8 planar channels, as 4 bytes a channel
-  loose,   // 4 columns of 1 channel, with any strides and alignment
+// What a thread copies at a time, from one row.
+enum class Access {
+  pixels,   // 2 columns of 8 interleaved channels, as 16 bytes a column
+  quads,    // 4 columns of 8 planar channels, as 8 bytes a channel
+  pairs,    // 2 columns of 8 planar channels, as 4 bytes a channel
+  scalars,  // 4 columns of 1 channel, with any strides and alignment
 };
 
-HF_FUNCTION constexpr int columns_in(Piece piece) {
-  return piece == Piece::quads || piece == Piece::loose ? 4 : 2;
+HF_FUNCTION constexpr int columns_in(Access access) {
+  return access == Access::quads || access == Access::scalars ? 4 : 2;
 }
 
-// The way between planes and their tensor. A thread takes a strand: a piece, and those at every
-// `step`th row below it. Neighbouring strands are neighbours in the tensor.
-struct Route {
-  Piece piece;
+// How threads share the copy between planes and their tensor. A thread's share is an access, and
+// those at every `step`th row below it. Neighbouring shares are neighbours in the tensor.
+struct ThreadMap {
+  Access access;
   bool interleaved;
-  Divisor quick;  // the pieces across the channels if interleaved, or else along a row
-  Divisor slow;   // the pieces along a row if interleaved, or else `step`
+  Divisor quick;  // the accesses across the channels if interleaved, or else along a row
+  Divisor slow;   // the accesses along a row if interleaved, or else `step`
   int step;
-  int strands;
+  int shares;
   int channel_bytes;
   int row_bytes;
   int column_bytes;
@@ -82,18 +78,17 @@ struct Plan {
   Planes windows;
   Planes sliding;
   Planes outputs;  // A filter's take the place of its windows.
-  Route window_route;
-  Route sliding_route;
-  Route output_route;
+  ThreadMap window_map;
+  ThreadMap sliding_map;
+  ThreadMap output_map;
   int zeros;
   int biases;
   int cells;
+};
 
-  int64_t blocks_in_a_part() const {
-    return int64_t{groups.value} * tap_blocks_across.value * tap_blocks_down.value;
-  }
-  int64_t blocks() const { return blocks_in_a_part() * parts; }
-  std::size_t shared_bytes() const { return sizeof(uint16_t) * cells; }
+struct Parameters {
+  Stencil stencil;
+  Plan plan;
 };
 
 // A window starts this many columns early, at a multiple of four, so that planar rows can move as
@@ -105,26 +100,14 @@ HF_FUNCTION int slack_of(const Stencil& stencil) { return -stencil.left & 3; }
 HF_FUNCTION int skipped_rows(int first) { return max(-first, 0); }
 HF_FUNCTION int skipped_columns(int first) { return max(-first, 0) / kSegment * kSegment; }
 
-// What a kernel asks of its plan.
-struct Demand {
-  int tile_side;  // at most
-  int phases;     // with which it reads a window; see `Reader`
-  int most_planes;
-  int warps_per_core;             // by its registers
-  std::optional<Size> tap_block;  // in a correlation
-  bool has_bands;                 // or else it reads the sliding plane as it does a window
-};
+// How many fragments the band of a row of so many cells meets (see bands.cuh).
+HF_FUNCTION int band_fragments(int cells) { return ceil_div(cells + kSegment - 1, kSegment); }
 
-// Whether these kernels, of which `kernel` is any one, can run and are worth it. A small image
-// leaves their matrices mostly padding, and the tiled kernels faster below `least_taps`.
-bool is_served(const Stencil& stencil, const Candidate& candidate, const void* kernel,
-               int least_taps);
+// By the kernels' registers.
+HF_FUNCTION constexpr int filter_blocks_per_core(int tile_side) { return tile_side == 32 ? 3 : 4; }
+constexpr int kCorrelationBlocksPerCore = 2;
 
-// Nothing, if no tile fits a block.
-std::optional<Plan> make_plan(const Stencil& stencil, const Buffers& buffers, const Demand& demand,
-                              const Context& context);
-
-// The side of a tile that suits the image.
-inline int tile_side_for(Size size) { return min(size.rows, size.columns) > 16 ? 32 : 16; }
+constexpr int kWarpPlanes = 2;    // whose sums a warp of a correlation keeps
+constexpr int kDiagonalRows = 7;  // of taps; see `Diagonals`
 
 }  // namespace halofuse::conv::mma

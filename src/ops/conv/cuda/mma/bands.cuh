@@ -11,17 +11,30 @@
 // kernels look for NaNs in their sums, and work out each of those again from its own terms.
 #pragma once
 
-#include "ops/conv/cuda/mma_instructions.cuh"
-#include "ops/conv/cuda/mma_moves.cuh"
+#include "ops/conv/cuda/mma/copies.cuh"
 
 namespace halofuse::conv::mma {
 
+using cuda::Accumulator;
+using cuda::Fragment;
+using cuda::Fragment16x8;
+
+// Through a shuffle, so that the compiler knows that a warp's lanes branch alike on it.
+__device__ __forceinline__ int warp_index() {
+  return __shfl_sync(~0U, int(threadIdx.x / kWarpSize), 0);
+}
+__device__ __forceinline__ int lane() { return int(threadIdx.x % kWarpSize); }
+
+// Of this lane's two numbers in a fragment.
+__device__ __forceinline__ int lane_row() { return lane() / 4; }
+__device__ __forceinline__ int lane_column() { return lane() % 4 * 2; }
+
 // The part that is held of a window which starts at `first`.
-struct Held {
+struct StoredWindow {
   Size skipped;
   Point first;
 
-  __device__ __forceinline__ explicit Held(Point at)
+  __device__ __forceinline__ explicit StoredWindow(Point at)
       : skipped{skipped_rows(at.row), skipped_columns(at.column)},
         first{at.image, at.row + skipped.rows, at.column + skipped.columns} {}
 };
@@ -39,22 +52,22 @@ struct Reader {
 
   // `Count` segments of the matrix that starts at (row, column).
   template <int Count, bool Transposed = false>
-  __device__ __forceinline__ void read(int row, int column, Tall (&to)[Count]) const {
+  __device__ __forceinline__ void read(int row, int column, Fragment16x8 (&to)[Count]) const {
     static_assert(Count % 2 == 0 || !Transposed);
     const auto address = addresses(row + lane() % 16 * Phases, column + lane() / 16 * kSegment);
     HF_UNROLL
-    for (int s = 0; s + 1 < Count; s += 2) load_two<Transposed>(address(s), to + s);
-    if constexpr (Count % 2 == 1) load_one(address(Count - 1), to[Count - 1]);
+    for (int s = 0; s + 1 < Count; s += 2) cuda::load_two_matrices<Transposed>(address(s), to + s);
+    if constexpr (Count % 2 == 1) cuda::load_matrix(address(Count - 1), to[Count - 1]);
   }
 
   // For each s, the transpose of segments s and s + 1 of the matrix that starts at `row`. Loading
   // most segments twice takes fewer instructions than copying them into the order that mma needs.
   template <int Count>
-  __device__ __forceinline__ void read_overlapping(int row, Tall (&to)[Count][2]) const {
+  __device__ __forceinline__ void read_overlapping(int row, Fragment16x8 (&to)[Count][2]) const {
     const auto address =
         addresses(row + (lane() / 16 * 8 + lane() % 8) * Phases, lane() / 8 % 2 * kSegment);
     HF_UNROLL
-    for (int s = 0; s < Count; ++s) load_two<true>(address(s), to[s]);
+    for (int s = 0; s < Count; ++s) cuda::load_two_matrices<true>(address(s), to[s]);
   }
 
   // Where the s-th segment from (row, column) is. What is not held reads as zero.
@@ -74,8 +87,9 @@ struct Reader {
 struct Bands {
   const uint16_t* plane;
   int pitch;
-  Size size;
+  int rows;
   int slack;
+  int fragments;  // that the band of a row meets
 };
 
 // 16 * Phases rows by 8 * Segments columns of sums, in the registers of one warp.
@@ -92,17 +106,20 @@ class Patch {
   // would meet only padding are left out, and the others go in runs of two to five.
   __device__ __forceinline__ void add(const Reader<Phases>& window, const Bands& bands) {
     const int skipped = window.skipped.columns / kSegment;
-    const int reach = ceil_div(bands.slack + bands.size.columns + kSegment - 1, kSegment);
-    const int end = max(2, min(reach, skipped + window.planes.size.columns / kSegment));
+    const int end = max(2, min(bands.fragments, skipped + window.planes.size.columns / kSegment));
     int first = min(max(0, skipped - Segments + 1), end - 2);
     HF_NO_UNROLL
     do {
       const int count = end - first > 5 ? 4 : end - first;
-      switch (count) {
-        case 2: sweep<2>(window, bands, first); break;
-        case 3: sweep<3>(window, bands, first); break;
-        case 4: sweep<4>(window, bands, first); break;
-        default: sweep<5>(window, bands, first);
+      // Where the number of fragments is a fact, the longer runs are not compiled.
+      if (count == 2 || bands.fragments <= 2) {
+        sweep<2>(window, bands, first);
+      } else if (count == 3 || bands.fragments == 3) {
+        sweep<3>(window, bands, first);
+      } else if (count == 4 || bands.fragments == 4) {
+        sweep<4>(window, bands, first);
+      } else {
+        sweep<5>(window, bands, first);
       }
       first += count;
     } while (first < end);
@@ -137,8 +154,8 @@ class Patch {
     constexpr int kTurn = max(Phases, 2);  // after which `band` is back in the same registers
 #pragma unroll kTurn
 #endif
-    for (int r = 0; r != bands.size.rows + Phases - 1; ++r, words += bands.pitch >> 1) {
-      Tall rows[Segments + Count - 1];
+    for (int r = 0; r != bands.rows + Phases - 1; ++r, words += bands.pitch >> 1) {
+      Fragment16x8 rows[Segments + Count - 1];
       window.read(r, first * kSegment, rows);
       HF_UNROLL
       for (int f = 0; f < Count; ++f) {
@@ -154,17 +171,17 @@ class Patch {
           const int s = i / Phases;
           const Fragment* mine = band[i % Phases];
           if ((s + f) % 2 == 0 && f + 1 < Count) {
-            multiply<Format>(sums_[i % Phases][s], rows[s + f], mine[f], rows[s + f + 1],
-                             mine[f + 1]);
+            cuda::mma<Format>(sums_[i % Phases][s], rows[s + f], mine[f], rows[s + f + 1],
+                              mine[f + 1]);
           } else if ((s + f) % 2 == 0 || f == 0) {
-            multiply<Format>(sums_[i % Phases][s], rows[s + f], mine[f]);
+            cuda::mma<Format>(sums_[i % Phases][s], rows[s + f], mine[f]);
           }
         }
       }
     }
   }
 
-  Sums sums_[Phases][Segments];
+  Accumulator sums_[Phases][Segments];
 };
 
 }  // namespace halofuse::conv::mma

@@ -1,4 +1,4 @@
-// Moves tiles (see tiling.h) between tensors and shared memory.
+// Copies tiles (see plan.h) between tensors and shared memory.
 //
 // A thread moves a segment of one column of one plane. Neighbouring threads take neighbouring
 // columns, or neighbouring planes if the tensor is interleaved, so either layout is coalesced and
@@ -6,12 +6,10 @@
 // time.
 #pragma once
 
-#include <type_traits>
+#include "backends/cuda/ptx.cuh"
+#include "ops/conv/cuda/tiled/plan.h"
 
-#include "ops/conv/cuda/async_copy.cuh"
-#include "ops/conv/cuda/tiling.h"
-
-namespace halofuse::conv {
+namespace halofuse::conv::tiled {
 
 // The first plane of a tile, and its corner.
 struct Corner {
@@ -22,28 +20,28 @@ struct Corner {
 };
 
 // The tiles of this block: those of one part, in one group of channels.
-struct Tour {
+struct TileIterator {
   Corner corner;
   int planes;  // The last group may be short.
   int part;
   int left;
 
-  __device__ __forceinline__ Tour(const Stencil& stencil, const Tiling& tiling) {
+  __device__ __forceinline__ TileIterator(const Stencil& stencil, const Plan& plan) {
     part = blockIdx.x;
-    const int group = tiling.groups.split(part);
-    int index = part * tiling.part_tiles;
-    left = min(tiling.part_tiles, tiling.tiles - index);
-    corner.column = tiling.across.split(index) * tiling.size.columns;
-    corner.row = tiling.down.split(index) * tiling.size.rows;
+    const int group = plan.groups.split(part);
+    int index = part * plan.part_tiles;
+    left = min(plan.part_tiles, plan.tiles - index);
+    corner.column = plan.across.split(index) * plan.size.columns;
+    corner.row = plan.down.split(index) * plan.size.rows;
     corner.image = index;
-    corner.channel = group * tiling.planes.value;
-    planes = min<int>(tiling.planes.value, stencil.channels - corner.channel);
+    corner.channel = group * plan.planes.value;
+    planes = min<int>(plan.planes.value, stencil.channels - corner.channel);
   }
 
   // Returns whether there is another.
-  __device__ __forceinline__ bool advance(const Stencil& stencil, const Tiling& tiling) {
-    corner.column += tiling.size.columns;
-    if (corner.column >= stencil.size.columns) corner.column = 0, corner.row += tiling.size.rows;
+  __device__ __forceinline__ bool advance(const Stencil& stencil, const Plan& plan) {
+    corner.column += plan.size.columns;
+    if (corner.column >= stencil.size.columns) corner.column = 0, corner.row += plan.size.rows;
     if (corner.row >= stencil.size.rows) corner.row = 0, ++corner.image;
     return --left > 0;
   }
@@ -75,33 +73,33 @@ struct Batch {
 
 // Calls move(batch, is_inside) for each of this thread's batches, where is_inside(i) says whether
 // row i is in the image. The tile's first cell is at `corner`.
-template <int PatchRows, bool MayUseQuads, class Move>
-__device__ __forceinline__ void for_each_batch(const Region& region, const Route& route,
+template <class Known, int PatchRows, bool MayUseQuads, class Move>
+__device__ __forceinline__ void for_each_batch(const Region& region, const ThreadMap& map,
                                                const Field& field, uint8_t* buffer, Size size,
                                                Corner corner, int planes, float* cells,
                                                const Move& move) {
   const auto as = [&](auto format) {
     using Format = decltype(format);
-    constexpr int kColumns = std::is_same_v<Format, Quad> ? 4 : 1;
-    using Element = std::conditional_t<kColumns == 4, float, typename Format::Stored>;
-    auto* origin = reinterpret_cast<Element*>(buffer) + field.first +
+    constexpr int kColumns = kIsSame<Format, Quad> ? 4 : 1;
+    using Scalar = Conditional<kColumns == 4, float, typename Format::Stored>;
+    auto* origin = reinterpret_cast<Scalar*>(buffer) + field.first +
                    corner.image * field.layout.image + corner.channel * field.layout.channel +
-                   int64_t(corner.row) * route.row + int64_t(corner.column) * route.column;
+                   int64_t(corner.row) * map.row + int64_t(corner.column) * map.column;
     HF_NO_UNROLL
-    for (int index = threadIdx.x; index < route.segments; index += blockDim.x) {
+    for (int index = threadIdx.x; index < map.segments; index += blockDim.x) {
       int segment = index;
-      const int quick = route.quick.split(segment);
-      const int slow = route.slow.split(segment);
-      const int plane = route.interleaved ? quick : slow;
-      const int column = kColumns * (route.interleaved ? slow : quick);
-      const int first = segment * route.segment_rows;
+      const int quick = map.quick.split(segment);
+      const int slow = map.slow.split(segment);
+      const int plane = map.interleaved ? quick : slow;
+      const int column = kColumns * (map.interleaved ? slow : quick);
+      const int first = segment * map.segment_rows;
       const bool exists = plane < planes && within(corner.column + column, size.columns);
       Batch<Format, PatchRows> batch = {
           reinterpret_cast<typename Format::Stored*>(
-              origin + (plane * route.channel + first * route.row + column * route.column)),
+              origin + (plane * map.channel + first * map.row + column * map.column)),
           cells + plane * region.plane_stride + region.row_offset(first, PatchRows) + column,
           field.layout.row / kColumns, region.pitch};
-      const int end = corner.row + min(first + route.segment_rows, region.rows);
+      const int end = corner.row + min(first + map.segment_rows, region.rows);
       HF_NO_UNROLL
       for (int row = corner.row + first; row < end; row += kBatch) {
         if (row >= 0 && row + kBatch <= size.rows) {
@@ -114,9 +112,9 @@ __device__ __forceinline__ void for_each_batch(const Region& region, const Route
     }
   };
   if constexpr (MayUseQuads) {
-    if (route.in_quads) return as(Quad{});
+    if (Known::images() == kFloat32 && map.in_quads) return as(Quad{});
   }
-  switch (field.layout.type) {
+  switch (Known::images()) {
     case kFloat16: return as(Float16{});
     case kBFloat16: return as(BFloat16{});
     default: return as(Plain<float>{});
@@ -128,7 +126,7 @@ __device__ __forceinline__ void load_batch(Batch<Format, PatchRows>& batch, IsIn
   if constexpr (sizeof(typename Format::Stored) >= sizeof(float)) {
     HF_UNROLL
     for (int i = 0; i < kBatch; ++i)
-      copy_soon(batch.cell_at(i), batch.next_element(), is_inside(i));
+      cuda::copy_async(batch.cell_at(i), batch.next_element(), is_inside(i));
   } else {
     uint16_t stored[kBatch];
     HF_UNROLL
@@ -146,7 +144,7 @@ __device__ __forceinline__ void store_batch(Batch<Format, PatchRows>& batch, IsI
   typename Format::Stored stored[kBatch];
   HF_UNROLL
   for (int i = 0; i < kBatch; ++i) {
-    if constexpr (std::is_same_v<Format, Quad>) {
+    if constexpr (kIsSame<Format, Quad>) {
       stored[i] = *reinterpret_cast<float4*>(batch.cell_at(i));
     } else {
       stored[i] = Format::encode(*batch.cell_at(i));
@@ -161,65 +159,66 @@ __device__ __forceinline__ void store_batch(Batch<Format, PatchRows>& batch, IsI
 
 // Shared memory holds the windows, then the centres, then the taps.
 template <class Formula>
-__device__ __forceinline__ float* centre_cells(const Tiling& tiling, float* shared, int centre) {
-  return shared + Formula::kWindows * tiling.window.floats + centre * tiling.centre.floats;
+__device__ __forceinline__ float* centre_cells(const Plan& plan, float* shared, int centre) {
+  return shared + Formula::kWindows * plan.window.floats + centre * plan.centre.floats;
 }
 
-template <class Formula, int PatchRows>
-__device__ __forceinline__ void start_loading(const Stencil& stencil, const Tiling& tiling,
-                                              const Buffers& buffers, const Tour& tour,
+template <class Formula, class Known, int PatchRows>
+__device__ __forceinline__ void start_loading(const Stencil& stencil, const Plan& plan,
+                                              const Buffers& buffers, const TileIterator& tile,
                                               float* shared) {
   const auto load = [](auto& batch, auto is_inside) { load_batch(batch, is_inside); };
-  Corner halo = tour.corner;
+  Corner halo = tile.corner;
   halo.row -= stencil.top;
   halo.column -= stencil.left;
   HF_UNROLL
   for (int f = 0; f < Formula::kWindows; ++f) {
-    for_each_batch<PatchRows, false>(tiling.window, tiling.window_routes[f], stencil.windows[f],
-                                     buffers.at[kWindow + f], stencil.window_size, halo,
-                                     tour.planes, shared + f * tiling.window.floats, load);
+    for_each_batch<Known, PatchRows, false>(plan.window, plan.window_maps[f], stencil.windows[f],
+                                            buffers.at[kWindow + f], stencil.window_size, halo,
+                                            tile.planes, shared + f * plan.window.floats, load);
   }
   HF_UNROLL
   for (int f = 0; f < Formula::kCentres; ++f) {
-    for_each_batch<PatchRows, true>(tiling.centre, tiling.centre_routes[f], stencil.centres[f],
-                                    buffers.at[kCentre + f], stencil.size, tour.corner, tour.planes,
-                                    centre_cells<Formula>(tiling, shared, f), load);
+    for_each_batch<Known, PatchRows, true>(
+        plan.centre, plan.centre_maps[f], stencil.centres[f], buffers.at[kCentre + f], stencil.size,
+        tile.corner, tile.planes, centre_cells<Formula>(plan, shared, f), load);
   }
 }
 
 template <class Formula>
-__device__ __forceinline__ float* tap_cells(const Tiling& tiling, float* shared, int plane, int i,
+__device__ __forceinline__ float* tap_cells(const Plan& plan, float* shared, int plane, int i,
                                             int j) {
-  return centre_cells<Formula>(tiling, shared, Formula::kCentres) +
-         (plane * tiling.kernel_rows.value + i) * tiling.tap_pitch + j * Formula::kTapValues;
+  return centre_cells<Formula>(plan, shared, Formula::kCentres) +
+         (plane * plan.kernel_rows.value + i) * plan.tap_pitch + j * Formula::kTapValues;
 }
 
 template <class Formula>
-__device__ __forceinline__ void load_taps(const Stencil& stencil, const Tiling& tiling,
-                                          const Buffers& buffers, const Tour& tour, float* shared) {
-  for (int index = threadIdx.x; index < tour.planes * tap_count(stencil); index += blockDim.x) {
+__device__ __forceinline__ void load_taps(const Stencil& stencil, const Plan& plan,
+                                          const Buffers& buffers, const TileIterator& tile,
+                                          float* shared) {
+  for (int index = threadIdx.x; index < tile.planes * tap_count(stencil); index += blockDim.x) {
     int plane = index;
-    const int j = tiling.kernel_columns.split(plane);
-    const int i = tiling.kernel_rows.split(plane);
+    const int j = plan.kernel_columns.split(plane);
+    const int i = plan.kernel_rows.split(plane);
     float tap[3];
-    load_tap<Formula>(stencil, buffers, tour.corner.channel + plane, i, j, tap);
+    load_tap<Formula>(stencil, buffers, tile.corner.channel + plane, i, j, tap);
     HF_UNROLL
     for (int v = 0; v < Formula::kTapValues; ++v)
-      tap_cells<Formula>(tiling, shared, plane, i, j)[v] = tap[v];
+      tap_cells<Formula>(plan, shared, plane, i, j)[v] = tap[v];
   }
 }
 
 // The cells are laid out as a centre's.
-template <int PatchRows>
-__device__ __forceinline__ void store_output(const Stencil& stencil, const Tiling& tiling,
-                                             const Buffers& buffers, const Tour& tour,
+template <class Known, int PatchRows>
+__device__ __forceinline__ void store_output(const Stencil& stencil, const Plan& plan,
+                                             const Buffers& buffers, const TileIterator& tile,
                                              float* cells) {
   // The last batch may reach into the next tile.
-  const Size size = {min(stencil.size.rows, tour.corner.row + tiling.size.rows),
+  const Size size = {min(stencil.size.rows, tile.corner.row + plan.size.rows),
                      stencil.size.columns};
-  for_each_batch<PatchRows, true>(
-      tiling.centre, tiling.output_route, stencil.output, buffers.at[kSums], size, tour.corner,
-      tour.planes, cells, [](auto& batch, auto is_inside) { store_batch(batch, is_inside); });
+  for_each_batch<Known, PatchRows, true>(
+      plan.centre, plan.output_map, stencil.output, buffers.at[kSums], size, tile.corner,
+      tile.planes, cells, [](auto& batch, auto is_inside) { store_batch(batch, is_inside); });
 }
 
 // Consecutive cells, from a 16-byte boundary.
@@ -250,9 +249,8 @@ struct Patch {
   int row;
   int column;
 
-  __device__ __forceinline__ Patch(const Tiling& tiling, int of_plane, int index)
-      : plane(of_plane) {
-    row = tiling.patches_down.split(index) * Rows;
+  __device__ __forceinline__ Patch(const Plan& plan, int of_plane, int index) : plane(of_plane) {
+    row = plan.patches_down.split(index) * Rows;
     column = index * kRun;
   }
 
@@ -267,16 +265,16 @@ struct Patch {
   }
 
   template <class Formula>
-  __device__ __forceinline__ void read_centres(const Tiling& tiling, float* shared,
+  __device__ __forceinline__ void read_centres(const Plan& plan, float* shared,
                                                Cells<kRun> (&centres)[2][Rows]) const {
     HF_UNROLL
     for (int f = 0; f < Formula::kCentres; ++f) {
       HF_UNROLL
       for (int down = 0; down < Rows; ++down) {
-        centres[f][down].read(centre_cells<Formula>(tiling, shared, f) + cell(tiling.centre, down));
+        centres[f][down].read(centre_cells<Formula>(plan, shared, f) + cell(plan.centre, down));
       }
     }
   }
 };
 
-}  // namespace halofuse::conv
+}  // namespace halofuse::conv::tiled
