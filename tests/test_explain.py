@@ -71,44 +71,50 @@ def test_a_hot_case_gets_its_tuned_kernel(tuned, function, tensors, on_cpu, on_c
         assert all(map(account.ran, on_cpu if tuned.name.startswith("cpu") else on_cuda)), account
 
 
-@pytest.mark.parametrize(
-    ("options", "streams", "tuned_on_cuda"),
-    [
-        ({"reduction": "none"}, ["value_11", "gradient_11"], True),
-        ({"reduction": "none", "window": 3, "padding": "reflect"}, ["value_3", "gradient_3"], True),
-        ({"window": 5}, ["gradient_5"], True),
-        ({"window": 15}, ["gradient_15"], False),
-        ({"padding": "replicate"}, ["gradient_11"], False),
-    ],
-    ids=str,
-)
-def test_no_common_option_falls_back_on_tiles(backend, options, streams, tuned_on_cuda):
-    kernels = [f"ssim_stream_{name}" for name in streams]
-    if backend.name.startswith("cpu"):
-        kernels = ["ssim_rows"]
-    elif tuned_on_cuda and backend.name in ("cuda-tuned", "cuda-emulated"):
-        kernels[-1] = "ssim_strip"
-    choices = account_of(backend, partial(loss, **options), X, Y).choices
-    assert {c.kernel for c in choices if c.ran} - HELPERS == set(kernels)
+def main_kernels(account):
+    """Each one's name, and the words of its configuration."""
+    choices = (c for c in account.choices if c.ran and c.kernel not in HELPERS)
+    return [(choice.kernel, set(choice.configuration.split())) for choice in choices]
 
 
 @pytest.mark.parametrize(
-    ("options", "kernel"),
+    ("options", "passes", "tuned_on_cuda"),
     [
-        ({"pixel_weight": Y[:, 0]}, "extras_11"),
-        ({"adjusted": 0.9 * X}, "extras_11"),
-        ({"return_map": True}, "extras_11"),
-        ({"mask": Y[0, 0], "mask_mode": "multiply"}, "extras_11"),
-        ({"mask": Y[0, 0], "pixel_weight": Y}, "masked_extras_11"),
-        ({"adjusted": 0.9 * X, "adjust_luminance": True}, "luminance_11"),
+        ({"reduction": "none"}, 2, True),
+        ({"reduction": "none", "window": 3, "padding": "reflect"}, 2, True),
+        ({"reduction": "none", "pixel_weight": Y[:, 0]}, 2, False),
+        ({"window": 5}, 1, True),
+        ({"window": 25}, 1, False),
+        ({"padding": "replicate"}, 1, False),
+        ({"pixel_weight": Y[:, 0], "window": 7}, 1, False),
+        ({"adjusted": 0.9 * X, "window": 9}, 1, False),
+        ({"return_map": True}, 1, False),
+        ({"mask": Y[0, 0], "mask_mode": "multiply", "window": 5}, 1, False),
+        ({"mask": Y[0, 0], "pixel_weight": Y}, 1, False),
+        ({"adjusted": 0.9 * X, "adjust_luminance": True}, 1, False),
     ],
-    ids=lambda value: "-".join(value) if isinstance(value, dict) else value,
+    ids=lambda value: "-".join(value) if isinstance(value, dict) else str(value),
 )
-def test_the_losses_of_trainers_take_one_pass(backend, options, kernel):
+def test_no_common_option_falls_back_on_tiles(backend, options, passes, tuned_on_cuda):
     placed = {k: backend.put(v) if torch.is_tensor(v) else v for k, v in options.items()}
-    choices = account_of(backend, partial(loss, **placed), X, Y).choices
-    expected = "ssim_rows" if backend.name.startswith("cpu") else f"ssim_stream_{kernel}"
-    assert [c.kernel for c in choices if c.ran and c.kernel not in HELPERS] == [expected]
+    kernels = main_kernels(account_of(backend, partial(loss, **placed), X, Y))
+    if backend.name.startswith("cpu"):
+        assert kernels == [("ssim_rows", set())] * passes
+        return
+    expected = ["ssim_stream"] * passes
+    if tuned_on_cuda and backend.name in ("cuda-tuned", "cuda-emulated"):
+        expected[-1] = "ssim_strip"
+    assert [name for name, _ in kernels] == expected
+    assert all(f"radius={options.get('window', 11) // 2}" in words for _, words in kernels)
+
+
+def test_a_kernel_is_compiled_for_its_types_and_padding(backend):
+    call = partial(loss, padding="reflect")
+    account = account_of(backend, call, X.half(), as_dtype(Y, torch.uint8))
+    [(_, words)] = main_kernels(account)
+    known = {"radius=5", "x=float16", "y=uint8", "border=reflect"}
+    assert (known <= words) != backend.name.startswith("cpu")
+    assert all(word in str(account) for word in words)
 
 
 def test_a_plain_volume_has_kernels_of_its_own(backend):
@@ -116,13 +122,13 @@ def test_a_plain_volume_has_kernels_of_its_own(backend):
     plain = account_of(backend, partial(loss, spatial_dims=3), x, y)
     weighted = account_of(backend, partial(loss, spatial_dims=3, pixel_weight=backend.put(y)), x, y)
     is_gpu = not backend.name.startswith("cpu")
-    assert plain.ran("ssim_volume_moments") == weighted.ran("ssim_masked_tile") == is_gpu
+    assert ("rows=35" in str(plain)) == ("rows=0" in str(weighted)) == is_gpu
 
 
 def test_a_gpu_writes_fused_ssim_s_partials_with_the_map(backend):
-    account = account_of(backend, partial(fusedssim, 1e-4, 9e-4), X, Y)
-    kernels = {choice.kernel for choice in account.choices if choice.ran} - HELPERS
-    assert (kernels == {"ssim_stream_derivatives_11"}) != backend.name.startswith("cpu")
+    kernels = main_kernels(account_of(backend, partial(fusedssim, 1e-4, 9e-4), X, Y))
+    is_one_pass = len(kernels) == 1 and "output=derivatives" in kernels[0][1]
+    assert is_one_pass != backend.name.startswith("cpu")
 
 
 def test_the_cpu_names_its_instruction_set(hardware):

@@ -19,20 +19,21 @@ std::string_view type_of(Kind kind) {
 
 std::size_t KernelSpec::hash() const {
   std::size_t hash = std::hash<std::string_view>{}(name);
-  for (const Setting& setting : settings) hash = 31 * hash + setting.value + setting.type.size();
+  for (const Setting& setting : settings) hash = 31 * hash + setting.value + setting.text.size();
   return hash;
 }
 
 std::string KernelSpec::configuration() const {
   std::ostringstream out;
   for (const Setting& setting : settings) {
-    if (setting.kind == Kind::element && setting.value == kAbsent) continue;
-    out << (out.tellp() > 0 ? " " : "") << setting.name << '=';
-    switch (setting.kind) {
-      case Kind::type: out << setting.type; break;
-      case Kind::integer: out << std::to_string(setting.value); break;
-      case Kind::boolean: out << (setting.value != 0 ? "true" : "false"); break;
-      case Kind::element: out << name_of(static_cast<DType>(setting.value)); break;
+    const bool is_flag = setting.kind == Kind::boolean;
+    const bool is_element = setting.kind == Kind::element;
+    if ((is_flag && setting.value == 0) || (is_element && setting.value == kAbsent)) continue;
+    out << (out.tellp() > 0 ? " " : "") << setting.name;
+    if (is_element) {
+      out << '=' << name_of(static_cast<DType>(setting.value));
+    } else if (!is_flag) {
+      out << '=' << (setting.text.empty() ? std::to_string(setting.value) : setting.text);
     }
   }
   return out.str();
@@ -46,7 +47,7 @@ std::string KernelSpec::program(std::string_view entry, std::size_t parameter_by
     const std::string_view its_type = type_of(setting.kind);
     const std::string value = std::to_string(setting.value);  // whatever the program's locale
     if (setting.kind == Kind::type) {
-      constants << "using " << setting.name << " = " << setting.type << ";\n";
+      constants << "using " << setting.name << " = " << setting.text << ";\n";
     } else if (setting.is_fact) {
       facts << "  HF_KNOWN(" << its_type << ", " << setting.name << ", " << value << ")\n";
     } else {

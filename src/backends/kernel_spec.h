@@ -34,7 +34,7 @@ struct KernelSpec {
     Kind kind;
     bool is_fact;
     int value;
-    std::string_view type;
+    std::string_view text;  // of a type, or a name for a number
 
     bool operator==(const Setting&) const = default;
   };
@@ -56,21 +56,21 @@ struct KernelSpec {
     return with_type("Real", std::is_same_v<Real, double> ? "double" : "float");
   }
 
-  // These two take an int, a bool or an Element.
+  // These two take an int, a bool or an Element. `explain` shows any label in place of the number.
   template <class Value>
-  KernelSpec& with(std::string_view constant, Value value) {
-    return add({constant, kind_of(value), false, value, {}});
+  KernelSpec& with(std::string_view constant, Value value, std::string_view label = {}) {
+    return add({constant, kind_of(value), false, value, label});
   }
 
   template <class Value>
-  KernelSpec& knowing(std::string_view fact, Value value) {
-    return add({fact, kind_of(value), true, value, {}});
+  KernelSpec& knowing(std::string_view fact, Value value, std::string_view label = {}) {
+    return add({fact, kind_of(value), true, value, label});
   }
 
   bool operator==(const KernelSpec&) const = default;
   std::size_t hash() const;
 
-  // As `explain` shows it: "Real=float radius=3 input=uint8".
+  // As `explain` shows it: "Real=float radius=3 masked input=uint8", less what is false or absent.
   std::string configuration() const;
 
   // A whole program, with no includes left but the standard ones. `entry` is a header that defines

@@ -1,4 +1,4 @@
-"""Every GPU kernel once, on images just large enough to have several tiles.
+"""Every GPU schedule once, on images just large enough to have several tiles.
 
 This is the quick selection for compute-sanitizer: `scripts/test-gpu.sh tests/ssim/test_kernels.py`.
 """
@@ -20,10 +20,14 @@ STRIPS = [
     (11, 3, "interleaved", 90, True),
     (11, 4, "interleaved", 70, False),
     (11, 5, "interleaved", 56, False),
+    (7, 5, "interleaved", 56, True),
+    (11, 6, "interleaved", 90, False),
+    (11, 9, "interleaved", 70, False),
+    (3, 7, "interleaved", 70, False),
 ]
 
 
-@pytest.mark.parametrize("target", [torch.float32, torch.uint8], ids=["dense", "any"])
+@pytest.mark.parametrize("target", [torch.float32, torch.uint8], ids=str)
 @pytest.mark.parametrize(("window", "channels", "layout", "width", "masked"), STRIPS)
 def test_one_pass(backend, window, channels, layout, width, masked, target):
     x, y = pair((1, channels, 27, width))

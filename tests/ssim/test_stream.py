@@ -1,4 +1,4 @@
-"""The streaming kernel: each of its instances, and the seams between its strips."""
+"""The streaming kernel: its windows, and the seams between its strips."""
 
 import math
 
@@ -21,10 +21,10 @@ def check(backend, x, y, wrt="x", **options):
 
 
 @pytest.mark.parametrize("masked", [False, True])
-@pytest.mark.parametrize("window", range(3, 16, 2))
+@pytest.mark.parametrize("window", [3, 5, 7, 9, 11, 13, 15, 19, 21, 25])
 def test_every_window(backend, window, masked):
     """The plane is two strips of the full width, once its padding is folded."""
-    x, y = pair((1, 1, 21, 510 - 3 * (window - 1)))
+    x, y = pair((1, 1, max(window, 21), 510 - 3 * (window - 1)))
     mask = noise(x.shape, 5) * (noise(x.shape, 6) > 0.3) if masked else None
     taps = (0.5 + noise((window,), window)).tolist()  # lopsided, so that no flip goes unnoticed
     check(backend, x, y, "xy", window=taps, mask=mask, padding=PADDINGS[(window // 2 + masked) % 4])

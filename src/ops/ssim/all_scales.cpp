@@ -3,7 +3,9 @@
 // weights are applied on the way back up the pyramid.
 #include <algorithm>
 #include <limits>
+#include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/team.h"
@@ -60,13 +62,12 @@ class Pyramid {
   void run() {
     scales_.reserve(count_);
     add_scale(plan_, {in_.x, in_.y, in_.mask, in_.data_range});
+    const bool finest_waits = !spare_.empty();
     for (int index = 0; index < count_; ++index) {
-      const Scale& scale = scales_[index];
-      run_one_scale<Real>(scale.plan, scale.inputs, scale.outputs, context_,
-                          {index * planes_, scale.residues});
-      recount(index);
+      if (index > 0 || !finest_waits) evaluate(index);
       if (index + 1 < count_) pool(index);
     }
+    if (finest_waits) evaluate(0);
     multiply();
     for (int index = std::max(count_ - 2, 0); index >= 0; --index) {
       if (out_.grad_x) unpool(index, &SsimOutputs::grad_x);
@@ -86,6 +87,15 @@ class Pyramid {
     return {workspace_.take<Real>(shape.product()), plan_.result.dtype, shape};
   }
 
+  // For a coarse scale's images, which are done with once it has been evaluated. If the finest
+  // scale's gradient needs a temporary, they borrow that, and that scale is evaluated last.
+  std::uint8_t* take_briefly(std::size_t bytes) {
+    constexpr std::size_t kAlignment = 256;
+    bytes = ceil_div(bytes, kAlignment) * kAlignment;
+    if (spare_.empty() || bytes > spare_.size() - borrowed_) return workspace_.take<char>(bytes);
+    return &spare_[std::exchange(borrowed_, borrowed_ + bytes)];
+  }
+
   void add_scale(Checked plan, const SsimInputs& inputs) {
     const bool is_finest = scales_.empty();
     plan.formula = kSimilarity;
@@ -98,14 +108,17 @@ class Pyramid {
     // A narrow gradient is rounded only once, when it is whole.
     const auto own = [&](const std::optional<OutputView>& gradient) -> std::optional<OutputView> {
       if (!gradient || (is_finest && gradient->dtype == plan_.result.dtype)) return gradient;
-      return temporary(plan.x.shape);
+      const OutputView wide = temporary(plan.x.shape);
+      if (is_finest && context_.device != Device::metal)  // whose handles take no offset
+        spare_ = {bytes_of(wide), wide.shape.product() * sizeof(Real)};
+      return wide;
     };
     SsimOutputs outputs;
     outputs.result = OutputView(values_, plan.result.dtype, plan.result.shape);
     outputs.grad_x = own(out_.grad_x);
     outputs.grad_y = own(out_.grad_y);
     std::uint8_t* residues =
-        is_finest ? nullptr : workspace_.take<std::uint16_t>(plan.x.shape.product());
+        is_finest ? nullptr : take_briefly(plan.x.shape.product() * sizeof(std::uint16_t));
     scales_.push_back({std::move(plan), inputs, outputs, residues});
   }
 
@@ -132,6 +145,13 @@ class Pyramid {
     return buffers;
   }
 
+  void evaluate(int index) const {
+    const Scale& scale = scales_[index];
+    run_one_scale<Real>(scale.plan, scale.inputs, scale.outputs, context_,
+                        {index * planes_, scale.residues});
+    recount(index);
+  }
+
   void recount(int index) const {
     const Scale& scale = scales_[index];
     Call<Real> call = {problem_of<Real>(scale.plan, scale.inputs, {}, context_), buffers_of(index),
@@ -155,7 +175,10 @@ class Pyramid {
     plan.x = plan.y = {plan_.result.dtype, shape};
     plan.holds_difference_and_sum = true;
     plan.axes = ImageAxes::of(plan.check, "x", shape, is_volume ? 3 : 2, false);
-    SsimInputs coarse = {temporary(shape), temporary(shape), std::nullopt, in_.data_range};
+    const auto image = [&] {
+      return InputView(take_briefly(shape.product() * sizeof(Real)), plan_.result.dtype, shape);
+    };
+    SsimInputs coarse = {image(), image(), std::nullopt, in_.data_range};
     if (in_.mask && plan_.options.mask_mode == MaskMode::hide) coarse.mask = temporary(shape);
     add_scale(std::move(plan), coarse);
 
@@ -213,6 +236,8 @@ class Pyramid {
   std::uint8_t* values_;
   std::uint8_t* recounts_;
   std::vector<Scale> scales_;
+  std::span<std::uint8_t> spare_;
+  std::size_t borrowed_ = 0;
 };
 
 }  // namespace

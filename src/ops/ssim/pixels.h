@@ -6,32 +6,39 @@
 namespace halofuse {
 namespace ssim {
 
-// What a kernel is compiled to know of its tensors' types: kAbsent where it must ask the problem.
-struct AnyTypes {
+// What shared code may be told of a call. This tells it nothing, so that it asks the problem.
+struct NoFacts {
   HF_KNOWN(Element, x, kAbsent)
   HF_KNOWN(Element, y, kAbsent)
   HF_KNOWN(Element, grad_x, kAbsent)
   HF_KNOWN(Element, grad_y, kAbsent)
+  HF_KNOWN(int, border, kValid)  // which no kernel is told of: see knowing_border
+  HF_KNOWN(bool, pooled, true)   // whether it may be one of MS-SSIM's coarser scales
 };
 
 // The calls that a kernel serves; shared code leaves the rest out of it. `Images` is how many can
 // have a gradient.
 template <bool Masked = true, bool Extras = true, bool Maps = true, int Images = 3,
-          class Types = AnyTypes>
+          class Facts = NoFacts>
 struct Serves {
   enum : int32_t { kMasked = Masked, kExtras = Extras, kMaps = Maps, kImages = Images };
 
   static HF_FUNCTION bool hides(HF_CONSTANT Layout& mask) { return Masked && present(mask); }
   static HF_FUNCTION bool has(HF_CONSTANT Layout& extra) { return Extras && present(extra); }
 
+  static HF_FUNCTION Border border(Border given) {
+    return Facts::border() == kValid ? given : Border(Facts::border());
+  }
+  static HF_FUNCTION bool may_be_pooled() { return Facts::pooled(); }
+
   static HF_FUNCTION Element type_of(Image image, HF_CONSTANT Layout& layout) {
-    return known_or(image, Types::x(), Types::y(), layout);
+    return known_or(image, Facts::x(), Facts::y(), layout);
   }
   static HF_FUNCTION Element gradient_type_of(Image image, HF_CONSTANT Layout& layout) {
-    return known_or(image, Types::grad_x(), Types::grad_y(), layout);
+    return known_or(image, Facts::grad_x(), Facts::grad_y(), layout);
   }
   static HF_FUNCTION bool may_rescale(Image image) {
-    return (image == kImageY ? Types::y() : Types::x()) >= kUint8;
+    return (image == kImageY ? Facts::y() : Facts::x()) >= kUint8;
   }
 
  private:
@@ -132,6 +139,12 @@ HF_FUNCTION uint16_t residues_of(Total<Real> difference, Total<Real> sum) {
   return uint16_t(residue_byte(difference) << 8 | residue_byte(sum));
 }
 
+template <class Real>
+HF_FUNCTION Pair<Real> residues_from(int bytes, Real difference, Real sum) {
+  return {residue_unit(difference) * Real((bytes >> 8) - 128),
+          residue_unit(sum) * Real((bytes & 255) - 128)};
+}
+
 template <class Real, int N>
 HF_FUNCTION Pixels<Real, N> read_residues(HF_CONSTANT Problem<Real>& problem,
                                           HF_THREAD const Buffers& buffers, Plane plane, int slice,
@@ -142,8 +155,9 @@ HF_FUNCTION Pixels<Real, N> read_residues(HF_CONSTANT Problem<Real>& problem,
                              problem.x.row, rows, bytes);
   HF_UNROLL
   for (int i = 0; i < N; ++i) {
-    stored.x[i] = residue_unit(stored.x[i]) * Real((bytes[i] >> 8) - 128);
-    stored.y[i] = residue_unit(stored.y[i]) * Real((bytes[i] & 255) - 128);
+    const Pair<Real> residues = residues_from(bytes[i], stored.x[i], stored.y[i]);
+    stored.x[i] = residues.first;
+    stored.y[i] = residues.second;
   }
   return stored;
 }

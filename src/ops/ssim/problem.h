@@ -237,8 +237,7 @@ HF_FUNCTION Weights<Real> weights_of(HF_CONSTANT Problem<Real>& problem,
                                      HF_THREAD const Buffers& buffers, Plane plane, Real range) {
   Real factor = problem.gain;
   if (present(problem.upstream) && !problem.writes_map) {
-    factor *= load<Real>(buffers.at[kUpstream], problem.upstream.type,
-                         offset_of(problem.upstream, plane, 0, 0, 0));
+    factor *= buffer_of<Real>(buffers, kUpstream)[offset_of(problem.upstream, plane, 0, 0, 0)];
   }
   const Pair<Real> normalisers = normalisers_of(problem, buffers, plane);
   return {-4 * problem.dissimilarity_factor * factor * normalisers.first,

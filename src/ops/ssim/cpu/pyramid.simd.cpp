@@ -102,8 +102,9 @@ class PoolColumns {
       const uint16_t* residues = buffer_of<uint16_t>(buffers_, ssim::kResidues) +
                                  offset_of(fine_.x, plane_, slice, row, columns_.first);
       for (int i = 0; i < count; ++i) {
-        differences[i] = double{x[i]} + ssim::residue_unit(x[i]) * Real((residues[i] >> 8) - 128);
-        sums[i] = double{y[i]} + ssim::residue_unit(y[i]) * Real((residues[i] & 255) - 128);
+        const Pair<Real> lacking = ssim::residues_from(residues[i], x[i], y[i]);
+        differences[i] = double{x[i]} + lacking.first;
+        sums[i] = double{y[i]} + lacking.second;
       }
       return;
     }

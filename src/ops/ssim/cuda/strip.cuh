@@ -232,7 +232,9 @@ class StripKernel {
     for (int index = 0; index < segments.count(); ++index) {
       if (!__any_sync(~0U, (shared_.doubted_pieces[index] & strip.bit) != 0)) continue;
       const bool sums = has_sums() && index == own_segment();
-      if (sums && lane == 0) shared_.sum_places[index] = place_of(segments, index, buffers_);
+      if (sums && lane == 0)
+        shared_.sum_places[index] = place_of(segments, index, buffers_,
+                                             range_of(problem_, buffers_, segments[index].plane));
       ExactTeams<Shape>::run(problem_, buffers_, shared_, segments[index],
                              {strip.top, strip.height}, warp_);
       meet();

@@ -21,18 +21,18 @@ struct FactFinder {
     const int index = min(own, segments.count() - 1);
     const Segment segment = segments[index];
     WindowFacts& facts = shared.facts[index];
+    const float range = range_of(problem, buffers, segment.plane);
     if (warp < kSamplers) {
-      const float range = range_of(problem, buffers, segment.plane);
       const Sampled<float> sampled = sample(segment, range);
       if (index == own && threadIdx.x % kShiftSamples == 0) {
         facts.shift = shift_of(sampled, range);
         facts.doubt_of_samples = doubt_of_samples(problem, sampled, range);
       }
     } else if (index == own) {
-      if (warp == kColumnWarps - 1) weigh(segment.plane, facts);
-      if (warp == kColumnWarps - 2) shared.guards[index] = guard_for(segment.plane);
+      if (warp == kColumnWarps - 1) weigh(segment.plane, range, facts);
+      if (warp == kColumnWarps - 2) shared.guards[index] = guard_for(segment.plane, range);
       if (warp == kColumnWarps - 3 && has_sums && segment.owned.count > 0)
-        shared.sum_places[index] = place_of(segments, index, buffers);
+        shared.sum_places[index] = place_of(segments, index, buffers, range);
     }
   }
 
@@ -63,8 +63,7 @@ struct FactFinder {
     return sampled;
   }
 
-  __device__ void weigh(Plane plane, WindowFacts& facts) const {
-    const float range = range_of(problem, buffers, plane);
+  __device__ void weigh(Plane plane, float range, WindowFacts& facts) const {
     const Weights<float> weights = weights_of(problem, buffers, plane, range);
     facts.stabilisers = stabilisers_of(problem, range);
     facts.stabilisers.contrast *= magnification();
@@ -74,8 +73,8 @@ struct FactFinder {
     facts.range = range;
   }
 
-  __device__ Guard<float> guard_for(Plane plane) const {
-    Guard<float> guard = guard_of(problem, buffers, plane, range_of(problem, buffers, plane));
+  __device__ Guard<float> guard_for(Plane plane, float range) const {
+    Guard<float> guard = guard_of(problem, buffers, plane, range);
     guard.most_reach *= magnification();
     return guard;
   }

@@ -160,22 +160,19 @@ KernelSpec spec_of(const Problem<float>& problem, const StripGeometry& geometry,
     if (strides.type != kAbsent && strides.column == geometry.channels * size_of(strides.type))
       packed |= 1 << stream;
   }
-  return KernelSpec(kStripKernel, "ops/ssim/cuda/strip.cuh",
-                    "ssim::StripKernel<ssim::StripShape<radius, channels, gradients, masked, "
-                    "side_by_side, upstream_map, Known>>")
+  return knowing_images(
+             KernelSpec(kStripKernel, "ops/ssim/cuda/strip.cuh",
+                        "ssim::StripKernel<ssim::StripShape<radius, channels, gradients, masked, "
+                        "side_by_side, upstream_map, Known>>"),
+             problem)
       .with("radius", geometry.radius)
       .with("channels", geometry.channels)
       .with("gradients", geometry.gradients)
       .with("masked", geometry.masked)
       .with("side_by_side", geometry.side_by_side)
       .with("upstream_map", problem.writes_map != 0)
-      .knowing("x", problem.x.type)
-      .knowing("y", problem.y.type)
       .knowing("mask", problem.mask.type)
-      .knowing("grad_x", problem.grad_x.type)
-      .knowing("grad_y", problem.grad_y.type)
       .knowing("packed", packed)
-      .knowing("reflects", problem.border == kReflect)
       .knowing("ragged", problem.extents.channels % geometry.channels != 0)
       .knowing("crews", crews);
 }

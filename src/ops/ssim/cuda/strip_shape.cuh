@@ -25,9 +25,9 @@ struct Strip {
   uint32_t bit;  // which stands for it among its block's
 };
 
-// With `UpstreamMap` the gradient is that of a map, and there is no result. `Facts` has the type of
-// each stream, and the number of crews. It says whether the padding `reflects`, and whether the
-// last group of channels is `ragged`; `packed` has a bit for each stream with no gaps along a row.
+// With `UpstreamMap` the gradient is that of a map, and there is no result. Beside what NoFacts
+// lists, `Facts` has the mask's type and the number of crews, and says whether the last group of
+// channels is `ragged`; `packed` has a bit for each stream with no gaps along a row.
 template <int Radius, int Channels, int Gradients, bool Masked, bool SideBySide, bool UpstreamMap,
           class Facts>
 struct StripShape {
@@ -61,7 +61,7 @@ struct StripShape {
     return types[stream];
   }
 
-  static __device__ bool reflects() { return Known::reflects(); }
+  static __device__ bool reflects() { return Known::border() == kReflect; }
 
   static constexpr int kCentreHalo = geometry().centre_halo();
   static constexpr int kInputHalo = geometry().input_halo();

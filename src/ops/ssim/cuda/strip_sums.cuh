@@ -19,7 +19,8 @@ __device__ __forceinline__ Pair<float> warp_sum(Pair<float> sums) {
 
 // One thread does this well before the sums are handed in, since it waits for memory.
 template <class Shape>
-__device__ SumPlace place_of(const Segments<Shape>& segments, int index, const Buffers& buffers) {
+__device__ SumPlace place_of(const Segments<Shape>& segments, int index, const Buffers& buffers,
+                             float range) {
   const auto& [problem, grid, strip] = segments;
   const Segment segment = segments[index];
   const auto plane = static_cast<unsigned>(index_of(problem.extents, segment.plane));
@@ -30,7 +31,7 @@ __device__ SumPlace place_of(const Segments<Shape>& segments, int index, const B
   const bool ends_strip = strip.top + strip.height == problem.extents.rows;
   const int to_end =
       ends_plane ? static_cast<int>(problem.l1_sums.per_plane) - first : grid.pieces - strip.piece;
-  return {plane, result, first, ends_strip ? to_end : 1, range_of(problem, buffers, segment.plane)};
+  return {plane, result, first, ends_strip ? to_end : 1, range};
 }
 
 template <class Shape>

@@ -90,7 +90,7 @@ struct Lane {
         seat.put_window(row, seat.cell - row + i, run_slopes[i], run_terms[i]);
     }
     if (seat.has_column()) seat.put_anchor(seat.cell, run_anchor);
-    if (repeats_pixels(problem().border)) seat.blacken_padding();
+    if (repeats_pixels(seat.border())) seat.blacken_padding();
   }
 
   // As a column: writes and adds up what needs no adjoint.
@@ -122,7 +122,7 @@ struct Lane {
     HF_NO_UNROLL
     for (int deep = 0; deep <= 2 * seat.slice_radius(); ++deep) {
       const int padded = slice - seat.slice_radius() + deep;
-      const int source = source_of(padded, size.slices, problem().border);
+      const int source = source_of(padded, size.slices, seat.border());
       if (Shape::kTakesVolumes &&
           !within(source - seat.piece.slices.first, seat.piece.slices.count))
         continue;
@@ -367,11 +367,11 @@ struct Lane {
       }
     }
     const int width = problem().extents.columns;
-    if (!may_be_repeated(seat.column, width, radius(), problem().border)) return;
+    if (!may_be_repeated(seat.column, width, radius(), seat.border())) return;
     HF_NO_UNROLL
     for (int k = 0; k <= 2 * radius(); ++k) {
       collect_window(k,
-                     folded_tap(problem().taps, radius(), width, problem().border, seat.column,
+                     folded_tap(problem().taps, radius(), width, seat.border(), seat.column,
                                 seat.column - radius() + k),
                      slopes);
     }

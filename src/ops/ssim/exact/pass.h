@@ -105,7 +105,8 @@ struct Kernel {
 
   static HF_FUNCTION bool is_wanted(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
                                     HF_SHARED Shared& shared, int64_t bundle, int thread_id) {
-    if (Shape::kKeepsInputs || pass.trigger == kAlways) return true;
+    // A shape with no room for the sum below is only ever run on every plane.
+    if (Shape::kPending <= 2 * kGroupSize || pass.trigger == kAlways) return true;
     if (planes_in_bundle(pass) * pass.evidence.per_plane == 1)
       return is_triggered(pass, evidence_of(pass, buffers, bundle, 0, 1));
     const Real own = evidence_of(pass, buffers, bundle, thread_id, kGroupSize);
@@ -129,7 +130,9 @@ struct Kernel {
 
 // The first takes only whole planes of a plain reduced call with a window of 11 and no gradient for
 // y. It and the second need `can_share_anchors`, and the last takes any call.
-using SmallPlanes = Shape<float, Serves<false, false, false, 1>, kSharedRun, 5, kGroupSize, 449>;
+template <class Facts>
+using SmallPlanes =
+    Shape<float, Serves<false, false, false, 1, Facts>, kSharedRun, 5, kGroupSize, 449>;
 using SharedAnchors = Shape<float, Serves<false>, kSharedRun, 0, kGroupSize>;
 template <class Real>
 using OwnAnchors = Shape<Real, Serves<>, 1, 0, kGroupSize>;

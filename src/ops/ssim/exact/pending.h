@@ -8,9 +8,9 @@ namespace ssim {
 namespace exact {
 
 // Whether some of these rows are padding, whose gradients go to their sources.
-template <class Real>
+template <class Shape, class Real>
 HF_FUNCTION bool folds(HF_CONSTANT Problem<Real>& problem, Span rows) {
-  return repeats_pixels(problem.border) &&
+  return repeats_pixels(Shape::Calls::border(problem.border)) &&
          (rows.first < 0 || rows.first + rows.count > problem.extents.rows);
 }
 
@@ -34,7 +34,7 @@ struct Pending<Shape, true> {
 
   HF_FUNCTION void add(HF_CONSTANT Problem<Real>& problem, int /*slice*/, Span rows,
                        HF_THREAD Real (&terms)[kChunk]) {
-    if (folds(problem, rows)) fold(problem, rows.first, terms);
+    if (folds<Shape>(problem, rows)) fold(problem, rows.first, terms);
     HF_UNROLL
     for (int j = 0; j < kChunk; ++j) sums[j] += terms[j];
   }
@@ -115,7 +115,7 @@ struct Pending<Shape, false> {
     for (int j = 0; j < Shape::kChunk; ++j) {
       if (j >= padded.count) continue;
       int row = padded.first + j;
-      if (folds(problem, padded)) row = source_of(row, problem.extents.rows, problem.border);
+      if (folds<Shape>(problem, padded)) row = source_of(row, problem.extents.rows, problem.border);
       if (is_volume) {
         if (within(row - rows.first, rows.count))
           volume[slice * slice_pitch + row * row_pitch] += terms[j];

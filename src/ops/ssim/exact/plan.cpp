@@ -8,6 +8,7 @@
 
 #include "backends/cpu/team.h"
 #include "backends/gpu.h"
+#include "ops/ssim/gpu/launch.h"
 
 namespace halofuse::ssim::exact {
 namespace {
@@ -37,10 +38,12 @@ void cut_planes(Pass<Real>& pass, int64_t pieces) {
 }
 
 template <class Shape>
-KernelSpec spec_of() {
+KernelSpec spec_of(const Problem<typename Shape::Real>& problem) {
   constexpr std::string_view kHeader = "ops/ssim/exact/pass.h";
-  if (std::is_same_v<Shape, SmallPlanes>)
-    return {"ssim_small_planes", kHeader, "ssim::exact::Kernel<ssim::exact::SmallPlanes>"};
+  if (std::is_same_v<Shape, SmallPlanes<NoFacts>>)
+    return knowing_images(KernelSpec("ssim_small_planes", kHeader,
+                                     "ssim::exact::Kernel<ssim::exact::SmallPlanes<Known>>"),
+                          problem);
   if (std::is_same_v<Shape, SharedAnchors>)
     return {"ssim_exact", kHeader, "ssim::exact::Kernel<ssim::exact::SharedAnchors>"};
   return KernelSpec("ssim_exact_general", kHeader,
@@ -89,7 +92,7 @@ void run_as(const Call<Real>& call, Pass<Real> pass, std::uint8_t* evidence) {
   if (call.context.device == Device::cpu) return run_on_cpu<Shape>(call, pass, buffers);
   const int64_t bundles = call.planes() / planes_in_bundle(pass);
   cut_planes<Shape>(pass, core_count(call.context) * Kernel<Shape>::kGroupsPerCore / bundles);
-  launch(call.context, spec_of<Shape>(), bundles * pass.groups, pass, buffers);
+  launch(call.context, spec_of<Shape>(call.problem), bundles * pass.groups, pass, buffers);
 }
 
 // A shared anchor magnifies the rounding a few times, which shows in a mean of very few windows.
@@ -135,7 +138,7 @@ bool launch_side_by_side(int instructions, Call<float>& call) {
                             split(1, 1),
                             split(size.rows, 1),
                             split(size.columns, 1)};
-  launch(call.context, spec_of<Shape>(), groups, pass, call.buffers);
+  launch(call.context, spec_of<Shape>(call.problem), groups, pass, call.buffers);
   return true;
 }
 
@@ -158,10 +161,10 @@ bool launch_small_planes(Call<float>& call) {
   const Problem<float>& problem = call.problem;
   if (problem.slice_radius > 0 || channels_in_turn(problem) > 1) return false;
   if (!shares_anchors(problem)) return launch_side_by_side<OwnAnchors<float>>(1800, call);
-  if (problem.radius != SmallPlanes::kRadius || has_extras(problem) || problem.writes_map != 0 ||
-      present(problem.grad_y))
+  if (problem.radius != SmallPlanes<NoFacts>::kRadius || has_extras(problem) ||
+      problem.writes_map != 0 || present(problem.grad_y))
     return launch_side_by_side<SharedAnchors>(900, call);
-  return launch_side_by_side<SmallPlanes>(370, call);
+  return launch_side_by_side<SmallPlanes<NoFacts>>(370, call);
 }
 
 template void settle_doubts(const Call<float>&);

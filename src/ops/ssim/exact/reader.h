@@ -28,15 +28,15 @@ struct Reader {
   template <int N>
   HF_FUNCTION Inputs<Real, N> read(int slice, int top, int column) const {
     HF_CONSTANT Extents& size = problem->extents;
-    if (Volumes) slice = source_of(slice, size.slices, problem->border);
+    if (Volumes) slice = source_of(slice, size.slices, border());
     int rows[N];
     uint32_t live = (1U << N) - 1;
     HF_UNROLL
     for (int i = 0; i < N; ++i) rows[i] = top + i;
     if (top < 0 || top + N > size.rows) {
-      if (!repeats_pixels(problem->border)) live = bits_within(top, N, size.rows);
+      if (!repeats_pixels(border())) live = bits_within(top, N, size.rows);
       clamp_all(rows);
-      if (problem->border == kReflect) {
+      if (border() == kReflect) {
         HF_UNROLL
         for (int i = 0; i < N; ++i) rows[i] = 2 * rows[i] - (top + i);
         clamp_all(rows);
@@ -82,7 +82,8 @@ struct Reader {
       inputs.moments[i].offset.difference = difference.low;
       inputs.moments[i].coverage = coverages[i];
     }
-    if (problem->mixing == 0) unmix(slice, rows, column, pixels, is_y, inputs);
+    if (Calls::may_be_pooled() && problem->mixing == 0)
+      unmix(slice, rows, column, pixels, is_y, inputs);
     if (Calls::kMasked && Calls::kExtras && problem->adjusts_luminance != 0) {
       const Pixels<Real, N> pair =
           read_pixels<Calls>(*problem, *buffers, range, plane, slice, rows, column, true);
@@ -112,8 +113,7 @@ struct Reader {
     for (int line = 0; line < (2 * slice_radius + 1) * (2 * radius + 1); ++line) {
       const int deep = line / (2 * radius + 1);
       const int across = line % (2 * radius + 1);
-      const int source =
-          source_of(column - radius + across, problem->extents.columns, problem->border);
+      const int source = source_of(column - radius + across, problem->extents.columns, border());
       const Total<Real> line_tap = slice_radius > 0 ? times(tap(deep), tap(across)) : tap(across);
       HF_NO_UNROLL
       for (int down = 0; down <= 2 * radius; ++down) {
@@ -134,6 +134,7 @@ struct Reader {
   }
 
  private:
+  HF_FUNCTION Border border() const { return Calls::border(problem->border); }
   HF_FUNCTION Total<Real> tap(int k) const { return {problem->taps[k], problem->tap_residues[k]}; }
 
   template <int N>

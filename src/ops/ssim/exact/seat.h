@@ -24,6 +24,7 @@ struct Seat {
 
   HF_FUNCTION int radius() const { return Shape::kRadius > 0 ? Shape::kRadius : problem->radius; }
   HF_FUNCTION int slice_radius() const { return Shape::kTakesVolumes ? problem->slice_radius : 0; }
+  HF_FUNCTION Border border() const { return Shape::Calls::border(problem->border); }
   HF_FUNCTION bool has_gradients() const { return Shape::kImages > 0 && has_gradient(*problem); }
   HF_FUNCTION bool is_active() const { return index < width; }
   HF_FUNCTION bool owns_column() const {
@@ -72,11 +73,11 @@ struct Seat {
                                    HF_THREAD const Moments<Real> (&moments)[kRun]) const {
     put_column(cell_of(source), anchor, moments);
     const int size = problem->extents.columns;
-    if (!may_be_repeated(source, size, radius(), problem->border)) return;
+    if (!may_be_repeated(source, size, radius(), border())) return;
     HF_NO_UNROLL
     for (int k = -radius(); k < radius(); ++k) {
       const int padded = k < 0 ? k : size + k;
-      if (source_of(padded, size, problem->border) == source &&
+      if (source_of(padded, size, border()) == source &&
           within(padded - column + index + radius(), width + 2 * radius()))
         put_column(cell_of(padded), anchor, moments);
     }

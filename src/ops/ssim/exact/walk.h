@@ -69,7 +69,7 @@ HF_FUNCTION void walk(Team team, HF_THREAD Lane<Shape>* lanes,
     lanes[i].sums_similarity = sums_similarity;
     lanes[i].take_up(piece, team.first() + i);
   }
-  if (repeats_pixels(problem.border)) team.barrier();  // Other lanes write to that padding.
+  if (repeats_pixels(lanes[0].seat.border())) team.barrier();  // Other lanes write to that padding.
 
   // Each gradient takes a walk of its own, and the first writes all else too.
   const bool has_gradients = lanes[0].seat.has_gradients();

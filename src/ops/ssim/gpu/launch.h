@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "backends/kernel_spec.h"
 #include "halofuse/tensor.h"
 #include "ops/ssim/call.h"
 #include "ops/ssim/gpu/strip_tools.h"
@@ -26,6 +27,25 @@ void launch_tiles(Call<Real>& call);
 // Adds up the partial sums, if the call has any. `launch_strips` sees to that itself.
 template <class Real>
 void launch_finish(const Call<Real>& call);
+
+// Valid windows see no padding, so they share the kernels of zeros.
+inline KernelSpec& knowing_border(KernelSpec& kernel, Border border) {
+  if (border == kReflect) return kernel.knowing("border", +kReflect, "reflect");
+  if (border == kReplicate) return kernel.knowing("border", +kReplicate, "replicate");
+  return kernel.knowing("border", +kZeros, "zeros");
+}
+
+// Adds all that NoFacts lists.
+template <class Real>
+KernelSpec knowing_images(KernelSpec kernel, const Problem<Real>& problem) {
+  knowing_border(kernel, problem.border)
+      .knowing("x", problem.x.type)
+      .knowing("y", problem.y.type)
+      .knowing("grad_x", problem.grad_x.type)
+      .knowing("grad_y", problem.grad_y.type)
+      .knowing("pooled", problem.mixing == 0);
+  return kernel;
+}
 
 inline int size_of(Element type) {
   return type == kAbsent ? 0 : static_cast<int>(halofuse::size_of(static_cast<DType>(type)));

@@ -54,16 +54,19 @@ StreamResult result_of(const Problem<float>& problem) {
 
 KernelSpec spec_of(const StreamPass& pass, const Variant& variant) {
   const auto type = [&](Slot slot) { return pass.tensors[slot].type; };
-  return KernelSpec(kStreamKernel, "ops/ssim/gpu/stream.h",
+  constexpr std::array kOutputs = {"value", "derivatives", "gradient"};
+  constexpr std::array kFifths = {"none", "mask", "luminance"};
+  constexpr std::array kResults = {"none", "sums", "loss_sums", "map", "loss_map"};
+  KernelSpec kernel(kStreamKernel, "ops/ssim/gpu/stream.h",
                     "ssim::StreamKernel<ssim::StreamShape<radius, ssim::StreamOutput(output), "
-                    "ssim::FifthMoment(fifth), extras, Known>>")
+                    "ssim::FifthMoment(fifth), extras, Known>>");
+  return knowing_border(kernel, pass.problem.border)
       .with("radius", variant.radius)
-      .with("output", +variant.output)
-      .with("fifth", +variant.fifth)
+      .with("output", +variant.output, kOutputs[variant.output])
+      .with("fifth", +variant.fifth, kFifths[variant.fifth])
       .with("extras", has_extras(pass.problem))
-      .knowing("result", +variant.result)
+      .knowing("result", +variant.result, kResults[variant.result])
       .knowing("is_map", pass.problem.writes_map != 0)
-      .knowing("border", +std::max(pass.problem.border, kZeros))  // Valid windows see no padding.
       .knowing("x", type(kX))
       .knowing("y", type(kY))
       .knowing("mask", type(kMask))

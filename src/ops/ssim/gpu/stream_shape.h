@@ -124,11 +124,11 @@ struct StreamShape {
   static HF_FUNCTION StreamResult result() { return StreamResult(Known::result()); }
 
   // For what the shared code reads: the images alone.
-  struct Types : AnyTypes {
+  struct Images : NoFacts {
     static HF_FUNCTION Element x() { return Known::x(); }
     static HF_FUNCTION Element y() { return Known::y(); }
   };
-  using Calls = Serves<kMasked != 0, Extras, true, 3, Types>;
+  using Calls = Serves<kMasked != 0, Extras, true, 3, Images>;
 
   struct alignas(8) Staged {
     float sum;

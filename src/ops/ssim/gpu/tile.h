@@ -12,7 +12,7 @@
 namespace halofuse {
 namespace ssim {
 
-template <class Real, TileFields Fields, class Known = AnyTypes>
+template <class Real, TileFields Fields, class Known = NoFacts>
 struct TileKernel {
   enum : int32_t { kFields = Fields, kSlopeFields = Fields == kAdjustedFields ? 5 : 4 };
   enum : int32_t { kGroupsPerCore = sizeof(Real) == 4 ? 3 : 1 };  // A double takes two registers.

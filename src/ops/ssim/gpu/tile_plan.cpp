@@ -1,5 +1,6 @@
 // Cuts the chain of pass.h into passes, and chooses each one's tile.
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <type_traits>
 #include <utility>
@@ -157,23 +158,21 @@ template <class Real>
 KernelSpec spec_of(const Pass<Real>& pass, TileFields fields) {
   const Problem<Real>& problem = pass.problem;
   const TileShape& shape = pass.shape;
+  constexpr std::array kStages = {"images", "moments", "slopes", "outputs"};
   const bool knows_tile = is_default_volume(problem);
-  return KernelSpec("ssim_tile", "ops/ssim/gpu/tile.h",
-                    "ssim::TileKernel<Real, ssim::TileFields(fields), Known>")
-      .with_real<Real>()
+  return knowing_images(KernelSpec("ssim_tile", "ops/ssim/gpu/tile.h",
+                                   "ssim::TileKernel<Real, ssim::TileFields(fields), Known>"),
+                        problem)
+      .template with_real<Real>()
       .with("fields", +fields)
-      .knowing("from", +shape.from)
-      .knowing("to", +shape.to)
+      .knowing("from", +shape.from, kStages[shape.from])
+      .knowing("to", +shape.to, kStages[shape.to])
       .knowing("rows", knows_tile ? shape.rows.owned : 0)
       .knowing("columns", knows_tile ? shape.columns.owned : 0)
       .knowing("forward_down", shape.rows.forward)
       .knowing("adjoint_down", shape.rows.adjoint)
       .knowing("forward_along", shape.columns.forward)
-      .knowing("adjoint_along", shape.columns.adjoint)
-      .knowing("x", problem.x.type)
-      .knowing("y", problem.y.type)
-      .knowing("grad_x", problem.grad_x.type)
-      .knowing("grad_y", problem.grad_y.type);
+      .knowing("adjoint_along", shape.columns.adjoint);
 }
 
 // About half of a deep volume at a time: the workspace then takes five volumes, not seven, for a
