@@ -60,7 +60,7 @@ void read_by_attributes(nb::handle tensor, Array& array) {
   static const nb::handle kStride = interned("stride");
 
   array.device = nb::cast<Device>(host().device_of(tensor.attr(kDevice)));
-  array.ordinal = array.device == Device::cuda ? nb::cast<int>(tensor.attr(kGetDevice)()) : 0;
+  array.ordinal = array.device == Device::cpu ? 0 : nb::cast<int>(tensor.attr(kGetDevice)());
   array.dtype = nb::cast<DType>(host().dtypes[tensor.attr(kDtype)]);
   // NOLINTNEXTLINE(*-int-to-ptr)
   array.data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(host().address_of(tensor)));

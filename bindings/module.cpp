@@ -68,11 +68,6 @@ void bind_module(nb::module_& module) {
   module.attr("metal_group_size") = MetalLaunch::kGroupSize;
   module.def("instruction_sets", instruction_sets);
   module.def("name_of", nb::overload_cast<InstructionSet>(name_of));
-  nb::class_<CudaStatus>(module, "CudaStatus")
-      .def_ro("built", &CudaStatus::built)
-      .def_ro("architectures", &CudaStatus::architectures)
-      .def_ro("obstacle", &CudaStatus::obstacle);
-  module.def("cuda_status", cuda_status);
   for (const Operator::Bind bind : Operator::all()) bind(module);
   bind_host(module);
 }

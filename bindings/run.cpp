@@ -81,7 +81,7 @@ void run_beside(const Array& first, const std::function<void(const Context&)>& o
     context.launches = &launches;
     context.allocate = [&workspace](std::size_t bytes) { return workspace.take(bytes); };
   }
-  if (first.device == Device::cuda) {
+  if (first.device == Device::cuda || first.device == Device::hip) {
     context.device_index = first.ordinal;
     context.stream = current_stream(first.ordinal);
     context.general_kernels = lent.general_kernels;

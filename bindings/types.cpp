@@ -25,6 +25,7 @@ void bind_enumerations(nb::module_& module) {
   nb::enum_<Device>(module, "Device")
       .value("cpu", Device::cpu)
       .value("cuda", Device::cuda)
+      .value("hip", Device::hip)
       .value("metal", Device::metal);
   nb::enum_<InstructionSet>(module, "InstructionSet")
       .value("baseline", InstructionSet::baseline)

@@ -17,9 +17,10 @@ import halofuse
 def best_device() -> torch.device:
     status = halofuse.backends()
     if torch.cuda.is_available():
-        if status.cuda.available:
+        gpu = status.hip if torch.version.hip else status.cuda
+        if gpu.available:
             return torch.device("cuda")
-        print(f"Using the CPU, because {status.cuda.detail}")
+        print(f"Using the CPU, because {gpu.detail}")
     return torch.device("mps" if status.metal.available else "cpu")
 
 

@@ -1,13 +1,15 @@
 import importlib.metadata
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
 import halofuse
-from support.host import cpu_tensors_on_cuda
+from halofuse._base.backends import _compiler_folders
 from support.images import pair
 
 
@@ -35,21 +37,25 @@ def test_an_instruction_set_that_is_not_here_is_refused():
         halofuse.force_kernels(instruction_set="mmx").__enter__()
 
 
-def test_a_missing_cuda_back_end_says_how_to_get_it():
-    status = halofuse.backends().cuda
-    if status.available:
-        pytest.skip("CUDA is available")
-    remedy = r"^ssim: .*(reinstall|no CUDA-capable device|no NVIDIA driver|need 7\.0)"
-    with cpu_tensors_on_cuda(), pytest.raises(RuntimeError, match=remedy) as error:
-        halofuse.ssim(*pair((20, 20)))
-    assert status.detail in str(error.value)
+def test_the_compilers_of_pips_packages_are_looked_for_but_not_in_the_working_folder(monkeypatch):
+    monkeypatch.setattr(sys, "path", ["", os.path.abspath("site")])
+    folders = list(map(Path, _compiler_folders()))
+    assert Path("site/torch/lib").absolute() in folders
+    assert Path("site/nvidia/cuda_nvrtc").absolute() in [folder.parent for folder in folders]
+    assert all(folder.is_absolute() for folder in folders)
+
+
+def test_the_suite_keeps_its_kernels_out_of_the_users_cache():
+    assert Path(halofuse.backends().cache.folder).is_relative_to(
+        Path(__file__).parents[1] / "build"
+    )
 
 
 def test_rocm_is_not_told_to_install_cuda(monkeypatch):
     monkeypatch.setattr(torch.version, "hip", "7.0")
     status = halofuse.backends().cuda
     assert not status.available
-    assert status.detail == "this PyTorch is for ROCm, and halofuse has no kernels for AMD GPUs"
+    assert status.detail == "this PyTorch is for ROCm"
 
 
 def test_the_package_does_not_pin_or_link_torch():

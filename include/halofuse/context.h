@@ -11,7 +11,8 @@
 
 namespace halofuse {
 
-enum class Device : std::int32_t { cpu, cuda, metal };
+/// `cuda` is NVIDIA's GPUs, `hip` is AMD's, and `metal` is Apple's.
+enum class Device : std::int32_t { cpu, cuda, hip, metal };
 
 /// `baseline` is SSE2 on x86-64 and NEON on 64-bit Arm.
 enum class InstructionSet : std::int32_t { baseline, avx2, avx512 };
@@ -54,10 +55,10 @@ struct Context {
   /// CPU: overrides the choice of the widest instruction set that the processor has.
   std::optional<InstructionSet> instruction_set;
 
-  /// CUDA: the device's ordinal, and a `cudaStream_t` on it.
+  /// CUDA and HIP: the device's ordinal, and a `cudaStream_t` or `hipStream_t` on it.
   int device_index = 0;
   void* stream = nullptr;
-  /// CUDA: runs the general kernels, which Metal shares, even where a tuned one applies.
+  /// CUDA: runs the general kernels, which the other GPUs share, even where a tuned one applies.
   bool general_kernels = false;
 
   /// Metal: receives the launches, to be encoded in order.

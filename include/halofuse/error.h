@@ -16,7 +16,7 @@ struct TypeError : std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };
 
-/// A back end is missing from this build, or its driver refused a launch.
+/// A back end cannot run here, or its compiler or driver refused a kernel.
 struct BackendError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };

@@ -1,35 +1,44 @@
 #include "backends/gpu.h"
 
-#include "backends/cuda/backend.h"
 #include "backends/metal/backend.h"
-#include "halofuse/backends.h"
+#include "backends/vendor.h"
 #include "halofuse/explain.h"
 
 namespace halofuse {
+namespace {
+
+bool is_metal(const Context& context) { return context.device == Device::metal; }
+Vendor& vendor_of(const Context& context) {
+  return context.device == Device::cuda ? nvidia() : amd();
+}
+
+}  // namespace
 
 GpuLimits limits_of(const Context& context) {
-  return context.device == Device::cuda ? cuda::limits_of(context.device_index) : metal::kLimits;
+  return is_metal(context) ? metal::kLimits : vendor_of(context).limits_of(context.device_index);
 }
 
 bool can_read_back(const Context& context) {
-  return context.device == Device::cuda ? cuda_capture(context.stream) == 0
-                                        : static_cast<bool>(context.read_back);
+  if (is_metal(context)) return static_cast<bool>(context.read_back);
+  return context.stream == nullptr || vendor_of(context).capture_of(context.stream) == 0;
 }
 
 void read_back(const Context& context, const void* workspace, void* host, std::size_t bytes) {
-  context.device == Device::cuda ? cuda::read_back(context, workspace, host, bytes)
-                                 : context.read_back(workspace, host, bytes);
+  is_metal(context) ? context.read_back(workspace, host, bytes)
+                    : vendor_of(context).read_back(context, workspace, host, bytes);
 }
 
 void submit(const Context& context, const Launch& launch) {
   if (launch.grid.blocks == 0) return;
-  const bool is_cuda = context.device == Device::cuda;
   if (context.explanation != nullptr) {
-    note_launch(context, launch.kernel.name, is_cuda ? "CUDA" : "Metal", launch.grid.blocks,
-                is_cuda ? "block" : "threadgroup");
+    const char* place = is_metal(context)                ? "Metal"
+                        : context.device == Device::cuda ? "CUDA"
+                                                         : "HIP";
+    note_launch(context, launch.kernel.name, place, launch.grid.blocks,
+                is_metal(context) ? "threadgroup" : "block");
     context.explanation->choices.back().configuration = launch.kernel.configuration();
   }
-  is_cuda ? cuda::submit(context, launch) : metal::submit(context, launch);
+  is_metal(context) ? metal::submit(context, launch) : vendor_of(context).submit(context, launch);
 }
 
 }  // namespace halofuse

@@ -1,5 +1,6 @@
 #include "core/check.h"
 
+#include <atomic>
 #include <cmath>
 #include <cstdint>
 
@@ -60,11 +61,13 @@ void Checker::runnable(const Context& context) const {
                        name_of(sets.back()));
     return;
   }
-  if (context.device == Device::cuda) {
-    static const CudaStatus status = cuda_status();
-    that<BackendError>(status.obstacle.empty(), status.obstacle);
-  } else {
+  static std::atomic<Device> known_to_run;
+  if (context.device == Device::metal) {
     that(context.launches != nullptr, "a Metal context must have a list to receive its launches");
+  } else if (context.device != known_to_run) {
+    const GpuStatus status = context.device == Device::cuda ? cuda_status() : hip_status();
+    that<BackendError>(status.obstacle.empty(), status.obstacle);
+    known_to_run = context.device;
   }
   that(static_cast<bool>(context.allocate), "a GPU context must have an allocator for workspace");
 }

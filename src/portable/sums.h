@@ -35,7 +35,8 @@ HF_FUNCTION Pair<Real> group_sum(HF_SHARED Real* scratch, int thread_id, Pair<Re
     scratch[thread_id + kGroupSize] = sum_sixteen(scratch + thread_id + kGroupSize, 16);
   }
   group_barrier();
-  if (thread_id == 0) sums = {sum_sixteen(scratch, 1), sum_sixteen(scratch + kGroupSize, 1)};
+  if (thread_id == 0)
+    sums = Pair<Real>{sum_sixteen(scratch, 1), sum_sixteen(scratch + kGroupSize, 1)};
   return sums;
 }
 

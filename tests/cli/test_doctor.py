@@ -68,11 +68,11 @@ def test_a_wrong_result_is_found(monkeypatch, spoil):
 
 
 def test_a_gpu_that_cannot_be_used_is_a_fault(monkeypatch):
-    absent = halofuse.Backend(built=False, available=False, detail="install nvcc")
+    absent = halofuse.Backend(built=False, available=False, detail="install NVRTC")
     found = halofuse.Backends(absent, absent, absent, "baseline", ("baseline",))
     monkeypatch.setattr(halofuse, "backends", lambda: found)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert "torch has a GPU that halofuse cannot use: install nvcc" in targets.survey().faults
+    assert "torch has a GPU that halofuse cannot use: install NVRTC" in targets.survey().faults
 
 
 def test_a_sound_report(run, monkeypatch):

@@ -26,12 +26,23 @@ if(HALOFUSE_TEST_EMULATION)
   add_subdirectory(../emulation emulation)
   target_link_libraries(halofuse_tests PRIVATE halofuse_emulation)
   set_property(SOURCE support/metal_queue.cpp PROPERTY COMPILE_DEFINITIONS HALOFUSE_TEST_EMULATION)
+
+  # The back ends' own workings, on machines that the stand-in for NVIDIA's driver makes up.
+  file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp)
+  add_executable(halofuse_runtime_tests ${sources})
+  halofuse_configure_core(halofuse_runtime_tests)
+  target_compile_definitions(halofuse_runtime_tests PRIVATE
+    STAND_IN="$<TARGET_FILE:halofuse_emulation>" SCRATCH="${CMAKE_CURRENT_BINARY_DIR}/scratch")
+  target_link_libraries(halofuse_runtime_tests PRIVATE halofuse halofuse_emulation GTest::gtest_main)
+  gtest_discover_tests(halofuse_runtime_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  add_dependencies(halofuse_tests halofuse_runtime_tests)
 endif()
 
-if(HALOFUSE_WITH_AVX AND CMAKE_NM AND NOT MSVC)
+if(HALOFUSE_WITH_AVX AND (CMAKE_NM OR MSVC))
   foreach(instruction_set avx2 avx512)
     add_test(NAME ${instruction_set}_code_stays_in_its_namespace
              COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DNAMESPACE=${instruction_set}
+                     "-DMSVC_LINKER=$<$<BOOL:${MSVC}>:${CMAKE_LINKER}>"
                      "-DOBJECTS=$<TARGET_OBJECTS:halofuse_${instruction_set}>"
                      -P ${CMAKE_CURRENT_SOURCE_DIR}/CheckSymbols.cmake)
   endforeach()

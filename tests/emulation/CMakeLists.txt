@@ -7,6 +7,7 @@ add_library(halofuse_emulation SHARED ${sources})
 halofuse_configure_target(halofuse_emulation)
 set_property(TARGET halofuse_emulation PROPERTY CXX_VISIBILITY_PRESET default)
 target_include_directories(halofuse_emulation INTERFACE ..)
+target_link_options(halofuse_emulation PRIVATE -Wl,-Bsymbolic-functions)
 target_link_libraries(halofuse_emulation PRIVATE ${CMAKE_DL_LIBS})
 set_property(SOURCE programs.cpp PROPERTY COMPILE_DEFINITIONS
              EMULATION_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}"

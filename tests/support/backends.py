@@ -55,6 +55,7 @@ class Backend:
 
 
 def _present():
+    os.environ["HALOFUSE_CACHE_DIR"] = str(emulator.CACHE.parent / "kernel-cache")  # not the user's
     emulates_cuda = not torch.cuda.is_available() and emulator.is_supported()
     if emulates_cuda:
         os.environ.update(emulator.environment() | os.environ)

@@ -45,4 +45,6 @@ def library():
 
 def environment():
     """What makes a process take the stand-ins."""
-    return {"HALOFUSE_CUDA_DRIVER": str(library()), "HALOFUSE_NVRTC": str(library())}
+    variables = ("CUDA_DRIVER", "NVRTC", "HIP_RUNTIME", "HIPRTC")
+    # That compiler only hands the text back, which is not worth keeping.
+    return {f"HALOFUSE_{name}": str(library()) for name in variables} | {"HALOFUSE_CACHE_MB": "0"}

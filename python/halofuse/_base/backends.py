@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from halofuse._base import core
@@ -13,11 +14,22 @@ from halofuse._base import core
 
 @dataclass(frozen=True)
 class Backend:
-    """`detail` says what the kernels are built for or, if they cannot run, how to get them."""
+    """`detail` says what compiles the kernels, and for what; or, if they cannot run, why not."""
 
     built: bool
     available: bool
     detail: str
+
+
+@dataclass(frozen=True)
+class KernelCache:
+    """Where compiled kernels are kept. `obstacle` says why no new one is, or is empty."""
+
+    folder: str = ""
+    kernels: int = 0
+    bytes: int = 0
+    most_bytes: int = 0
+    obstacle: str = ""
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,8 @@ class Backends:
     metal: Backend
     instruction_set: str
     instruction_sets: tuple[str, ...]
+    hip: Backend = Backend(built=False, available=False, detail="")
+    cache: KernelCache = KernelCache()
 
 
 def _threads() -> int:
@@ -36,6 +50,22 @@ def _threads() -> int:
     return getattr(sys.modules.get("torch"), "get_num_threads", int)()
 
 
+def _compiler_folders() -> list[str]:
+    """Wherever NVRTC comes with PyTorch, JAX or CuPy: in pip's packages, or a conda environment."""
+    libraries = "bin" if sys.platform == "win32" else "lib"
+    folders = ["torch/lib", f"nvidia/cu13/{libraries}", f"nvidia/cuda_nvrtc/{libraries}"]
+    if sys.platform == "win32":
+        folders.append("nvidia/cu13/bin/x86_64")
+    # A relative entry is the working folder, which holds the user's data and not packages.
+    roots = [root for root in sys.path if isinstance(root, str) and os.path.isabs(root)]
+    of_conda = ["Library/bin", "bin"] if sys.platform == "win32" else ["lib"]
+    return [
+        *(os.path.join(root, folder) for root in roots for folder in folders),
+        *(os.path.join(sys.prefix, folder) for folder in of_conda),
+    ]
+
+
+core.search_for_compilers_in(_compiler_folders())
 core.host.threads = _threads
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: setattr(core.host, "is_forked", True))
@@ -56,20 +86,39 @@ def metal_obstacle() -> str:
     return ""
 
 
+def _gpus(status: core.GpuStatus) -> Backend:
+    each = [gpu.obstacle or f"{gpu.architecture}, by {gpu.compiler}" for gpu in status.gpus]
+    if len(set(each)) > 1:
+        each = [f"GPU {index}: {text}" for index, text in enumerate(each)]
+    return Backend(True, not status.obstacle, "; ".join(dict.fromkeys(each)) or status.obstacle)
+
+
 def _cuda() -> Backend:
-    status = core.cuda_status()
-    obstacle = status.obstacle
     if getattr(sys.modules.get("torch.version"), "hip", None):
-        obstacle = "this PyTorch is for ROCm, and halofuse has no kernels for AMD GPUs"
-    return Backend(status.built, not obstacle, obstacle or f"built for {status.architectures}")
+        return Backend(True, False, "this PyTorch is for ROCm")
+    return _gpus(core.cuda_status())
+
+
+def _hip() -> Backend:
+    if os.path.exists("/dev/kfd"):  # AMD's driver. The runtime comes with PyTorch.
+        with suppress(ImportError):
+            importlib.import_module("torch")
+    return _gpus(core.hip_status())
+
+
+def _cache() -> KernelCache:
+    cache = core.cache_status()
+    return KernelCache(
+        str(cache.folder), cache.kernels, cache.bytes, cache.most_bytes, cache.obstacle
+    )
 
 
 def backends() -> Backends:
-    """Report what this build holds, what can run here, and the CPU instruction set in use."""
+    """Report what can run here, the CPU instruction set in use, and the cache of GPU kernels."""
     sets = tuple(map(core.name_of, core.instruction_sets()))
     forced = core.host.instruction_set
     in_use = sets[-1] if forced is None else core.name_of(forced)
-    no_metal = metal_obstacle()
+    hip, no_metal = _hip(), metal_obstacle()
     return Backends(
         cpu=Backend(built=True, available=True, detail=in_use),
         cuda=_cuda(),
@@ -78,6 +127,8 @@ def backends() -> Backends:
         ),
         instruction_set=in_use,
         instruction_sets=sets,
+        hip=hip,
+        cache=_cache(),
     )
 
 
@@ -91,7 +142,7 @@ def force_kernels(
 
     Args:
         instruction_set: One of `backends().instruction_sets`.
-        general_cuda: Run the general kernels, which Metal shares, even where a tuned one applies.
+        general_cuda: Run the kernels that all GPUs share, even where a tuned one applies.
     """
     host, sets = core.host, {core.name_of(one): one for one in core.instruction_sets()}
     if instruction_set is not None and instruction_set not in sets:

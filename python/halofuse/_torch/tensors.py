@@ -23,9 +23,11 @@ DTYPES: dict[core.DType, torch.dtype] = {code: getattr(torch, code.name) for cod
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
 _KNOWN_DTYPES = tuple(_CODES)
 
-_DEVICES = {"cpu": core.Device.cpu, "mps": core.Device.metal}
-if torch.version.hip is None:  # ROCm's tensors say that they are on "cuda" too.
-    _DEVICES["cuda"] = core.Device.cuda
+_DEVICES = {
+    "cpu": core.Device.cpu,
+    "cuda": core.Device.hip if torch.version.hip else core.Device.cuda,  # as ROCm's call it too
+    "mps": core.Device.metal,
+}
 DEVICE_TYPES = tuple(_DEVICES)
 
 
@@ -61,8 +63,7 @@ def check(op: str, names: Sequence[str], values: Sequence[Any], may_be_none: Any
     device = values[0].device
     if device.type not in DEVICE_TYPES and device.type != "meta":
         raise ValueError(
-            f"{op}: {names[0]} must be on the CPU, an NVIDIA GPU or an Apple GPU; got {device}"
-            + (" of ROCm" if device.type == "cuda" else "")
+            f"{op}: {names[0]} must be on the CPU, or an NVIDIA, AMD or Apple GPU; got {device}"
         )
     for index, value in enumerate(values):
         if value is not None or index not in may_be_none:

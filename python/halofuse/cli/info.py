@@ -8,6 +8,7 @@ from dataclasses import asdict
 from importlib import metadata
 
 import halofuse
+from halofuse._base.backends import KernelCache
 from halofuse.cli.console import Console
 from halofuse.cli.errors import Status
 from halofuse.cli.workers import usable_cores
@@ -34,8 +35,12 @@ def _version(distribution: str) -> str | None:
 
 
 def _state(backend: halofuse.Backend) -> str:
-    state = "available" if backend.available else "unavailable" if backend.built else "not built"
-    return f"{state}: {backend.detail}"
+    return f"{'available' if backend.available else 'unavailable'}: {backend.detail}"
+
+
+def _contents(cache: KernelCache) -> str:
+    held = f"{cache.kernels} kernels, {cache.bytes / 2**20:.1f} of {cache.most_bytes >> 20} MB"
+    return f"{cache.folder}: {held}" + (f"; adds none: {cache.obstacle}" if cache.obstacle else "")
 
 
 def info(as_json: bool, console: Console) -> Status:
@@ -57,7 +62,9 @@ def info(as_json: bool, console: Console) -> Status:
     lines = {
         "CPU": f"available: {usable_cores()} cores",
         "CUDA": _state(found.cuda),
+        "HIP": _state(found.hip),
         "Metal": _state(found.metal),
+        "Kernel cache": _contents(found.cache),
         "Instruction set": f"{found.instruction_set} (of {', '.join(found.instruction_sets)})",
         "Platform": platform.platform(),
         **{name: version or "not installed" for name, version in versions.items()},

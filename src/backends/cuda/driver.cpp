@@ -1,12 +1,8 @@
 #include "backends/cuda/driver.h"
 
-#include <cstdlib>
-#include <string>
-
 #include "halofuse/error.h"
 
 namespace halofuse::cuda {
-namespace {
 
 #if defined(_WIN32)
 constexpr const char* kDriverName = "nvcuda.dll";
@@ -14,17 +10,13 @@ constexpr const char* kDriverName = "nvcuda.dll";
 constexpr const char* kDriverName = "libcuda.so.1";
 #endif
 
-void check_with(const Driver& driver, Status status) {
-  if (status == 0) return;
-  const char* text = nullptr;
-  driver.describe(status, &text);
-  throw BackendError("halofuse: CUDA reports: " +
-                     (text == nullptr ? "error " + std::to_string(status) : text));
+std::string version_name(int version) {
+  return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
 }
 
-Driver open_driver() {
-  const char* chosen = std::getenv("HALOFUSE_CUDA_DRIVER");  // NOLINT(*-mt-unsafe)
-  const auto library = SharedLibrary::open(chosen == nullptr ? kDriverName : chosen);
+Driver Driver::open() {
+  auto library = SharedLibrary::chosen_by("HALOFUSE_CUDA_DRIVER");
+  if (!library) library = SharedLibrary::open(kDriverName);
   int version = 0;
   if (library) static_cast<Status (*)(int*)>((*library)["cuDriverGetVersion"])(&version);
   if (version == 0) {
@@ -32,47 +24,43 @@ Driver open_driver() {
         "halofuse: no NVIDIA driver is installed, and the CUDA kernels need an NVIDIA GPU");
   }
   if (version < 12000) {
-    throw BackendError("halofuse: the NVIDIA driver is for CUDA " + std::to_string(version / 1000) +
-                       "." + std::to_string(version % 1000 / 10) +
+    throw BackendError("halofuse: the NVIDIA driver is for CUDA " + version_name(version) +
                        ", and the kernels need 12.0. Update it to 525 or later");
   }
-  Driver opened = {*library, version};
-  check_with(opened, opened.init(0));
-  return opened;
+  Driver driver = {*library, version};
+  driver.check(driver.init(0));
+  return driver;
 }
 
-}  // namespace
-
-const Driver& driver() {
-  static const Driver& only = *new Driver(open_driver());  // outlives any thread that launches
-  return only;
+void Driver::check(Status status) const {
+  if (status == 0) return;
+  const char* text = nullptr;
+  describe(status, &text);
+  throw BackendError("halofuse: CUDA reports: " +
+                     (text == nullptr ? "error " + std::to_string(status) : text));
 }
 
-void check(Status status) {
-  if (status != 0) check_with(driver(), status);
-}
-
-int device_at(int ordinal) {
+int Driver::device_at(int ordinal) const {
   int device = 0;
-  check(driver().get_device(&device, ordinal));
+  check(get_device(&device, ordinal));
   return device;
 }
 
-int attribute_of(int ordinal, Attribute attribute) {
+int Driver::attribute_of(int ordinal, Attribute attribute) const {
   int value = 0;
-  check(driver().get_attribute(&value, attribute, device_at(ordinal)));
+  check(get_attribute(&value, attribute, device_at(ordinal)));
   return value;
 }
 
-DeviceScope::DeviceScope(int ordinal) {
-  const int device = device_at(ordinal);
+DeviceScope::DeviceScope(const Driver& driver, int ordinal) : driver_(driver) {
+  const int device = driver.device_at(ordinal);
   int current = 0;
-  if (driver_.current_device(&current) == 0 && current == device) return;
+  if (driver.current_device(&current) == 0 && current == device) return;
   Handle context = nullptr;
-  check(driver_.retain_context(&context, device));
-  const Status status = driver_.push_context(context);
-  if (status != 0) driver_.release_context(device);
-  check(status);
+  driver.check(driver.retain_context(&context, device));
+  const Status status = driver.push_context(context);
+  if (status != 0) driver.release_context(device);
+  driver.check(status);
   retained_ = device;
 }
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "backends/shared_library.h"
 
@@ -47,6 +48,15 @@ struct Driver {
   SharedLibrary library;
   int version;  // 12040 for CUDA 12.4
 
+  // Opens and initialises it. Throws BackendError, with advice, if it cannot.
+  static Driver open();
+
+  // Throws BackendError unless the call succeeded.
+  void check(Status status) const;
+
+  int device_at(int ordinal) const;
+  int attribute_of(int ordinal, Attribute attribute) const;
+
   Status (*init)(unsigned flags) = library["cuInit"];
   Status (*describe)(Status, const char** text) = library["cuGetErrorString"];
   Status (*count_devices)(int* count) = library["cuDeviceGetCount"];
@@ -76,26 +86,20 @@ struct Driver {
   Status (*synchronize)(Handle stream) = library["cuStreamSynchronize"];
 };
 
-// Opened and initialised on first use. Throws BackendError, with advice, if it cannot be.
-const Driver& driver();
-
-// Throws BackendError unless the call succeeded.
-void check(Status status);
-
-int device_at(int ordinal);
-int attribute_of(int ordinal, Attribute attribute);
+// "12.4" for 12040
+std::string version_name(int version);
 
 // Makes a device current, and restores what was. That may be no context: a thread that has used no
 // GPU must not be left with one.
 class DeviceScope {
  public:
-  explicit DeviceScope(int ordinal);
+  DeviceScope(const Driver& driver, int ordinal);
   ~DeviceScope();
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
 
  private:
-  const Driver& driver_ = driver();
+  const Driver& driver_;
   std::optional<int> retained_;  // the device, unless it was current already
 };
 
@@ -103,13 +107,15 @@ class DeviceScope {
 // it. This says that the thread's have nothing to do with it.
 class OutsideCapture {
  public:
-  OutsideCapture() { check(driver_.exchange_capture_mode(&mode_)); }
+  explicit OutsideCapture(const Driver& driver) : driver_(driver) {
+    driver_.check(driver_.exchange_capture_mode(&mode_));
+  }
   ~OutsideCapture() { driver_.exchange_capture_mode(&mode_); }
   OutsideCapture(const OutsideCapture&) = delete;
   OutsideCapture& operator=(const OutsideCapture&) = delete;
 
  private:
-  const Driver& driver_ = driver();
+  const Driver& driver_;
   int mode_ = kRelaxedCapture;
 };
 

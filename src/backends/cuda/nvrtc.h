@@ -1,16 +1,18 @@
-// NVIDIA's run-time compiler. It needs no GPU.
+// Finds a copy of NVIDIA's run-time compiler that suits a GPU and its driver.
 #pragma once
 
-#include <string>
+#include "backends/compiler.h"
 
 namespace halofuse::cuda {
 
-// The compute capability that code for this one is compiled for: its own, unless the GPU is newer
-// than the compiler.
-int compiled_capability(int capability);
+struct Nvrtc {
+  Compiler compiler;
+  // What it compiles for: the GPU's own, unless the GPU is newer than it. Then its output is PTX.
+  int capability;
+};
 
-// Machine code for a GPU of this compute capability, such as 86; or PTX, if that is newer than the
-// compiler. Throws BackendError, with the compiler's log or with what to install.
-std::string compile(const std::string& program, int capability);
+// The first that suits of: one that the process has loaded, the caller's packages', a toolkit's.
+// HALOFUSE_NVRTC names one instead. Throws BackendError, with what to install.
+Nvrtc find_nvrtc(int capability, int driver_version);
 
 }  // namespace halofuse::cuda

@@ -1,9 +1,10 @@
 #include "backends/metal/backend.h"
 
+#include <array>
 #include <cstring>
 #include <string>
 
-#include "backends/kernel_table.h"
+#include "backends/memo.h"
 
 namespace halofuse::metal {
 namespace {
@@ -24,12 +25,12 @@ std::string buffer_macros(int count) {
 
 void submit(const Context& context, const Launch& launch) {
   static_assert(kGroupSize == MetalLaunch::kGroupSize);
-  static auto& shaders = *new KernelTable<std::string>;  // outlives any thread that still launches
+  auto& shaders = process_wide<std::array<KernelMemo<std::string>, kMaxBuffers + 1>>();
   int count = kMaxBuffers;
   while (count > 0 && launch.buffers.at[count - 1] == nullptr) --count;
 
   MetalLaunch& planned = context.launches->emplace_back();
-  planned.source = shaders.get(launch.kernel, count, [&] {
+  planned.source = shaders[count].get(launch.kernel, [&] {
     return launch.kernel.program("backends/metal/entry.h", launch.parameters.size(),
                                  buffer_macros(count));
   });

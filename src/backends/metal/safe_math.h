@@ -5,5 +5,5 @@
 #if __METAL_VERSION__ >= 320
 #pragma METAL fp math_mode(safe)
 #elif defined(__FAST_MATH__)
-#error "halofuse needs safe math before macOS 15: unset PYTORCH_MPS_FAST_MATH, or fastMathEnabled"
+#error "halofuse needs safe math before Metal 3.2: unset PYTORCH_MPS_FAST_MATH, or fastMathEnabled"
 #endif

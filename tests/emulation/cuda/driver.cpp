@@ -7,11 +7,14 @@
 #include <cstdlib>
 #include <cstring>
 #include <exception>
+#include <iterator>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "../driver_record.h"
 #include "../programs.h"
 #include "warps.h"
 
@@ -21,6 +24,7 @@ enum Status : std::int32_t { kSuccess, kFailure };
 
 thread_local std::string last_error;
 thread_local std::vector<int> contexts;  // Each one's device; the last is current.
+thread_local bool skipped_launch;  // Then what is read back is zeros, and not the heap's leavings.
 
 Status fail(std::string why) {
   last_error = std::move(why);
@@ -28,14 +32,20 @@ Status fail(std::string why) {
 }
 
 int setting(const char* name, int usual) {
-  const char* value = std::getenv(name);  // NOLINT(*-mt-unsafe)
+  const char* value = std::getenv(name);
   return value == nullptr ? usual : std::stoi(value);
 }
 
-int device_count() { return setting("HALOFUSE_TEST_GPUS", 1); }
-int capability() { return setting("HALOFUSE_TEST_CAPABILITY", 86); }
-int shared_kilobytes() {
-  return capability() < 80 ? 64 : capability() % 10 == 0 && capability() < 120 ? 163 : 99;
+// HALOFUSE_TEST_CAPABILITY has a number for each GPU, such as "86 61".
+std::vector<int> capabilities() {
+  const char* value = std::getenv("HALOFUSE_TEST_CAPABILITY");
+  std::istringstream numbers(value == nullptr ? "86" : value);
+  return {std::istream_iterator<int>(numbers), {}};
+}
+
+int device_count() { return static_cast<int>(capabilities().size()); }
+int shared_kilobytes(int capability) {
+  return capability < 80 ? 64 : capability % 10 == 0 && capability < 120 ? 163 : 99;
 }
 
 struct Kernel {
@@ -51,10 +61,17 @@ struct LaunchConfig {
 
 }  // namespace
 
+emulation::DriverRecord& emulation::driver_record() {
+  thread_local DriverRecord record;
+  return record;
+}
+
 // NOLINTBEGIN(readability-identifier-naming): the names are CUDA's.
 extern "C" {
 
-Status cuInit(unsigned /*flags*/) { return kSuccess; }
+Status cuInit(unsigned /*flags*/) {
+  return device_count() > 0 ? kSuccess : fail("no CUDA-capable device is detected");
+}
 Status cuDriverGetVersion(int* version) {
   *version = setting("HALOFUSE_TEST_DRIVER", 13000);
   return kSuccess;
@@ -74,13 +91,14 @@ Status cuDeviceGet(int* device, int ordinal) {
 }
 
 // The device has few cores, so that small grids have several waves.
-Status cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
+Status cuDeviceGetAttribute(int* value, int attribute, int device) {
+  const int capability = capabilities().at(device);
   switch (attribute) {
     case 16: *value = setting("HALOFUSE_TEST_CORES", 4); break;
-    case 75: *value = capability() / 10; break;
-    case 76: *value = capability() % 10; break;
-    case 81: *value = 1024 * (shared_kilobytes() + (capability() < 80 ? 0 : 1)); break;
-    case 97: *value = 1024 * shared_kilobytes(); break;
+    case 75: *value = capability / 10; break;
+    case 76: *value = capability % 10; break;
+    case 81: *value = 1024 * (shared_kilobytes(capability) + (capability < 80 ? 0 : 1)); break;
+    case 97: *value = 1024 * shared_kilobytes(capability); break;
     default: return fail("an attribute that is not emulated");
   }
   return kSuccess;
@@ -93,9 +111,13 @@ Status cuCtxGetDevice(int* device) {
 }
 Status cuDevicePrimaryCtxRetain(std::intptr_t* context, int device) {
   *context = device + 1;
+  ++emulation::driver_record().contexts_held;
   return kSuccess;
 }
-Status cuDevicePrimaryCtxRelease_v2(int /*device*/) { return kSuccess; }
+Status cuDevicePrimaryCtxRelease_v2(int /*device*/) {
+  --emulation::driver_record().contexts_held;
+  return kSuccess;
+}
 Status cuCtxPushCurrent_v2(std::intptr_t context) {
   contexts.push_back(static_cast<int>(context - 1));
   return kSuccess;
@@ -118,16 +140,21 @@ Status cuLibraryGetKernel(Kernel** kernel, Kernel* library, const char* name) {
   const bool lacks_it = library->program && dlsym(library->program->library, name) == nullptr;
   return lacks_it ? fail("named symbol not found") : kSuccess;
 }
-Status cuKernelSetAttribute(int /*attribute*/, int value, Kernel* kernel, int /*device*/) {
+Status cuKernelSetAttribute(int /*attribute*/, int value, Kernel* kernel, int device) {
+  ++emulation::driver_record().limits_set;
   kernel->most_shared_bytes = value;
-  return value <= 1024 * shared_kilobytes() ? kSuccess : fail("too much shared memory");
+  return value <= 1024 * shared_kilobytes(capabilities().at(device))
+             ? kSuccess
+             : fail("too much shared memory");
 }
 
 Status cuLaunchKernelEx(const LaunchConfig* config, const Kernel* kernel, void** arguments) {
   if (contexts.empty()) return fail("no context is current");
   if (static_cast<int>(config->shared_bytes) > kernel->most_shared_bytes)
     return fail("too much shared memory");
-  if (!kernel->program) return kSuccess;
+  emulation::driver_record().last_device = contexts.back();
+  skipped_launch = !kernel->program;
+  if (skipped_launch) return kSuccess;
   kernel->program->take_effect();
   const auto entry =
       reinterpret_cast<void (*)(void**)>(dlsym(kernel->program->library, "emulated_entry"));
@@ -149,7 +176,7 @@ Status cuThreadExchangeStreamCaptureMode(int* mode) {
   return kSuccess;
 }
 Status cuMemcpyDtoHAsync_v2(void* to, const void* from, std::size_t bytes) {
-  std::memcpy(to, from, bytes);
+  skipped_launch ? std::memset(to, 0, bytes) : std::memcpy(to, from, bytes);
   return kSuccess;
 }
 Status cuStreamSynchronize(void* /*stream*/) { return kSuccess; }

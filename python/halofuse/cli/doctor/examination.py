@@ -93,7 +93,7 @@ def _timing(target: Target) -> Finding:
         import torch
 
         gpu = torch.cuda.get_device_properties(target.device)
-        text += f", on {gpu.name} (sm_{gpu.major}{gpu.minor})"
+        text += f", on {gpu.name}"
     return Finding(True, text)
 
 

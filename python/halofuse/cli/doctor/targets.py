@@ -43,14 +43,16 @@ def survey() -> Survey:
 
     targets = [on_arrays[0], *(Target(f"CPU, {name}, PyTorch", "cpu", name) for name in sets)]
     notes, faults = [f"torch {torch.__version__} is imported."], []
-    if torch.cuda.is_available() and found.cuda.available:
+    name, gpus = ("HIP", found.hip) if torch.version.hip else ("CUDA", found.cuda)
+    if torch.cuda.is_available() and gpus.available:
         for index in range(torch.cuda.device_count()):
-            targets.append(Target(f"CUDA, GPU {index}", f"cuda:{index}"))
-        targets.append(Target("CUDA, GPU 0, general kernels", "cuda:0", general_cuda=True))
+            targets.append(Target(f"{name}, GPU {index}", f"cuda:{index}"))
+        if not torch.version.hip:
+            targets.append(Target("CUDA, GPU 0, general kernels", "cuda:0", general_cuda=True))
     elif torch.cuda.is_available():
-        faults.append(f"torch has a GPU that halofuse cannot use: {found.cuda.detail}")
-    elif found.cuda.available:
-        notes.append("CUDA is not checked, because torch finds no GPU.")
+        faults.append(f"torch has a GPU that halofuse cannot use: {gpus.detail}")
+    elif gpus.available:
+        notes.append(f"{name} is not checked, because torch finds no GPU.")
     if found.metal.available:
         targets.append(Target("Metal", "mps"))
     elif torch.backends.mps.is_available():

@@ -104,7 +104,7 @@ struct StreamKernel {
 
     const StreamStrip strip = strip_of(pass, plane, piece);
     StreamThread<Shape> worker = {};
-    worker.io = {&pass, &buffers, &shared};
+    worker.io = decltype(worker.io){&pass, &buffers, &shared};
     worker.thread_id = thread_id;
     worker.take_up(strip);
     const int first = strip.rows.first - Shape::kInputHalo;

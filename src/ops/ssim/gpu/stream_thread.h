@@ -77,7 +77,7 @@ struct StreamThread {
     const Border border = Shape::border();
     rows = strip.rows;
     const int first = max(rows.first, int(kRadius)) + 2 * kRadius;
-    plain_rows = {first, max(rows.first + rows.count - (kRows - 1) - first, 0)};
+    plain_rows = Span{first, max(rows.first + rows.count - (kRows - 1) - first, 0)};
 
     const int own = strip.left + thread_id;
     column = source_of(own, width, border);
@@ -113,7 +113,7 @@ struct StreamThread {
     inputs = io.fetch_pixels(
         sources_from<kRows>(row, height, Shape::border(), column, has(kColumnHasSource)),
         Shape::kAdjustsLuminance);
-    halo_input = {};  // or it would hold its registers all through the batch
+    halo_input = decltype(halo_input){};  // or it would hold its registers all through the batch
     if (!has(kHasHalo)) return;
     halo_input = io.fetch_pixels(sources_from<1>(row + (duties >> kHaloRow & 0xff), height,
                                                  Shape::border(), halo_column, has(kHaloHasSource)),

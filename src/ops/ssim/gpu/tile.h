@@ -281,7 +281,7 @@ struct TileKernel {
     for (; tile.top < tile.bottom; tile.top += tile.shape.rows.owned) {
       const Pair<Real> own =
           run_tile(pass, buffers, tile, shared.cells, compiler_no_hoist(thread_id), doubts);
-      sums = {sums.first + own.first, sums.second + own.second};
+      sums = Pair<Real>{sums.first + own.first, sums.second + own.second};
       group_barrier();
     }
 

@@ -1,0 +1,113 @@
+"""The vendors' own compilers take every kernel. The stand-in driver accepts their code, and skips
+the launch, so no GPU is needed. With HALOFUSE_TEST_COMPILERS=all, none may be missing."""
+
+import ctypes.util
+import importlib.metadata
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from support import covering
+from support.metal_executor import shaders_of
+
+pytestmark = pytest.mark.compilers
+
+SOURCES = Path(__file__).parents[2] / "src"
+EVERY_KERNEL = """
+    from support import covering, host
+    with host.cpu_tensors_on("{device}"):
+        for name in covering.CALLS:
+            covering.launch(name)
+    print(halofuse.backends().{device}.detail)
+"""
+
+
+def lacking(what):
+    (pytest.fail if os.environ.get("HALOFUSE_TEST_COMPILERS") == "all" else pytest.skip)(what)
+
+
+def nvrtc(major):
+    package = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc"}[major]
+    try:
+        files = importlib.metadata.files(package)
+    except importlib.metadata.PackageNotFoundError:
+        files = []
+    found = [file.locate() for file in files if file.name == f"libnvrtc.so.{major}"]
+    return found[0] if found else lacking(f"needs the package {package}")
+
+
+def hiprtc():
+    """Before ROCm 6 it was a part of the runtime."""
+    found = ctypes.util.find_library("hiprtc") or ctypes.util.find_library("amdhip64")
+    return os.environ.get("HALOFUSE_TEST_HIPRTC") or found or lacking("needs hipRTC")
+
+
+def text_of(pattern):
+    return "".join(path.read_text("utf-8") for path in SOURCES.rglob(pattern))
+
+
+def assert_covered(cache, but_tuned=False):
+    """An entry holds its program, which names its kernel's struct as the host's source does."""
+    programs = b"".join(path.read_bytes() for path in cache.glob("kernels/*"))
+    compiled = {name.decode() for name in re.findall(rb"\nusing Kernel = ([\w:]+)", programs)}
+    named = set(re.findall(r'"((?:[a-z_]+::)+[A-Z]\w*)[<"]', text_of("*.cpp")))
+    entries = r"struct (\w+)[^;{]*\{(?:(?!\n\};).)*? void run\("
+    portable, tuned = (set(re.findall(entries, text_of(f), re.DOTALL)) for f in ("*.h", "*.cuh"))
+    wanted = portable - tuned if but_tuned else portable | tuned
+    kernels = {name for name in named if name.rpartition(":")[2] in wanted}
+    assert len(kernels) > 20
+    assert kernels - compiled == set(), "support/covering.py must launch these"
+
+
+@pytest.mark.parametrize(("capability", "major"), [(75, 12), (86, 12), (90, 13), (120, 13)])
+def test_nvrtc(run, tmp_path, capability, major):
+    """Under a driver for CUDA 12, the search must pass over any 13 that torch has brought."""
+    library = nvrtc(major)
+    choice = {"TEST_DRIVER": 12000} if major == 12 else {"NVRTC": library}
+    program = EVERY_KERNEL.format(device="cuda")
+    detail = run(program, ["CUDA_DRIVER"], TEST_CAPABILITY=capability, TEST_CORES=64, **choice)
+    assert detail.startswith(f"sm_{capability}, by NVRTC {major}.")
+    assert_covered(tmp_path, but_tuned=capability < 80)
+
+
+@pytest.mark.parametrize("architecture", ["gfx1030", "gfx90a"], ids=["32-wide", "64-wide"])
+def test_hiprtc(run, tmp_path, architecture):
+    program, stand_ins = EVERY_KERNEL.format(device="hip"), ["CUDA_DRIVER", "HIP_RUNTIME"]
+    run(program, stand_ins, HIPRTC=hiprtc(), TEST_ARCHITECTURE=architecture)
+    assert_covered(tmp_path, but_tuned=True)
+    for entry in tmp_path.glob("kernels/*"):
+        assert f"amdgcn-amd-amdhsa--{architecture}".encode() in entry.read_bytes()
+
+
+@pytest.fixture(scope="module")
+def shaders():
+    if sys.platform != "darwin":
+        pytest.skip("needs macOS")
+    calls = covering.CALLS
+    return shaders_of(lambda: [covering.launch(name, has_float64=False) for name in calls])
+
+
+@pytest.mark.parametrize("version", ["3.1", "3.2", "4.0", "4.1"])
+def test_apples_metal_compiler(shaders, version, tmp_path):
+    def errors_in(source):
+        command = ["xcrun", "metal", f"-std=metal{version}", "-fno-fast-math", "-x", "metal"]
+        command += ["-c", "-", "-o", tmp_path / "shader.air"]
+        done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+        return done.returncode and done.stderr
+
+    if (refusal := errors_in("")) and version != "3.1":
+        pytest.skip(refusal)
+    for source, name in shaders.items():
+        assert not errors_in(source), name
+
+
+@pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs mps")
+def test_every_metal_pipeline_is_made(shaders):
+    for source, name in shaders.items():
+        kernel = getattr(torch.mps.compile_shader(source), name)
+        assert kernel.max_threads_per_threadgroup >= 256, name
