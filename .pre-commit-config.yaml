@@ -16,10 +16,10 @@ repos:
         name: clang-format
         entry: clang-format -i
         language: system
-        files: \.(h|cpp|cu|cuh)$
+        files: \.(h|cpp|cuh)$
       - id: includes
         name: direction of includes
         entry: .venv/bin/python scripts/check_includes.py
         language: system
-        files: \.(h|cpp|cu|cuh)$
+        files: \.(h|cpp|cuh)$
         pass_filenames: false

@@ -12,6 +12,13 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
+# The CUDA back end needs nothing to build, so it is there wherever NVIDIA has a driver.
+if(APPLE)
+  set(halofuse_cuda_FOUND OFF CACHE INTERNAL "")
+else()
+  set(halofuse_cuda_FOUND ON CACHE INTERNAL "")
+endif()
+
 include(cmake/Compilers.cmake)
 add_subdirectory(src)
 

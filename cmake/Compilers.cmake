@@ -17,7 +17,10 @@ endif()
 if(MSVC)
   set(HALOFUSE_FLAGS_avx2 /arch:AVX2)
   set(HALOFUSE_FLAGS_avx512 /arch:AVX512)
-  set(HALOFUSE_KERNEL_FLAGS /fp:contract)
+  # Without inlining even __forceinline leaves copies, and the linker could hand one that was
+  # compiled for AVX-512 to other code. So in a Debug build too; whose checks cannot go with /O2.
+  set(HALOFUSE_KERNEL_FLAGS /fp:contract /O2 /Ob2)
+  string(REGEX REPLACE "/RTC[1csu]+" "" CMAKE_CXX_FLAGS_DEBUG "${CMAKE_CXX_FLAGS_DEBUG}")
   # The standard's preprocessor, and sources that are UTF-8 whatever the system's code page.
   set(HALOFUSE_FLAGS /W3 /Zc:preprocessor /utf-8 /bigobj /D_CRT_SECURE_NO_WARNINGS)
 else()
@@ -42,7 +45,7 @@ endif()
 
 if(HALOFUSE_SANITIZE)
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-Og;-g1;-fno-omit-frame-pointer>")
+  add_compile_options(${sanitizers} -Og -g1 -fno-omit-frame-pointer)
   add_compile_definitions(_GLIBCXX_ASSERTIONS HALOFUSE_KEEP_LOOPS)
   add_link_options(${sanitizers})
 endif()
@@ -57,7 +60,7 @@ function(halofuse_configure_target target)
     POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden
     COMPILE_WARNING_AS_ERROR ${HALOFUSE_WARNINGS_AS_ERRORS})
-  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${HALOFUSE_FLAGS}>")
+  target_compile_options(${target} PRIVATE ${HALOFUSE_FLAGS})
 endfunction()
 
 # For a target that is built from files under src/.

@@ -14,8 +14,6 @@ install(FILES LICENSE docs/cpp.md DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/h
         COMPONENT cpp)
 install(EXPORT halofuse-targets NAMESPACE halofuse:: DESTINATION ${package_folder} COMPONENT cpp)
 
-# Where the library has CUDA kernels, a program needs a runtime at least as new as their compiler.
-string(REGEX MATCH "^[0-9]+\\.[0-9]+" cuda_version "${CMAKE_CUDA_COMPILER_VERSION}")
 configure_file(cmake/halofuse-config.cmake.in package/halofuse-config.cmake @ONLY)
 # Before 1.0, a new minor version may change the API.
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/halofuse-config-version.cmake

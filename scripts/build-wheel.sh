@@ -1,30 +1,23 @@
 #!/usr/bin/env bash
-# Builds an sdist, and a manylinux_2_28 wheel for x86-64 with the CUDA kernels, into dist/.
+# Builds an sdist, and a manylinux_2_28 wheel for x86-64, into dist/. conda-forge's toolchain stands
+# in for a manylinux container.
 #
-# conda-forge's toolchain stands in for a manylinux container. It has CUDA 12, because drivers for
-# CUDA 12 and 13 both run what that builds.
-#
-#   CUDAARCHS      the GPUs, in place of every family from Turing on
 #   WHEEL_PYTHON   3.10 or 3.11, in place of 3.12, whose wheel serves later Pythons too
 source "$(dirname "$0")/common.sh"
 folder=$PWD/build/wheel
 tools=$folder/toolchain
-architectures=${CUDAARCHS:-75-real;80-real;90;100-real;120-real}
-most_bytes=100000000 # PyPI's limit
+most_bytes=8000000
 
-conda_environment "$tools" cuda-nvcc=12.9 cuda-cudart-static=12.9 gxx_linux-64=13 \
-  sysroot_linux-64=2.28
+conda_environment "$tools" gxx_linux-64=13 sysroot_linux-64=2.28
 export PATH=$tools/bin:$PATH
 python_environment "$folder/python${WHEEL_PYTHON:=3.12}" "$WHEEL_PYTHON" wheel
 
-export CXX=$tools/bin/x86_64-conda-linux-gnu-g++ CUDACXX=$tools/bin/nvcc
-export CUDAHOSTCXX=$CXX LDFLAGS="-static-libstdc++ -static-libgcc"
+export CXX=$tools/bin/x86_64-conda-linux-gnu-g++ LDFLAGS="-static-libstdc++ -static-libgcc"
 unset LIBRARY_PATH
 
 rm -rf "$folder"/{built,unpacked,packed}
 python -m build --no-isolation --sdist --outdir dist
-python -m build --no-isolation --wheel --outdir "$folder/built" -Cbuild-dir="$folder/build" \
-  -Ccmake.define.HALOFUSE_CUDA=ON -Ccmake.define.CMAKE_CUDA_ARCHITECTURES="$architectures"
+python -m build --no-isolation --wheel --outdir "$folder/built" -Cbuild-dir="$folder/build"
 
 # That compiler records its own folder as a place to load libraries from.
 wheel unpack --dest "$folder/unpacked" "$folder"/built/*.whl
@@ -36,5 +29,5 @@ name=$(basename "$folder"/packed/*.whl)
 auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir dist "$folder/packed/$name"
 wheel=dist/${name/%linux_x86_64.whl/manylinux_2_28_x86_64.whl}
 bytes=$(wc -c <"$wheel")
-echo "$wheel: $bytes bytes, for $architectures"
+echo "$wheel: $bytes bytes"
 ((bytes < most_bytes))

@@ -17,7 +17,7 @@ BELOW = {
 }
 BELOW_AN_OPERATOR = {UNITS, *BELOW[UNITS]}
 UMBRELLA = "halofuse"
-SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
+SUFFIXES = {".h", ".cpp", ".cuh"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 

@@ -33,7 +33,7 @@ python_environment() {
 
 # cross_configure FOLDER TOOLCHAIN CMAKE_ARGUMENT...
 cross_configure() {
-  local options=(-DHALOFUSE_CUDA=OFF -DHALOFUSE_TESTS=ON -DBUILD_GMOCK=OFF)
+  local options=(-DHALOFUSE_TESTS=ON -DBUILD_GMOCK=OFF)
   # The host's GoogleTest is no use here. Debian ships its source too; failing that, it is fetched.
   options+=(-DFETCHCONTENT_TRY_FIND_PACKAGE_MODE=NEVER)
   if [[ -d /usr/src/googletest ]]; then

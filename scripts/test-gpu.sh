@@ -4,18 +4,24 @@
 #   plain                  as it is
 #   memcheck, racecheck    under compute-sanitizer
 #   64kb, 99kb             with a block's shared memory capped at a Turing's, and a later GeForce's
-#   turing                 at 64 KB, from a second build for 75-virtual, which the driver compiles
+#
+# Most of the time goes to compiling, until build/kernel-cache is filled. With COVERING=1 only a few
+# cases of each test run, and those for the CPU do not.
 #
 # Arguments go to pytest. PYTHON names an interpreter that has halofuse and the test dependencies.
-# TURING_SITE names a folder that holds that second build already.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 
 export HALOFUSE_TEST_BACKENDS=cuda OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
-shards=${SHARDS:-$((($(getconf _NPROCESSORS_ONLN) + 1) / 4 + 1))}
-modes=${MODES:-plain memcheck racecheck 64kb 99kb turing}
-python=${PYTHON:-python3}
-pytest=("$python" -m pytest -q --tb=short -p no:cacheprovider "$@")
+read -ra modes <<<"${MODES:-plain memcheck racecheck 64kb 99kb}"
+shards=${SHARDS:-$((($(getconf _NPROCESSORS_ONLN) - 1) / ${#modes[@]} + 1))}
+pytest=("${PYTHON:-python3}" -m pytest -q --tb=short -p no:cacheprovider -m "not compilers" "$@")
+if [[ ${COVERING:-} ]]; then
+  export HALOFUSE_TEST_CASES=${HALOFUSE_TEST_CASES:-3} HALOFUSE_TEST_EXAMPLES=${HALOFUSE_TEST_EXAMPLES:-4}
+  pytest+=(-k "cuda or hip" -m "not large and not compilers")
+fi
+# Ours have plain names, which start with their operator's.
+kernels="^($(cd src/ops && printf '%s|' *)units)"
 
 plain() {
   "${pytest[@]}"
@@ -24,8 +30,8 @@ plain() {
 # Without torch's cache each tensor is its own allocation, so memcheck sees every overrun; graphs
 # and memory statistics need that cache, though.
 sanitize() {
-  HALOFUSE_TEST_EXAMPLES=25 compute-sanitizer --tool "$@" --error-exitcode 1 --print-limit 10 \
-    --report-api-errors no --kernel-name kns=halofuse \
+  HALOFUSE_TEST_EXAMPLES=${HALOFUSE_TEST_EXAMPLES:-25} compute-sanitizer --tool "$@" --error-exitcode 1 --print-limit 10 \
+    --report-api-errors no --kernel-name "regex=$kernels" \
     "${pytest[@]}" -m "not large" -k "cuda and not graph and not memory and not side_stream"
 }
 memcheck() {
@@ -42,19 +48,10 @@ racecheck() {
 99kb() {
   HALOFUSE_CUDA_SHARED_KB=99 "${pytest[@]}" -m "not large" -k cuda
 }
-turing() {
-  PYTHONPATH=$TURING_SITE${PYTHONPATH:+:$PYTHONPATH} HALOFUSE_TEST_BUILT_FOR=75-virtual 64kb
-}
-
-if [[ $modes == *turing* && -z ${TURING_SITE:-} ]]; then
-  TURING_SITE=$PWD/build/turing/site
-  HALOFUSE_CUDA=ON CUDAARCHS=75-virtual "$python" -m pip install --quiet --no-deps --no-build-isolation --upgrade \
-    --target "$TURING_SITE" --config-settings build-dir=build/turing . || exit
-fi
 
 # compute-sanitizer cannot follow pytest-xdist's workers, so each shard is a process of its own.
 runs=()
-for mode in $modes; do
+for mode in "${modes[@]}"; do
   for ((shard = 0; shard < shards; ++shard)); do
     (HALOFUSE_TEST_SHARD=$shard/$shards "$mode" 2>&1 | sed -u "s/^/[$mode $shard] /") &
     runs+=($!)

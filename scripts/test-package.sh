@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Uses halofuse as a C++ project would, out of tree and with Python hidden from CMake: installed
-# from the given build folder, through add_subdirectory, and installed from that build, without CUDA.
+# from the given build folder, through add_subdirectory, and installed from that build.
 set -euo pipefail
 built=$(realpath "${1:?Name a folder in which halofuse has been built}")
 checkout=$(realpath "$(dirname "$0")/..")
@@ -39,16 +39,15 @@ check_package() {
     -DCMAKE_CXX_FLAGS="-Wall -Wextra -Werror"
   cmake --build "$prefix-example"
   "$prefix-example/loss_on_cpu"
-  if grep -q '^halofuse_cuda_FOUND.*=ON' "$build/CMakeCache.txt"; then
-    finds "$prefix" "COMPONENTS cuda" || fail "the CUDA kernels were not found"
+  if [[ -e $prefix-example/loss_on_cuda ]]; then
     "$prefix-example/loss_on_cuda" || (($? == 77)) # There is no GPU.
-  elif finds "$prefix" "COMPONENTS cuda"; then
-    fail "CUDA kernels were found in a package that has none"
   fi
 }
 
 check_package "$built" given
 finds given "" || fail "the package was not found"
+[[ $(uname) == Darwin ]] || finds given "COMPONENTS cuda" || fail "the CUDA back end was not found"
+if finds given "COMPONENTS vulkan"; then fail "a component that is not there was found"; fi
 if finds given 0.0.1; then fail "the package stood in for another minor version"; fi
 for header in given/include/halofuse/*.h; do
   "${CXX:-c++}" -std=c++17 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -Igiven/include \
@@ -56,18 +55,12 @@ for header in given/include/halofuse/*.h; do
 done
 
 parent=(-S "$checkout/tests/cpp/parent" -DHALOFUSE_CHECKOUT="$checkout")
-configure "${parent[@]}" -B parent -DHALOFUSE_CUDA=OFF
+configure "${parent[@]}" -B parent
 cmake --build parent
 parent/example/loss_on_cpu
 parent/keeps_infinity || fail "the parent's fast math reached the library"
 cmake --install parent --prefix "$scratch/unasked" >/dev/null
 [[ ! -e unasked ]] || fail "halofuse added to its parent's installation"
 configure "${parent[@]}" -B parent -DHALOFUSE_INSTALL=ON
-check_package "$scratch/parent" without-cuda
-
-# Compiling our CUDA kernels again would take minutes; the parent's own kernel must still build.
-if [[ -e given-example/loss_on_cuda ]]; then
-  CUDAARCHS='' configure "${parent[@]}" -B parent-with-cuda -DHALOFUSE_CUDA=ON
-  cmake --build parent-with-cuda --target own_kernel
-fi
+check_package "$scratch/parent" from-parent
 echo "test-package: passed"

@@ -5,7 +5,7 @@
 set -euf -o pipefail
 cd "$(dirname "$0")/.."
 folder=$PWD/build/torch-versions
-export HALOFUSE_CUDA=OFF HALOFUSE_TEST_BACKENDS=${HALOFUSE_TEST_BACKENDS:-cpu}
+export HALOFUSE_TEST_BACKENDS=${HALOFUSE_TEST_BACKENDS:-cpu}
 unset PYTHONPATH
 
 # Environments are kept between runs, because each holds gigabytes.

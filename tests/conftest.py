@@ -1,3 +1,4 @@
+import collections
 import gc
 import os
 import sys
@@ -24,8 +25,21 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
 
+def _a_few_of_each(items, count):
+    """Those that are kept are spread evenly over each test's cases."""
+    tests = collections.defaultdict(list)
+    for item in items:
+        tests[item.nodeid.partition("[")[0]].append(item)
+    # An odd step does not keep to one of two back ends that take turns.
+    return [item for cases in tests.values() for item in cases[:: -(-len(cases) // count) | 1]]
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """HALOFUSE_TEST_SHARD=2/5 keeps every fifth test, from the third on."""
+    """HALOFUSE_TEST_CASES=3 keeps at most three cases of each test. HALOFUSE_TEST_SHARD=2/5 keeps
+    every fifth, from the third on."""
+    if count := os.environ.get("HALOFUSE_TEST_CASES"):
+        items[:] = _a_few_of_each(items, int(count))
     shard, shards = map(int, os.environ.get("HALOFUSE_TEST_SHARD", "0/1").split("/"))
     items[:] = items[shard::shards]
 

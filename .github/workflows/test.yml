@@ -20,19 +20,7 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-      - run: HALOFUSE_CUDA=OFF bash .ci/run
-
-  # There is no toolkit here, so pip brings nvcc.
-  cuda:
-    runs-on: ubuntu-latest
-    timeout-minutes: 60
-    steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.12"
-      - run: HALOFUSE_CUDA=ON CUDAARCHS=75 python -m pip install --verbose .
-      - run: halofuse doctor
+      - run: bash .ci/run
 
   # These are the commands that docs/building.md gives for Windows.
   windows:
@@ -51,22 +39,27 @@ jobs:
       - run: python -m pip install . --group build --group test
       - run: python examples/recover_photograph.py
       - run: python -m pytest -q -n auto
-      - run: cmake -S . -B build/tests -DHALOFUSE_TESTS=ON -DHALOFUSE_CUDA=OFF
+      - run: cmake -S . -B build/tests -DHALOFUSE_TESTS=ON
       - run: cmake --build build/tests --config Release --parallel
       - run: ctest --test-dir build/tests -C Release --output-on-failure --no-tests=error
 
+  # Each Xcode knows later versions of Metal's language, and the tests skip those that it does not.
   macos:
-    runs-on: macos-15
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-15, macos-26]
+    runs-on: ${{ matrix.os }}
     timeout-minutes: 90
+    env:
+      HALOFUSE_TEST_BACKENDS: cpu,metal # So that a runner without mps fails, and does not skip.
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
+      - run: make .venv/has-test build/installed
+      - name: Compile the shaders with Apple's compiler, and make their pipelines
+        run: .venv/bin/python -m pytest -q -rs tests/compiling/test_compilers.py -k metal
       - run: make demo
-      - name: Compile the shaders with Apple's compiler
-        run: |
-          .venv/bin/python -c 'import halofuse; print(halofuse._core.metal_source())' >build/kernels.metal
-          xcrun metal -fno-fast-math -c build/kernels.metal -o build/kernels.air
-          xcrun metallib build/kernels.air -o build/kernels.metallib
-      - run: make test # The suite takes in mps if torch finds it.
+      - run: make test

@@ -10,19 +10,17 @@ permissions:
   contents: read
 
 jobs:
-  # cibuildwheel's Linux images have no CUDA, so this one wheel has a recipe of its own.
-  linux-cuda:
+  sdist:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
-      - run: for version in 3.10 3.11 3.12; do WHEEL_PYTHON=$version make wheel; done
+      - run: pipx run build --sdist
       - uses: actions/upload-artifact@v4
         with:
-          name: linux-cuda
+          name: sdist
           path: dist/*
 
-  others:
+  wheels:
     strategy:
       fail-fast: false
       matrix:
@@ -30,12 +28,6 @@ jobs:
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v4
-      - if: matrix.os == 'windows-2022'
-        uses: Jimver/cuda-toolkit@v0.2.26
-        with:
-          cuda: "12.9.1"
-          method: network
-          sub-packages: '["nvcc", "cudart"]'
       - uses: pypa/cibuildwheel@v3.2.1
       - uses: actions/upload-artifact@v4
         with:

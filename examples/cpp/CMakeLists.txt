@@ -14,9 +14,9 @@ endif()
 add_executable(loss_on_cpu loss_on_cpu.cpp)
 target_link_libraries(loss_on_cpu PRIVATE halofuse::halofuse)
 
-# The kernels are in the library, so this needs the CUDA runtime but no nvcc.
-if(halofuse_cuda_FOUND)
-  find_package(CUDAToolkit REQUIRED)
+# halofuse needs no toolkit. This program does, for its own stream and memory.
+find_package(CUDAToolkit QUIET)
+if(CUDAToolkit_FOUND)
   add_executable(loss_on_cuda loss_on_cuda.cpp)
   target_link_libraries(loss_on_cuda PRIVATE halofuse::halofuse CUDA::cudart_static)
 endif()

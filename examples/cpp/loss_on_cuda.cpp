@@ -23,7 +23,7 @@ void require(cudaError_t status) {
 }  // namespace
 
 int main() {
-  if (const hf::CudaStatus status = hf::cuda_status(); !status.obstacle.empty()) {
+  if (const hf::GpuStatus status = hf::cuda_status(); !status.obstacle.empty()) {
     std::printf("CUDA: not run. %s\n", status.obstacle.c_str());
     return kNoGpu;
   }

@@ -10,7 +10,7 @@ MAY_USE_EXTENSIONS = {
     "src/backends/cpu/intrinsics.h",
     "src/portable/qualifiers.h",
 }
-# nvcc has __builtin_assume on every system.
+# NVRTC has __builtin_assume on every system.
 EXTENSION = re.compile(r"__attribute__|__builtin_(?!assume\()|__int128|_Float16|\bssize_t|\bM_PI\b")
 
 
@@ -19,8 +19,7 @@ def test_gnu_extensions_stay_in_the_files_that_guard_them():
         path.relative_to(ROOT).as_posix()
         for folder in ("include", "src", "bindings", "examples", "tests/cpp")
         for path in (ROOT / folder).rglob("*")
-        if path.suffix in (".h", ".cpp", ".cu", ".cuh")
-        and EXTENSION.search(path.read_text("utf-8"))
+        if path.suffix in (".h", ".cpp", ".cuh") and EXTENSION.search(path.read_text("utf-8"))
     }
     assert found <= MAY_USE_EXTENSIONS
     assert "src/portable/qualifiers.h" in found

@@ -40,9 +40,3 @@ check_target_names(${HALOFUSE_CHECKOUT})
 
 add_executable(keeps_infinity keeps_infinity.cpp)
 target_link_libraries(keeps_infinity PRIVATE halofuse::halofuse)
-
-if(halofuse_cuda_FOUND)
-  enable_language(CUDA)
-  file(CONFIGURE OUTPUT kernel.cu CONTENT "__global__ void kernel() {}\n")
-  add_library(own_kernel OBJECT ${CMAKE_CURRENT_BINARY_DIR}/kernel.cu)
-endif()
