@@ -88,11 +88,21 @@ bool read_tensor(nb::handle object, Array& array) noexcept {
 }
 
 bool read_tensor_or_array(nb::handle object, Array& array) noexcept {
-  if (PyObject_CheckBuffer(object.ptr()) == 0) return read_tensor(object, array);
-  nb::ndarray<nb::ro, nb::device::cpu> view;
+  const bool is_cupy = object.type().is(host().cupy.type);
+  if (!is_cupy && PyObject_CheckBuffer(object.ptr()) == 0) return read_tensor(object, array);
+  nb::ndarray<nb::ro> view;
+  try {
+    // Kernels go on CuPy's own stream, so it need not order any other after that.
+    const nb::object source =
+        is_cupy ? object.attr("__dlpack__")("stream"_a = -1) : nb::borrow(object);
+    if (!nb::try_cast(source, view, false)) return false;
+  } catch (const std::exception&) {
+    return false;
+  }
   array.object = object;
-  return nb::try_cast(object, view, false) &&
-         describe(array, const_cast<void*>(view.data()), view.dtype(),
+  array.device = view.device_type() == nb::device::cpu::value ? Device::cpu : Device::cuda;
+  array.ordinal = view.device_id();
+  return describe(array, const_cast<void*>(view.data()), view.dtype(),
                   static_cast<int>(view.ndim()), view.shape_ptr(), view.stride_ptr());
 }
 

@@ -37,21 +37,29 @@ bool can_read(const nb::args& tensors) {
   return !is_observed();
 }
 
-nb::object replay(const nb::dict& runners, const nb::tuple& tensors, nb::handle values) {
-  const auto key = is_observed() ? std::nullopt : fingerprint(tensors, values);
-  PyObject* runner = key ? PyDict_GetItemWithError(runners.ptr(), key->ptr()) : nullptr;
-  return runner == nullptr ? nb::none() : call(nb::borrow(runner), tensors);
+nb::object key_of(const nb::dict& places, nb::handle arguments) {
+  auto found = fingerprint(places, arguments);
+  return found ? nb::object(std::move(found->key)) : nb::none();
+}
+
+nb::object replay(const nb::dict& runners, const nb::dict& places, nb::handle arguments) {
+  const auto found = is_observed() ? std::nullopt : fingerprint(places, arguments);
+  if (!found) return nb::none();
+  PyObject* runner = PyDict_GetItemWithError(runners.ptr(), found->key.ptr());
+  return runner == nullptr ? nb::none() : call(nb::borrow(runner), found->arrays);
 }
 
 struct Runner {
   nb::object kernel;
-  std::vector<nb::object> allocators;
+  nb::tuple allocators;
 };
 
 nb::tuple run(const Runner& runner, const nb::args& inputs) {
   const std::size_t count = inputs.size();
-  nb::tuple outputs = tuple_of(runner.allocators.size(),
-                               [&](std::size_t at) { return call(runner.allocators[at]); });
+  nb::tuple outputs = tuple_of(runner.allocators.size(), [&](std::size_t at) {
+    nb::object allocator = runner.allocators[at];
+    return allocator.is_none() ? allocator : call(allocator);
+  });
   call(runner.kernel, tuple_of(count + outputs.size(), [&](std::size_t at) -> nb::object {
          return at < count ? inputs[at] : outputs[at - count];
        }));
@@ -62,7 +70,7 @@ nb::tuple run(const Runner& runner, const nb::args& inputs) {
 struct Step {
   nb::object evaluate;
   std::vector<std::optional<std::size_t>> saved;
-  std::size_t results;
+  std::vector<std::size_t> detached;
   std::size_t stored;
   nb::object rescale;
   std::optional<int> gpu;
@@ -81,7 +89,7 @@ nb::handle capture_name() {
 
 // The CUDA graph that the step's kernels would now go into, or 0.
 std::uint64_t capture_of(const Step& step) {
-  return step.gpu ? cuda_capture(current_stream(*step.gpu)) : 0;
+  return step.gpu ? cuda_capture(stream_from(host().current_stream, *step.gpu)) : 0;
 }
 
 nb::tuple record(nb::handle ctx, nb::handle step_object, const nb::args& tensors) {
@@ -96,18 +104,18 @@ nb::tuple record(nb::handle ctx, nb::handle step_object, const nb::args& tensors
     if (!at || *at >= count + outputs.size()) return nb::none();
     return *at < count ? tensors[*at] : outputs[*at - count];
   });
-  nb::tuple shown = tuple_of(outputs.size() - step.stored, [&](std::size_t at) -> nb::object {
-    return outputs[at == 0 ? 0 : at + step.stored];
-  });
-  if (shown.size() > 1) {
-    nb::list constants;
-    for (std::size_t at = step.results; at < shown.size(); ++at) {
-      if (!shown[at].is_none()) constants.append(shown[at]);
-    }
+  std::size_t shown = outputs.size() - step.stored;
+  nb::list constants;
+  for (auto at = step.detached.rbegin(); at != step.detached.rend(); ++at) {
+    if (*at >= shown) continue;
+    if (!outputs[*at].is_none()) constants.append(outputs[*at]);
+    if (outputs[*at].is_none() && *at + 1 == shown) --shown;
+  }
+  if (shown > 1) {
     ctx.attr("set_materialize_grads")(false);
     ctx.attr("mark_non_differentiable")(*constants);
   }
-  return shown;
+  return tuple_of(shown, [&](std::size_t at) -> nb::object { return outputs[at]; });
 }
 
 // Scales the gradients that the forward pass stored, and hands them over. `data` has a version of
@@ -151,7 +159,7 @@ nb::object backward(nb::handle otherwise, nb::handle ctx, const nb::args& upstre
                                   ? handed_over(ctx, step, upstream, saved)
                                   : nb::cast<nb::tuple>(call(nb::borrow(step.gradients),
                                                              tuple_of(1 + saved.size(), argument)));
-  // The node's inputs are the step, the sources, and any other tensors.
+  // The node's inputs are the step, and then the tensors.
   return tuple_of(nb::cast<nb::tuple>(ctx.attr(kInputs)).size(), [&](std::size_t at) -> nb::object {
     if (at == 0 || at > gradients.size()) return nb::none();
     return gradients[at - 1];
@@ -161,21 +169,21 @@ nb::object backward(nb::handle otherwise, nb::handle ctx, const nb::args& upstre
 const Operator kEager([](nb::module_& module) {
   module.def("can_read", can_read, nb::sig("def can_read(*tensors: object) -> bool"),
              "Whether each is plain or None, and nothing in torch expects to see what is done.");
-  module.def("fingerprint", fingerprint,
-             nb::sig("def fingerprint(tensors: object, values: object, /) -> bytes | None"),
-             "A call's key. None unless the tensors are plain; empty if a value cannot be a key.");
+  module.def("fingerprint", key_of,
+             nb::sig("def fingerprint(places: object, call: object, /) -> bytes | None"),
+             "The key of a call, if it can have one; see fingerprint.h.");
   module.def("replay", replay,
-             nb::sig("def replay(runners: object, tensors: object, values: object, /) -> "
+             nb::sig("def replay(runners: object, places: object, call: object, /) -> "
                      "tuple[object, ...] | None"),
-             "Call the runner that has this fingerprint, if there is one and `can_read()`.");
+             "Run what has this call's fingerprint on its arrays, if `can_read()`.");
   nb::class_<Runner>(module, "Runner")
-      .def(nb::init<nb::object, std::vector<nb::object>>(), "kernel"_a, "allocators"_a)
+      .def(nb::init<nb::object, nb::typed<nb::tuple, nb::object, nb::ellipsis>>(), "kernel"_a, "allocators"_a)
       .def("run", run, nb::sig("def run(self, *inputs: object) -> tuple[object, ...]"),
            "Make the outputs, call the kernel with the inputs and then those, and return them.");
   nb::class_<Step>(module, "Step")
-      .def(nb::init<nb::object, std::vector<std::optional<std::size_t>>, std::size_t, std::size_t,
-                    nb::object, std::optional<int>>(),
-           nb::kw_only(), "evaluate"_a, "saved"_a, "results"_a, "stored"_a, "rescale"_a.none(),
+      .def(nb::init<nb::object, std::vector<std::optional<std::size_t>>, std::vector<std::size_t>,
+                    std::size_t, nb::object, std::optional<int>>(),
+           nb::kw_only(), "evaluate"_a, "saved"_a, "detached"_a, "stored"_a, "rescale"_a.none(),
            "gpu"_a.none())
       .def_rw("gradients", &Step::gradients, nb::for_setter(nb::arg().none()),
               "Once known: the runner of a usual backward pass, on the upstream and the saved "

@@ -4,18 +4,21 @@
 #include <string>
 
 #include "array.h"
+#include "gil.h"
 #include "host.h"
 
 namespace halofuse::python {
 namespace {
 
-bool read_plain(nb::handle tensor, Array& array) {
+bool read_plain(nb::handle object, Array& array) {
   static const nb::handle kIsNeg = interned("is_neg");
   for (const nb::handle type : host().plain_types) {
-    if (!tensor.type().is(type)) continue;
-    return read_tensor(tensor, array) && !nb::cast<bool>(tensor.attr(kIsNeg)());
+    if (!object.type().is(type)) continue;
+    return read_tensor(object, array) && !nb::cast<bool>(object.attr(kIsNeg)());
   }
-  return false;
+  return (object.type().is(host().numpy_type) || object.type().is(host().cupy.type)) &&
+         read_tensor_or_array(object, array) &&
+         reinterpret_cast<std::uintptr_t>(array.data) % size_of(array.dtype) == 0;
 }
 
 // Each part starts with a letter for its kind and then gives its length, so no two calls' bytes are
@@ -25,15 +28,15 @@ class Fingerprint {
  public:
   Fingerprint() { bytes_.reserve(1024); }
 
-  bool add_tensor(nb::handle tensor) {
+  bool add_array(nb::handle object) {
     static const nb::handle kRequiresGrad = interned("requires_grad");
-    if (tensor.is_none()) return add('n');
     Array array;
-    if (!read_plain(tensor, array)) return false;
-    add('t', array.dtype, array.device, array.ordinal, array.shape.rank());
+    if (!read_plain(object, array)) return false;
+    add(array.is_tensor ? 't' : 'a', array.dtype, array.device, array.ordinal, array.shape.rank());
     for (int axis = 0; axis < array.shape.rank(); ++axis)
       add(array.shape[axis], array.strides[axis]);
-    return add(nb::cast<bool>(tensor.attr(kRequiresGrad)));
+    return add(array.is_tensor && nb::cast<bool>(object.attr(kRequiresGrad)) &&
+               nb::cast<bool>(host().is_grad_enabled()));
   }
 
   // Fails for a value that is not wholly described by its bytes, or is nested too deeply.
@@ -49,7 +52,6 @@ class Fingerprint {
     if (depth == 0) return false;
     if (PyTuple_Check(object)) return add_each(nb::borrow<nb::tuple>(value), depth - 1);
     if (PyList_Check(object)) return add_each(nb::borrow<nb::list>(value), depth - 1);
-    if (PyDict_Check(object)) return add_items(nb::borrow<nb::dict>(value), depth - 1);
     for (const auto [dtype, code] : host().dtypes) {
       if (value.is(dtype)) return add('d', reinterpret_cast<std::uintptr_t>(object));
     }
@@ -83,32 +85,41 @@ class Fingerprint {
     return true;
   }
 
-  bool add_items(const nb::dict& items, int depth) {
-    add('{', items.size());
-    for (const auto [key, value] : items) {
-      if (!add_value(key, depth) || !add_value(value, depth)) return false;
-    }
-    return true;
-  }
-
   std::string bytes_;
 };
 // NOLINTEND(misc-no-recursion)
 
 }  // namespace
 
-bool is_plain(nb::handle tensor) {
-  Array array;
-  return read_plain(tensor, array);
+bool is_plain(nb::handle array) {
+  Array view;
+  return read_plain(array, view);
 }
 
-std::optional<nb::bytes> fingerprint(const nb::tuple& tensors, nb::handle values) {
+std::optional<Fingerprinted> fingerprint(const nb::dict& places, nb::handle call) {
   Fingerprint key;
-  for (const nb::handle tensor : tensors) {
-    if (!key.add_tensor(tensor)) return std::nullopt;
+  const auto count = static_cast<Py_ssize_t>(places.size());
+  nb::object arrays = checked(PyTuple_New(count));
+  for (Py_ssize_t at = 0; at < count; ++at) PyTuple_SetItem(arrays.ptr(), at, Py_NewRef(Py_None));
+  const auto add_array = [&](Py_ssize_t at, nb::handle array) {
+    return key.add_array(array) && PyTuple_SetItem(arrays.ptr(), at, Py_NewRef(array.ptr())) == 0;
+  };
+
+  if (PyDict_Check(call.ptr())) {
+    for (const auto [name, value] : nb::borrow<nb::dict>(call)) {
+      if (key.add_value(name) && key.add_value(value)) continue;
+      PyObject* place = PyDict_GetItem(places.ptr(), name.ptr());
+      if (place == nullptr || !add_array(PyLong_AsSsize_t(place), value)) return std::nullopt;
+    }
+  } else {
+    Py_ssize_t at = 0;
+    for (const nb::handle value : nb::cast<nb::tuple>(call)) {
+      const bool is_array = at < count && !value.is_none();
+      if (!(is_array ? add_array(at, value) : key.add_value(value))) return std::nullopt;
+      ++at;
+    }
   }
-  return key.add_value(host().is_grad_enabled()) && key.add_value(values) ? key.bytes()
-                                                                          : nb::bytes("");
+  return Fingerprinted{key.bytes(), nb::steal<nb::tuple>(arrays.release())};
 }
 
 }  // namespace halofuse::python

@@ -9,12 +9,19 @@ namespace halofuse::python {
 
 namespace nb = nanobind;
 
-// Whether a tensor's address, shape and strides say all that there is to say of it.
-bool is_plain(nb::handle tensor);
+// Whether an array's address, shape and strides say all that there is to say of it.
+bool is_plain(nb::handle array);
 
-// The tensors' dtypes, devices, shapes, strides and `requires_grad`, the grad mode, and the values.
-// Nothing unless each tensor is plain or None. Empty unless the values are numbers, strings, dtypes
-// and None, in tuples, lists and dicts.
-std::optional<nb::bytes> fingerprint(const nb::tuple& tensors, nb::handle values);
+struct Fingerprinted {
+  // The arrays' dtypes, devices, shapes and strides, which of them are to get gradients, and the
+  // other values.
+  nb::bytes key;
+  nb::tuple arrays;  // in their places, with None for those that are absent
+};
+
+// `places` maps the name of each array to its index. A call is a dict of its arguments, or a tuple
+// that starts with the arrays. It has no fingerprint unless each array is plain, and the rest are
+// numbers, strings, dtypes and None, in tuples and lists.
+std::optional<Fingerprinted> fingerprint(const nb::dict& places, nb::handle call);
 
 }  // namespace halofuse::python

@@ -1,5 +1,5 @@
-// What Python tells the binding about the process. The binding links no PyTorch, so whatever it
-// needs of one is lent to it here, when halofuse first meets a tensor.
+// What Python tells the binding about the process. The binding links no framework, so whatever it
+// needs of one is lent to it here, when halofuse first meets an array of that kind.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -19,8 +19,17 @@ namespace halofuse::python {
 
 namespace nb = nanobind;
 
-// module.cpp describes each member to Python.
+// module.cpp describes each member of these to Python.
+struct CuPy {
+  nb::object type = nb::none();
+  nb::object current_stream;
+  nb::object allocate;
+};
+
 struct Host {
+  nb::object numpy_type = nb::none();
+  CuPy cupy;
+
   nb::object threads;
   std::optional<InstructionSet> instruction_set;
   bool general_kernels = false;
@@ -52,9 +61,9 @@ inline Host& host() {
   return *only;
 }
 
-inline void* current_stream(int ordinal) {
+inline void* stream_from(nb::handle current_stream, int ordinal) {
   // NOLINTNEXTLINE(*-int-to-ptr)
-  return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(host().current_stream(ordinal)));
+  return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(current_stream(ordinal)));
 }
 
 // Adds to the explanation that is being recorded, if one is.

@@ -25,7 +25,13 @@ void translate_type_error(const std::exception_ptr& thrown, void* /*payload*/) {
 
 void bind_host(nb::module_& module) {
   const auto or_none = nb::for_setter(nb::arg().none());
+  nb::class_<CuPy>(module, "CuPy")
+      .def_rw("type", &CuPy::type, "Its class of arrays.")
+      .def_rw("current_stream", &CuPy::current_stream, "As the host's for torch.")
+      .def_rw("allocate", &CuPy::allocate, "As the host's for torch.");
   nb::class_<Host>(module, "Host")
+      .def_rw("numpy_type", &Host::numpy_type, "Its class of arrays.")
+      .def_ro("cupy", &Host::cupy)
       .def_rw("threads", &Host::threads, "() -> the most CPU threads to use, or 0 for all.")
       .def_rw("instruction_set", &Host::instruction_set, or_none, "Overrides the widest.")
       .def_rw("general_kernels", &Host::general_kernels, "Passes over the tuned CUDA kernels.")
@@ -68,6 +74,7 @@ void bind_module(nb::module_& module) {
   module.attr("metal_group_size") = MetalLaunch::kGroupSize;
   module.def("instruction_sets", instruction_sets);
   module.def("name_of", nb::overload_cast<InstructionSet>(name_of));
+  bind_types(module);
   for (const Operator::Bind bind : Operator::all()) bind(module);
   bind_host(module);
 }

@@ -7,6 +7,9 @@
 
 namespace halofuse::python {
 
+// What the others derive from and take, so it comes first.
+void bind_types(nanobind::module_& module);
+
 class Operator {
  public:
   using Bind = void (*)(nanobind::module_&);

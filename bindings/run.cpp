@@ -14,7 +14,8 @@
 namespace halofuse::python {
 namespace {
 
-// Memory from torch's allocator. That is ordered by stream, so it may go back once launched.
+// Memory from the framework's allocator. That is ordered by stream, so it may go back once
+// launched.
 class Workspace {
  public:
   explicit Workspace(const Array& first) : first_(first) {}
@@ -23,7 +24,8 @@ class Workspace {
   void* take(std::size_t bytes) {
     if (void* memory = take_by_exchange(bytes)) return memory;
     const nb::gil_scoped_acquire gil;
-    return nb::cast<Array>(tensors_.emplace_back(host().allocate(first_.object, bytes))).data;
+    const nb::handle allocate = first_.is_tensor ? host().allocate : host().cupy.allocate;
+    return nb::cast<Array>(tensors_.emplace_back(allocate(first_.object, bytes))).data;
   }
 
  private:
@@ -83,7 +85,8 @@ void run_beside(const Array& first, const std::function<void(const Context&)>& o
   }
   if (first.device == Device::cuda || first.device == Device::hip) {
     context.device_index = first.ordinal;
-    context.stream = current_stream(first.ordinal);
+    context.stream = stream_from(first.is_tensor ? lent.current_stream : lent.cupy.current_stream,
+                                 first.ordinal);
     context.general_kernels = lent.general_kernels;
   }
   if (first.device == Device::metal) {

@@ -31,33 +31,21 @@ void bind_enumerations(nb::module_& module) {
       .value("baseline", InstructionSet::baseline)
       .value("avx2", InstructionSet::avx2)
       .value("avx512", InstructionSet::avx512);
-  nb::enum_<Padding>(module, "Padding")
-      .value("valid", Padding::valid)
-      .value("zeros", Padding::zeros)
-      .value("reflect", Padding::reflect)
-      .value("replicate", Padding::replicate);
-  nb::enum_<Reduction>(module, "Reduction")
-      .value("mean", Reduction::mean)
-      .value("image", Reduction::image)
-      .value("channel", Reduction::channel)
-      .value("none", Reduction::none);
 }
 
 void bind_shapes(nb::module_& module) {
-  using Sizes = std::vector<std::int64_t>;
   nb::class_<TensorSpec>(module, "TensorSpec")
+      .def(nb::init<DType, Dims>(), "dtype"_a, "shape"_a)
+      .def_ro("dtype", &TensorSpec::dtype)
+      .def_ro("shape", &TensorSpec::shape);
+  nb::class_<InputView, TensorSpec>(module, "Layout", "A spec, with strides in elements.")
       .def(
           "__init__",
-          [](TensorSpec* spec, DType dtype, const Sizes& sizes) {
-            Dims shape;
-            for (const std::int64_t size : sizes) shape.push_back(size);
-            new (spec) TensorSpec{dtype, shape};
+          [](InputView* view, DType dtype, const Dims& shape, const std::optional<Dims>& strides) {
+            new (view)
+                InputView(nullptr, dtype, shape, strides.value_or(contiguous_strides(shape)));
           },
-          "dtype"_a, "shape"_a)
-      .def_ro("dtype", &TensorSpec::dtype)
-      .def_prop_ro("shape", [](const TensorSpec& spec) {
-        return Sizes(spec.shape.begin(), spec.shape.end());
-      });
+          "dtype"_a, "shape"_a, "strides"_a = nb::none());
   nb::class_<SizeRule>(module, "SizeRule")
       .def_prop_ro("axis",
                    [](const SizeRule& rule) {
@@ -106,11 +94,12 @@ void bind_explanation(nb::module_& module) {
       .def("__repr__", text_of);
 }
 
-const Operator kTypes([](nb::module_& module) {
+}  // namespace
+
+void bind_types(nb::module_& module) {
   bind_enumerations(module);
   bind_shapes(module);
   bind_explanation(module);
-});
+}
 
-}  // namespace
 }  // namespace halofuse::python

@@ -1,5 +1,6 @@
 """The manual's snippets run, its signatures are the real ones, and its links lead somewhere."""
 
+import doctest
 import functools
 import importlib
 import inspect
@@ -8,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy
 import pytest
 import torch
 
@@ -66,6 +68,25 @@ def test_signatures_are_the_real_ones(text):
         assert set(stated[:-1]) <= set(real)
     else:
         assert stated == real
+
+
+FUNCTIONS = [name for name in halofuse.__all__ if name.islower()]
+
+
+@pytest.mark.parametrize("name", [*FUNCTIONS, "ActiveRows"])
+def test_a_docstring_has_an_example_that_holds(name):
+    names = {"halofuse": halofuse, "numpy": numpy, "torch": torch}
+    text = inspect.getdoc(getattr(halofuse, name))
+    examples = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert attempted > 0
+    assert failed == 0
+
+
+@pytest.mark.parametrize("name", sorted({*FUNCTIONS} - {"explain"}))
+def test_a_function_spells_its_options_out(name):
+    kinds = [p.kind for p in inspect.signature(getattr(halofuse, name)).parameters.values()]
+    assert inspect.Parameter.VAR_KEYWORD not in kinds
 
 
 @pytest.mark.parametrize("module", ["", ".nn", ".optim", ".distributed", ".compat"])

@@ -14,6 +14,7 @@
 #include "halofuse/reduction.h"
 #include "halofuse/rescale.h"
 #include "halofuse/shape_rule.h"
+#include "halofuse/signature.h"
 #include "halofuse/ssim.h"
 #include "halofuse/tensor.h"
 #include "halofuse/window.h"

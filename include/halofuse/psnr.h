@@ -41,6 +41,9 @@ class PsnrPlan {
   /// `errors()` is this shape, flattened.
   const ShapeRule& ratios_rule() const;
 
+  /// Throws what `run` would for these inputs' dtypes and shapes. It reads no data.
+  void check(const PsnrInputs& inputs) const;
+
   /// Equal images, and an empty mask, give infinity.
   void run(const PsnrInputs& inputs, const OutputView& result, const OutputView& errors,
            const Context& context = {}) const;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "halofuse/context.h"
+#include "halofuse/shape_rule.h"
 #include "halofuse/tensor.h"
 
 namespace halofuse {
@@ -13,5 +14,22 @@ namespace halofuse {
 /// scalar, or has the rank of `values` and is broadcast along all but two of its axes.
 void rescale(const OutputView& values, const InputView& factors, double gain = 1,
              const Context& context = {});
+
+/// The upstream gradient of a result that this rule reduced, as the factors of a gradient of this
+/// rank: each of its axes goes on the one of the images that it stands for.
+inline InputView as_factors(const InputView& upstream, const ShapeRule& result, int rank) {
+  InputView factors(upstream.data, upstream.dtype, {}, {});
+  for (int axis = 0; axis < rank && !result.empty(); ++axis) {
+    factors.shape.push_back(1);
+    factors.strides.push_back(0);
+  }
+  for (int axis = 0; axis < upstream.shape.rank(); ++axis) {
+    const int of_images = result.at(axis).axis;
+    if (of_images == SizeRule::kNoAxis) continue;
+    factors.shape[of_images] = upstream.shape[axis];
+    factors.strides[of_images] = upstream.strides[axis];
+  }
+  return factors;
+}
 
 }  // namespace halofuse

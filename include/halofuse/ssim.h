@@ -132,6 +132,9 @@ class SsimPlan {
   /// a window of 11.
   bool has_derivatives(Device device) const;
 
+  /// Throws what `run` would for these inputs' dtypes and shapes. It reads no data.
+  void check(const SsimInputs& inputs) const;
+
   void run(const SsimInputs& inputs, const SsimOutputs& outputs, const Context& context = {}) const;
 
   struct Checked;

@@ -4,10 +4,9 @@ Importing halofuse does not import torch.
 """
 
 import importlib
-import sys
 from types import ModuleType
 
-from halofuse import _launch  # noqa: F401
+from halofuse import _launch, _migrations  # noqa: F401
 from halofuse._api.active_row import (
     ActiveRows,
     active_row_grad_input,
@@ -23,10 +22,7 @@ from halofuse._api.ssim import l1_ssim_loss, l1_ssim_loss_and_grad, ms_ssim, ssi
 from halofuse._base import core as _core
 from halofuse._base.backends import Backend, Backends, backends, force_kernels
 
-# A pickle names a class or a function by its module, and those of 0.1.0 name these.
-for _module in ("active_row", "conv", "filter", "moments", "psnr", "ssim"):
-    sys.modules[f"{__name__}._{_module}"] = sys.modules[f"{__name__}._api.{_module}"]
-sys.modules[f"{__name__}._backends"] = sys.modules[f"{__name__}._base.backends"]
+_migrations.alias_modules()
 
 
 def __getattr__(name: str) -> ModuleType:
@@ -60,3 +56,7 @@ __all__ = [
     "ssim3d",
     "ssim_from_moments",
 ]
+
+# A pickle names a function or a class by its module, and must not depend on the private ones.
+for _name in set(__all__) - {"ActiveRows"}:
+    globals()[_name].__module__ = __name__

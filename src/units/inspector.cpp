@@ -15,6 +15,14 @@ std::optional<double> Inspector::mean_of(const InputView& ranges, const Dims& sh
   return levels.count > 0 ? std::optional(levels.sum / levels.count) : std::nullopt;
 }
 
+void Inspector::check(const TensorSpec& x, const TensorSpec& y,
+                      const std::optional<InputView>& mask,
+                      const std::optional<InputView>& ranges) const {
+  axes_.mask_layout(check_, mask, x.shape, {});
+  axes_.range_layout(check_, ranges, x.shape, {});
+  if (!ranges) Reading{x.dtype, y.dtype, data_range_}.check_dtypes(check_);
+}
+
 void Inspector::inspect(const InputView& x, const InputView& y,
                         const std::optional<InputView>& mask,
                         const std::optional<InputView>& ranges, const Context& context) const {

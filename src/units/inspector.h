@@ -16,6 +16,10 @@ class Inspector {
   Inspector(const Checker& check, const ImageAxes& axes, std::optional<double> data_range)
       : check_(check), axes_(axes), data_range_(data_range) {}
 
+  // All that can be judged without values: the mask's and the ranges' shapes, and the dtypes.
+  void check(const TensorSpec& x, const TensorSpec& y, const std::optional<InputView>& mask,
+             const std::optional<InputView>& ranges) const;
+
   // The images and the context have been checked. `ranges` takes the place of the plan's range.
   void inspect(const InputView& x, const InputView& y, const std::optional<InputView>& mask,
                const std::optional<InputView>& ranges, const Context& context) const;

@@ -3,7 +3,7 @@ import functools
 import pytest
 import torch
 
-from halofuse._plans import ssim as plans
+from halofuse._base import core
 from halofuse._torch import psnr, ssim
 
 
@@ -12,8 +12,8 @@ def forget_plans():
     """A GPU's images are looked at only until a plan has passed, so each test starts with none."""
 
     def forget():
-        plans._native_plan.cache_clear()
-        for operator in (ssim.SSIM, ssim.LOSS_AND_GRAD, ssim._WITH_GRADIENTS, psnr.PSNR):
+        core.forget_plans()
+        for operator in (ssim.SSIM, ssim.LOSS_AND_GRAD, ssim.SSIM.with_gradients, psnr.PSNR):
             operator._runners.clear()
 
     forget()

@@ -9,7 +9,8 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import halofuse
-from halofuse._plans.conv import lack_for_auto, native_plan, options_of
+from halofuse._base.operators import CONV2D
+from halofuse._torch.conv_choice import lack_for_auto
 from halofuse._torch.tensors import spec
 from support.conv import (
     depthwise_tensors,
@@ -141,8 +142,8 @@ def test_autos_rule_on_the_cpu(weight, options, layout, is_ours):
 def test_autos_rule_on_gpus(device, images, side, stride, dilation, dtype, channels_last, is_ours):
     shapes = (images, 96, 56, 56), (96, 1, side, side)
     input, weight = (spec(torch.empty(shape, dtype=dtype, device="meta")) for shape in shapes)
-    options = options_of(stride, side // 2 * dilation, dilation, 96)
-    output = native_plan(input, weight, None, options).output
+    options = CONV2D.named([(stride,) * 2, (side // 2 * dilation,) * 2, (dilation,) * 2, 96])
+    (output,) = CONV2D.native.prepare([input, weight, None], options).outputs
     assert (not lack_for_auto(output, weight, options, device, channels_last)) == is_ours
 
 

@@ -11,7 +11,7 @@ from halofuse.compat.integrated_conv import integrated_conv_backward_cuda
 
 BAD_CONV2D = [
     ({"input": ones(5, 5)}, ValueError, "input must be (N, C, H, W) or (C, H, W); got (5, 5)"),
-    ({"input": ones(1, 4, 5, 5).numpy()}, TypeError, "input must be a tensor; got ndarray"),
+    ({"input": ones(1, 4, 5, 5).numpy()}, TypeError, "input must be a tensor; got numpy.ndarray"),
     ({"input": ones(1, 4, 5, 5).byte()}, TypeError, "input must be floating point; got uint8"),
     ({"input": ones(1, 4, 0, 5)}, ValueError, "the height and width of input must be from 1"),
     ({"input": ones(1, 4, 2, 5)}, ValueError, "must fit the padded input, (2, 5); got (3, 3)"),

@@ -44,7 +44,7 @@ def test_gaussian_blur(options, error, message):
         (X, [np.nan], ValueError, "must be finite; got nan"),
         (X, 3, TypeError, "must be a sequence of numbers; got int"),
         (X, torch.ones(1, 3, requires_grad=True), ValueError, "must have one axis"),
-        (X.numpy(), torch.ones(3, requires_grad=True), TypeError, "must be a NumPy array"),
+        (X.numpy(), torch.ones(3, requires_grad=True), ValueError, "must not require a gradient"),
     ],
 )
 def test_separable_filter(x, taps, error, message):

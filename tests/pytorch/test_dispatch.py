@@ -70,7 +70,7 @@ def test_opcheck_reaches_every_operator():
     cases = [PREPARED, *(CASES[name] for name in CHECKED)]
     checked = {operator.name() for case in cases for operator in calls_of(case, "cpu")}
     names = torch._C._dispatch_get_all_op_names()
-    aliases = "conv2d_auto", "ssim", "ssim_backward", "ssim_with_gradients", "l1_ssim_loss_and_grad"
+    aliases = "conv2d_auto", "ssim", "l1_ssim_loss_and_grad_v2"
     composite = {f"halofuse::{name}" for name in aliases}
     assert checked | composite == {name for name in names if name.startswith("halofuse::")}
 

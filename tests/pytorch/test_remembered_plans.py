@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 import halofuse
-from halofuse._base import core
+from halofuse._base import core, plan
 from halofuse._torch import operator
 from halofuse._torch.ssim import SSIM
 from support.host import host_with
@@ -17,6 +17,7 @@ from support.images import LAYOUTS, pair
 from support.operators import CASES, OPERATORS, each, step, upstream_like
 
 X, Y = pair((2, 3, 14, 15))
+PLACES = {"x": 0}
 
 
 @each(OPERATORS)
@@ -83,22 +84,23 @@ def test_calls_that_differ_have_different_fingerprints():
         (1,),
         ((1,),),
         (1, 1),
-        {"k1": 1},
-        {"k2": 1},
         None,
         torch.half,
         0.0,
         -0.0,
     ]
-    keys = [core.fingerprint((t,), (value,)) for t in tensors for value in values]
+    calls = [(tensor, value) for tensor in [*tensors, X.numpy()] for value in values]
+    named = [{"x": x, name: value} for x, value in calls for name in ("k1", "k2")]
+    keys = [core.fingerprint(PLACES, call) for call in (*calls, *named)]
     assert all(keys)
     assert len(set(keys)) == len(keys)
-    assert core.fingerprint((X,), 1) == core.fingerprint((Y,), 1)
+    assert core.fingerprint(PLACES, (X, 1)) == core.fingerprint(PLACES, (Y, 1))
 
 
 @pytest.mark.parametrize("value", [torch.ones(3), 2**70, object(), [[[[[[1]]]]]]], ids=type)
 def test_a_value_that_could_change_unseen_is_never_a_key(value):
-    assert core.fingerprint((X,), value) == b""
+    assert core.fingerprint(PLACES, (X, value)) is None
+    assert core.fingerprint(PLACES, {"x": X, "window": value}) is None
 
 
 def test_taps_that_change_in_place():
@@ -120,7 +122,7 @@ def test_grad_mode_is_part_of_the_key():
 
 
 def test_ever_new_options_take_no_more_memory():
-    with mock.patch.object(operator, "_MOST_REMEMBERED", 8):
+    with mock.patch.object(plan, "_MOST_REMEMBERED", 8):
         for index in range(30):
             halofuse.l1_ssim_loss(X, Y, ssim_weight=index / 31)
         assert 0 < len(SSIM._runners) <= 8

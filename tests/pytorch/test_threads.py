@@ -15,7 +15,7 @@ from torch.testing import assert_close
 
 import halofuse
 from halofuse._base import core
-from halofuse._plans.plan import Plan
+from halofuse._base.plan import Plan
 from support.images import pair
 from support.operators import CASES, OPERATORS, each, step
 
@@ -76,7 +76,7 @@ def test_the_gil_is_released_around_the_kernels(case, set_threads):
     try:
         with (
             mock.patch.object(Plan, "__init__", repeating),
-            mock.patch.object(core, "fingerprint", return_value=b""),  # No plan is remembered,
+            mock.patch.object(core, "fingerprint", return_value=None),  # No plan is remembered,
             mock.patch.object(core, "replay", return_value=None),  # and none recalled.
         ):
             step(case, case.tensors(LARGE))

@@ -8,6 +8,7 @@ import importlib
 import inspect
 import json
 import pkgutil
+import re
 from pathlib import Path
 
 import torch
@@ -32,7 +33,7 @@ def parameters_of(function):
 
 
 def signatures():
-    """A property, or a name that cannot be called, has None."""
+    """Of what the manual names. A property, or a name that cannot be called, has None."""
     found = {}
     for module in public_modules():
         for name in module.__all__:
@@ -43,11 +44,15 @@ def signatures():
                     own = getattr(value, member)
                     is_method = inspect.isfunction(own) or inspect.ismethod(own)
                     found[f"{path}.{member}"] = parameters_of(own) if is_method else None
-    return found
+    pages = (Path(__file__).parents[2] / "docs").glob("*.md")
+    words = {word for page in pages for word in re.findall(r"\w+", page.read_text("utf-8"))}
+    return {path: found[path] for path in found if re.split("[:.]", path)[-1] in words}
 
 
 def schemas():
-    names = sorted(n for n in torch._C._dispatch_get_all_op_names() if n.startswith("halofuse::"))
+    """Of the operators that an exported program can hold, which no backward pass is."""
+    ours = re.compile(r"halofuse::\w+(?<!_backward)(?<!_adjoint)")
+    names = sorted(filter(ours.fullmatch, torch._C._dispatch_get_all_op_names()))
     return [str(getattr(torch.ops.halofuse, n.split("::")[1]).default._schema) for n in names]
 
 

@@ -3,6 +3,8 @@
 import functools
 import importlib
 import json
+import pickle
+import re
 from pathlib import Path
 
 import pytest
@@ -31,6 +33,7 @@ NEW_DEFAULTS = {"exact_input_grad": "True"}
 def accepts_every_call_of(now, before):
     """Positions and the other defaults stay, and whatever is new can be left out."""
     before = [[*p[:2], NEW_DEFAULTS[p[0]]] if p[0] in NEW_DEFAULTS else p for p in before]
+    before = [p for p in before if p[0] != "ssim_options"]  # They may be spelled out.
     positional = [p for p in before if p[1].startswith("POSITIONAL")]
     added = [p for p in now if p not in before]
     return (
@@ -50,8 +53,16 @@ def test_public_signatures(release):
     assert changed == []
 
 
-def test_the_registered_operators_schemas(release):
-    assert set((release / "schemas.txt").read_text().splitlines()) - set(record.schemas()) == set()
+def test_a_schema_gains_only_last_arguments_that_have_defaults(release):
+    for line in (release / "schemas.txt").read_text().splitlines():
+        before = torch._C.parse_schema(line)
+        now = getattr(torch.ops.halofuse, before.name.removeprefix("halofuse::")).default._schema
+        for old, new in zip(before.arguments, now.arguments, strict=False):
+            assert (new.name, new.real_type) == (old.name, old.real_type)
+            assert not old.has_default_value() or new.default_value == old.default_value
+        assert len(now.arguments) >= len(before.arguments)
+        assert len(now.returns) >= len(before.returns)
+        assert all(new.has_default_value() for new in now.arguments[len(before.arguments) :])
 
 
 def test_training_resumes_from_a_checkpoint(release):
@@ -79,6 +90,12 @@ def test_a_whole_pickled_model(release):
 def test_active_rows_keep_the_name_that_safe_loading_allows(release):
     name = f"{halofuse.ActiveRows.__module__}\n{halofuse.ActiveRows.__name__}"
     assert name.encode() in (release / "whole.pt").read_bytes()
+
+
+def test_new_pickles_name_nothing_private(release):
+    stored = torch.load(release / "whole.pt", weights_only=False)
+    private = set(re.findall(rb"halofuse\._[\w.]+", pickle.dumps(stored, protocol=2)))
+    assert private == {halofuse.ActiveRows.__module__.encode()}
 
 
 def test_an_exported_program(release):

@@ -27,8 +27,12 @@ CASES = [
     ({"x": IMAGE[(None,) * 5]}, ValueError, "x has too many axes; got 9"),
     ({"x": IMAGE[..., :0], "y": IMAGE[..., :0]}, ValueError, "at least one channel and one pixel"),
     ({"x": IMAGE.movedim(1, -1), "y": IMAGE.movedim(1, -1)}, ValueError, "pass channel_axis=-1"),
-    ({"x": [[0.0]]}, TypeError, "x must be a tensor or a NumPy array; got list"),
-    ({"y": IMAGE.numpy()}, TypeError, "y must be a tensor, as the first argument is; got ndarray"),
+    ({"x": [[0.0]]}, TypeError, "x must be a tensor, or an array of NumPy, JAX, CuPy or"),
+    (
+        {"y": IMAGE.numpy()},
+        TypeError,
+        "y must be a tensor, as the first argument is; got numpy.ndarray",
+    ),
     (
         {"x": IMAGE.numpy()},
         TypeError,
@@ -110,7 +114,6 @@ def test_bad_argument(function, arguments, error, words):
         ({"ssim_weight": 1.5}, ValueError, "ssim_weight must be from 0 to 1; got 1.5"),
         ({"ssim_weight": None}, TypeError, "ssim_weight must be a number; got None"),
         ({"reduction": "none"}, ValueError, "needs a padding that keeps the image's size"),
-        ({"window_size": 7}, TypeError, "got the unexpected argument 'window_size'"),
     ],
 )
 def test_bad_argument_of_the_loss(arguments, error, words):

@@ -70,7 +70,7 @@ def test_numpy_arrays():
         (
             {"x": X.byte()},
             TypeError,
-            "x must be floating point to have a gradient; got torch.uint8",
+            "x must be floating point to have a gradient; got uint8",
         ),
         ({"scale": float("inf")}, ValueError, "scale must be finite; got inf"),
         ({"scale": None}, TypeError, "scale must be a number; got None"),

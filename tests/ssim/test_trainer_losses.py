@@ -337,7 +337,7 @@ def test_a_module_learns_weights_that_are_a_parameter():
     [
         ({"adjust_luminance": True}, ValueError, "adjust_luminance needs an adjusted image"),
         ({"adjusted": X[:, :1]}, ValueError, r"adjusted must have the shape of x.*got .1, 1, 32"),
-        ({"adjusted": X.byte()}, TypeError, "adjusted must have the dtype of x, float32.*uint8"),
+        ({"adjusted": X.byte()}, TypeError, "adjusted must .*; got uint8"),
         ({"adjusted": X.numpy()}, TypeError, "adjusted must be a tensor"),
         ({"pixel_weight": X[0]}, ValueError, r"pixel_weight must have the shape .*got .3, 32, 32"),
         ({"pixel_weight": X.byte()}, TypeError, "pixel_weight must be floating point or bool"),
@@ -355,7 +355,7 @@ def test_bad_arguments(function, options, error, words):
 
 
 def test_options_that_make_no_sense_elsewhere():
-    with pytest.raises(TypeError, match="ms_ssim: got the unexpected argument 'pixel_weight'"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'pixel_weight'"):
         halofuse.ms_ssim(X, Y, pixel_weight=U)
     with pytest.raises(ValueError, match="ssim3d: spatial_dims must be 3; got 2"):
         halofuse.ssim3d(X, Y, spatial_dims=2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from halofuse import _torch
+from halofuse import _migrations, _torch
 from halofuse._base.arguments import check_tensor
 
 if TYPE_CHECKING:
@@ -20,9 +20,13 @@ class ActiveRows:
 
     Args:
         mask: Bool, (Out,), on the device of the weight.
+
+    Example:
+        >>> halofuse.ActiveRows(torch.tensor([True, False, True]))
+        ActiveRows(2 of 3, device='cpu')
     """
 
-    __module__ = "halofuse._active_row"  # Checkpoints name it so; see halofuse/__init__.py.
+    __module__ = _migrations.ACTIVE_ROWS_MODULE
     __slots__ = ("_indices", "_mask", "_table")
 
     def __init__(self, mask: Tensor) -> None:
@@ -102,6 +106,12 @@ def active_row_linear(
             replays of a CUDA graph; or `ActiveRows`, which is quicker.
         exact_input_grad: The gradient of `x` is the true one, at the dense cost. With False only
             the active rows contribute to it, which is cheaper but biased.
+
+    Example:
+        >>> weight, active = torch.rand(2, 3, requires_grad=True), torch.tensor([True, False])
+        >>> halofuse.active_row_linear(torch.ones(4, 3), weight, None, active).sum().backward()
+        >>> weight.grad.tolist()
+        [[4.0, 4.0, 4.0], [0.0, 0.0, 0.0]]
     """
     op, (mask, table, count) = "active_row_linear", _unpacked(active)
     check_tensor(op, "x", x)
@@ -130,6 +140,11 @@ def active_row_grad_weight(
         x: (..., In).
         grad_y: (..., Out). Its inactive columns are never read.
         active: As for `active_row_linear`.
+
+    Example:
+        >>> x, grad_y, active = torch.ones(4, 3), torch.ones(4, 2), torch.tensor([True, False])
+        >>> halofuse.active_row_grad_weight(x, grad_y, active)[1]
+        tensor([4., 0.])
     """
     check_tensor("active_row_grad_weight", "x", x)
     _, weight, bias = _gradients("active_row_grad_weight", grad_y, x, None, active)
@@ -143,6 +158,11 @@ def active_row_grad_input(grad_y: Tensor, weight: Tensor, active: Tensor | Activ
         grad_y: (..., Out). Its inactive columns are never read.
         weight: (Out, In).
         active: As for `active_row_linear`.
+
+    Example:
+        >>> weight, active = torch.tensor([[1.0, 2.0], [3.0, 4.0]]), torch.tensor([True, False])
+        >>> halofuse.active_row_grad_input(torch.ones(1, 2), weight, active)
+        tensor([[1., 2.]])
     """
     check_tensor("active_row_grad_input", "weight", weight)
     grad_x: Tensor = _gradients("active_row_grad_input", grad_y, None, weight, active)[0]

@@ -41,10 +41,25 @@ def conv2d(
 
     Returns:
         (N, Out, H', W'), channels-last if `input` or `weight` is.
+
+    Example:
+        >>> input, weight = torch.rand(2, 8, 32, 32), torch.rand(8, 1, 7, 7)
+        >>> halofuse.conv2d(input, weight, padding="same", groups=8).shape
+        torch.Size([2, 8, 32, 32])
     """
     check_tensor("conv2d", "input", input)
-    given = (stride, padding, dilation, groups, backend, _torch.tensors.autocast_dtype(input))
-    output: Tensor = _torch.conv.ANY_BACKEND((input, weight, bias), given, "conv2d")[0]
+    output: Tensor = _torch.conv.ANY_BACKEND.call(
+        "conv2d",
+        input=input,
+        weight=weight,
+        bias=bias,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+        backend=backend,
+        autocast=_torch.tensors.autocast_dtype(input),
+    )[0]
     return output
 
 
@@ -64,6 +79,11 @@ def integrated_conv(input: Tensor, pos_add: Tensor, pos_mul: Tensor) -> Tensor:
 
     Returns:
         (N, C, H, W) or (N, C, W), in the input's dtype and layout.
+
+    Example:
+        >>> input, pos_add, pos_mul = torch.rand(2, 8, 16, 16), *torch.rand(2, 4, 3, 3)
+        >>> halofuse.integrated_conv(input, pos_add, pos_mul).shape
+        torch.Size([2, 4, 16, 16])
     """
     check_tensor("integrated_conv", "input", input)
     output: Tensor = _torch.integrated_conv.INTEGRATED_CONV((input, pos_add, pos_mul), (0,))[0]

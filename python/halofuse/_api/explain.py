@@ -18,6 +18,11 @@ def explain(function: Callable[..., object], /, *args: object, **kwargs: object)
     The function is really called; it may be an operator, a module, a drop-in or code of your own.
     If tensors among the arguments, or a module's parameters, require gradients, a backward pass to
     them follows, which leaves their `grad` alone. Calls on other threads meanwhile are listed too.
+
+    Example:
+        >>> x = numpy.random.rand(64, 64)
+        >>> [choice.kernel for choice in halofuse.explain(halofuse.psnr, x, x).choices]
+        ['psnr']
     """
     explanation, outer = Explanation(), core.host.explanation
     core.host.explanation = explanation

@@ -3,32 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from halofuse import _torch
+from halofuse._api.front_ends import FrontEnd, Image, without_torch
 from halofuse._base.arguments import Padding, is_tensor
+from halofuse._base.operators import FILTER
 from halofuse._base.windows import Taps, filtered_by
-from halofuse._plans import filter as on_arrays
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-    from torch import Tensor
-
-    Image = TypeVar("Image", Tensor, NDArray[Any])
 
 
-def _taps(name: str, taps: Any, x: object) -> tuple[Tensor | None, Any]:
-    """The tensor from which the kernel must read the taps, if it must; or else their values."""
-    if not is_tensor(taps):
-        return None, taps
-    if taps.is_cpu and not taps.requires_grad:
-        if not is_tensor(x) or _torch.tensors.can_read(taps):
-            return None, taps.tolist()
-        taps = (taps if taps.is_floating_point() else taps.float()).to(x.device)
-    if taps.ndim != 1:
-        shape = tuple(taps.shape)
-        raise ValueError(f"separable_filter: {name} must have one axis; got the shape {shape}")
-    return taps, ()
+def _operator(x: object) -> FrontEnd:
+    return _torch.filter.FILTER if is_tensor(x) else without_torch(FILTER, x)
 
 
 def gaussian_blur(
@@ -42,7 +27,7 @@ def gaussian_blur(
     """Blur each channel with a normalised Gaussian. Differentiable in `x`, to any order.
 
     Args:
-        x: (H, W), (C, H, W) or (N, C, H, W), with any strides: a tensor or NumPy array of any dtype
+        x: (H, W), (C, H, W) or (N, C, H, W), with any strides: any kind of array, and any dtype,
             that `ssim` takes.
         sigma: The standard deviation in pixels, or a pair (y, x).
         window: An odd size up to 4095, or a pair (y, x); by default
@@ -53,17 +38,22 @@ def gaussian_blur(
 
     Returns:
         An image in the layout and dtype of `x`; for an integer `x`, float32 in the same units.
+
+    Example:
+        >>> photograph = numpy.random.rand(64, 64, 3)
+        >>> halofuse.gaussian_blur(photograph, sigma=2.0, channel_axis=-1).shape
+        (64, 64, 3)
     """
-    operator = _torch.filter.FILTER if is_tensor(x) else on_arrays.FILTER
-    given = (True, sigma, window, padding, channel_axis)
-    result: Image = operator((x, None, None), given, "gaussian_blur")[0]
+    result: Image = _operator(x).call(
+        "gaussian_blur", x=x, sigma=sigma, window=window, padding=padding, channel_axis=channel_axis
+    )[0]
     return result
 
 
 def separable_filter(
     x: Image,
-    taps_y: Sequence[float] | Tensor | NDArray[Any],
-    taps_x: Sequence[float] | Tensor | NDArray[Any],
+    taps_y: Sequence[float] | Any,
+    taps_x: Sequence[float] | Any,
     *,
     padding: Padding = "reflect",
     channel_axis: int | None = None,
@@ -79,11 +69,20 @@ def separable_filter(
         taps_x: The weights from left to right, likewise.
         padding: As for `gaussian_blur`.
         channel_axis: -1 for (H, W, C) and (N, H, W, C).
+
+    Example:
+        >>> ramp = numpy.arange(12.0).reshape(3, 4)
+        >>> halofuse.separable_filter(ramp, [1, 2, 1], [-1, 0, 1], padding="valid")  # Sobel
+        array([[8., 8.]])
     """
-    operator = _torch.filter.FILTER if is_tensor(x) else on_arrays.FILTER
-    (tensor_y, down), (tensor_x, along) = _taps("taps_y", taps_y, x), _taps("taps_x", taps_x, x)
-    given = (False, down, along, padding, channel_axis)
-    result: Image = operator((x, tensor_y, tensor_x), given, "separable_filter")[0]
+    result: Image = _operator(x).call(
+        "separable_filter",
+        x=x,
+        taps_y=taps_y,
+        taps_x=taps_x,
+        padding=padding,
+        channel_axis=channel_axis,
+    )[0]
     return result
 
 

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from halofuse import _torch
+from halofuse._api.front_ends import Image, without_torch
 from halofuse._base.arguments import is_tensor
-from halofuse._plans import moments as on_arrays
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-    from torch import Tensor
-
-    Image = TypeVar("Image", Tensor, NDArray[Any])
+from halofuse._base.operators import MOMENTS
+from halofuse._base.signature import is_array
 
 _OP = "ssim_from_moments"
 
@@ -31,16 +27,19 @@ def _broadcast(name: str, shape: tuple[int, ...], other: tuple[int, ...]) -> tup
 
 def _in_one_shape(moments: Sequence[Any]) -> tuple[Any, ...]:
     """What is neither a tensor nor an array is left for the operator to refuse."""
-    shapes = [tuple(m.shape) if is_tensor(m) or isinstance(m, np.ndarray) else () for m in moments]
+    shapes = [tuple(m.shape) if is_array(m) else () for m in moments]
     shape = shapes[0]
-    for name, other in zip(on_arrays.NAMES, shapes, strict=True):
+    for name, other in zip(MOMENTS.names, shapes, strict=True):
         if other != shape:
             shape = _broadcast(name, shape, other)
 
     def widened(moment: Any) -> Any:
+        if is_tensor(moment):
+            return moment.expand(shape)
         if isinstance(moment, np.ndarray):
             return np.broadcast_to(moment, shape, subok=True)
-        return moment.expand(shape) if is_tensor(moment) else moment
+        library = getattr(moment, "__array_namespace__", lambda: np)()  # CuPy overrides NumPy's.
+        return library.broadcast_to(moment, shape) if is_array(moment) else moment
 
     return tuple([m if shapes[at] == shape else widened(m) for at, m in enumerate(moments)])
 
@@ -57,7 +56,7 @@ def ssim_from_moments(
 ) -> Image:
     """The SSIM map from filtered images, for callers who filter a fixed target only once.
 
-    The six are floating-point tensors or NumPy arrays that broadcast together, to at most five
+    The six are floating-point tensors or arrays that broadcast together, to at most five
     axes. Each gets its own gradient, as if they were independent.
 
     Args:
@@ -72,7 +71,15 @@ def ssim_from_moments(
 
     Returns:
         float64 if any moment is, and otherwise float32.
+
+    Example:
+        >>> x, y = numpy.random.rand(2, 64, 64)
+        >>> mu1, mu2, xx, xy, yy = map(halofuse.gaussian_blur, (x, y, x * x, x * y, y * y))
+        >>> ours = halofuse.ssim_from_moments(mu1, mu2, xx, xy, mu2**2, yy - mu2**2, 1e-4, 9e-4)
+        >>> numpy.allclose(ours, halofuse.ssim(x, y, padding="reflect", reduction="none"))
+        True
     """
-    operator = _torch.moments.MOMENTS if is_tensor(mu1) else on_arrays.MOMENTS
-    result: Image = operator(_in_one_shape((mu1, mu2, xx, xy, mu2_sq, sigma2_sq)), (c1, c2), _OP)[0]
+    operator = _torch.moments.MOMENTS if is_tensor(mu1) else without_torch(MOMENTS, mu1)
+    moments = zip(MOMENTS.names, _in_one_shape((mu1, mu2, xx, xy, mu2_sq, sigma2_sq)), strict=True)
+    result: Image = operator.call(_OP, **dict(moments), c1=c1, c2=c2)[0]
     return result

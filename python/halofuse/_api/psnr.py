@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Literal
 
 from halofuse import _torch
-from halofuse._api.ranges import split_range
+from halofuse._api.front_ends import Image, without_torch
 from halofuse._base.arguments import is_tensor
-from halofuse._plans import psnr as on_arrays
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-    from torch import Tensor
-
-    Image = TypeVar("Image", Tensor, NDArray[Any])
+from halofuse._base.operators import PSNR
 
 
 def psnr(
@@ -40,9 +34,20 @@ def psnr(
 
     Returns:
         float64 if either image is, and otherwise float32.
+
+    Example:
+        >>> black = numpy.zeros((64, 64))
+        >>> round(float(halofuse.psnr(black, black + 0.1)), 4)
+        20.0
     """
-    operator, span = _torch.psnr.PSNR if is_tensor(x) else on_arrays.PSNR, None
-    if data_range is not None:
-        span, data_range = split_range("psnr", data_range, x)
-    ratio: Image = operator((x, y, mask, span), (data_range, reduction, channel_axis), "psnr")[0]
+    operator = _torch.psnr.PSNR if is_tensor(x) else without_torch(PSNR, x)
+    ratio: Image = operator.call(
+        "psnr",
+        x=x,
+        y=y,
+        data_range=data_range,
+        mask=mask,
+        reduction=reduction,
+        channel_axis=channel_axis,
+    )[0]
     return ratio

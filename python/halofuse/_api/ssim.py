@@ -2,52 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
 
 from halofuse import _torch
-from halofuse._api.ranges import split_range
-from halofuse._base.arguments import Padding, is_tensor
-from halofuse._plans import ssim as on_arrays
-from halofuse._plans.ssim import MaskMode, Member, Reduction, SsimKeywords
+from halofuse._api.front_ends import FrontEnd, Image, without_torch
+from halofuse._base.arguments import Padding, integer, is_tensor
+from halofuse._base.operators import LOSS_AND_GRAD, MS_SSIM_WEIGHTS, SSIM
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-    from torch import Tensor
-    from typing_extensions import Unpack
-
-    Image = TypeVar("Image", Tensor, NDArray[Any])
+Reduction: TypeAlias = Literal["mean", "image", "channel", "none"]
+MaskMode: TypeAlias = Literal["hide", "multiply"]
 
 
-_SSIM = Member("ssim")
-_SSIM3D = Member("ssim3d", spatial_rank=3)
-_MS_SSIM = Member("ms_ssim")
-_LOSS = Member("l1_ssim_loss")
+def family(x: object) -> FrontEnd:
+    """The one operator behind every member."""
+    return _torch.ssim.SSIM if is_tensor(x) else without_torch(SSIM, x)
 
 
-def _arrays(op: str, x: Any, y: Any, keywords: Any, extras: tuple[Any, Any]) -> tuple[Any, ...]:
-    """Takes the mask out of the keywords, and the data range if the kernel must read that too."""
-    span = None
-    if (given := keywords.get("data_range")) is not None:
-        span, keywords["data_range"] = split_range(op, given, x)
-    return x, y, *extras, keywords.pop("mask", None), span
-
-
-def evaluate(
-    member: Member,
-    x: Any,
-    y: Any,
-    keywords: Any,
-    own: object = None,
-    extras: tuple[Any, Any] = (None, None),
-) -> Any:
-    """The operator's outputs. `own` is the member's own arguments, if it has any, and `extras` the
-    loss's pixel weight and adjusted image."""
-    op, operator = member.name, _torch.ssim.SSIM if is_tensor(x) else on_arrays.SSIM
-    return operator(_arrays(op, x, y, keywords, extras), (member, keywords, own), op)
-
-
-def _present(outputs: Sequence[Any]) -> tuple[Any, ...]:
+def _present(*outputs: Any) -> tuple[Any, ...]:
     return tuple([output for output in outputs if output is not None])
 
 
@@ -70,8 +42,8 @@ def ssim(
     """The structural similarity index of two images, differentiable in both.
 
     Args:
-        x: (H, W), (C, H, W) or (N, C, H, W), with any strides: a floating-point, uint8, uint16,
-            int16 or int32 tensor or NumPy array.
+        x: (H, W), (C, H, W) or (N, C, H, W), with any strides, in floating point, uint8, uint16,
+            int16 or int32: a tensor, or an array of NumPy, JAX, CuPy or another DLPack library.
         y: The same shape. A uint8 or uint16 image beside one of another dtype is read as
             `value / its maximum * data_range`, and the range must then be 1 or that maximum.
         data_range: By default 255 for two uint8 images and 65535 for two uint16 images. Otherwise
@@ -95,68 +67,44 @@ def ssim(
         spatial_dims: 3 for volumes, as in `ssim3d`.
 
     Returns:
-        float64 if either image is, and otherwise float32.
+        The kind of array that x is: float64 if either image is, and otherwise float32.
+
+    Example:
+        >>> x = numpy.random.rand(3, 64, 64)
+        >>> round(float(halofuse.ssim(x, x)), 6)
+        1.0
+        >>> halofuse.ssim(x, x / 2, padding="zeros", reduction="none").shape
+        (3, 64, 64)
     """
-    options = {
-        "mask": mask,
-        "mask_mode": mask_mode,
-        "data_range": data_range,
-        "padding": padding,
-        "window": window,
-        "sigma": sigma,
-        "k1": k1,
-        "k2": k2,
-        "reduction": reduction,
-        "channel_axis": channel_axis,
-        "spatial_dims": spatial_dims,
-    }
-    result: Image = evaluate(_SSIM, x, y, options)[0]
+    result: Image = family(x).call(
+        "ssim",
+        x=x,
+        y=y,
+        data_range=data_range,
+        padding=padding,
+        window=window,
+        sigma=sigma,
+        k1=k1,
+        k2=k2,
+        mask=mask,
+        mask_mode=mask_mode,
+        reduction=reduction,
+        channel_axis=channel_axis,
+        spatial_dims=spatial_dims,
+    )[0]
     return result
 
 
-@overload
-def l1_ssim_loss(
-    x: Image,
-    y: Image,
-    *,
-    ssim_weight: float = 0.2,
-    return_terms: Literal[False] = False,
-    return_map: Literal[False] = False,
-    pixel_weight: Image | None = None,
-    adjusted: Image | None = None,
-    adjust_luminance: bool = False,
-    **ssim_options: Unpack[SsimKeywords],
-) -> Image: ...
+DEFAULTS: Mapping[str, object] = dict(ssim.__kwdefaults__ or {})
+"""The options that every member has."""
 
 
-@overload
-def l1_ssim_loss(
-    x: Image,
-    y: Image,
-    *,
-    ssim_weight: float = 0.2,
-    return_terms: Literal[True],
-    return_map: Literal[False] = False,
-    pixel_weight: Image | None = None,
-    adjusted: Image | None = None,
-    adjust_luminance: bool = False,
-    **ssim_options: Unpack[SsimKeywords],
-) -> tuple[Image, Image, Image]: ...
-
-
-@overload
-def l1_ssim_loss(
-    x: Image,
-    y: Image,
-    *,
-    ssim_weight: float = 0.2,
-    return_terms: bool = False,
-    return_map: Literal[True],
-    pixel_weight: Image | None = None,
-    adjusted: Image | None = None,
-    adjust_luminance: bool = False,
-    **ssim_options: Unpack[SsimKeywords],
-) -> tuple[Image, ...]: ...
+def with_defaults(op: str, given: Mapping[str, object]) -> dict[str, Any]:
+    merged = {**DEFAULTS, **given}
+    if len(merged) > len(DEFAULTS):
+        unknown, known = list(merged)[len(DEFAULTS)], ", ".join(DEFAULTS)
+        raise TypeError(f"{op}: got the unexpected argument {unknown!r}; the options are {known}")
+    return merged
 
 
 def l1_ssim_loss(
@@ -169,16 +117,24 @@ def l1_ssim_loss(
     pixel_weight: Image | None = None,
     adjusted: Image | None = None,
     adjust_luminance: bool = False,
-    **ssim_options: Unpack[SsimKeywords],
-) -> Image | tuple[Image, ...]:
+    data_range: float | Image | None = None,
+    padding: Padding = "valid",
+    window: int | Sequence[float] = 11,
+    sigma: float | Sequence[float] | None = 1.5,
+    k1: float = 0.01,
+    k2: float = 0.03,
+    mask: Image | None = None,
+    mask_mode: MaskMode = "hide",
+    reduction: Reduction = "mean",
+    channel_axis: int | None = None,
+    spatial_dims: int = 2,
+) -> Any:
     """`(1 - ssim_weight) * mean|x - y| / data_range + ssim_weight * (1 - ssim(x, y))`, in one pass.
 
     With `padding="zeros"` this is the objective of 3D Gaussian Splatting. The L1 mean covers every
-    pixel, whatever the padding.
+    pixel, whatever the padding. Arguments that are not listed here are those of `ssim`.
 
     Args:
-        x: As for `ssim`.
-        y: As for `ssim`.
         ssim_weight: From 0 to 1.
         return_terms: Return `(loss, l1, ssim)`, the last two detached, for logging.
         return_map: Also return `1 - ssim` of each window, detached and unweighted, after any terms.
@@ -186,25 +142,63 @@ def l1_ssim_loss(
             pixel's L1 term and each centre's `1 - ssim`; windows and divisors do not change.
         adjusted: A second render, shaped as x and differentiable. The L1 term uses it, and SSIM x.
         adjust_luminance: SSIM's luminance factor uses `adjusted` too.
-        **ssim_options: The keyword arguments of `ssim`.
+
+    Returns:
+        The loss, as `ssim` returns its result; or a tuple, with terms or a map.
+
+    Example:
+        >>> render, target = torch.rand(3, 64, 64, requires_grad=True), torch.rand(3, 64, 64)
+        >>> halofuse.l1_ssim_loss(render, target, padding="zeros").backward()
+        >>> render.grad.shape
+        torch.Size([3, 64, 64])
     """
-    own = ssim_weight, return_terms, return_map, adjust_luminance
-    outputs = evaluate(_LOSS, x, y, ssim_options, own, (pixel_weight, adjusted))
-    return _present(outputs) if return_terms or return_map else outputs[0]
+    outputs = family(x).call(
+        "l1_ssim_loss",
+        x=x,
+        y=y,
+        ssim_weight=ssim_weight,
+        return_terms=return_terms,
+        return_map=return_map,
+        pixel_weight=pixel_weight,
+        adjusted=adjusted,
+        adjust_luminance=adjust_luminance,
+        data_range=data_range,
+        padding=padding,
+        window=window,
+        sigma=sigma,
+        k1=k1,
+        k2=k2,
+        mask=mask,
+        mask_mode=mask_mode,
+        reduction=reduction,
+        channel_axis=channel_axis,
+        spatial_dims=spatial_dims,
+    )
+    return _present(*outputs) if return_terms or return_map else outputs[0]
 
 
 def l1_ssim_loss_and_grad(
     x: Image,
     y: Image,
     *,
-    scale: float | Tensor = 1.0,
+    scale: float | Image = 1.0,
     ssim_weight: float = 0.2,
     return_terms: bool = False,
     return_map: bool = False,
     pixel_weight: Image | None = None,
     adjusted: Image | None = None,
     adjust_luminance: bool = False,
-    **ssim_options: Unpack[SsimKeywords],
+    data_range: float | Image | None = None,
+    padding: Padding = "valid",
+    window: int | Sequence[float] = 11,
+    sigma: float | Sequence[float] | None = 1.5,
+    k1: float = 0.01,
+    k2: float = 0.03,
+    mask: Image | None = None,
+    mask_mode: MaskMode = "hide",
+    reduction: Reduction = "mean",
+    channel_axis: int | None = None,
+    spatial_dims: int = 2,
 ) -> tuple[Image, ...]:
     """`l1_ssim_loss` and its gradient, from one pass and with no autograd history.
 
@@ -214,31 +208,91 @@ def l1_ssim_loss_and_grad(
 
     Args:
         scale: The gradients are those of `scale * loss`; the loss itself is not scaled. One that
-            changes from step to step is best a scalar tensor on the device.
+            changes from step to step is best a scalar on the device.
 
     Returns:
         `(loss, grad_x)`, the gradient in the dtype and layout of `x`; then the gradient of any
         adjusted image, any terms, and any map.
+
+    Example:
+        >>> x, target = numpy.random.rand(2, 3, 64, 64)
+        >>> loss, gradient = halofuse.l1_ssim_loss_and_grad(x, target)
+        >>> bool(halofuse.l1_ssim_loss(x - 100 * gradient, target) < loss)
+        True
     """
-    op: str = "l1_ssim_loss_and_grad"
-    factor = None
-    operator = _torch.ssim.LOSS_AND_GRAD if is_tensor(x) else on_arrays.LOSS_AND_GRAD
-    if type(scale) is not float and is_tensor(x) and is_tensor(scale):
-        factor, scale = _torch.ssim.scale_for(op, scale, x, y)
-    arrays = (*_arrays(op, x, y, ssim_options, (pixel_weight, adjusted)), factor)
-    own = ssim_weight, return_terms, return_map, adjust_luminance
-    return _present(operator(arrays, (_LOSS, ssim_options, own, scale), op))
+    operator = _torch.ssim.LOSS_AND_GRAD if is_tensor(x) else without_torch(LOSS_AND_GRAD, x)
+    outputs = operator.call(
+        "l1_ssim_loss_and_grad",
+        x=x,
+        y=y,
+        scale=scale,
+        ssim_weight=ssim_weight,
+        return_terms=return_terms,
+        return_map=return_map,
+        pixel_weight=pixel_weight,
+        adjusted=adjusted,
+        adjust_luminance=adjust_luminance,
+        data_range=data_range,
+        padding=padding,
+        window=window,
+        sigma=sigma,
+        k1=k1,
+        k2=k2,
+        mask=mask,
+        mask_mode=mask_mode,
+        reduction=reduction,
+        channel_axis=channel_axis,
+        spatial_dims=spatial_dims,
+    )
+    return _present(outputs[0], *outputs[SSIM.outputs :], *outputs[1 : SSIM.outputs])
 
 
-def ssim3d(x: Image, y: Image, **ssim_options: Unpack[SsimKeywords]) -> Image:
+def ssim3d(
+    x: Image,
+    y: Image,
+    *,
+    data_range: float | Image | None = None,
+    padding: Padding = "valid",
+    window: int | Sequence[float] = 11,
+    sigma: float | Sequence[float] | None = 1.5,
+    k1: float = 0.01,
+    k2: float = 0.03,
+    mask: Image | None = None,
+    mask_mode: MaskMode = "hide",
+    reduction: Reduction = "mean",
+    channel_axis: int | None = None,
+    spatial_dims: int = 3,
+) -> Image:
     """`ssim` for volumes, with a window that spans their depth too.
 
     Args:
         x: (D, H, W), (C, D, H, W) or (N, C, D, H, W).
-        y: The same shape.
-        **ssim_options: The keyword arguments of `ssim`. A mask is (D, H, W), or has the rank of x.
+        mask: (D, H, W), or with the rank of x. The other arguments are those of `ssim`.
+
+    Example:
+        >>> scans = numpy.random.rand(2, 1, 16, 32, 32)
+        >>> halofuse.ssim3d(scans, scans / 2, window=7, reduction="image").shape
+        (2,)
     """
-    result: Image = evaluate(_SSIM3D, x, y, ssim_options)[0]
+    if spatial_dims != 3:
+        given = integer("ssim3d", "spatial_dims", spatial_dims)
+        raise ValueError(f"ssim3d: spatial_dims must be 3; got {given}")
+    result: Image = family(x).call(
+        "ssim3d",
+        x=x,
+        y=y,
+        data_range=data_range,
+        padding=padding,
+        window=window,
+        sigma=sigma,
+        k1=k1,
+        k2=k2,
+        mask=mask,
+        mask_mode=mask_mode,
+        reduction=reduction,
+        channel_axis=channel_axis,
+        spatial_dims=spatial_dims,
+    )[0]
     return result
 
 
@@ -247,7 +301,17 @@ def ms_ssim(
     y: Image,
     *,
     weights: Sequence[float] | None = None,
-    **ssim_options: Unpack[SsimKeywords],
+    data_range: float | Image | None = None,
+    padding: Padding = "valid",
+    window: int | Sequence[float] = 11,
+    sigma: float | Sequence[float] | None = 1.5,
+    k1: float = 0.01,
+    k2: float = 0.03,
+    mask: Image | None = None,
+    mask_mode: MaskMode = "hide",
+    reduction: Reduction = "mean",
+    channel_axis: int | None = None,
+    spatial_dims: int = 2,
 ) -> Image:
     """Multi-scale SSIM (Wang, Simoncelli and Bovik, 2003), differentiable in both images.
 
@@ -257,9 +321,29 @@ def ms_ssim(
 
     Args:
         x: As for `ssim`. With the defaults, each side must be at least 161.
-        y: As for `ssim`.
         weights: One for each scale, finest first; (0.0448, 0.2856, 0.3001, 0.2363, 0.1333) if None.
-        **ssim_options: The keyword arguments of `ssim`, except for `reduction="none"`.
+        reduction: Any but "none". The other arguments are those of `ssim`.
+
+    Example:
+        >>> x = numpy.random.rand(3, 192, 192)
+        >>> bool(halofuse.ms_ssim(x, 0.9 * x) > halofuse.ms_ssim(x, 0.5 * x))
+        True
     """
-    result: Image = evaluate(_MS_SSIM, x, y, ssim_options, weights)[0]
+    result: Image = family(x).call(
+        "ms_ssim",
+        x=x,
+        y=y,
+        data_range=data_range,
+        padding=padding,
+        window=window,
+        sigma=sigma,
+        k1=k1,
+        k2=k2,
+        mask=mask,
+        mask_mode=mask_mode,
+        reduction=reduction,
+        channel_axis=channel_axis,
+        spatial_dims=spatial_dims,
+        weights=MS_SSIM_WEIGHTS if weights is None else weights,
+    )[0]
     return result

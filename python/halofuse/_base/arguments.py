@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import enum
 import numbers
 import re
 import sys
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -19,16 +18,6 @@ if TYPE_CHECKING:
 
 Padding: TypeAlias = Literal["valid", "zeros", "same", "reflect", "replicate"]
 
-Enum = TypeVar("Enum", bound=enum.Enum)
-
-# The registered operators take the core's enumerations as integers.
-PADDINGS = {
-    name: core.Padding["zeros" if name == "same" else name].value
-    for name in ("valid", "zeros", "same", "reflect", "replicate")
-}
-REDUCTIONS = {reduction.name: reduction.value for reduction in core.Reduction}
-MEAN, IMAGE, CHANNEL, NONE = (REDUCTIONS[name] for name in ("mean", "image", "channel", "none"))
-
 
 def is_tensor(value: object) -> TypeGuard[torch.Tensor]:
     """Whether this is a PyTorch tensor, which it cannot be unless torch has been imported."""
@@ -37,7 +26,12 @@ def is_tensor(value: object) -> TypeGuard[torch.Tensor]:
 
 
 def type_name(value: object) -> str:
-    return "None" if value is None else type(value).__name__
+    """Several libraries' arrays have the same, so those are named with their packages."""
+    kind = type(value)
+    if kind.__name__ in ("ndarray", "Array", "ArrayImpl") or kind.__name__.endswith("Tracer"):
+        package = kind.__module__.partition(".")[0]
+        return "jax.Array" if package.startswith("jax") else f"{package}.{kind.__name__}"
+    return "None" if value is None else kind.__name__
 
 
 def rename_error(error: Exception, op: str) -> None:
@@ -128,14 +122,6 @@ def choice(op: str, name: str, value: object, choices: Mapping[str, int]) -> int
         return choices[value]
     error = ValueError if isinstance(value, str) else TypeError
     raise error(f"{op}: {name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
-
-
-def enumerator(op: str, kind: type[Enum], value: int) -> Enum:
-    known = {member.value: member for member in kind}
-    if value not in known:
-        listed = ", ".join(f"{member.value} ({member.name})" for member in kind)
-        raise ValueError(f"{op}: {kind.__name__.lower()} must be one of {listed}; got {value}")
-    return known[value]
 
 
 def check_array(op: str, name: str, dtype: object, rank: int, dtypes: Container[Any]) -> None:

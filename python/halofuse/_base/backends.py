@@ -114,7 +114,12 @@ def _cache() -> KernelCache:
 
 
 def backends() -> Backends:
-    """Report what can run here, the CPU instruction set in use, and the cache of GPU kernels."""
+    """Report what can run here, the CPU instruction set in use, and the cache of GPU kernels.
+
+    Example:
+        >>> halofuse.backends().cpu.available
+        True
+    """
     sets = tuple(map(core.name_of, core.instruction_sets()))
     forced = core.host.instruction_set
     in_use = sets[-1] if forced is None else core.name_of(forced)
@@ -143,6 +148,12 @@ def force_kernels(
     Args:
         instruction_set: One of `backends().instruction_sets`.
         general_cuda: Run the kernels that all GPUs share, even where a tuned one applies.
+
+    Example:
+        >>> narrowest = halofuse.backends().instruction_sets[0]
+        >>> with halofuse.force_kernels(instruction_set=narrowest):
+        ...     halofuse.backends().instruction_set == narrowest
+        True
     """
     host, sets = core.host, {core.name_of(one): one for one in core.instruction_sets()}
     if instruction_set is not None and instruction_set not in sets:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from halofuse._base import core
 from halofuse._base.arguments import type_name
-from halofuse._plans.plan import Plan
+from halofuse._base.plan import Plan
 from halofuse._torch import tensors as library
 from halofuse._torch.active_row_backward import (
     BACKWARD,
@@ -29,28 +29,25 @@ class Table(Operator):
     """What `ActiveRows` prepares from a mask. The core never writes or reads a part of it, which
     is `zeroed` for anyone who might compare two."""
 
-    name = "active_row_table"
-    tensor_schema = "Tensor mask"
-    option_schema = "bool zeroed"
-    sources = results = 0
+    def __init__(self) -> None:
+        super().__init__("active_row_table", ["Tensor mask", "bool zeroed"], ["mask"], (), 1)
 
     def plan(self, tensors: Tensors, options: Options) -> Plan:
         # Only the core knows the table's length, so `int` fixes a mask's that is a symbol.
         mask = tensors[0]
         spec = core.active_row_table(
-            core.TensorSpec(library.spec(mask).dtype, [*map(int, mask.shape)])
+            core.TensorSpec(library.dtype_of(mask), [*map(int, mask.shape)])
         )
 
         def kernel(mask: Tensor, table: Tensor) -> None:
             core.list_active_rows(mask, table.zero_() if options[0] else table)
 
-        return Plan(kernel, library.allocator(mask, spec.dtype, spec.shape))
+        return Plan(
+            kernel, library.allocator_in_order(mask, library.DTYPES[spec.dtype], spec.shape)
+        )
 
     def dispatch(self, tensors: Tensors, options: Options) -> Tensors:
         return super().dispatch(tensors, (True,))
-
-    def formula(self, tensors: Tensors, options: Options) -> Tensors:
-        return ()
 
 
 class _Product(Plan):
@@ -74,17 +71,20 @@ class Linear(ActiveRowOperator):
     their gradients in their own dtype, with no further pass over the whole weight. The second
     output is the cast weight, if there is one."""
 
-    name = "active_row_linear"
-    tensor_schema = "Tensor x, Tensor weight, Tensor? bias, Tensor mask, Tensor? table"
-    option_schema = "SymInt count, bool exact_input_grad, ScalarType? autocast"
-    sources = 3
-    outputs = 2
-    names = ("x", "weight", "bias", "active", "table")
+    detached = (1,)
 
-    def options_of(self, op: str, tensors: Tensors, given: Any) -> Options:
+    def __init__(self) -> None:
+        schema = (
+            "Tensor x, Tensor weight, Tensor? bias, Tensor mask, Tensor? table, SymInt count, "
+            "bool exact_input_grad, ScalarType? autocast"
+        )
+        names = "x", "weight", "bias", "active", "table"
+        super().__init__("active_row_linear", schema.split(", "), names, range(3), 2)
+
+    def check(self, op: str, tensors: Tensors, given: Any) -> None:
+        super().check(op, tensors, given)
         if not isinstance(given[1], bool):
             raise TypeError(f"{op}: exact_input_grad must be a bool; got {type_name(given[1])}")
-        return tuple(given)
 
     def plan(self, tensors: Tensors, options: Options) -> Plan:
         x, weight = (library.spec(tensor, options[2]) for tensor in tensors[:2])

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from halofuse._base import core
 from halofuse._base.arguments import type_name
-from halofuse._plans.plan import ABSENT, Plan
+from halofuse._base.plan import Plan
 from halofuse._torch import private
 from halofuse._torch import tensors as library
 from halofuse._torch.operator import Operator, Options, Tensors
@@ -153,16 +153,14 @@ class LinearBackward(ActiveRowOperator):
     `table` and `count` come from `ActiveRows`. The orders are those of the gradients' axes.
     """
 
-    name = "active_row_linear_backward"
-    tensor_schema = (
-        "Tensor grad_y, Tensor? x, Tensor? weight, Tensor? cast_weight, Tensor mask, Tensor? table"
-    )
-    option_schema = (
-        "SymInt count, bool exact_input_grad, ScalarType weight_dtype, ScalarType? bias_dtype, "
-        "int[] x_order, int[] weight_order"
-    )
-    sources = outputs = results = 3
-    names = ("grad_y", "x", "weight", "cast_weight", "active", "table")
+    def __init__(self) -> None:
+        schema = (
+            "Tensor grad_y, Tensor? x, Tensor? weight, Tensor? cast_weight, Tensor mask, "
+            "Tensor? table, SymInt count, bool exact_input_grad, ScalarType weight_dtype, "
+            "ScalarType? bias_dtype, int[] x_order, int[] weight_order"
+        )
+        names = "grad_y", "x", "weight", "cast_weight", "active", "table"
+        super().__init__("active_row_linear_backward", schema.split(", "), names, range(3), 3)
 
     def plan(self, tensors: Tensors, options: Options) -> Plan:
         (grad_y, x, weight, _, _, table), native = tensors, _native_plan(tensors)
@@ -178,9 +176,9 @@ class LinearBackward(ActiveRowOperator):
         (*batch, rows), new = grad_y.shape, partial(library.allocator_in_order, grad_y)
         return Plan(
             partial(_fill, route, exact_input_grad),
-            ABSENT if weight is None else new(grad_y.dtype, (*batch, weight.shape[1]), x_order),
-            ABSENT if x is None else new(weight_dtype, (rows, x.shape[-1]), weight_order),
-            ABSENT if bias_dtype is None else new(bias_dtype, (rows,)),
+            None if weight is None else new(grad_y.dtype, (*batch, weight.shape[1]), x_order),
+            None if x is None else new(weight_dtype, (rows, x.shape[-1]), weight_order),
+            None if bias_dtype is None else new(bias_dtype, (rows,)),
         )
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,20 +11,13 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from halofuse._base import core
-from halofuse._plans import conv
-from halofuse._plans.plan import Plan, shape_by
-from halofuse._torch import private
+from halofuse._base import core, operators
+from halofuse._base.plan import Plan
+from halofuse._base.signature import Given
+from halofuse._torch import conv_choice, private
 from halofuse._torch import tensors as library
-from halofuse._torch.operator import (
-    Entry,
-    FusedOperator,
-    Gradient,
-    Options,
-    Runner,
-    Tensors,
-    spread,
-)
+from halofuse._torch.declared import Differentiable, Gradient
+from halofuse._torch.operator import Entry, Options, Runner, Tensors, spread
 from halofuse._torch.registration import register, register_composite
 
 
@@ -34,34 +26,17 @@ def _is_channels_last(tensor: Tensor) -> bool:
     return tensor.ndim == 4 and 0 < channel <= column and channel < row
 
 
-def _native_plan(tensors: Tensors, options: Options, autocast: Any = None) -> core.Conv2dPlan:
-    """With `autocast`, that for the tensors once they have been cast."""
-    input, weight = (library.spec(tensor, autocast) for tensor in tensors[:2])
-    bias = None if tensors[2] is None else library.spec(tensors[2], autocast)
-    return conv.native_plan(input, weight, bias, options)
-
-
 def _vendor(tensors: Tensors, options: Options) -> Tensor:
     (input, weight, bias), (stride, padding, dilation, groups) = tensors, options
     return torch.conv2d(input, weight, bias, stride, padding or "same", dilation, groups)
 
 
-class Conv2d(FusedOperator):
-    name = "conv2d"
-    tensor_schema = "Tensor input, Tensor weight, Tensor? bias"
-    option_schema = "int[] stride, int[]? padding, int[] dilation, int groups"
-    sources = 3
-
+class Conv2d(Differentiable):
     def plan(self, tensors: Tensors, options: Options) -> Plan:
-        (input, weight, _), native = tensors, _native_plan(tensors, options)
-        list(map(int, weight.shape))  # The rule is for this weight, so a graph must be as well.
-        shape = shape_by(native.output_rule, input.shape)
-        is_last = len(shape) == 4 and (_is_channels_last(input) or _is_channels_last(weight))
-        order = (0, 2, 3, 1) if is_last else ()
-        return Plan(native.forward, library.allocator_in_order(input, input.dtype, shape, order))
-
-    def backward_kernel(self, tensors: Tensors, options: Options) -> Callable[..., None]:
-        return _native_plan(tensors, options).backward
+        list(
+            map(int, tensors[1].shape)
+        )  # The output's rule is for this weight, so a graph must be.
+        return super().plan(tensors, options)
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         return (_vendor(tensors, options),)
@@ -117,7 +92,7 @@ class Conv2dGradient(Gradient):
         return sum(by_upstream) if by_upstream else None, by_input, by_weight, None
 
 
-CONV2D = register(Conv2d(Conv2dGradient))
+CONV2D = register(Conv2d(operators.CONV2D, Conv2dGradient))
 
 
 def _ours(options: Options, autocast: torch.dtype | None, *tensors: Any) -> Tensors:
@@ -137,10 +112,11 @@ def _theirs(options: Options, lack: str, *tensors: Any) -> Tensors:
 
 def _lack(tensors: Tensors, options: Options, autocast: torch.dtype | None) -> str:
     """By the sizes of this call. If it is being traced, either choice is right for any other."""
-    input, plan = tensors[0], _native_plan(tensors, options, autocast)
-    weight, named = library.spec(tensors[1], autocast), conv.ConvOptions(*options)
-    return conv.lack_for_auto(
-        plan.output, weight, named, input.device.type, _is_channels_last(input)
+    input, signature = tensors[0], CONV2D.signature
+    layouts: list[Any] = [None if t is None else library.spec(t, autocast) for t in tensors]
+    output: Any = signature.native.prepare(layouts, options).outputs[0]
+    return conv_choice.lack_for_auto(
+        output, layouts[1], signature.named(options), input.device.type, _is_channels_last(input)
     )
 
 
@@ -158,14 +134,15 @@ _auto = register_composite("conv2d_auto", CONV2D, _choose_while_tracing)
 class AnyBackend(Entry):
     """Its options are the operator's, whether only our kernels will do, and autocast's dtype."""
 
-    name = CONV2D.name
+    signature = operators.CONV2D
 
     def check(self, op: str, tensors: Tensors, given: Any) -> None:
-        if conv.is_native(op, given[4]) or tensors[0].device.type in library.DEVICE_TYPES:
+        is_native = operators.is_native(op, given["backend"])
+        if is_native or tensors[0].device.type in library.DEVICE_TYPES:
             CONV2D.check(op, tensors, given)
 
-    def options_of(self, op: str, tensors: Tensors, given: Any) -> Options:
-        return conv.options_of(*given[:4]), conv.is_native(op, given[4]), given[5]
+    def options_of(self, op: str, given: Given) -> Options:
+        return self.signature.options_of(op, given), given["backend"] == "native", given["autocast"]
 
     def prepare(self, tensors: Tensors, options: Options) -> Runner:
         options, is_native, autocast = options
@@ -188,4 +165,4 @@ class AnyBackend(Entry):
         return _choose_while_tracing(tensors, options)
 
 
-ANY_BACKEND = AnyBackend()
+ANY_BACKEND = AnyBackend(CONV2D.name, CONV2D.names)

@@ -13,28 +13,32 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from halofuse._base import core
-from halofuse._base.arguments import PADDINGS, Padding
+from halofuse._base import core, operators
+from halofuse._base.arguments import Padding
+from halofuse._base.metrics import has_image_rank
+from halofuse._base.operators import PADDINGS
+from halofuse._base.plan import Plan
 from halofuse._base.windows import Taps, natural_window, taps_of
-from halofuse._plans import filter
-from halofuse._plans.plan import Plan
-from halofuse._torch import images
+from halofuse._torch import images, private
 from halofuse._torch import tensors as library
+from halofuse._torch.declared import Declared
 from halofuse._torch.operator import Operator, Options, Tensors, Wanted, pullback
 from halofuse._torch.registration import register
 
-_named = filter.Options._make
+_named = operators.FILTER.named
+_ONNX_MODES = {PADDINGS["zeros"]: "constant", **{PADDINGS[m]: m for m in ("reflect", "replicate")}}
 
 
-def _image_axis(options: filter.Options, axis: int) -> int:
+def _image_axis(options: Any, axis: int) -> int:
     """For the filter's axis 0 (y) or 1 (x)."""
     return axis - (3 if options.channels_last else 2)
 
 
-def _image_shape(upstream: Tensor, native: core.FilterPlan) -> list[int]:
-    return [
-        size - rule.offset for size, rule in zip(upstream.shape, native.result_rule, strict=True)
-    ]
+def _image_shape(upstream: Tensor, taps: Tensors, options: Options) -> list[int]:
+    shape, named = list(upstream.shape), _named(options)
+    for axis in range(2) if named.padding == PADDINGS["valid"] else ():
+        shape[_image_axis(named, axis)] += len(_taps_of(taps, options, axis)) - 1
+    return shape
 
 
 def _taps_of(taps: Tensors, options: Options, axis: int) -> Any:
@@ -69,8 +73,7 @@ def _padded_for_onnx(batch: Tensor, radii: list[int], sides: list[int], padding:
             phase = torch.arange(-radius, side + radius, device=batch.device).abs() % period
             batch = batch.index_select(axis, torch.minimum(phase, period - phase))
         pads = [0 if is_short else radius] * 2 + pads
-    mode = "constant" if padding == PADDINGS["zeros"] else core.Padding(padding).name
-    return F.pad(batch, pads, mode)
+    return F.pad(batch, pads, _ONNX_MODES[padding])
 
 
 def _taps_gradient(
@@ -101,7 +104,7 @@ def _taps_gradients(
 def _filter_batch(operator: Operator, batch: Tensors, options: Options) -> Tensors | None:
     """Samples that share their taps are so many more images."""
     image, *taps = batch
-    is_image = images.has_image_rank(image.ndim - 1, 2, _named(options[:8]).channels_last)
+    is_image = has_image_rank(image.ndim - 1, 2, _named(options[:8]).channels_last)
     if not is_image or any(t is not None and len(t) > 1 for t in taps):
         return None
     shared = [None if t is None else t[0] for t in taps]
@@ -111,19 +114,15 @@ def _filter_batch(operator: Operator, batch: Tensors, options: Options) -> Tenso
     return (result.unflatten(0, image.shape[:2]),)
 
 
-class Filter(Operator):
-    name = "separable_filter"
-    tensor_schema = "Tensor x, Tensor? tensor_y, Tensor? tensor_x"
-    option_schema = (
-        "float? sigma_y, float? sigma_x, int? size_y, int? size_x, float[] taps_y, float[] taps_x, "
-        "int padding, bool channels_last"
-    )
-    sources = 3
-    names = filter.NAMES
-    options_of = staticmethod(filter.options_of)
+class Filter(Declared):
+    def __init__(self) -> None:
+        super().__init__(operators.FILTER)
+        self.sources = 0, 1, 2  # `backward` adds the taps' gradients.
 
     def plan(self, tensors: Tensors, options: Options) -> Plan:
-        return filter.plan(library, tensors, options)
+        for taps in tensors[1:]:  # The result's rule is for this many, so a graph must be.
+            list(map(int, () if taps is None else taps.shape))
+        return super().plan(tensors, options)
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         x, named = tensors[0], _named(options)
@@ -147,7 +146,7 @@ class Filter(Operator):
         windows = [_taps_of(tensors[1:], options, axis) for axis in range(2)]
         with warnings.catch_warnings():  # The channels and the taps are meant to be constants.
             warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
-            filter.native_plan(library, tensors, options)  # for its checks
+            self.prepared(tensors, options)  # for its checks
             _, channels, *sides = library.spec(batch).shape
             radii = [len(taps) // 2 for taps in windows]
         batch = _padded_for_onnx(batch, radii, sides, named.padding)
@@ -180,23 +179,29 @@ class Filter(Operator):
 class Adjoint(Operator):
     """`order` is that of the result's axes in memory."""
 
-    name = "separable_filter_adjoint"
-    tensor_schema = Filter.tensor_schema
-    option_schema = f"{Filter.option_schema}, int[] order"
-    sources = 3
+    def __init__(self) -> None:
+        fields = [*(field.partition("=")[0] for field in FILTER.fields), "int[] order"]
+        super().__init__("separable_filter_adjoint", fields, FILTER.names, FILTER.sources, 1)
 
     def plan(self, tensors: Tensors, options: Options) -> Plan:
-        upstream, native = tensors[0], filter.native_plan(library, tensors, options[:-1], True)
-        shape = _image_shape(upstream, native)
+        (upstream, *taps), (*own, order) = tensors, options
+        shape = _image_shape(upstream, tuple(taps), tuple(own))
+        image = core.Layout(library.dtype_of(upstream), [*map(private.example_size, shape)])
+        first, *others = (None if t is None else library.spec(t) for t in tensors)
+        run = FILTER.signature.backward.native.prepare([first, image, *others], (*own, [1])).run
         return Plan(
-            native.adjoint, library.allocator_in_order(upstream, upstream.dtype, shape, options[-1])
+            # The pass never looks at x, so any tensor can take its place.
+            lambda upstream, y, x, result: run(upstream, upstream, y, x, result, None, None),
+            library.allocator_in_order(upstream, upstream.dtype, shape, order),
         )
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         taps, options = tensors[1:], options[:-1]
-        shape = _image_shape(tensors[0], filter.native_plan(library, tensors, options, True))
+        shape = _image_shape(tensors[0], taps, options)
         image = tensors[0].new_zeros(shape)
-        return pullback(lambda t: FILTER.formula(t, options), (image, *taps), tensors[:1], [True])
+        return pullback(lambda t: FILTER.formula(t, options), (image, *taps), tensors[:1], [True])[
+            :1
+        ]
 
     def flops(self, tensors: Tensors, options: Options, outputs: Tensors) -> int:
         return _flops(tensors[0], tensors[1:], options)
@@ -218,8 +223,6 @@ _ADJOINT = register(Adjoint())
 
 
 def with_taps(x: Tensor, taps_y: Taps, taps_x: Taps, *, padding: Padding) -> Tensor:
-    options = filter.Options(
-        None, None, None, None, (*taps_y,), (*taps_x,), PADDINGS[padding], False
-    )
+    options = None, None, None, None, (*taps_y,), (*taps_x,), PADDINGS[padding], False
     result: Tensor = FILTER((x, None, None), options)[0]
     return result

@@ -1,68 +1,16 @@
-"""What the image operators' batching rules and formulas share."""
+"""What the image operators' formulas share."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from halofuse._base import core
-from halofuse._base.arguments import CHANNEL, IMAGE, MEAN, PADDINGS
-from halofuse._torch.tensors import DTYPES, scalar, spec
-
-
-def has_image_rank(rank: int, spatial_rank: int, channels_last: bool) -> bool:
-    return int(channels_last) <= rank - spatial_rank <= 2
-
-
-def range_for(op: str, given: Tensor, x: Tensor) -> tuple[Tensor | None, Any]:
-    """A data range as a tensor for the kernel to read, or else as a number."""
-    if given.ndim != 1 or given.numel() == 1:
-        return scalar(op, "data_range", given, x)
-    ranges = given.to(x.device) if given.is_cpu else given
-    return ranges if ranges.is_floating_point() else ranges.float(), None
-
-
-def with_channels(weights: Tensor, axes: int, spatial_rank: int, channels_last: bool) -> Tensor:
-    """Weights that have fewer axes than their images lack the one for the channels."""
-    if weights.ndim == axes:
-        return weights
-    return weights.unsqueeze(-1 if channels_last else -1 - spatial_rank)
-
-
-def as_more_images(
-    size: int,
-    pictures: Sequence[Any],
-    weights: Sequence[Any],
-    ranges: Tensor | None,
-    spatial_rank: int,
-    channels_last: bool,
-) -> tuple[Any, ...] | None:
-    """From `vmap`'s images, masks or weights, and data range, those of one call on every sample's
-    images, in that order. Any but the first may be None."""
-    x = pictures[0]
-    is_batch = x.ndim == spatial_rank + 3
-    count = x.shape[1] if is_batch else 1
-    ranks = (1 + spatial_rank, x.ndim - int(is_batch), x.ndim)
-    if (
-        not has_image_rank(x.ndim - 1, spatial_rank, channels_last)
-        or x.numel() == 0
-        or any(t is not None and t.shape[1:] != x.shape[1:] for t in pictures)
-        or any(t is not None and t.ndim not in ranks for t in weights)
-        or (ranges is not None and ranges[0].numel() != 1 and ranges.shape[1:] != (count,))
-    ):
-        return None
-
-    def merged(tensor: Tensor) -> Tensor:
-        tensor = with_channels(tensor, x.ndim, spatial_rank, channels_last)
-        tensor = tensor[(slice(None), *(None,) * (spatial_rank + 3 - tensor.ndim))]
-        return tensor.expand(size, count, *tensor.shape[2:]).flatten(0, 1)
-
-    if ranges is not None:
-        ranges = ranges.reshape(len(ranges), -1).expand(size, count).flatten()
-    return *(None if t is None else merged(t) for t in (*pictures, *weights)), ranges
+from halofuse._base.metrics import with_channels
+from halofuse._base.operators import CHANNEL, IMAGE, MEAN, PADDINGS
+from halofuse._torch.tensors import DTYPES, dtype_of
 
 
 def _mirrored_repeatedly(image: Tensor, axis: int, radius: int) -> Tensor:
@@ -123,7 +71,7 @@ def read_pair(
     x, y, mask, range_tensor = tensors
     assert x is not None
     assert y is not None
-    units = core.pixel_units(spec(x).dtype, spec(y).dtype, data_range)
+    units = core.pixel_units(dtype_of(x), dtype_of(y), data_range)
     dtype = DTYPES[units.arithmetic]
     span: Tensor | float = units.data_range
     if range_tensor is not None:

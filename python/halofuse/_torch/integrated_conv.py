@@ -2,39 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from halofuse._base import core
-from halofuse._plans.plan import Plan, shape_by
+from halofuse._base import operators
 from halofuse._torch import tensors as library
-from halofuse._torch.operator import FusedOperator, Options, Tensors, spread
+from halofuse._torch.declared import Differentiable
+from halofuse._torch.operator import Options, Tensors, spread
 from halofuse._torch.registration import register
 
 
-class IntegratedConv(FusedOperator):
-    name = "integrated_conv"
-    tensor_schema = "Tensor input, Tensor pos_add, Tensor pos_mul"
-    option_schema = "int slope_at_zero"
-    sources = 3
-
-    def plan(self, tensors: Tensors, options: Options) -> Plan:
-        input, native = tensors[0], core.IntegratedConvPlan(*map(library.spec, tensors))
-        shape, order = shape_by(native.output_rule, input.shape), library.order_of(input)
-        return Plan(native.forward, library.allocator_in_order(input, input.dtype, shape, order))
-
-    def backward_kernel(self, tensors: Tensors, options: Options) -> Callable[..., None]:
-        slope = core.SlopeAtZero.one if options[0] else core.SlopeAtZero.zero
-        return functools.partial(
-            core.IntegratedConvPlan(*map(library.spec, tensors)).backward, slope
-        )
-
+class IntegratedConv(Differentiable):
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         dtype = library.arithmetic_dtype(tensors[0])
         input, pos_add, pos_mul = (tensor.to(dtype) for tensor in tensors)
@@ -72,4 +54,4 @@ class IntegratedConv(FusedOperator):
         return (output.unflatten(1, (size, -1)).movedim(1, 0),)
 
 
-INTEGRATED_CONV = register(IntegratedConv())
+INTEGRATED_CONV = register(IntegratedConv(operators.INTEGRATED_CONV))

@@ -2,32 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-from halofuse._base import core
-from halofuse._plans import moments
-from halofuse._plans.plan import Plan
+from halofuse._base import operators
 from halofuse._torch import tensors as library
-from halofuse._torch.operator import FusedOperator, Options, Tensors, spread
+from halofuse._torch.declared import Differentiable
+from halofuse._torch.operator import Options, Tensors, spread
 from halofuse._torch.registration import register
 
 
-class Moments(FusedOperator):
-    name = "ssim_from_moments"
-    tensor_schema = ", ".join(f"Tensor {moment}" for moment in moments.NAMES)
-    option_schema = "float c1, float c2"
-    sources = len(moments.NAMES)
-    options_of = staticmethod(moments.options_of)
-
-    def plan(self, tensors: Tensors, options: Options) -> Plan:
-        return moments.plan(library, tensors, options)
-
-    def backward_kernel(self, tensors: Tensors, options: Options) -> Callable[..., None]:
-        c1, c2 = options
-        return lambda upstream, *rest: core.ssim_from_moments_backward(
-            rest[:6], c1, c2, upstream, rest[6:]
-        )
-
+class Moments(Differentiable):
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         dtype = library.arithmetic_dtype(*tensors)
         mu1, mu2, xx, xy, mu2_sq, sigma2_sq = (moment.to(dtype) for moment in tensors)
@@ -43,4 +25,4 @@ class Moments(FusedOperator):
         return (self.dispatch(tensors, options)[0].reshape(shape),)
 
 
-MOMENTS = register(Moments())
+MOMENTS = register(Moments(operators.MOMENTS))

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
 from halofuse._base import core
-from halofuse._plans.plan import Arrays, Options, Wanted
+from halofuse._base.plan import Arrays
+from halofuse._base.signature import Options
 from halofuse._torch import private
+
+Wanted: TypeAlias = Sequence[bool]
+"""For each tensor, whether it is to get a gradient."""
 
 
 class Step(core.Step):
@@ -18,10 +22,10 @@ class Step(core.Step):
     Args:
         evaluate: Gives the outputs of the tensors.
         saved: The places, among the tensors and then the outputs, of what the node keeps.
-        results: How many outputs, from the first, can be differentiated.
-        backward: Gives the sources' gradients, from the context and the upstream gradients.
+        detached: The places of the outputs that cannot be differentiated, in order.
+        backward: Gives the tensors' gradients, from the context and the upstream gradients.
         options, wanted, backward_options: For `backward` to read.
-        stored: How many outputs after the first are the sources' gradients, written early. They
+        stored: How many of the last outputs are the tensors' gradients, written early. They
             are saved after the tensors, and not returned.
         rescale: Scales those in place, by an upstream gradient that comes before them.
         gpu: The CUDA device that they are on, whose stream may be in a graph capture.
@@ -31,7 +35,7 @@ class Step(core.Step):
         self,
         evaluate: Callable[..., Arrays],
         saved: Sequence[int | None],
-        results: int,
+        detached: Sequence[int],
         backward: Callable[[Any, Arrays], Arrays],
         *,
         options: Options,
@@ -42,7 +46,12 @@ class Step(core.Step):
         gpu: int | None = None,
     ) -> None:
         super().__init__(
-            evaluate=evaluate, saved=saved, results=results, stored=stored, rescale=rescale, gpu=gpu
+            evaluate=evaluate,
+            saved=saved,
+            detached=detached,
+            stored=stored,
+            rescale=rescale,
+            gpu=gpu,
         )
         self.backward, self.wanted = backward, wanted
         self.options, self.backward_options = options, backward_options
@@ -52,7 +61,7 @@ def backward(ctx: Any, *upstreams: Any) -> Arrays:
     step, gradients = ctx.step, (None,) * len(ctx.needs_input_grad)
     if True not in step.wanted or (upstreams[0] is None and all(u is None for u in upstreams)):
         return gradients
-    return None, *step.backward(ctx, upstreams), *gradients[1 + len(step.wanted) :]
+    return (None, *step.backward(ctx, upstreams), *gradients)[: len(gradients)]
 
 
 def recorder(name: str) -> Callable[..., Arrays]:

@@ -1,7 +1,7 @@
 """What makes a pass of the core a PyTorch operator.
 
-Each is an `Operator`, which states its schema, its plan, and its formula in PyTorch's own
-operators. It is called with a tuple of tensors and a tuple of other arguments.
+Each is an `Operator`, which has a schema, a plan, and a formula in PyTorch's own operators. It is
+called with a tuple of tensors and a tuple of options. `declared.py` derives all but the formula.
 
 In plain eager mode the first call of its kind is checked and planned, and what came of that is
 remembered under the call's fingerprint: the plan itself, or an autograd node around it if a
@@ -19,7 +19,7 @@ import functools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -27,61 +27,69 @@ from torch.compiler import is_dynamo_compiling
 
 from halofuse._base import core
 from halofuse._base.arguments import errors_named
-from halofuse._plans.plan import Arrays as Tensors
-from halofuse._plans.plan import Options, Plan, Wanted, gradients_of
+from halofuse._base.plan import Arrays as Tensors
+from halofuse._base.plan import Plan, Runner, remember
+from halofuse._base.signature import Given, Options, Signature
 from halofuse._torch import metal, node, private
 from halofuse._torch import tensors as library
+from halofuse._torch.node import Wanted
 
-__all__ = ["Entry", "FusedOperator", "Gradient", "Operator", "Options", "Tensors", "Wanted"]
-
-Runner: TypeAlias = Callable[..., Tensors]
-
-_MOST_REMEMBERED = 8192
+__all__ = ["Entry", "Operator", "Options", "Runner", "Tensors", "Wanted"]
 
 
 class Entry(ABC):
     """The one path from a call to whatever runs it."""
 
-    name: str
+    signature: Signature
+    """For `call`."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str, names: Sequence[str]) -> None:
+        self.name, self.names = name, names
         # Errors and autograd's nodes leave out the version of the schema.
-        self.label = re.sub(r"_v\d+", "", self.name)
+        self.label = re.sub(r"_v\d+", "", name)
+        self._places = {tensor: at for at, tensor in enumerate(names)}
         self._runners: dict[bytes | None, Runner] = {}
 
-    def __call__(self, tensors: Tensors, given: Any, op: str | None = None) -> Tensors:
-        """`op` names a public function, whose caller has `given` these arguments. Without one they
-        are options already."""
+    def call(self, op: str, /, **given: Any) -> Tensors:
+        """With the arguments of the public function `op`, whose first is a tensor."""
         is_eager = not is_dynamo_compiling()
-        if is_eager and (outputs := core.replay(self._runners, tensors, (op, given))):
+        if is_eager and (outputs := core.replay(self._runners, self._places, given)):
             return outputs
-        key = core.fingerprint(tensors, (op, given)) if is_eager and core.can_read() else None
-        self.check(op or self.label, tensors, given)
-        options = given if op is None else self.options_of(op, tensors, given)
-        if key is None:
+        settled = self.signature.settled(op, given, library.settle)
+        if is_eager and any(settled[name] is not given[name] for name in given):
+            return self.call(op, **settled)
+        tensors = self.signature.arrays_in(settled)
+        self.check(op, tensors, settled)
+        return self._first_call(op, given, tensors, self.options_of(op, settled))
+
+    def __call__(self, tensors: Tensors, options: Options, op: str | None = None) -> Tensors:
+        if not is_dynamo_compiling() and (
+            outputs := core.replay(self._runners, self._places, (*tensors, options))
+        ):
+            return outputs
+        self.check(op or self.label, tensors, options)
+        return self._first_call(op, (*tensors, options), tensors, options)
+
+    def _first_call(self, op: str | None, call: Any, tensors: Tensors, options: Options) -> Tensors:
+        if not library.can_read(*tensors):
             return self.dispatch(tensors, options)
         with errors_named(op) if op else contextlib.nullcontext():
-            return self.remembered(key, tensors, self.prepare(tensors, options))
+            return self.remembered(call, tensors, self.prepare(tensors, options))
 
-    def remembered(self, key: bytes | None, tensors: Tensors, run: Runner) -> Tensors:
-        """The outputs of a first call. What ran it is kept for the next, if there is a key."""
+    def remembered(self, call: Any, tensors: Tensors, run: Runner) -> Tensors:
+        """The outputs of a first call. What ran it is kept for the next, if it has a key."""
         if library.backend_of(tensors[0]) is core.Device.metal:
             metal.check(self.label)
         outputs = run(*tensors)
-        if len(self._runners) >= _MOST_REMEMBERED:
-            # Not the oldest: in a cycle through a data set, those are the next to be needed.
-            for stale in list(self._runners)[::2]:
-                self._runners.pop(stale, None)
-        if key:
-            self._runners[key] = run
+        remember(self._runners, core.fingerprint(self._places, call), run)
         return outputs
+
+    def options_of(self, op: str, given: Given) -> Options:
+        return self.signature.options_of(op, given)
 
     @abstractmethod
     def check(self, op: str, tensors: Tensors, given: Any) -> None:
         """That these are tensors which the core could be given. It checks their shapes itself."""
-
-    def options_of(self, op: str, tensors: Tensors, given: Any, /) -> Options:
-        return tuple(given)
 
     @abstractmethod
     def prepare(self, tensors: Tensors, options: Options) -> Runner:
@@ -93,33 +101,45 @@ class Entry(ABC):
 
 
 class Operator(Entry):
-    tensor_schema: str
-    option_schema: str = ""
-    names: Sequence[str] = ()
-    """What errors call the tensors, if not as the schema does."""
-    sources: int
-    """How many tensors, from the first, can have gradients."""
+    """
+    Args:
+        fields: The schema's, for the tensors and then the options.
+        names: What errors call the tensors.
+        sources: The places of the tensors that can have gradients.
+        positions: Of each field in the schema, unless they are in order.
+    """
+
     constants: Sequence[int] = ()
-    """The places of others that can too, though not from the kernels: see `restated`."""
-    outputs: int = 1
-    results: int = 1
-    """How many outputs, from the first, can be differentiated."""
+    """The places of tensors that get gradients, though not from the kernels: see `as_restated`."""
+    detached: Sequence[int] = ()
+    """The places of the outputs that cannot be differentiated."""
+    derived: Sequence[Operator] = ()
+    """Those that are registered along with it."""
     registered: Callable[..., Any]
 
-    def __init__(self) -> None:
-        super().__init__()
-        fields = [field.split() for field in self.tensor_schema.split(", ")]
-        self.names = self.names or [name for _, name in fields]
-        self._optional = tuple(at for at, (kind, _) in enumerate(fields) if kind == "Tensor?")
+    def __init__(
+        self,
+        name: str,
+        fields: Sequence[str],
+        names: Sequence[str],
+        sources: Sequence[int],
+        outputs: int,
+        positions: Sequence[int] = (),
+    ) -> None:
+        super().__init__(name, names)
+        self.fields, self.sources, self.outputs = fields, tuple(sources), outputs
+        self.positions = tuple(positions or range(len(fields)))
+        self.order = tuple(sorted(range(len(fields)), key=self.positions.__getitem__))
+        self._optional = tuple(at for at, field in enumerate(fields) if "Tensor? " in field)
         self._record = node.recorder(self.label)
 
     @abstractmethod
     def plan(self, tensors: Tensors, options: Options) -> Plan:
         """The tensors may be fake, and their sizes symbols. Absent last outputs may be left out."""
 
-    @abstractmethod
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
-        """The results, from differentiable operators."""
+        """Each output that can be differentiated, from differentiable operators; else None."""
+        return ()
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         """For `vmap`, all samples in one call; or None, for one call each.
@@ -129,27 +149,12 @@ class Operator(Entry):
         """
         return None
 
-    def restated(self, tensors: Tensors, options: Options) -> tuple[Tensors, Options] | None:
-        """For a call that `learns` a constant: an equal one in which that is part of the sources;
-        or None, and the formula serves."""
-        return None
-
-    def judges_units(self, tensors: Tensors, options: Options) -> bool:
-        """Whether the core may refuse this call for its images' units, which `restated` hides."""
-        return False
-
     def as_restated(
         self, tensors: Tensors, options: Options, evaluate: Callable[[Tensors], Tensors]
     ) -> Tensors | None:
-        """The outputs of the restated call, if there is one. Units are judged by `evaluate`, on the
-        caller's own images; the result is taken from there, so that no compiler drops that pass."""
-        if not (restated := self.restated(tensors, options)):
-            return None
-        if not self.judges_units(tensors, options):
-            return self(*restated)
-        value = evaluate(detached(tensors))[0]
-        result, *others = self(*restated)
-        return value + (result - result.detach()).nan_to_num(), *others
+        """For a call that `learns` a constant: the outputs of an equal one in which that is part of
+        the sources; or None, and the formula serves. `evaluate` runs the kernel."""
+        return None
 
     def for_onnx(self, tensors: Tensors, options: Options) -> Tensors | None:
         """The results from operators that ONNX has; or None, and the exporter refuses this one."""
@@ -168,16 +173,16 @@ class Operator(Entry):
         return *options, wanted
 
     def backward(self, ctx: Any, upstreams: Tensors) -> Tensors:
-        """The sources' gradients, from those of the outputs; at least one of these is present."""
+        """The tensors' gradients, from those of the outputs; at least one of these is present."""
         formula = functools.partial(self.formula, options=ctx.step.options)
-        return pullback(formula, ctx.saved_tensors, upstreams[: self.results], ctx.step.wanted)
+        return pullback(formula, ctx.saved_tensors, upstreams, ctx.step.wanted)
 
     def step(
         self, tensors: Tensors, options: Options, wanted: Wanted, run: Runner, **own: Any
     ) -> node.Step:
         usual: dict[str, Any] = {
             "saved": self.saved(wanted),
-            "results": self.results,
+            "detached": self.detached,
             "backward": self.backward,
         }
         later = self.backward_options(tensors, options, wanted)
@@ -190,10 +195,8 @@ class Operator(Entry):
         return self.step(tensors, options, wanted, functools.partial(self.below_autograd, options))
 
     def wanted(self, tensors: Tensors) -> Wanted:
-        enabled = is_grad_enabled()
-        return tuple(
-            [enabled and t is not None and t.requires_grad for t in tensors[: self.sources]]
-        )
+        sources = self.sources if is_grad_enabled() else ()
+        return tuple([at in sources and _is_tracked(t) for at, t in enumerate(tensors)])
 
     def learns(self, tensors: Tensors, *constants: int) -> bool:
         """Whether any of these constants, or by default any at all, is to get a gradient."""
@@ -205,7 +208,7 @@ class Operator(Entry):
     def in_node(self, tensors: Tensors, step: node.Step) -> Runner:
         """The node leads to the sources alone."""
         record = functools.partial(self._record, step)
-        if any(t is not None and t.requires_grad for t in tensors[self.sources :]):
+        if any(at not in self.sources and _is_tracked(t) for at, t in enumerate(tensors)):
             return lambda *later: record(*detached(later, self.sources))
         return record
 
@@ -230,16 +233,17 @@ class Operator(Entry):
         tensors, options = (upstream, *ctx.saved_tensors), ctx.step.backward_options
         gradients = self(tensors, options)
         if not is_grad_enabled() and library.can_read(*tensors):
-            ctx.step.gradients = self._runners.get(core.fingerprint(tensors, (None, options)))
+            key = core.fingerprint(self._places, (*tensors, options))
+            ctx.step.gradients = self._runners.get(key)
         return gradients
 
     def on_device(self, tensors: Tensors, options: Options) -> Tensors:
         """The registered operator's kernel."""
-        key = core.fingerprint(tensors, (options,))
-        if run := self._runners.get(key):
+        call = *tensors, options, "below autograd"
+        if run := self._runners.get(core.fingerprint(self._places, call)):
             return run(*tensors)
         self.check(self.label, tensors, options)
-        return self.remembered(key, tensors, self.plan(tensors, options).run)
+        return self.remembered(call, tensors, self.plan(tensors, options).run)
 
     def without_values(self, tensors: Tensors, options: Options) -> Tensors:
         """For fake tensors. The core checks this call's sizes; a graph's later calls, their own."""
@@ -252,93 +256,30 @@ class Operator(Entry):
                 return standard
             for formulas in private.flop_formulas():
                 formulas.setdefault(getattr(torch.ops.halofuse, self.name), self._flop_formula)
-        return self._as_tuple(self.registered(*tensors, *options))
+        arguments = *tensors, *options
+        return self._as_tuple(self.registered(*[arguments[at] for at in self.order]))
+
+    def from_schema(self, arguments: Sequence[Any]) -> tuple[Tensors, Options]:
+        """The dispatcher leaves out any last arguments that have their defaults."""
+        if len(arguments) < len(self.fields):
+            arguments = *arguments, *private.defaults_of(self.registered)[len(arguments) :]
+        values, count = [arguments[at] for at in self.positions], len(self.names)
+        options = tuple(tuple(a) if isinstance(a, list) else a for a in values[count:])
+        return tuple(values[:count]), options
 
     def _as_tuple(self, outputs: Any) -> Tensors:
         return (outputs,) if self.outputs == 1 else tuple(outputs)
 
     def _flop_formula(self, *arguments: Any, out_val: Any) -> int:
-        count = len(self.names)
-        return self.flops(arguments[:count], arguments[count:], self._as_tuple(out_val))
+        return self.flops(*self.from_schema(arguments), self._as_tuple(out_val))
 
     def below_autograd(self, options: Options, *tensors: Any) -> Tensors:
         with private.below_autograd():
             return self.dispatch(tensors, options)
 
 
-class FusedOperator(Operator):
-    """One whose first result's gradients all come from one more pass over its tensors."""
-
-    kept_schema: str = ""
-    """The second output, if the backward pass reads that too."""
-
-    def __init__(self, gradient: type[Gradient] | None = None) -> None:
-        super().__init__()
-        self.gradient = (gradient or Gradient)(self)
-
-    @abstractmethod
-    def backward_kernel(self, tensors: Tensors, options: Options) -> Callable[..., None]:
-        """It takes the upstream gradient, the tensors and kept outputs, and then the gradients."""
-
-    def backward_flops(self, tensors: Tensors, upstream: Tensor, gradients: Tensors) -> int:
-        return 0
-
-    def saved(self, wanted: Wanted) -> Sequence[int | None]:
-        count = len(self.names)
-        return [*range(count), *([count + 1] if self.kept_schema else [])]
-
-    def backward(self, ctx: Any, upstreams: Tensors) -> Tensors:
-        return self.gradient.as_backward_of(ctx, upstreams[0])
-
-
-class Gradient(Operator):
-    """`<name>_backward`. It takes the upstream gradient first, and last which are wanted: as
-    integers, because `torch.jit.trace` cannot record a list of bools."""
-
-    def __init__(self, of: FusedOperator) -> None:
-        self.of = of
-        self.name = f"{of.name}_backward"
-        self.tensor_schema = joined("Tensor upstream", of.tensor_schema, of.kept_schema)
-        self.option_schema = joined(of.option_schema, "int[] wanted")
-        self.sources = 1 + of.sources
-        self.outputs = self.results = of.sources
-        super().__init__()
-
-    def options_of(self, op: str, tensors: Tensors, given: Any) -> Options:
-        return *self.of.options_of(op, tensors[1:], given[:-1]), given[-1]
-
-    def flops(self, tensors: Tensors, options: Options, outputs: Tensors) -> int:
-        return self.of.backward_flops(tensors[1:], tensors[0], outputs)
-
-    def plan(self, tensors: Tensors, options: Options) -> Plan:
-        gradients = gradients_of(library, tensors[1:], options[-1])
-        return Plan(self.of.backward_kernel(tensors[1:], options[:-1]), *gradients)
-
-    def formula(self, tensors: Tensors, options: Options) -> Tensors:
-        formula = functools.partial(self.of.formula, options=options[:-1])
-        return pullback(formula, tensors[1 : 1 + len(self.of.names)], tensors[:1], options[-1])
-
-    def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
-        """The gradients of the forward pass's one call, in which no sample shares a source."""
-        wanted, inputs = options[-1], batch[1 : 1 + len(self.of.names)]
-        inputs = tuple(
-            spread(size, t) if any(wanted[i : i + 1]) else t for i, t in enumerate(inputs)
-        )
-
-        def forward(primals: Tensors) -> Tensors:
-            outputs = self.of.batched(size, primals, options[:-1])
-            if outputs is None:
-                raise _NotInOneCallError
-            return outputs
-
-        try:
-            return pullback(forward, inputs, (spread(size, batch[0]),), wanted)
-        except _NotInOneCallError:
-            return None
-
-
-class _NotInOneCallError(Exception):
-    pass
+def _is_tracked(tensor: Tensor | None) -> bool:
+    return tensor is not None and tensor.requires_grad
 
 
 def pullback(
@@ -355,15 +296,11 @@ def pullback(
 
     backward = torch.func.vjp(of_chosen, *(tensors[index] for index in chosen))[1]
     gradients = dict(zip(chosen, backward(tuple(upstreams[index] for index in live)), strict=True))
-    return tuple(gradients.get(index) for index in range(len(wanted)))
+    return tuple(gradients.get(index) for index in range(len(tensors)))
 
 
-def joined(*schemas: str) -> str:
-    return ", ".join(filter(None, schemas))
-
-
-def detached(tensors: Tensors, first: int = 0) -> Tensors:
-    return tuple(t if t is None or index < first else t.detach() for index, t in enumerate(tensors))
+def detached(tensors: Tensors, but: Sequence[int] = ()) -> Tensors:
+    return tuple([t if t is None or at in but else t.detach() for at, t in enumerate(tensors)])
 
 
 def spread(size: int, tensor: Tensor) -> Tensor:

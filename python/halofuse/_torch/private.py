@@ -76,6 +76,11 @@ def requires_grad_at_any_level(tensor: torch.Tensor) -> bool:
     return tensor.requires_grad
 
 
+@functools.cache
+def defaults_of(operator: Any) -> tuple[Any, ...]:
+    return tuple(argument.default_value for argument in operator._schema.arguments)
+
+
 def in_onnx_export() -> bool:
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 import torch
 from torch.autograd import forward_ad
 
 from halofuse._torch import private, transforms
-from halofuse._torch.operator import FusedOperator, Operator, Options, Tensors, detached, joined
+from halofuse._torch.operator import Operator, Options, Tensors, detached
 
 AnyOperator = TypeVar("AnyOperator", bound=Operator)
 
@@ -29,11 +30,11 @@ def _by_formula(
 ) -> Tensors:
     """Forward mode. A `jvp` method would do once, but nested in another it silently gives zeros.
 
-    The kernel still runs, to check the arguments and to give any outputs after the results.
+    The kernel still runs, to check the arguments and to give any other outputs.
     """
     outputs = evaluate(detached(tensors))
-    results = operator.formula(tensors, options)
-    return *results, *outputs[operator.results :]
+    pairs = zip_longest(operator.formula(tensors, options), outputs)
+    return tuple(output if result is None else result for result, output in pairs)
 
 
 def _learning(
@@ -49,7 +50,7 @@ def _autograd(operator: Operator, tensors: Tensors, options: Options) -> Tensors
 
     if private.in_forward_ad() and any(
         tensors[at] is not None and forward_ad.unpack_dual(tensors[at]).tangent is not None
-        for at in (*range(operator.sources), *operator.constants)
+        for at in (*operator.sources, *operator.constants)
     ):
         return _by_formula(operator, tensors, options, evaluate)
     if operator.learns(tensors):
@@ -72,35 +73,35 @@ def _transformed(operator: Operator, tensors: Tensors, options: Options) -> Tens
 
 
 def _kernel(operator: Operator, body: Callable[[Tensors, Options], Tensors]) -> Callable[..., Any]:
-    count = len(operator.names)
-
     def kernel(*arguments: Any) -> Any:
-        options = tuple(tuple(a) if isinstance(a, list) else a for a in arguments[count:])
-        outputs = body(arguments[:count], options)
+        outputs = body(*operator.from_schema(arguments))
         absent = (None,) * (operator.outputs - len(outputs))
         return outputs[0] if operator.outputs == 1 else (*outputs, *absent)
 
     return kernel
 
 
-def _overload(name: str) -> Callable[..., Any]:
+def _define(name: str, arguments: str, outputs: int, **options: Any) -> Callable[..., Any]:
+    library.define(f"{name}({arguments}) -> ({', '.join(['Tensor'] * outputs)})", **options)
     overload: Callable[..., Any] = getattr(torch.ops.halofuse, name).default
     return overload
 
 
+def _arguments_of(operator: Operator) -> str:
+    return ", ".join(operator.fields[at] for at in operator.order)
+
+
 def register(operator: AnyOperator) -> AnyOperator:
-    """Define `torch.ops.halofuse.<name>`, and that of any backward operator."""
+    """Define `torch.ops.halofuse.<name>`, and those of its other passes."""
     name = operator.name
-    arguments = joined(operator.tensor_schema, operator.option_schema)
-    library.define(f"{name}({arguments}) -> ({joined(*['Tensor'] * operator.outputs)})", tags=_TAGS)
+    operator.registered = _define(name, _arguments_of(operator), operator.outputs, tags=_TAGS)
     library.impl(name, _kernel(operator, operator.on_device), "CompositeExplicitAutograd")
     library.impl(name, _kernel(operator, partial(_autograd, operator)), "Autograd")
     library.impl(name, _kernel(operator, partial(_transformed, operator)), private.TRANSFORM_KEY)
     fake = _kernel(operator, operator.without_values)
     torch.library.register_fake(f"halofuse::{name}", fake, lib=library)
-    operator.registered = _overload(name)
-    if isinstance(operator, FusedOperator):
-        register(operator.gradient)
+    for derived in operator.derived:
+        register(derived)
     return operator
 
 
@@ -108,15 +109,14 @@ def register_alias(
     name: str, arguments: str, outputs: int, kernel: Callable[..., Any]
 ) -> Callable[..., Any]:
     """Define an operator that stands for whatever `kernel` calls."""
-    library.define(f"{name}({arguments}) -> ({joined(*['Tensor'] * outputs)})")
+    alias = _define(name, arguments, outputs)
     for key in ("CompositeImplicitAutograd", private.TRANSFORM_KEY):
         library.impl(name, kernel, key)
-    return _overload(name)
+    return alias
 
 
 def register_composite(
     name: str, like: Operator, body: Callable[[Tensors, Options], Tensors]
 ) -> Callable[..., Any]:
     """An alias with the arguments of another operator."""
-    arguments = joined(like.tensor_schema, like.option_schema)
-    return register_alias(name, arguments, like.outputs, _kernel(like, body))
+    return register_alias(name, _arguments_of(like), like.outputs, _kernel(like, body))

@@ -7,18 +7,20 @@ no such type, so its tensors visit the CPU.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
-from halofuse._base.arguments import CHANNEL, IMAGE, MEAN, NONE, PADDINGS
+from halofuse._base.operators import CHANNEL, IMAGE, MASK_MODES, MEAN, NONE, PADDINGS
 from halofuse._base.windows import Taps, filtered_by, taps_of
-from halofuse._plans.ssim import MASK_MODES, Options
 from halofuse._torch import images
 from halofuse._torch.filter import with_taps
 from halofuse._torch.tensors import arithmetic_dtype
+
+Options: TypeAlias = Any
+"""Those of src/ops/ssim/signature.cpp, as attributes."""
 
 
 class _Pair(NamedTuple):
@@ -122,7 +124,8 @@ def _one_scale(pair: _Pair, extras: _Extras, weights: Tensor, options: Options) 
         losses = factors * losses
     l1 = _reduced(distances, weights, options.reduction)
     dissimilarity = _reduced(losses, terms.weights, options.reduction)
-    return (1 - options.ssim_weight) * l1 + options.ssim_weight * dissimilarity
+    weight: float = options.ssim_weight
+    return (1 - weight) * l1 + weight * dissimilarity
 
 
 def _halved(image: Tensor, pads_odd_sides: bool, fill: float = 0.0) -> Tensor:
@@ -161,13 +164,13 @@ def _all_scales(
     return result.mean(1) if options.reduction == IMAGE else result
 
 
-def _in_float64(tensors: Sequence[Any], options: Options) -> Tensor:
-    x, y, pixel_weight, adjusted, mask, range_tensor = tensors
-    rank, last = options.spatial_rank, options.channels_last
+def _in_float64(tensors: Mapping[str, Any], options: Options) -> Tensor:
+    x, y, mask = tensors["x"], tensors["y"], tensors["mask"]
+    rank, last = options.spatial_dims, options.channels_last
     multiplies = mask is not None and options.mask_mode == MASK_MODES["multiply"]
 
     def read(image: Tensor) -> tuple[_Pair, Tensor]:
-        given = image, y, None if multiplies else mask, range_tensor
+        given = image, y, None if multiplies else mask, tensors["data_range"]
         a, b, weights, span = images.read_pair(given, options.data_range, rank, last)
         a, b = a.double(), b.double()
         if multiplies:
@@ -178,6 +181,7 @@ def _in_float64(tensors: Sequence[Any], options: Options) -> Tensor:
     pair, weights = read(x)
     if options.weights is not None:
         return _all_scales(pair, weights, options.weights, options)
+    pixel_weight, adjusted = tensors["pixel_weight"], tensors["adjusted"]
     if pixel_weight is not None:
         pixel_weight = images.as_weights(pixel_weight.to(weights.dtype), x.ndim, rank, last)
     if adjusted is not None and adjusted.is_floating_point():
@@ -190,8 +194,8 @@ def _in_float64(tensors: Sequence[Any], options: Options) -> Tensor:
     return result.movedim(-1 - rank, -1) if last else result
 
 
-def formula(tensors: Sequence[Any], options: Options) -> Tensor:
-    x, y = tensors[:2]
+def formula(tensors: Mapping[str, Any], options: Options) -> Tensor:
+    x, y = tensors["x"], tensors["y"]
     if x.is_mps:
-        tensors = [None if tensor is None else tensor.cpu() for tensor in tensors]
+        tensors = {name: None if t is None else t.cpu() for name, t in tensors.items()}
     return _in_float64(tensors, options).to(arithmetic_dtype(x, y)).to(x.device)

@@ -1,6 +1,6 @@
 """PyTorch's tensors: their checks, their outputs, and what the binding needs in order to read them.
 
-The module itself is the `Library` that plans are given.
+The module itself is the `Library` of `_base/metrics.py`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ from torch.compiler import is_dynamo_compiling
 
 from halofuse._base import core
 from halofuse._base.arguments import check_array, type_name
-from halofuse._plans.plan import Allocator
+from halofuse._base.plan import Allocator
+from halofuse._base.signature import Given
 from halofuse._torch import metal, private
 
 DTYPES: dict[core.DType, torch.dtype] = {code: getattr(torch, code.name) for code in core.DType}
@@ -85,15 +86,23 @@ def _check_one(op: str, name: str, value: object, device: torch.device) -> None:
     check_array(op, name, value.dtype, value.ndim, _KNOWN_DTYPES)
 
 
-def scalar(op: str, name: str, value: Tensor, first: Tensor) -> tuple[Tensor | None, Any]:
-    """A tensor that stands for a number: as one for the kernel to read, or else as that number."""
-    if value.numel() != 1:
+def settle(op: str, name: str, is_list: bool, given: Given) -> Any:
+    """A tensor that stands for an option: as one for the kernel to read, or else as its values."""
+    value, x = given[name], given["x"]
+    if not isinstance(value, Tensor):
+        return None
+    is_scalar = not is_list and (name == "scale" or value.ndim != 1 or value.numel() == 1)
+    if is_scalar and value.numel() != 1:
         raise ValueError(f"{op}: {name} must be a scalar; got the shape {tuple(value.shape)}")
-    if value.is_cpu and not first.is_cpu:
-        if can_read(value, first) and not value.requires_grad:
-            return None, value.item()
-        value = value.to(first.device)
-    return value if value.is_floating_point() else value.float(), None
+    is_known = value.is_cpu and not value.requires_grad and can_read(value, x)
+    if is_known and (is_list or (is_scalar and not x.is_cpu)):
+        return value.tolist() if is_list else value.item()
+    if value.is_cpu and not (is_list and value.requires_grad):
+        value = value.to(x.device)
+    if name == "scale":
+        value = value.to(arithmetic_dtype(x, given["y"]))
+        return value.reshape(()) if value.ndim else value
+    return value if value.is_floating_point() else value.float()
 
 
 def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
@@ -116,10 +125,33 @@ def arithmetic_dtype(*values: object) -> torch.dtype:
     return torch.float64 if is_double else torch.float32
 
 
-def spec(tensor: Tensor, autocast: torch.dtype | None = None) -> core.TensorSpec:
+def dtype_of(tensor: Tensor) -> core.DType:
+    return _CODES[tensor.dtype]
+
+
+def cast(tensor: Tensor, dtype: core.DType) -> Tensor:
+    return tensor.to(DTYPES[dtype])
+
+
+detach, broadcast_to = torch.detach, torch.broadcast_to
+
+
+def grown(tensor: Tensor, fraction: Tensor) -> Tensor:
+    return torch.addcmul(tensor, tensor.nan_to_num(0, 0, 0), fraction.expand_as(tensor))
+
+
+def _has_symbols(tensor: Tensor) -> bool:
+    return type(tensor) not in core.host.plain_types and any(
+        type(size) is not int for size in (*tensor.shape, *tensor.stride())
+    )
+
+
+def spec(tensor: Tensor, autocast: torch.dtype | None = None) -> core.Layout:
     """Sizes that are symbols are given as in the call being traced."""
-    sizes = [private.example_size(size) for size in tensor.shape]
-    return core.TensorSpec(_CODES[dtype_under(autocast, tensor)], sizes)
+    dtype, sizes = _CODES[dtype_under(autocast, tensor)], [*map(private.example_size, tensor.shape)]
+    if _has_symbols(tensor) and tensor.is_contiguous():
+        return core.Layout(dtype, sizes)
+    return core.Layout(dtype, sizes, [*map(private.example_size, tensor.stride())])
 
 
 def order_of(tensor: Tensor) -> tuple[int, ...]:
@@ -130,29 +162,29 @@ def order_of(tensor: Tensor) -> tuple[int, ...]:
     return tuple(sorted(range(tensor.ndim), key=lambda axis: (-strides[axis], -sizes[axis])))
 
 
-def _copies_of(first: Tensor) -> Allocator:
-    shape, strides = tuple(first.shape), first.stride()
-    is_on_current_gpu = type(first) is Tensor and first.is_cuda and torch.cuda.device_count() == 1
-    if is_on_current_gpu and private.empty_on_cuda:
-        return functools.partial(private.empty_on_cuda, shape, strides, first.dtype)
-    return functools.partial(
-        torch.empty_strided, shape, strides, dtype=first.dtype, device=first.device
-    )
+def _new(beside: Tensor, dtype: torch.dtype, shape: Any, strides: Any) -> Allocator:
+    is_real = type(beside) in core.host.plain_types
+    if is_real and beside.is_cuda and private.empty_on_cuda and torch.cuda.device_count() == 1:
+        return functools.partial(private.empty_on_cuda, shape, strides, dtype)
+    return functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=beside.device)
 
 
 def allocator_in_order(
     beside: Tensor, dtype: torch.dtype, shape: Sequence[int], order: Sequence[int] = ()
 ) -> Allocator:
     order = tuple(order or range(len(shape)))
-    return _copies_of(torch.empty_permuted(shape, order, dtype=dtype, device=beside.device))
+    first = torch.empty_permuted(shape, order, dtype=dtype, device=beside.device)
+    return _new(first, dtype, tuple(first.shape), first.stride())
 
 
-def allocator(like: Tensor, dtype: core.DType, shape: Sequence[int]) -> Allocator:
-    if len(shape) != like.ndim:
-        return allocator_in_order(like, DTYPES[dtype], shape)
-    if like.shape == shape:
-        return _copies_of(torch.empty_like(like, dtype=DTYPES[dtype]))
-    return allocator_in_order(like, DTYPES[dtype], shape, order_of(like))
+def allocator(output: core.Output, like: Tensor) -> Allocator:
+    if not _has_symbols(like):
+        return _new(like, DTYPES[output.dtype], output.shape, output.strides)
+    shape = [
+        rule.offset if rule.axis is None else (like.shape[rule.axis] + rule.offset) // rule.divisor
+        for rule in output.rule
+    ]
+    return allocator_in_order(like, DTYPES[output.dtype], shape, output.order)
 
 
 def differentiate(outputs: object, arguments: Iterable[object]) -> None:

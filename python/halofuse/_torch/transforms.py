@@ -33,7 +33,7 @@ class Transformed(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], outputs: Tensors) -> None:
         call, tensors = inputs[0], inputs[1:]
-        wanted = ctx.needs_input_grad[1 : 1 + call.operator.sources]
+        wanted = ctx.needs_input_grad[1:]  # All but the sources have been detached.
         step = call.operator.step(tensors, call.options, wanted, lambda *_: outputs)
         core.record(ctx, step, *tensors)
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import NoReturn
 
-from halofuse._plans.plan import Plan
+from halofuse._base.plan import Plan
 from halofuse.compat import _hooks, _install
 
 _TORCHMETRICS = "torchmetrics' SSIM"

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from halofuse._plans.plan import Plan
+from halofuse._base.plan import Plan
 from halofuse.compat import _hooks, _measures, _updates, gaussian_splatting
 
 _TOLERANCE = 1e-4  # Over the rounding of a float32 formula, and under any change of convention.

@@ -9,22 +9,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from halofuse._api.ssim import evaluate
+from halofuse._api.ssim import family
 from halofuse._base import arguments
-from halofuse._plans.ssim import Member
 from halofuse._torch import tensors
 from halofuse._torch.moments import MOMENTS
 from halofuse._torch.ssim import SSIM
 from halofuse._torch.ssim_derivatives import WITH_DERIVATIVES
 
 
-def member(op: str, rank: int) -> Member:
-    return Member(op, rank, assumes_unit_range=True)
+def similarity(op: str, x: Tensor, y: Tensor, **options: Any) -> Tensor:
+    result: Tensor = family(x).call(op, x=x, y=y, unit_floats=True, **options)[0]
+    return result
 
 
-def _options(op: str, constants: tuple[float, float], padding: str) -> dict[str, Any]:
+def _options(
+    op: str, constants: tuple[float, float], rank: int, padding: str = "same"
+) -> dict[str, Any]:
     """The constants are for a range of 1, and so hold for any range as k1² and k2²."""
-    options: dict[str, Any] = {"padding": padding, "reduction": "none"}
+    options: dict[str, Any] = {"padding": padding, "reduction": "none", "spatial_dims": rank}
     for index, constant in enumerate(constants, 1):
         value = arguments.number(op, f"C{index}", constant)
         if not value > 0:
@@ -46,8 +48,7 @@ def ssim_map(
     rank: int,
     padding: str = "same",
 ) -> Tensor:
-    result: Tensor = evaluate(member(op, rank), *images, _options(op, constants, padding))[0]
-    return result
+    return similarity(op, *images, **_options(op, constants, rank, padding))
 
 
 def map_backward(
@@ -66,10 +67,10 @@ def map_backward(
             f"{op}: dL_dmap must have the shape of img1, {tuple(x.shape)}; "
             f"got {tuple(upstream.shape)}"
         )
-    given = (member(op, rank), _options(op, constants, "same"), None, (True, False, False, False))
+    given = {"x": x, "y": y, "unit_floats": True, **_options(op, constants, rank)}
     upstream = upstream.to(tensors.arithmetic_dtype(x, y))
     with torch.no_grad():
-        gradient: Tensor = SSIM.gradient((upstream, x, y, None, None, None, None), given, op)[0]
+        gradient: Tensor = SSIM.gradient.call(op, upstream=upstream, wanted=(True,), **given)[0]
     return gradient
 
 
@@ -80,7 +81,15 @@ def partials(
     upstream = upstream.to(tensors.arithmetic_dtype(moments[0]))
     with torch.no_grad():
         wanted = (True, False, True, True, False, False)
-        gradients = MOMENTS.gradient((upstream, *moments), (*constants, wanted), MOMENTS.name)
+        named = dict(zip(MOMENTS.names, moments, strict=True))
+        gradients = MOMENTS.gradient.call(
+            MOMENTS.name,
+            upstream=upstream,
+            wanted=wanted,
+            c1=constants[0],
+            c2=constants[1],
+            **named,
+        )
     return gradients[0], gradients[2], gradients[3]
 
 
@@ -88,8 +97,7 @@ def map_and_partials(
     op: str, constants: tuple[float, float], images: tuple[Tensor, Tensor], rank: int
 ) -> tuple[Tensor, ...]:
     arguments.check_tensor(op, "img1", images[0])
-    given = (member(op, rank), _options(op, constants, "same"), None)
-    result, derivatives = WITH_DERIVATIVES(
-        (as_fractions(images[0]), as_fractions(images[1])), given, op
-    )
+    x, y = as_fractions(images[0]), as_fractions(images[1])
+    options = _options(op, constants, rank)
+    result, derivatives = WITH_DERIVATIVES.call(op, x=x, y=y, unit_floats=True, **options)
     return result, *derivatives.unbind()

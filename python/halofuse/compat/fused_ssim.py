@@ -10,9 +10,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from halofuse._api.ssim import evaluate
+from halofuse._api.ssim import family
 from halofuse._base import arguments as _arguments
-from halofuse._plans.ssim import Member
 from halofuse.compat import _splatting
 
 __all__ = [
@@ -27,16 +26,17 @@ __all__ = [
 ]
 
 allowed_padding = ["same", "valid"]
-_IMAGES, _VOLUMES = _splatting.member("fused_ssim", 2), _splatting.member("fused_ssim3d", 3)
 _PADDINGS = dict.fromkeys(allowed_padding, 0)
 
 
-def _mean(img1: Tensor, img2: Tensor, padding: str, train: bool, member: Member) -> Tensor:
-    _arguments.choice(member.name, "padding", padding, _PADDINGS)
+def _mean(op: str, img1: Tensor, img2: Tensor, padding: str, train: bool, rank: int) -> Tensor:
+    _arguments.choice(op, "padding", padding, _PADDINGS)
     if not train and torch.is_grad_enabled():
         with torch.no_grad():
-            return _mean(img1, img2, padding, train, member)
-    result: Tensor = evaluate(member, img1, img2, {"padding": padding})[0]
+            return _mean(op, img1, img2, padding, train, rank)
+    result: Tensor = family(img1).call(
+        op, x=img1, y=img2, padding=padding, spatial_dims=rank, unit_floats=True
+    )[0]
     return result
 
 
@@ -47,14 +47,14 @@ def fused_ssim(
 
     `train=False` skips the gradients, so the result cannot be differentiated.
     """
-    return _mean(img1, img2, padding, train, _IMAGES)
+    return _mean("fused_ssim", img1, img2, padding, train, 2)
 
 
 def fused_ssim3d(
     img1: Tensor, img2: Tensor, padding: Literal["same", "valid"] = "same", train: bool = True
 ) -> Tensor:
     """`fused_ssim` for (N, C, D, H, W)."""
-    return _mean(img1, img2, padding, train, _VOLUMES)
+    return _mean("fused_ssim3d", img1, img2, padding, train, 3)
 
 
 class FusedSSIMMap:

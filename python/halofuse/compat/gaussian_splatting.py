@@ -7,12 +7,9 @@ from __future__ import annotations
 from torch import Tensor
 
 import halofuse
-from halofuse._api.ssim import evaluate
 from halofuse.compat import _splatting
 
 __all__ = ["conv2DForward", "fusedssim", "fusedssim_backward", "ssim", "ssimrest", "ssimrest_back"]
-
-_SSIM = _splatting.member("ssim", 2)
 
 
 def ssim(img1: Tensor, img2: Tensor, window_size: int = 11, size_average: bool = True) -> Tensor:
@@ -25,8 +22,7 @@ def ssim(img1: Tensor, img2: Tensor, window_size: int = 11, size_average: bool =
         )
     reduction = "mean" if size_average else "image"
     options = {"padding": "zeros", "window": window_size, "reduction": reduction}
-    result: Tensor = evaluate(_SSIM, img1, img2, options)[0]
-    return result
+    return _splatting.similarity("ssim", img1, img2, **options)
 
 
 def fusedssim(C1: float, C2: float, img1: Tensor, img2: Tensor) -> Tensor:

@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from halofuse._api.ssim import evaluate
+from halofuse._api.ssim import family
 from halofuse._base import arguments as _arguments
 from halofuse._base import windows as _windows
-from halofuse._plans.ssim import Member
 from halofuse.compat import _similarity
 
 # ruff: noqa: N801, N803 (the names are the original's)
@@ -170,8 +169,10 @@ def _evaluate(
     ):
         options = {"window": taps or size, "sigma": sigma, "k1": K[0], "k2": K[1]}
         keywords = {"data_range": data_range, "reduction": reduction, "channel_axis": 1, **options}
-        member = Member(op, x.ndim - 2, pads_odd_sides=True)
-        result: Tensor = evaluate(member, x, y, keywords, weights)[0]
+        scales = {"weights": weights, "pads_odd_sides": True}
+        result: Tensor = family(x).call(
+            op, x=x, y=y, spatial_dims=x.ndim - 2, **keywords, **scales
+        )[0]
         return result
 
     x, y = _as_floats(x, y, data_range)

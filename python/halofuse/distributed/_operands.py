@@ -12,9 +12,10 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 import halofuse
+from halofuse._api.ssim import with_defaults
 from halofuse._base import arguments as _arguments
 from halofuse._base import core
-from halofuse._plans.ssim import sigma_of, window_of, with_defaults
+from halofuse._base.operators import sigma_of, window_of
 from halofuse._torch.tensors import spec
 from halofuse.distributed._dtensor import DTensor, Replicate, Shard, shard_of
 from halofuse.distributed._shards import AXIS_NAMES, BATCH, CHANNEL, HEIGHT, WIDTH

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import halofuse
-from halofuse._plans.ssim import SsimKeywords
+from halofuse._api.ssim import MaskMode, Reduction
+from halofuse._base.arguments import Padding
 from halofuse.distributed._agreement import agree, sharing_errors
 from halofuse.distributed._dtensor import DTensor, Replicate, sharded_like
 from halofuse.distributed._halo import Part
@@ -19,9 +20,6 @@ from halofuse.distributed._shards import (
     Shards,
 )
 from halofuse.distributed._units import check_units
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 
 def _evaluate_eagerly(
@@ -52,7 +50,9 @@ def _evaluate_eagerly(
             return [halofuse.ssim(*images, **options)]
         if not with_terms:
             return [halofuse.l1_ssim_loss(*images, ssim_weight=ssim_weight, **options)]
-        return halofuse.l1_ssim_loss(*images, ssim_weight=ssim_weight, return_terms=True, **options)
+        return [
+            *halofuse.l1_ssim_loss(*images, ssim_weight=ssim_weight, return_terms=True, **options)
+        ]
 
     axes = operands.axes
     sides = [n - 2 * part.margin * (axis >= HEIGHT) for n, axis in zip(x.shape, axes, strict=True)]
@@ -65,41 +65,47 @@ def _evaluate_eagerly(
 _evaluate: Callable[..., list[DTensor]] = torch.compiler.disable(_evaluate_eagerly)
 
 
-def ssim(x: DTensor, y: DTensor, **ssim_options: Unpack[SsimKeywords]) -> DTensor:
+def ssim(
+    x: DTensor,
+    y: DTensor,
+    *,
+    data_range: float | Tensor | None = None,
+    padding: Padding = "valid",
+    window: int | Sequence[float] = 11,
+    sigma: float | Sequence[float] | None = 1.5,
+    k1: float = 0.01,
+    k2: float = 0.03,
+    mask: Tensor | None = None,
+    mask_mode: MaskMode = "hide",
+    reduction: Reduction = "mean",
+    channel_axis: int | None = None,
+    spatial_dims: int = 2,
+) -> DTensor:
     """`halofuse.ssim` of sharded images. Every rank of their mesh must call it.
 
     Args:
         x: Sharded on any of its batch, channels and height, evenly or not.
         y: Sharded as x is.
-        **ssim_options: The keyword arguments of `halofuse.ssim`, the same on every rank. Along
-            each axis a mask is sharded as x is, or whole; a plain tensor counts as replicated.
+        mask: Along each axis, sharded as x is or whole; a plain tensor counts as replicated. The
+            other arguments are those of `halofuse.ssim`, the same on every rank.
 
     Returns:
         A replicated result, or for `reduction="none"` a map with the placements of x.
     """
-    return _evaluate("ssim", x, y, ssim_options, 1.0, False)[0]
-
-
-@overload
-def l1_ssim_loss(
-    x: DTensor,
-    y: DTensor,
-    *,
-    ssim_weight: float = 0.2,
-    return_terms: Literal[False] = False,
-    **ssim_options: Unpack[SsimKeywords],
-) -> DTensor: ...
-
-
-@overload
-def l1_ssim_loss(
-    x: DTensor,
-    y: DTensor,
-    *,
-    ssim_weight: float = 0.2,
-    return_terms: Literal[True],
-    **ssim_options: Unpack[SsimKeywords],
-) -> tuple[DTensor, ...]: ...
+    options = {
+        "data_range": data_range,
+        "padding": padding,
+        "window": window,
+        "sigma": sigma,
+        "k1": k1,
+        "k2": k2,
+        "mask": mask,
+        "mask_mode": mask_mode,
+        "reduction": reduction,
+        "channel_axis": channel_axis,
+        "spatial_dims": spatial_dims,
+    }
+    return _evaluate("ssim", x, y, options, 1.0, False)[0]
 
 
 def l1_ssim_loss(
@@ -108,8 +114,33 @@ def l1_ssim_loss(
     *,
     ssim_weight: float = 0.2,
     return_terms: bool = False,
-    **ssim_options: Unpack[SsimKeywords],
-) -> DTensor | tuple[DTensor, ...]:
-    """`halofuse.l1_ssim_loss` of images that are sharded as for `halofuse.distributed.ssim`."""
-    results = _evaluate("l1_ssim_loss", x, y, ssim_options, ssim_weight, return_terms)
+    data_range: float | Tensor | None = None,
+    padding: Padding = "valid",
+    window: int | Sequence[float] = 11,
+    sigma: float | Sequence[float] | None = 1.5,
+    k1: float = 0.01,
+    k2: float = 0.03,
+    mask: Tensor | None = None,
+    mask_mode: MaskMode = "hide",
+    reduction: Reduction = "mean",
+    channel_axis: int | None = None,
+    spatial_dims: int = 2,
+    **refused: object,
+) -> Any:
+    """`halofuse.l1_ssim_loss` of images that are sharded as for `halofuse.distributed.ssim`. Any
+    other option of that function gets an error that says what to do instead."""
+    options = {
+        "data_range": data_range,
+        "padding": padding,
+        "window": window,
+        "sigma": sigma,
+        "k1": k1,
+        "k2": k2,
+        "mask": mask,
+        "mask_mode": mask_mode,
+        "reduction": reduction,
+        "channel_axis": channel_axis,
+        "spatial_dims": spatial_dims,
+    }
+    results = _evaluate("l1_ssim_loss", x, y, options | refused, ssim_weight, return_terms)
     return tuple(results) if return_terms else results[0]

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from halofuse import _migrations
 from halofuse._api.filter import gaussian_blur
 from halofuse._base.arguments import Padding, rename_error
 
@@ -30,10 +31,7 @@ class GaussianBlur(torch.nn.Module):
         self._pickle_version = 2
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Release 0.1 read channels as first whatever the shape, as a stored network may need."""
-        if "_pickle_version" not in state and state["channel_axis"] is None:
-            state = {**state, "channel_axis": -3}
-        super().__setstate__({**state, "_pickle_version": 2})
+        super().__setstate__(_migrations.pickled_blur(state))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         try:

@@ -14,7 +14,7 @@ from torch.nn.utils.parametrize import is_parametrized
 
 from halofuse._api.conv import ConvBackend, conv2d, integrated_conv
 from halofuse._base import arguments as _arguments
-from halofuse._plans.conv import is_native
+from halofuse._base.operators import is_native
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 

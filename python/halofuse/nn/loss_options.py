@@ -2,20 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from halofuse import _migrations
+from halofuse._api.ssim import DEFAULTS, MaskMode, Reduction, with_defaults
 from halofuse._base import arguments
-from halofuse._plans.ssim import DEFAULTS, SsimKeywords, with_defaults
+from halofuse._base.operators import SSIM
 
-_TENSORS = ("mask", "data_range", "pixel_weight")
+_TENSORS = SSIM.names
 _SEQUENCES = ("window", "sigma", "weights")
 # Options are tried on a batch of no images, whose sides are long enough for any window.
 _TRIAL_SIDE = 10**6
+
+
+class SsimKeywords(TypedDict, total=False):
+    """See `halofuse.ssim`."""
+
+    data_range: float | Tensor | None
+    padding: arguments.Padding
+    window: int | Sequence[float]
+    sigma: float | Sequence[float] | None
+    k1: float
+    k2: float
+    mask: Tensor | None
+    mask_mode: MaskMode
+    reduction: Reduction
+    channel_axis: int | None
+    spatial_dims: int
 
 
 def given(**options: Any) -> dict[str, Any]:
@@ -29,7 +47,7 @@ class Loss(torch.nn.Module):
     is a parameter stays one. The rest are in `options`."""
 
     _own_defaults: ClassVar[Mapping[str, object]]
-    _version = 2  # Of the state dict, which in 1 had no parameter but `pixel_weight`.
+    _version = 2  # Of the state dict.
     _is_from_0_1 = False  # Whether that release pickled it, so that it must compute as it did.
 
     def __init__(self, ssim_options: SsimKeywords, **own: object) -> None:
@@ -103,27 +121,13 @@ class Loss(torch.nn.Module):
         return self.options.get(name, defaults[name])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Release 0.1 read a window's integers as taps, channels as first whatever the shape, and
-        floats as in [0, 1] whatever their values; and it ignored an option that was assigned."""
-        if "_pickle_version" not in state:
-            options = dict(state["options"])
-            if arguments.is_sequence(window := options.get("window")):
-                options["window"] = arguments.numbers_of(type(self).__name__, "window", window)
-            if options.get("channel_axis") is None:
-                options["channel_axis"] = -1 - options.get("spatial_dims", 2)
-            if options.get("data_range") is None:
-                options.pop("data_range", None)
-            ignored = {*DEFAULTS, *self._own_defaults}
-            state = {key: value for key, value in state.items() if key not in ignored}
-            state.update(options=options, _pickle_version=2, _is_from_0_1=True)
-        super().__setstate__(state)
+        known = {*DEFAULTS, *self._own_defaults}
+        super().__setstate__(_migrations.pickled_loss(type(self).__name__, state, known))
 
     def _load_from_state_dict(
         self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *others: Any
     ) -> None:
-        for key in ("mask", "data_range") if metadata.get("version", 1) < 2 else ():
-            if key in self._parameters:
-                state.setdefault(prefix + key, self._parameters[key])
+        _migrations.complete_loss_state(state, prefix, metadata, self._parameters)
         super()._load_from_state_dict(state, prefix, metadata, *others)
 
     def _apply(self, *positional: Any, **keywords: Any) -> Any:

@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from torch import Tensor
 
 import halofuse
-from halofuse._api.ssim import evaluate
-from halofuse._plans.ssim import Member, SsimKeywords
-from halofuse.nn.loss_options import Loss, given
+from halofuse._api.ssim import family
+from halofuse._base.operators import MS_SSIM_WEIGHTS
+from halofuse.nn.loss_options import Loss, SsimKeywords, given
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-_MS_SSIM_LOSS = Member("ms_ssim_loss")
 _OF_THE_LOSS = {"return_map": False, "pixel_weight": None, "adjust_luminance": False}
 
 
@@ -134,5 +133,6 @@ class MSSSIMLoss(Loss):
     def _loss(self, x: Any, y: Any, options: dict[str, Any]) -> Any:
         if self._is_from_0_1:
             return 1 - halofuse.ms_ssim(x, y, **options)
-        weights = options.pop("weights", None)
-        return evaluate(_MS_SSIM_LOSS, x, y, options, weights)[0]
+        if options.get("weights") is None:
+            options["weights"] = MS_SSIM_WEIGHTS
+        return family(x).call("ms_ssim_loss", x=x, y=y, ssim_weight=1.0, **options)[0]

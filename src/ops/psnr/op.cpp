@@ -193,6 +193,11 @@ const ShapeRule& PsnrPlan::result_rule() const { return checked_->result_rule; }
 
 const ShapeRule& PsnrPlan::ratios_rule() const { return checked_->ratios_rule; }
 
+void PsnrPlan::check(const PsnrInputs& inputs) const {
+  check_inputs(*checked_, inputs, {});
+  checked_->inspector.check(inputs.x, inputs.y, inputs.mask, inputs.data_range);
+}
+
 void PsnrPlan::run(const PsnrInputs& inputs, const OutputView& result, const OutputView& errors,
                    const Context& context) const {
   const Checked& plan = *checked_;

@@ -178,8 +178,8 @@ void check_pixel_weight(const Checked& plan, const SsimInputs& in, const SsimOut
   check.that<TypeError>(is_floating(weights.dtype) || weights.dtype == DType::boolean,
                         "pixel_weight must be floating point or bool; got ", weights.dtype);
   check.readable("pixel_weight", weights, context);
-  if (!out.grad_pixel_weight) return;
   plan.axes.weights_layout(check, "pixel_weight", weights, plan.x.shape);
+  if (!out.grad_pixel_weight) return;
   const OutputView& gradient = *out.grad_pixel_weight;
   check.writable("grad_pixel_weight", gradient, {plan.result.dtype, gradient.shape}, context);
   const Layout own = plan.axes.weights_layout(check, "grad_pixel_weight", gradient, plan.x.shape);
@@ -280,6 +280,13 @@ bool SsimPlan::has_derivatives(Device device) const {
   const Checked& plan = *checked_;
   return device != Device::cpu && plan.options.reduction == Reduction::none &&
          plan.result.dtype == DType::float32 && !plan.options.volumes && plan.taps.size() == 11;
+}
+
+void SsimPlan::check(const SsimInputs& inputs) const {
+  const Checked& plan = *checked_;
+  check_tensors(plan, inputs, {}, {});
+  check_extras(plan, inputs, {}, {});
+  plan.inspector.check(inputs.x, inputs.y, inputs.mask, inputs.data_range);
 }
 
 void SsimPlan::run(const SsimInputs& inputs, const SsimOutputs& outputs,

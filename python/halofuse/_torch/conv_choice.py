@@ -1,58 +1,14 @@
-"""conv2d's options, and the rule by which "auto" chooses between our kernels and PyTorch's."""
+"""The rule by which conv2d's "auto" chooses between our kernels and PyTorch's."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
-from halofuse._base import arguments, core
+from halofuse._base import core
 
-_OP = "conv2d"
-_NAMED_PADDINGS = {"valid": 0, "same": 1}
-_BACKENDS = {"auto": 0, "native": 1}
-
-
-class ConvOptions(NamedTuple):
-    stride: tuple[int, int]
-    padding: tuple[int, int] | None  # None is "same".
-    dilation: tuple[int, int]
-    groups: int
-
-
-def _pair(name: str, value: object) -> tuple[int, int]:
-    values = value if isinstance(value, (tuple, list)) else (value,)
-    if not 1 <= len(values) <= 2:
-        raise ValueError(f"{_OP}: {name} must be an integer or a pair of them; got {value!r}")
-    return arguments.integer(_OP, name, values[0]), arguments.integer(_OP, name, values[-1])
-
-
-def options_of(stride: object, padding: object, dilation: object, groups: object) -> ConvOptions:
-    if isinstance(padding, str):
-        zeros = None if arguments.choice(_OP, "padding", padding, _NAMED_PADDINGS) else (0, 0)
-    else:
-        zeros = _pair("padding", padding)
-    return ConvOptions(
-        _pair("stride", stride),
-        zeros,
-        _pair("dilation", dilation),
-        arguments.integer(_OP, "groups", groups),
-    )
-
-
-def is_native(op: str, backend: object) -> bool:
-    return bool(arguments.choice(op, "backend", backend, _BACKENDS))
-
-
-def native_plan(
-    input: core.TensorSpec,
-    weight: core.TensorSpec,
-    bias: core.TensorSpec | None,
-    options: Sequence[Any],
-) -> core.Conv2dPlan:
-    return core.Conv2dPlan(
-        input, weight, bias, core.Conv2dOptions(**ConvOptions(*options)._asdict())
-    )
+ConvOptions: TypeAlias = Any
+"""Those of src/ops/conv/signature.cpp, as attributes."""
 
 
 def _lack_on_cuda(

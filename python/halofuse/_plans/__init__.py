@@ -1,1 +1,0 @@
-"""Each operator's options, and the plan that the core makes of them. Nothing here needs torch."""

@@ -1,0 +1,186 @@
+// The SSIM family, as every front end calls it.
+#include <cmath>
+
+#include "core/declare.h"
+#include "core/image_axes.h"
+#include "halofuse/ssim.h"
+
+namespace halofuse {
+namespace {
+
+constexpr Choice kMaskModes[] = {{"hide", 0}, {"multiply", 1}};
+
+class Ssim {
+ public:
+  static constexpr std::string_view kName = "ssim";
+  static constexpr Pass kLastPass = Pass::with_gradients;
+
+  struct Options : SsimOptions {
+    std::optional<std::int64_t> size = Window().size;  // The window's, unless it has taps.
+    std::vector<double> taps;
+    std::int64_t spatial_dims = 2;
+    std::optional<double> ssim_weight;           // Makes it a loss,
+    std::optional<std::vector<double>> weights;  // and these MS-SSIM, whose loss has a weight of 1.
+    bool pads_odd_sides = false;
+    bool return_terms = false;
+    bool return_map = false;
+  };
+
+  struct Tensors {
+    SsimInputs in = {unbound(), unbound()};
+    SsimOutputs out;
+  };
+
+  static void declare(auto& list, Options& options, Tensors& tensors) {
+    auto& [in, out] = tensors;
+    list.tensor("x", in.x, Role::image, &out.grad_x);
+    list.tensor("y", in.y, Role::image, &out.grad_y);
+    list.tensor("pixel_weight", in.pixel_weight, Role::per_pixel, &out.grad_pixel_weight);
+    list.tensor("adjusted", in.adjusted, Role::image, &out.grad_adjusted);
+    list.tensor("mask", in.mask, Role::per_pixel);
+    list.tensor("data_range", in.data_range, Role::per_image);
+    declare_shared_options(list, options);
+    list.option("mask_mode", options.mask_mode, kMaskModes);
+    list.option("adjust_luminance", options.adjust_luminance);
+    list.option("return_map", options.return_map);
+
+    list.output("result", out.result);
+    list.output("l1_term", out.l1_term);
+    list.output("ssim_term", out.ssim_term);
+    list.output("error_map", out.error_map);
+    list.upstream(in.upstream);
+  }
+
+  Ssim(const Options& options, const Tensors& tensors, Planner& planner)
+      : plan_(plan_of(options, tensors.in, planner)), scale_(planner.scale()) {
+    const SsimInputs& in = tensors.in;
+    const DType dtype = plan_.result().dtype;
+    planner.check().that(std::isfinite(scale_), "scale must be finite; got ", scale_);
+    if (planner.is_thorough()) plan_.check(in);
+
+    planner.output("result", dtype, plan_.result_rule());
+    if (options.return_terms) {
+      planner.output("l1_term", dtype, plan_.result_rule());
+      planner.output("ssim_term", dtype, plan_.result_rule());
+    }
+    if (options.return_map) planner.output("error_map", dtype, plan_.map_rule());
+    if (in.pixel_weight && planner.wants("pixel_weight")) {
+      const ImageAxes axes =
+          ImageAxes::of(planner.check(), "x", in.x.shape, options.spatial_dims == 3 ? 3 : 2,
+                        options.channels_last);
+      planner.widen_gradient("pixel_weight", dtype,
+                             each_pixel(axes.channel, in.x.shape, in.pixel_weight->shape));
+    }
+    planner.allow_early_gradients(early_scale(options.reduction, in, planner));
+  }
+
+  void run(Tensors tensors, const Context& context) const {
+    tensors.in.gain = scale_;
+    plan_.run(tensors.in, tensors.out, context);
+  }
+
+ protected:
+  static void declare_shared_options(auto& list, Options& options) {
+    list.option("data_range", options.data_range);
+    list.option("padding", options.padding, kPaddings);
+    list.option("window", options.size);
+    list.option("taps", options.taps);
+    list.option("sigma", options.window.sigma);
+    list.option("k1", options.k1);
+    list.option("k2", options.k2);
+    list.option("reduction", options.reduction, kReductions);
+    list.option("channels_last", options.channels_last);
+    list.option("spatial_dims", options.spatial_dims);
+    list.option("ssim_weight", options.ssim_weight);
+    list.option("weights", options.weights);
+    list.option("pads_odd_sides", options.pads_odd_sides);
+    list.option("return_terms", options.return_terms);
+  }
+
+  const SsimPlan& plan() const { return plan_; }
+
+ private:
+  static SsimPlan new_plan(Options options, const SsimInputs& in) {
+    options.window.size = options.size.value_or(0);
+    if (!options.size) options.window.taps = options.taps;
+    options.volumes = options.spatial_dims == 3;
+    if (options.weights) {
+      const auto make = options.ssim_weight ? SsimPlan::ms_ssim_loss : SsimPlan::ms_ssim;
+      return make(in.x, in.y, {*options.weights, options.pads_odd_sides}, options);
+    }
+    return options.ssim_weight ? SsimPlan::l1_ssim_loss(in.x, in.y, 0, options)
+                               : SsimPlan::ssim(in.x, in.y, options);
+  }
+
+  static SsimPlan plan_of(const Options& options, const SsimInputs& in, const Planner& planner) {
+    const SsimPlan plan = planner.shared_plan([&] { return new_plan(options, in); }, "ssim_weight");
+    return options.ssim_weight && !options.weights ? plan.with_ssim_weight(*options.ssim_weight)
+                                                   : plan;
+  }
+
+  // The images' shape, with the channels of these weights: kernels sum over that axis alone.
+  static ShapeRule each_pixel(int channel, const Dims& images, const Dims& weights) {
+    ShapeRule rule = same_shape(images.rank());
+    if (channel < 0) return rule;
+    if (weights.rank() < images.rank()) {
+      rule.erase(rule.begin() + channel);
+    } else if (weights[channel] == 1) {
+      rule[channel] = {SizeRule::kNoAxis, 1};
+    }
+    return rule;
+  }
+
+  // A gradient can be scaled later if each of its elements comes from one of the result's. Divided
+  // by the pixel count, one in float16 would underflow before a loss scaler's factor reached it, so
+  // it is lifted; unless its size depends on values that only the device has.
+  double early_scale(Reduction reduction, const SsimInputs& in, const Planner& planner) const {
+    if (planner.pass() == Pass::forward) return 0;
+    const bool mixes = reduction == Reduction::none || planner.wants("pixel_weight");
+    if (reduction != Reduction::mean && mixes) return 0;
+    if (!planner.wants_any(DType::float16)) return 1;
+    return in.pixel_weight || in.mask || in.data_range ? 0 : plan_.float16_gain();
+  }
+
+  SsimPlan plan_;
+  double scale_;
+};
+
+// The map, and `SsimOutputs::derivatives` on a device that can write them.
+class WithDerivatives : public Ssim {
+ public:
+  static constexpr std::string_view kName = "ssim_with_derivatives";
+  static constexpr Pass kLastPass = Pass::forward;
+
+  static void declare(auto& list, Options& options, Tensors& tensors) {
+    list.tensor("x", tensors.in.x, Role::image);
+    list.tensor("y", tensors.in.y, Role::image);
+    declare_shared_options(list, options);
+    list.output("result", tensors.out.result);
+    list.output("derivatives", tensors.out.derivatives);
+  }
+
+  WithDerivatives(const Options& options, const Tensors& tensors, Planner& planner)
+      : Ssim(options, tensors, planner) {
+    if (!plan().has_derivatives(planner.device())) return;
+    ShapeRule stacked = plan().map_rule();
+    stacked.insert(stacked.begin(), {SizeRule::kNoAxis, 3});
+    planner.output("derivatives", plan().result().dtype, stacked);
+  }
+};
+
+}  // namespace
+
+const Signature& ssim_signature() { return signature_of<Ssim>(); }
+
+const Signature& ssim_with_derivatives_signature() { return signature_of<WithDerivatives>(); }
+
+Request ssim_request(const SsimOptions& options) {
+  Ssim::Options declared;
+  static_cast<SsimOptions&>(declared) = options;
+  declared.size = options.window.taps ? std::nullopt : std::optional(options.window.size);
+  declared.taps = options.window.taps.value_or(std::vector<double>());
+  declared.spatial_dims = options.volumes ? 3 : 2;
+  return request_of<Ssim>(declared);
+}
+
+}  // namespace halofuse
