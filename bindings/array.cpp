@@ -42,8 +42,9 @@ bool read_by_exchange(nb::handle tensor, Array& array) {
   if (api == nullptr) return false;
   dlpack::dltensor view;
   if (api->describe(tensor.ptr(), &view) != 0) throw nb::python_error();
-  const bool on_cuda = view.device.device_type == nb::device::cuda::value;
-  if (!on_cuda && view.device.device_type != nb::device::cpu::value) return false;
+  const int type = view.device.device_type;
+  const bool on_cuda = type == nb::device::cuda::value || type == nb::device::rocm::value;
+  if (!on_cuda && type != nb::device::cpu::value) return false;
   array.device = on_cuda ? Device::cuda : Device::cpu;
   array.ordinal = view.device.device_id;
   array.exchanged_on = view.device;
@@ -82,6 +83,7 @@ bool read_tensor(nb::handle object, Array& array) noexcept {
   }
   array.object = object;
   array.is_tensor = true;
+  if (array.device == Device::cuda) array.device = host().cuda_tensors_on;
   if (array.device == Device::cpu) array.device = host().cpu_tensors_on;
   if (array.device == Device::metal) array.data = object.ptr();
   return array.data != nullptr || array.shape.product() == 0;

@@ -28,7 +28,8 @@ const Operator kBackends([](nb::module_& module) {
   module.def("cuda_status", cuda_status);
   module.def("hip_status", hip_status);
   module.def("cache_status", cache_status);
-  module.def("search_for_compilers_in", search_for_compilers_in, "folders"_a);
+  module.def("search_for_compilers_in", search_for_compilers_in,
+             nb::sig("def search_for_compilers_in(folders: Sequence[str], /) -> None"));
 });
 
 }  // namespace

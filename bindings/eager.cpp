@@ -89,7 +89,8 @@ nb::handle capture_name() {
 
 // The CUDA graph that the step's kernels would now go into, or 0.
 std::uint64_t capture_of(const Step& step) {
-  return step.gpu ? cuda_capture(stream_from(host().current_stream, *step.gpu)) : 0;
+  const auto capture = host().cuda_tensors_on == Device::hip ? hip_capture : cuda_capture;
+  return step.gpu ? capture(stream_from(host().current_stream, *step.gpu)) : 0;
 }
 
 nb::tuple record(nb::handle ctx, nb::handle step_object, const nb::args& tensors) {
@@ -177,7 +178,8 @@ const Operator kEager([](nb::module_& module) {
                      "tuple[object, ...] | None"),
              "Run what has this call's fingerprint on its arrays, if `can_read()`.");
   nb::class_<Runner>(module, "Runner")
-      .def(nb::init<nb::object, nb::typed<nb::tuple, nb::object, nb::ellipsis>>(), "kernel"_a, "allocators"_a)
+      .def(nb::init<nb::object, nb::typed<nb::tuple, nb::object, nb::ellipsis>>(), "kernel"_a,
+           "allocators"_a)
       .def("run", run, nb::sig("def run(self, *inputs: object) -> tuple[object, ...]"),
            "Make the outputs, call the kernel with the inputs and then those, and return them.");
   nb::class_<Step>(module, "Step")

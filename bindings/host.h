@@ -35,6 +35,7 @@ struct Host {
   bool general_kernels = false;
   bool is_forked = false;
   Device cpu_tensors_on = Device::cpu;
+  Device cuda_tensors_on = Device::cuda;
   nb::object explanation = nb::none();
 
   nb::typed<nb::tuple, nb::object, nb::ellipsis> plain_types;

@@ -39,6 +39,8 @@ void bind_host(nb::module_& module) {
               "A forked child has OpenMP's record of torch's thread pool, but not its threads.")
       .def_rw("cpu_tensors_on", &Host::cpu_tensors_on,
               "The back end for CPU tensors. Tests that emulate a GPU change it.")
+      .def_rw("cuda_tensors_on", &Host::cuda_tensors_on,
+              "PyTorch for ROCm calls HIP's device cuda.")
       .def_rw("explanation", &Host::explanation, or_none, "Receives each choice of a kernel.")
       .def_rw("plain_types", &Host::plain_types, "The classes of tensors that add no behaviour.")
       .def_rw("dtypes", &Host::dtypes, "From torch's dtypes to `DType`.")

@@ -52,13 +52,21 @@ nb::handle object_at(const void* handle) {
   return handle == nullptr ? Py_None : static_cast<const PyObject*>(handle);
 }
 
+// A shader is long and never moves, so it becomes a Python string once.
+nb::object string_of(std::string_view shader) {
+  static const nb::handle kStrings = nb::dict().release();
+  const nb::int_ address(reinterpret_cast<std::uintptr_t>(shader.data()));
+  if (!nb::borrow<nb::dict>(kStrings).contains(address)) kStrings[address] = nb::cast(shader);
+  return kStrings[address];
+}
+
 void launch_on_metal(const Array& first, const std::vector<MetalLaunch>& launches) {
   for (const MetalLaunch& launch : launches) {
     nb::list buffers;
     for (const void* handle : launch.buffers) {
       buffers.append(object_at(handle));
     }
-    host().launch_on_metal(first.object, launch.source, launch.kernel, launch.groups,
+    host().launch_on_metal(first.object, string_of(launch.source), launch.kernel, launch.groups,
                            launch.parameters, buffers);
   }
 }

@@ -144,7 +144,7 @@ def test_float64_is_refused():
 def test_an_old_torch_is_told_to_upgrade(monkeypatch):
     image = torch.zeros(12, 19)[:, :13]  # A layout that has not been planned before.
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    with metal_executor.installed(), monkeypatch.context() as patch:
+    with metal_executor.installed(checks_first_use=True), monkeypatch.context() as patch:
         patch.delattr(torch.mps, "compile_shader")
         with pytest.raises(RuntimeError, match=r"ssim: Metal needs torch 2\.7 or later"):
             halofuse.ssim(image, image)

@@ -1,4 +1,4 @@
-"""Fused, differentiable image operators for PyTorch and NumPy, on CPU, CUDA and Metal.
+"""Fused, differentiable image operators for PyTorch and NumPy, on CPU, CUDA, HIP and Metal.
 
 Importing halofuse does not import torch.
 """
@@ -7,6 +7,7 @@ import importlib
 from types import ModuleType
 
 from halofuse import _launch, _migrations  # noqa: F401
+from halofuse._api import small_cases as _small_cases  # noqa: F401
 from halofuse._api.active_row import (
     ActiveRows,
     active_row_grad_input,

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.compilers
 SOURCES = Path(__file__).parents[2] / "src"
 EVERY_KERNEL = """
     from support import covering, host
-    with host.cpu_tensors_on("{device}"):
+    with host.cpu_tensors_on("{device}"), host.first_uses_unchecked():
         for name in covering.CALLS:
             covering.launch(name)
     print(halofuse.backends().{device}.detail)
@@ -52,16 +52,15 @@ def text_of(pattern):
 
 
 def assert_covered(cache, but_tuned=False):
-    """An entry holds its program, which names its kernel's struct as the host's source does."""
-    programs = b"".join(path.read_bytes() for path in cache.glob("kernels/*"))
-    compiled = {name.decode() for name in re.findall(rb"\nusing Kernel = ([\w:]+)", programs)}
-    named = set(re.findall(r'"((?:[a-z_]+::)+[A-Z]\w*)[<"]', text_of("*.cpp")))
-    entries = r"struct (\w+)[^;{]*\{(?:(?!\n\};).)*? void run\("
-    portable, tuned = (set(re.findall(entries, text_of(f), re.DOTALL)) for f in ("*.h", "*.cuh"))
-    wanted = portable - tuned if but_tuned else portable | tuned
-    kernels = {name for name in named if name.rpartition(":")[2] in wanted}
-    assert len(kernels) > 20
-    assert kernels - compiled == set(), "support/covering.py must launch these"
+    """Each type that the host's source names in a string must be in the end of some program."""
+    programs = [entry.read_bytes().decode("latin-1") for entry in cache.glob("kernels/*")]
+    compiled = "".join(program.rpartition("namespace configured {")[2] for program in programs)
+    named = set(re.findall(r'"((?:[a-z_]+::)+[A-Z]\w*)', text_of("*.cpp")))
+    if but_tuned:
+        tuned = set(re.findall(r"^struct (\w+)", text_of("*.cuh"), re.MULTILINE))
+        named = {name for name in named if name.rpartition(":")[2] not in tuned}
+    assert len(named) > 20
+    assert {name for name in named if name not in compiled} == set(), "add to support/covering.py"
 
 
 @pytest.mark.parametrize(("capability", "major"), [(75, 12), (86, 12), (90, 13), (120, 13)])

@@ -24,8 +24,12 @@ def on_hip():
     if not torch.version.hip:
         for name in ("HALOFUSE_HIP_RUNTIME", "HALOFUSE_HIPRTC"):
             os.environ[name] = str(emulator.library())
-    with host.cuda_tensors_on_hip() if DEVICE == "cuda" else host.cpu_tensors_on("hip"):
-        yield
+    if DEVICE == "cuda":
+        with host.host_with(cuda_tensors_on=halofuse._core.Device.hip):
+            yield
+    else:
+        with host.cpu_tensors_on("hip"), host.first_uses_unchecked():
+            yield
 
 
 @pytest.mark.parametrize(

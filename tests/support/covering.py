@@ -47,7 +47,7 @@ CALLS = {
     ),
     "trainer": (OPERATORS["l1_ssim_loss-extras"], torch.float32),
     "partials": (_case(partial(fusedssim, 1e-4, 9e-4), X, Y, sources=0), torch.float32),
-    "volume": (OPERATORS["ssim3d"], torch.float64),
+    "volume": (OPERATORS["ssim3d"], torch.float32),
     "ms_ssim": (OPERATORS["ms_ssim"], torch.float32),
     "psnr": (OPERATORS["psnr"], torch.bfloat16),
     "moments": (OPERATORS["ssim_from_moments"], torch.float32),

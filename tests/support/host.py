@@ -3,8 +3,8 @@
 import contextlib
 from unittest import mock
 
-import halofuse._torch.tensors  # It sets the host up, which must come first
 from halofuse._base import core
+from halofuse._torch import first_use  # It sets the host up, which must come first.
 
 
 @contextlib.contextmanager
@@ -27,12 +27,6 @@ def cpu_tensors_on_cuda():
     return cpu_tensors_on("cuda")
 
 
-@contextlib.contextmanager
-def cuda_tensors_on_hip():
-    """As under PyTorch for ROCm, whose tensors DLPack does not describe as CUDA's."""
-    devices = halofuse._torch.tensors._DEVICES
-    with (
-        mock.patch.dict(devices, cuda=core.Device.hip),
-        host_with(device_of=lambda device: devices.get(device.type), exchange_api=None),
-    ):
-        yield
+def first_uses_unchecked():
+    """The check's reference would go to the emulator too. test_first_use.py gets around that."""
+    return mock.patch.object(first_use, "_UNTRIED", {})

@@ -16,7 +16,7 @@ import torch
 from halofuse._base import core
 from halofuse._torch import metal
 from support import emulator
-from support.host import host_with
+from support.host import first_uses_unchecked, host_with
 
 CASTS = {
     "fp16": np.float16,
@@ -109,10 +109,11 @@ class Library:
 
 
 @contextlib.contextmanager
-def installed(compile_shader=Library):
+def installed(compile_shader=Library, checks_first_use=False):
     """Send CPU tensors through the Metal launcher, and its shaders to the executor."""
     with (
         host_with(cpu_tensors_on=core.Device.metal),
+        contextlib.nullcontext() if checks_first_use else first_uses_unchecked(),
         mock.patch.object(torch.mps, "compile_shader", compile_shader, create=True),
         mock.patch.object(metal, "_pipeline", functools.cache(metal._pipeline.__wrapped__)),
     ):

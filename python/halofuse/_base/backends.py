@@ -5,9 +5,10 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from halofuse._base import core
 
@@ -43,6 +44,10 @@ class Backends:
     instruction_sets: tuple[str, ...]
     hip: Backend = Backend(built=False, available=False, detail="")
     cache: KernelCache = KernelCache()
+
+
+small_cases: dict[str, Callable[..., Any]] = {}
+"""For the check on first use. The layers above say how their operators are called."""
 
 
 def _threads() -> int:

@@ -9,12 +9,6 @@ import torch
 from torch import Tensor
 
 from halofuse._base import core
-from halofuse._base.backends import metal_obstacle
-
-
-def check(op: str) -> None:
-    if not hasattr(torch.mps, "compile_shader"):
-        raise RuntimeError(f"{op}: {metal_obstacle()}")
 
 
 @functools.cache

@@ -30,7 +30,7 @@ from halofuse._base.arguments import errors_named
 from halofuse._base.plan import Arrays as Tensors
 from halofuse._base.plan import Plan, Runner, remember
 from halofuse._base.signature import Given, Options, Signature
-from halofuse._torch import metal, node, private
+from halofuse._torch import first_use, node, private
 from halofuse._torch import tensors as library
 from halofuse._torch.node import Wanted
 
@@ -74,12 +74,11 @@ class Entry(ABC):
         if not library.can_read(*tensors):
             return self.dispatch(tensors, options)
         with errors_named(op) if op else contextlib.nullcontext():
-            return self.remembered(call, tensors, self.prepare(tensors, options))
+            return self.remembered(op, call, tensors, self.prepare(tensors, options))
 
-    def remembered(self, call: Any, tensors: Tensors, run: Runner) -> Tensors:
+    def remembered(self, op: str | None, call: Any, tensors: Tensors, run: Runner) -> Tensors:
         """The outputs of a first call. What ran it is kept for the next, if it has a key."""
-        if library.backend_of(tensors[0]) is core.Device.metal:
-            metal.check(self.label)
+        first_use.check(op or self.label, self.label, tensors[0])
         outputs = run(*tensors)
         remember(self._runners, core.fingerprint(self._places, call), run)
         return outputs
@@ -243,7 +242,7 @@ class Operator(Entry):
         if run := self._runners.get(core.fingerprint(self._places, call)):
             return run(*tensors)
         self.check(self.label, tensors, options)
-        return self.remembered(call, tensors, self.plan(tensors, options).run)
+        return self.remembered(None, call, tensors, self.plan(tensors, options).run)
 
     def without_values(self, tensors: Tensors, options: Options) -> Tensors:
         """For fake tensors. The core checks this call's sizes; a graph's later calls, their own."""

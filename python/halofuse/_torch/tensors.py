@@ -24,11 +24,7 @@ DTYPES: dict[core.DType, torch.dtype] = {code: getattr(torch, code.name) for cod
 _CODES = {dtype: code for code, dtype in DTYPES.items()}
 _KNOWN_DTYPES = tuple(_CODES)
 
-_DEVICES = {
-    "cpu": core.Device.cpu,
-    "cuda": core.Device.hip if torch.version.hip else core.Device.cuda,  # as ROCm's call it too
-    "mps": core.Device.metal,
-}
+_DEVICES = {"cpu": core.Device.cpu, "cuda": core.Device.cuda, "mps": core.Device.metal}
 DEVICE_TYPES = tuple(_DEVICES)
 
 
@@ -37,6 +33,7 @@ def _workspace(like: Tensor, size: int) -> Tensor:
 
 
 core.host.plain_types = (Tensor, torch.nn.Parameter)
+core.host.cuda_tensors_on = core.Device.hip if torch.version.hip else core.Device.cuda
 core.host.dtypes = _CODES
 core.host.observers = private.OBSERVERS
 core.host.is_grad_enabled = torch.is_grad_enabled
@@ -51,6 +48,8 @@ core.host.read_back = lambda workspace: workspace.cpu().numpy()
 
 
 def backend_of(tensor: Tensor) -> core.Device | None:
+    if tensor.is_cuda:
+        return core.host.cuda_tensors_on
     return core.host.cpu_tensors_on if tensor.is_cpu else _DEVICES.get(tensor.device.type)
 
 

@@ -128,7 +128,7 @@ TEST_F(Cache, AReadOnlyOneIsStillRead) {
     fs::current_path(scratch);  // The folders above it may be closed to other users.
     set("HALOFUSE_CACHE_DIR", ".");
     constexpr uid_t kNobody = 65534;  // Root may write anywhere.
-    ASSERT_TRUE(geteuid() != 0 || seteuid(kNobody) == 0);
+    ASSERT_TRUE(geteuid() != 0 || setuid(kNobody) == 0);
     EXPECT_TRUE(is_hit("kept"));
     EXPECT_FALSE(is_hit("new"));
     EXPECT_FALSE(is_hit("new"));

@@ -142,16 +142,16 @@ TEST_F(Gpus, AScopeRestoresTheDeviceThatWasCurrentOrNone) {
 TEST_F(Gpus, ATunedKernelsSharedMemoryLimitIsSetOnceOnEachDevice) {
   process([] {
     set("HALOFUSE_TEST_CAPABILITY", "86 75");
-    constexpr std::size_t kPixels = std::size_t{32} * 32;
+    constexpr std::size_t kPixels = std::size_t{22} * 240;
     const std::vector<float> image(kPixels, 1);
     std::vector<float> blurred(kPixels);
-    const InputView input(image.data(), DType::float32, {32, 32});
+    const InputView input(image.data(), DType::float32, {22, 240});
     Context context;
     context.device = Device::cuda;
     context.allocate = [](std::size_t) { return nullptr; };
     for (const int ordinal : {0, 1, 0, 1, 1}) {
       context.device_index = ordinal;
-      FilterPlan::gaussian_blur(input).run(input, {blurred.data(), DType::float32, {32, 32}},
+      FilterPlan::gaussian_blur(input).run(input, {blurred.data(), DType::float32, {22, 240}},
                                            context);
     }
     EXPECT_NEAR(blurred[500], 1, 1e-6);
