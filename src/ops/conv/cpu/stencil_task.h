@@ -1,12 +1,12 @@
-// The CPU kernels of the stencils.
+// What the CPU's filter and correlation share: a task's tiles, and their terms in registers.
 //
 // Both work on a band of eight registers, one above the other, and a stack of up to seven taps of
 // one column of the kernel. Each register of the window is loaded once for all the taps of the
-// stack, so the multipliers set the pace and not the unaligned loads.
-//
-// A filter keeps a stack's taps in registers and goes from band to band; a correlation keeps a
-// band's centres and goes from stack to stack. The sums pass through the first cache. Kept in
-// registers, they would be too few: each multiply-add would wait for the one before it.
+// stack, so the multipliers set the pace and not the unaligned loads. The sums pass through the
+// first cache. Kept in registers, they would be too few: each multiply-add would wait for the one
+// before it.
+#pragma once
+
 #include <type_traits>
 
 #include "ops/conv/cpu/io.h"
@@ -27,7 +27,7 @@ HF_FUNCTION Vec<Real> add_if_over(Vec<Real> sum, Vec<Real> term, Vec<Real> value
   return if_at_most(value, threshold, sum, sum + term);
 }
 
-namespace {
+namespace stencils {
 
 using conv::CpuTiling;
 using conv::kCpuBand;
@@ -43,6 +43,10 @@ HF_FUNCTION void compiler_keep_in_registers([[maybe_unused]] const Real*& addres
   asm("" : "+r"(address));
 #endif
 }
+
+// The rows of a window that one band and stack read.
+template <int Begin, int End>
+struct Reach {};
 
 template <class Formula, class Real>
 class Task {
@@ -60,15 +64,7 @@ class Task {
         taps_(centres_ + Formula::kCentres * tiling.centre_cells),
         sums_(taps_ + Formula::kTapValues * tiling.tap_cells) {}
 
-  void filter() {
-    for (; start_group(); channel_ += tiling_.planes) filter_group();
-  }
-
-  void correlate() {
-    for (; start_group(); channel_ += tiling_.planes) correlate_group();
-  }
-
- private:
+ protected:
   using V = Vec<Real>;
   using Block = conv_io::Block<Real>;
   using Lookahead = conv_io::Lookahead;
@@ -79,57 +75,14 @@ class Task {
                                        : kVectorBytes == 64 ? 5
                                                             : 3;
 
-  bool start_group() {
-    if (channel_ >= end_of_set_) return false;
-    channels_ = int(min<int64_t>(tiling_.planes, end_of_set_ - channel_));
-    load_taps();
-    return true;
-  }
-
-  void filter_group() const {
-    Real biases[kLanes];
-    for (int lane = 0; lane < kLanes; ++lane) {
-      biases[lane] = conv::load_bias<Real>(stencil_, buffers_, channel_ + min(lane, channels_ - 1));
+  // Calls body() for each group of the set's channels, with its taps loaded.
+  template <class Body>
+  HF_FUNCTION void for_each_group(const Body& body) {
+    for (; channel_ < end_of_set_; channel_ += tiling_.planes) {
+      channels_ = int(min<int64_t>(tiling_.planes, end_of_set_ - channel_));
+      load_taps();
+      body();
     }
-    for_each_tile([&](const Block& tile, Lookahead& ahead) {
-      ahead.add(tile, stencil_.output, buffers_.at[conv::kSums], stencil_.size);
-      ahead.spread_over(stacks_across_tile() *
-                        min(stencil_.taps.columns, tile.size.rows / kCpuBand));
-      for (int cell = 0; cell < cells_inside(tile).columns; cell += kLanes) {
-        filter_column(tile, cell, V::load(biases), ahead);
-      }
-      conv_io::store_block(tile, stencil_.output, buffers_.at[conv::kSums], stencil_.size);
-    });
-  }
-
-  void correlate_group() const {
-    // Both are (taps, sums). Each tile is summed alone, so that a long sum gathers less rounding.
-    const int count = tap_count(stencil_) * Formula::kSumCount;
-    V* part_sums = reinterpret_cast<V*>(sums_);
-    V* tile_sums = part_sums + count;
-    for (int i = 0; i < count; ++i) part_sums[i] = tile_sums[i] = 0;
-    V total = 0;
-    for_each_tile([&](const Block& tile, Lookahead& ahead) {
-      ahead.spread_over(stacks_across_tile() * tile.size.rows / kCpuBand);
-      const conv::Size inside = cells_inside(tile);
-      for_each_stack([&](auto height, int first) {
-        for (int cell = 0; cell < inside.columns; cell += kLanes) {
-          for (int row = 0; row < inside.rows; row += kCpuBand) {
-            ahead.step();
-            with_reach<height>(tile.row - stencil_.top + row + first, [&](auto reach) {
-              correlate_across<decltype(height)::value>(reach, row, cell, first,
-                                                        tap_columns(tile, cell), tile_sums);
-            });
-          }
-        }
-      });
-      for (int i = 0; i < count; ++i) {
-        part_sums[i] += tile_sums[i];
-        tile_sums[i] = 0;
-      }
-      total += centre_total();
-    });
-    for (int lane = 0; lane < channels_; ++lane) store_part(part_sums, total, lane);
   }
 
   // Each value of each tap becomes a register, so that both kinds of tile read it alike.
@@ -225,12 +178,12 @@ class Task {
   }
 
   // The operands that stay in registers while a window goes by.
-  struct Held {
+  struct Registers {
     V centres[kCpuBand][2];
     V taps[kTallestStack][3];
   };
 
-  HF_FUNCTION void hold_centres(int row, int cell, Held& held) const {
+  HF_FUNCTION void hold_centres(int row, int cell, Registers& held) const {
     const Real* centre = centres_ + row * tiling_.centre_pitch + cell;
     HF_UNROLL
     for (int r = 0; r < kCpuBand; ++r, centre += tiling_.centre_pitch) {
@@ -241,7 +194,7 @@ class Task {
   }
 
   template <int Height>
-  HF_FUNCTION void hold_stack(int first, int j, Held& held) const {
+  HF_FUNCTION void hold_stack(int first, int j, Registers& held) const {
     const Real* tap = taps_ + tap_at(first, j) * kLanes;
     HF_UNROLL
     for (int i = 0; i < Height; ++i) {
@@ -250,10 +203,6 @@ class Task {
       }
     }
   }
-
-  // The rows of a window that one band and stack read.
-  template <int Begin, int End>
-  struct Reach {};
 
   // Calls body(reach) for the window that starts at row `top` of the image. Where its first or its
   // last rows are all padding, the triangle of terms that they make is left out.
@@ -270,7 +219,7 @@ class Task {
   // register at a time, from `window` down, and each meets all its terms at once.
   template <int Height, int Begin, int End, class Add>
   HF_FUNCTION void for_each_term(Reach<Begin, End> /*reach*/, const Real* window, int64_t pitch,
-                                 const Held& held, const Add& add) const {
+                                 const Registers& held, const Add& add) const {
     window += Begin * pitch;
     HF_UNROLL
     for (int down = Begin; down < End; ++down) {
@@ -310,129 +259,10 @@ class Task {
     return {max(0, -left), min(stencil_.taps.columns, stencil_.window_size.columns - left)};
   }
 
-  void filter_column(const Block& tile, int cell, V bias, Lookahead& ahead) const {
-    const int rows = ceil_div(cells_inside(tile).rows, kCpuBand) * kCpuBand;
-    const Span span = tap_columns(tile, cell);
-    V sums[conv::kCpuTallestTile];
-    for (int row = 0; row < rows; ++row) sums[row] = bias;
-    for_each_stack([&](auto height, int first) {
-      // A short stack does not pay for the sums' trip through the cache, and the integrated
-      // formulas have other work to do while a sum is waited for.
-      if constexpr (Formula::kLinear && height > 3) {
-        for (int j = span.begin; j < span.end; ++j) {
-          ahead.step();
-          filter_down<height>(tile.row - stencil_.top + first, rows, cell, first, j, sums);
-        }
-      } else {
-        for (int row = 0; row < rows; row += kCpuBand) {
-          ahead.step();
-          filter_across<height>(row, cell, first, span, sums + row);
-        }
-      }
-    });
-    const int64_t pitch = tiling_.centre_pitch;
-    Real* out = sums_ + cell;
-    for (int row = 0; row < rows; ++row) sums[row].store(out + row * pitch);
-  }
-
-  // One stack, in every band of a column.
-  template <int Height>
-  void filter_down(int top, int rows, int cell, int first, int j, V* __restrict sums) const {
-    const int64_t pitch = tiling_.window_pitch;
-    const Real* window = window_at(first, cell, j);
-    Held held;
-    hold_stack<Height>(first, j, held);
-    for (int row = 0; row < rows; row += kCpuBand, window += kCpuBand * pitch) {
-      const auto add = [&](int r, int, const auto& at) { Formula::add(sums + row + r, at); };
-      with_reach<Height>(
-          top + row, [&](auto reach) { for_each_term<Height>(reach, window, pitch, held, add); });
-    }
-  }
-
-  // A row of stacks, in one band.
-  template <int Height>
-  void filter_across(int row, int cell, int first, Span span, V* band_sums) const {
-    Held held;
-    hold_centres(row, cell, held);
-    V sums[kCpuBand];
-    copy<kCpuBand>(band_sums, sums);
-    for (int j = span.begin; j < span.end; ++j) {
-      hold_stack<Height>(first, j, held);
-      for_each_term<Height>(Reach<0, kCpuBand + Height - 1>{}, window_at(row + first, cell, j),
-                            tiling_.window_pitch, held,
-                            [&](int r, int, const auto& at) { Formula::add(sums + r, at); });
-    }
-    copy<kCpuBand>(sums, band_sums);
-  }
-
-  template <int Height, class Rows>
-  void correlate_across(Rows reach, int row, int cell, int first, Span span, V* tile_sums) const {
-    constexpr int kCount = Formula::kSumCount;
-    const int64_t pitch = tiling_.window_pitch;
-    const int64_t planes = tiling_.planes;
-    const int64_t step = stencil_.taps.rows * kCount;
-    const Real* window = window_at(row + first, cell, span.begin);
-    V* stack_sums = tile_sums + tap_at(first, span.begin) * kCount;
-    Held held;
-    hold_centres(row, cell, held);
-    for (int j = span.begin; j < span.end; ++j, window += planes, stack_sums += step) {
-      hold_stack<Height>(first, j, held);
-      V sums[Height * kCount];
-      copy<Height * kCount>(stack_sums, sums);
-      for_each_term<Height>(reach, window, pitch, held, [&](int, int i, const auto& at) {
-        Formula::add(sums + i * kCount, at);
-      });
-      copy<Height * kCount>(sums, stack_sums);
-    }
-  }
-
   template <int Count>
   static HF_FUNCTION void copy(const V* from, V* to) {
     HF_UNROLL
     for (int i = 0; i < Count; ++i) to[i].lanes = from[i].lanes;
-  }
-
-  V centre_total() const {
-    const Real* upstream = centres_ + (Formula::kCentres - 1) * tiling_.centre_cells;
-    V sums[4] = {};
-    for (int cell = 0; cell < tiling_.centre_cells; cell += 4 * kLanes) {
-      HF_UNROLL
-      for (int i = 0; i < 4; ++i) sums[i] += V::load(upstream + cell + i * kLanes);
-    }
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  }
-
-  // Of a register's lanes, one plane has either one or all.
-  Real sum_of_plane(V sums, int lane) const {
-    Real lanes[kLanes];
-    sums.store(lanes);
-    Real sum = lanes[lane];
-    for (int other = 1; tiling_.planes == 1 && other < kLanes; ++other) sum += lanes[other];
-    return sum;
-  }
-
-  void store_part(const V* part_sums, V total, int lane) const {
-    Real* out =
-        buffer_of<Real>(buffers_, conv::kSums) + part_ * part_size(stencil_, Formula::kSumCount);
-    const int64_t channel = channel_ + lane;
-    const Real upstream = sum_of_plane(total, lane);
-    out[index_of_total(stencil_, Formula::kSumCount, channel)] = upstream;
-    for (int i = 0; i < stencil_.taps.rows; ++i) {
-      for (int j = 0; j < stencil_.taps.columns; ++j) {
-        Real sums[Formula::kSumCount];
-        for (int sum = 0; sum < Formula::kSumCount; ++sum) {
-          sums[sum] = sum_of_plane(part_sums[tap_at(i, j) * Formula::kSumCount + sum], lane);
-        }
-        if constexpr (!Formula::kLinear) {
-          Real values[3];
-          conv::load_tap<Formula>(stencil_, buffers_, channel, i, j, values);
-          Formula::finish(sums, values, upstream);
-        }
-        for (int sum = 0; sum < Formula::kSumCount; ++sum) {
-          out[index_of_sum(stencil_, sum, channel, i * stencil_.taps.columns + j)] = sums[sum];
-        }
-      }
-    }
   }
 
   const Stencil& stencil_;
@@ -448,42 +278,5 @@ class Task {
   Real* sums_;
 };
 
-template <class Formula, class Real>
-void filter(const Stencil& stencil, const CpuTiling& tiling, const Buffers& buffers, int64_t task,
-            void* scratch) {
-  Task<Formula, Real>(stencil, tiling, buffers, task, scratch).filter();
-}
-
-template <class Formula, class Real>
-void correlate(const Stencil& stencil, const CpuTiling& tiling, const Buffers& buffers,
-               int64_t task, void* scratch) {
-  Task<Formula, Real>(stencil, tiling, buffers, task, scratch).correlate();
-}
-
-}  // namespace
-
-template <class Real>
-int stencil_lanes() {
-  return Vec<Real>::kLanes;
-}
-
-template <class Formula>
-conv::CpuStencilKernel stencil_filter(bool is_double) {
-  return is_double ? filter<Formula, double> : filter<Formula, float>;
-}
-
-template <class Formula>
-conv::CpuStencilKernel stencil_correlation(bool is_double) {
-  return is_double ? correlate<Formula, double> : correlate<Formula, float>;
-}
-
-template int stencil_lanes<float>();
-template int stencil_lanes<double>();
-template conv::CpuStencilKernel stencil_filter<conv::Depthwise>(bool);
-template conv::CpuStencilKernel stencil_filter<conv::Integrated>(bool);
-template conv::CpuStencilKernel stencil_filter<conv::SrcGradient>(bool);
-template conv::CpuStencilKernel stencil_filter<conv::DestGradient>(bool);
-template conv::CpuStencilKernel stencil_correlation<conv::WeightGradient>(bool);
-template conv::CpuStencilKernel stencil_correlation<conv::PositionGradients>(bool);
-
+}  // namespace stencils
 }  // namespace halofuse::HALOFUSE_INSTRUCTION_SET
