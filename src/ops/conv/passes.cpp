@@ -6,6 +6,7 @@
 #include "backends/gpu.h"
 #include "ops/conv/cpu/stencil.h"
 #include "ops/conv/cuda/mma/launch.h"
+#include "ops/conv/cuda/strip/launch.h"
 #include "ops/conv/cuda/tiled/launch.h"
 #include "ops/conv/gpu/stencil_direct.h"
 #include "ops/conv/partial_sums.h"
@@ -66,7 +67,9 @@ KernelSpec direct_kernel(std::string_view type, const FormulaSpec& formula,
 
 bool filter_on_gpu(const Stencil& stencil, const FormulaSpec& formula, const Buffers& buffers,
                    const Context& context) {
-  if (formula.is_linear && mma::filter(stencil, buffers, context)) return true;
+  if (formula.is_linear &&
+      (strip::filter(stencil, buffers, context) || mma::filter(stencil, buffers, context)))
+    return true;
   if (tiled::filter(stencil, formula, buffers, context)) return true;
   if (formula.is_linear) return false;
   launch(context, direct_kernel("conv::DirectFilter<Formula, Real>", formula, stencil),
@@ -79,6 +82,7 @@ std::optional<PartialSums> correlate_on_gpu(const Stencil& stencil, const Formul
                                             Buffers buffers, Workspace& workspace,
                                             const Context& context) {
   if (formula.is_linear) {
+    if (auto sums = strip::correlate(stencil, buffers, workspace, context)) return sums;
     if (auto sums = mma::correlate(stencil, buffers, workspace, context)) return sums;
   }
   if (auto sums = tiled::correlate(stencil, formula, buffers, workspace, context)) return sums;

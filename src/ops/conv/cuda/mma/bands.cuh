@@ -87,9 +87,8 @@ struct Reader {
 struct Bands {
   const uint16_t* plane;
   int pitch;
-  int rows;
+  Size size;
   int slack;
-  int fragments;  // that the band of a row meets
 };
 
 // 16 * Phases rows by 8 * Segments columns of sums, in the registers of one warp.
@@ -106,20 +105,17 @@ class Patch {
   // would meet only padding are left out, and the others go in runs of two to five.
   __device__ __forceinline__ void add(const Reader<Phases>& window, const Bands& bands) {
     const int skipped = window.skipped.columns / kSegment;
-    const int end = max(2, min(bands.fragments, skipped + window.planes.size.columns / kSegment));
+    const int reach = ceil_div(bands.slack + bands.size.columns + kSegment - 1, kSegment);
+    const int end = max(2, min(reach, skipped + window.planes.size.columns / kSegment));
     int first = min(max(0, skipped - Segments + 1), end - 2);
     HF_NO_UNROLL
     do {
       const int count = end - first > 5 ? 4 : end - first;
-      // Where the number of fragments is a fact, the longer runs are not compiled.
-      if (count == 2 || bands.fragments <= 2) {
-        sweep<2>(window, bands, first);
-      } else if (count == 3 || bands.fragments == 3) {
-        sweep<3>(window, bands, first);
-      } else if (count == 4 || bands.fragments == 4) {
-        sweep<4>(window, bands, first);
-      } else {
-        sweep<5>(window, bands, first);
+      switch (count) {
+        case 2: sweep<2>(window, bands, first); break;
+        case 3: sweep<3>(window, bands, first); break;
+        case 4: sweep<4>(window, bands, first); break;
+        default: sweep<5>(window, bands, first);
       }
       first += count;
     } while (first < end);
@@ -154,7 +150,7 @@ class Patch {
     constexpr int kTurn = max(Phases, 2);  // after which `band` is back in the same registers
 #pragma unroll kTurn
 #endif
-    for (int r = 0; r != bands.rows + Phases - 1; ++r, words += bands.pitch >> 1) {
+    for (int r = 0; r != bands.size.rows + Phases - 1; ++r, words += bands.pitch >> 1) {
       Fragment16x8 rows[Segments + Count - 1];
       window.read(r, first * kSegment, rows);
       HF_UNROLL

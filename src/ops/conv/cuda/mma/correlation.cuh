@@ -48,8 +48,7 @@ struct Sliding {
   __device__ __forceinline__ float add(const Operands& at) {
     const Planes& planes = at.plan.sliding;
     const uint16_t* upstream = at.shared + planes.plane(at.plane);
-    patch.add(at.window<Phases>(),
-              {upstream, planes.pitch, at.size.rows, 0, band_fragments(at.size.columns)});
+    patch.add(at.window<Phases>(), {upstream, planes.pitch, at.size, 0});
 
     PlaneTotal<Format> total;
     const int column = lane() % 4 * kSegment;

@@ -79,8 +79,7 @@ struct Filter {
                                           plan.windows.plane(plane), stored.skipped};
         const uint16_t* kernel = shared + plan.sliding.plane(plane);
         Patch<Format, Side / 16, Side / kSegment> patch(biases[plane]);
-        patch.add(window, {kernel, plan.sliding.pitch, stencil.taps.rows, slack_of(stencil),
-                           Known::band_fragments()});
+        patch.add(window, {kernel, plan.sliding.pitch, stencil.taps, slack_of(stencil)});
         __syncwarp();
         uint16_t* outputs = shared + window.start;
         float total = 0;  // What is not finite spoils both of a pair, so one of them will tell.

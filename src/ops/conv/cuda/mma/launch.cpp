@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "backends/cuda/formats.h"
 #include "backends/gpu.h"
 #include "ops/conv/cuda/mma/plan.h"
 
@@ -237,8 +238,7 @@ std::optional<Plan> make_plan(const Stencil& stencil, const Buffers& buffers,
 
 void launch_plan(const Context& context, KernelSpec kernel, const Stencil& stencil,
                  const Plan& plan, const Buffers& buffers) {
-  const Element type = stencil.windows[0].layout.type;
-  kernel.with_type("Format", type == kBFloat16 ? "BFloat16" : "Float16")
+  kernel.with_type("Format", format_name(stencil.windows[0].layout.type))
       .knowing("window_in_pixels", plan.window_map.access == Access::pixels);
   launch_tuned(context, kernel,
                {blocks_in_a_part(plan) * plan.parts, plan.threads,
@@ -276,14 +276,12 @@ bool filter(const Stencil& stencil, const Buffers& buffers, const Context& conte
                                 {},   true};
     const std::optional<Plan> plan = make_plan(stencil, buffers, needs, context);
     if (!plan) continue;
-    launch_plan(
-        context,
-        KernelSpec(kFilter, "ops/conv/cuda/mma/filter.cuh",
-                   "conv::mma::Filter<Format, tile_side, Known>")
-            .with("tile_side", side)
-            .knowing("band_fragments", band_fragments(slack_of(stencil) + stencil.taps.columns))
-            .knowing("output_in_pixels", plan->output_map.access == Access::pixels),
-        stencil, *plan, buffers);
+    launch_plan(context,
+                KernelSpec(kFilter, "ops/conv/cuda/mma/filter.cuh",
+                           "conv::mma::Filter<Format, tile_side, Known>")
+                    .with("tile_side", side)
+                    .knowing("output_in_pixels", plan->output_map.access == Access::pixels),
+                stencil, *plan, buffers);
     return true;
   }
   return candidate.needs(false, "a tile that fits a block");

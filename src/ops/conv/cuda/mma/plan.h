@@ -100,9 +100,6 @@ HF_FUNCTION int slack_of(const Stencil& stencil) { return -stencil.left & 3; }
 HF_FUNCTION int skipped_rows(int first) { return max(-first, 0); }
 HF_FUNCTION int skipped_columns(int first) { return max(-first, 0) / kSegment * kSegment; }
 
-// How many fragments the band of a row of so many cells meets (see bands.cuh).
-HF_FUNCTION int band_fragments(int cells) { return ceil_div(cells + kSegment - 1, kSegment); }
-
 // By the kernels' registers.
 HF_FUNCTION constexpr int filter_blocks_per_core(int tile_side) { return tile_side == 32 ? 3 : 4; }
 constexpr int kCorrelationBlocksPerCore = 2;
