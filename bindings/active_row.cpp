@@ -37,9 +37,22 @@ void scatter(const ActiveRowPlan& plan, const Array& table, std::int64_t count,
   });
 }
 
+void adamw(const Array& parameter, const Array& exp_avg, const Array& exp_avg_sq,
+           const Array& gradient, const Array& row_steps, const OptionalArray& active,
+           const OptionalArray& lr_tensor, double lr, double beta1, double beta2, double eps,
+           double weight_decay) {
+  run_beside(parameter, [&](const Context& context) {
+    active_row_adamw({parameter, exp_avg, exp_avg_sq, gradient, row_steps, active, lr_tensor},
+                     {lr, beta1, beta2, eps, weight_decay}, context);
+  });
+}
+
 const Operator kActiveRow([](nb::module_& module) {
   module.def("active_row_table", active_row_table, "active"_a);
   module.def("list_active_rows", list_rows, "active"_a, "table"_a);
+  module.def("active_row_adamw", adamw, "parameter"_a, "exp_avg"_a, "exp_avg_sq"_a, "gradient"_a,
+             "row_steps"_a, "active"_a.none(), "lr_tensor"_a.none(), "lr"_a, "beta1"_a, "beta2"_a,
+             "eps"_a, "weight_decay"_a);
   nb::class_<ActiveRowPacking>(module, "ActiveRowPacking")
       .def_ro("grad_y", &ActiveRowPacking::grad_y)
       .def_ro("weight", &ActiveRowPacking::weight)

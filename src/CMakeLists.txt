@@ -27,6 +27,10 @@ foreach(instruction_set IN LISTS HALOFUSE_INSTRUCTION_SETS)
                          ${HALOFUSE_KERNEL_FLAGS} ${HALOFUSE_FLAGS_${instruction_set}})
   list(APPEND simd_objects $<TARGET_OBJECTS:${target}>)
 endforeach()
+if(NOT MSVC)
+  # A square root that may set errno does not vectorise.
+  set_property(SOURCE ops/active_row/adamw/cpu.simd.cpp PROPERTY COMPILE_OPTIONS -fno-math-errno)
+endif()
 if(HALOFUSE_SANITIZE)
   # So that the form for processors other than x86-64 and 64-bit Arm is tested too.
   target_compile_definitions(halofuse_baseline PRIVATE HALOFUSE_GENERIC_VECTORS)

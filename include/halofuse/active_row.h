@@ -102,4 +102,28 @@ class ActiveRowPlan {
   std::int64_t outputs_;
 };
 
+/// The first four have one shape, whose first axis has the rows, and any floating-point dtypes.
+struct AdamWTensors {
+  OutputView parameter;
+  OutputView exp_avg;
+  OutputView exp_avg_sq;
+  InputView gradient;
+  OutputView row_steps;  ///< an int64 count for each row, as 8 * rows aligned, contiguous uint8
+  std::optional<InputView> active = std::nullopt;  ///< bool, (rows,); all rows if absent
+  std::optional<InputView> lr = std::nullopt;      ///< a scalar, which replaces the options' own
+};
+
+struct AdamWOptions {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
+};
+
+/// One step of AdamW, in place. Each active row counts its own step; nothing of the others is read
+/// or written. The arithmetic is in float32, or in float64 for such a parameter.
+void active_row_adamw(const AdamWTensors& tensors, const AdamWOptions& options = {},
+                      const Context& context = {});
+
 }  // namespace halofuse

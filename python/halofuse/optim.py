@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from halofuse._api.active_row import ActiveRows, checked_mask
+from halofuse._api.active_row import checked_mask, mask_of
 from halofuse._base import arguments as _arguments
+from halofuse._base import core
 from halofuse.nn.active_row import ActiveRowLinear, check_format, layers
 from halofuse.nn.row_parameters import is_distributed, is_sharded, parameters_of, what_couples_rows
 from halofuse.nn.row_passes import Active, union
@@ -53,42 +54,37 @@ def _refusal_of_shards(what: str) -> RuntimeError:
     )
 
 
-def _updated(
-    group: Mapping[str, Any], gradient: Tensor, before: Iterable[Tensor]
-) -> tuple[Tensor, ...]:
-    """AdamW on some rows: their values, moments and step counts, in at least float32."""
-    values, first, second, steps = before
-    dtype = torch.promote_types(values.dtype, torch.float32)
-    values, first, second, gradient = (t.to(dtype) for t in (values, first, second, gradient))
-    (beta1, beta2), lr = group["betas"], group["lr"]
-    steps = steps + 1
-    age = steps.to(dtype).view(-1, *[1] * (values.ndim - 1))
-
-    def correction(beta: float) -> Tensor:
-        """1 − beta^age, without the cancellation."""
-        return -torch.expm1(age * (math.log(beta) if beta > 0 else -math.inf))
-
-    first = torch.lerp(first, gradient, 1 - beta1)
-    second = (second * beta2).addcmul_(gradient, gradient, value=1 - beta2)
-    spread = (second / correction(beta2)).sqrt_().add_(group["eps"])
-    values = values * (1 - lr * group["weight_decay"])
-    return values.addcdiv_(first * (-lr / correction(beta1)), spread), first, second, steps
-
-
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _step_rows(
     group: Mapping[str, Any], gradient: Tensor, stored: list[Tensor], active: Active | None
 ) -> None:
-    if isinstance(active, ActiveRows):
-        rows = active._indices
-        before = (tensor.index_select(0, rows) for tensor in stored)
-        after = _updated(group, gradient.index_select(0, rows), before)
-        for tensor, new in zip(stored, after, strict=True):
-            tensor[rows] = new.to(tensor.dtype)  # torch 2.7 has no index_copy for mps.
-        return
-    # Only the device knows a bare mask, so every row is computed, and the active ones are kept.
-    for tensor, new in zip(stored, _updated(group, gradient, stored), strict=True):
-        keep = None if active is None else active.view(-1, *[1] * (tensor.ndim - 1))
-        tensor.copy_(new if keep is None else torch.where(keep, new, tensor))
+    """One kernel updates `stored`: the parameter, its two moments and its rows' step counts."""
+    values, first, second, steps = stored
+    mask, device = None if active is None else mask_of(active), values.device
+    for tensor in (first, second, steps, gradient, mask):
+        if tensor is not None and tensor.device != device:
+            raise RuntimeError(
+                f"{_OP}: a parameter's state and gradient must be on its device, {device}; "
+                f"got {tensor.device}"
+            )
+    lr, (beta1, beta2) = group["lr"], group["betas"]
+    # A rate on the device is read there, so that a CUDA graph follows it and nothing waits.
+    is_beside = isinstance(lr, Tensor) and lr.device == device and lr.is_floating_point()
+    core.active_row_adamw(
+        values,
+        first,
+        second,
+        gradient,
+        steps.view(torch.uint8),
+        mask,
+        lr.view(()) if is_beside else None,
+        0.0 if is_beside else float(lr),
+        beta1,
+        beta2,
+        group["eps"],
+        group["weight_decay"],
+    )
+    torch.autograd.graph.increment_version(stored)
 
 
 def _layers_of(parameters: Iterable[Tensor]) -> dict[ActiveRowLinear, dict[str, Tensor]]:

@@ -122,6 +122,14 @@ def test_strides(backend, route, layout, dtype):
         assert [t.stride() for t in actual] == [t.stride() for t in tensors[:3]]
 
 
+def test_the_exact_gradient_of_a_transposed_x(hardware, route):
+    x, weight, bias, grad_y = map(hardware.put, operands((9,), 16, 24))
+    active = ROUTES[route](hardware.put(mask_of(24, 7)))
+    by_x, *_ = gradients(x.t().contiguous().t(), weight, bias, grad_y, active, True)
+    assert by_x.stride() == (1, 9)
+    assert_gradients([by_x, None, None], x, weight, grad_y, mask_of(24, 24))
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_tuned_product_takes_any_x(backend, layout):
     if backend.name not in ("cuda-tuned", "cuda-emulated"):

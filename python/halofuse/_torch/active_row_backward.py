@@ -52,7 +52,8 @@ def as_rows(batched: Tensor) -> Tensor:
 
 def multiply(left: Tensor, right: Tensor, *, out: Tensor) -> None:
     """The vendor's matrix product. Given `out`, it is beyond the reach of autocast."""
-    if out.dtype is left.dtype and out.is_contiguous():
+    is_column_major = out.ndim == 2 and not out.is_mps and out.t().is_contiguous()
+    if out.dtype is left.dtype and (out.is_contiguous() or is_column_major):
         torch.mm(left, right, out=as_rows(out))
     else:
         product = torch.mm(left, right, out=left.new_empty(left.shape[0], right.shape[1]))

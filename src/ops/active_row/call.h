@@ -2,9 +2,13 @@
 #pragma once
 
 #include "halofuse/context.h"
+#include "halofuse/tensor.h"
 #include "ops/active_row/problem.h"
 
 namespace halofuse::active_row {
+
+// The view's last axis has the columns.
+Matrix matrix_of(const InputView& view, Device device);
 
 struct Call {
   const Context& context;

@@ -34,31 +34,6 @@ Stages stages_for(Device device, DType dtype) {
   return wide ? gpu_stages<double>() : gpu_stages<float>();
 }
 
-Matrix matrix_of(const InputView& view, Device device) {
-  const int last = view.shape.rank() - 1;
-  Matrix matrix{};
-  matrix.type = element_of(view.dtype);
-  matrix.column_stride = view.strides[last];
-  int64_t rows = 1;
-  for (int axis = last - 1; axis >= 0 && view.shape.product() > 0; --axis) {
-    if (view.shape[axis] == 1) continue;
-    if (rows > 1 && view.strides[axis] != rows * matrix.row_stride) {
-      matrix.inner_sizes[matrix.inner_axes] = rows;
-      matrix.inner_strides[matrix.inner_axes++] = matrix.row_stride;
-      rows = 1;
-    }
-    if (rows == 1) matrix.row_stride = view.strides[axis];
-    rows *= view.shape[axis];
-  }
-  int64_t elements = view.shape[last] | matrix.row_stride;
-  for (const int64_t stride : matrix.inner_strides) elements |= stride;
-  // A Metal handle says nothing of its alignment.
-  const auto address = reinterpret_cast<std::uintptr_t>(view.data);
-  matrix.aligned = device == Device::cuda && matrix.column_stride == 1 &&
-                   (address | elements * size_of(view.dtype)) % 16 == 0;
-  return matrix;
-}
-
 void check_contiguous(const Checker& check, std::string_view name, const InputView& view) {
   const Dims expected = contiguous_strides(view.shape);
   for (int axis = 0; axis < view.shape.rank() && view.shape.product() > 0; ++axis) {
@@ -84,6 +59,31 @@ void bind_table(const Checker& check, Call& call, const InputView& table) {
 }
 
 }  // namespace
+
+Matrix active_row::matrix_of(const InputView& view, Device device) {
+  const int last = view.shape.rank() - 1;
+  Matrix matrix{};
+  matrix.type = element_of(view.dtype);
+  matrix.column_stride = view.strides[last];
+  int64_t rows = 1;
+  for (int axis = last - 1; axis >= 0 && view.shape.product() > 0; --axis) {
+    if (view.shape[axis] == 1) continue;
+    if (rows > 1 && view.strides[axis] != rows * matrix.row_stride) {
+      matrix.inner_sizes[matrix.inner_axes] = rows;
+      matrix.inner_strides[matrix.inner_axes++] = matrix.row_stride;
+      rows = 1;
+    }
+    if (rows == 1) matrix.row_stride = view.strides[axis];
+    rows *= view.shape[axis];
+  }
+  int64_t elements = view.shape[last] | matrix.row_stride;
+  for (const int64_t stride : matrix.inner_strides) elements |= stride;
+  // A Metal handle says nothing of its alignment.
+  const auto address = reinterpret_cast<std::uintptr_t>(view.data);
+  matrix.aligned = device == Device::cuda && matrix.column_stride == 1 &&
+                   (address | elements * size_of(view.dtype)) % 16 == 0;
+  return matrix;
+}
 
 // Checks views against a plan, and enters them in a call.
 class ActiveRowPlan::Binder {

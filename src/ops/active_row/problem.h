@@ -69,6 +69,10 @@ struct Problem {
 
 HF_FUNCTION bool present(HF_CONSTANT Matrix& matrix) { return matrix.type != kAbsent; }
 
+HF_FUNCTION int64_t stride_to_next_row(HF_CONSTANT Matrix& matrix) {
+  return matrix.inner_axes > 0 ? matrix.inner_strides[0] : matrix.row_stride;
+}
+
 // One row of a matrix.
 struct Line {
   HF_DEVICE uint8_t* buffer;
@@ -80,9 +84,7 @@ struct Line {
 
 HF_FUNCTION int64_t row_offset(HF_CONSTANT Matrix& matrix, int64_t row) {
   int64_t offset = 0;
-#if defined(__CUDA_ARCH__)
-#pragma unroll 1
-#endif
+  HF_NO_UNROLL
   for (int axis = 0; axis < matrix.inner_axes; ++axis) {
     const int64_t outer = row / matrix.inner_sizes[axis];
     offset += (row - outer * matrix.inner_sizes[axis]) * matrix.inner_strides[axis];

@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "backends/cpu/rows.h"
 #include "backends/cpu/vec.h"
+#include "ops/active_row/cpu/lines.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 namespace {
@@ -12,34 +12,6 @@ using namespace active_row;
 
 // Rows are converted in stretches that fit the first-level cache.
 constexpr int kStretch = 1024;
-
-template <class Real>
-void read(const Line& line, int column, int count, Real* __restrict values) {
-  with_floating_format(line.type, [&]<class Format>(Format) {
-    const int64_t stride = line.stride;
-    const auto* from = reinterpret_cast<const typename Format::Stored*>(line.buffer) + line.first +
-                       column * stride;
-    if (stride == 1) {
-      for (int i = 0; i < count; ++i) values[i] = Format::template decode<Real>(from[i]);
-    } else {
-      for (int i = 0; i < count; ++i) values[i] = Format::template decode<Real>(from[i * stride]);
-    }
-  });
-}
-
-template <class Real>
-void write(const Line& line, int column, int count, const Real* __restrict values) {
-  with_floating_format(line.type, [&]<class Format>(Format) {
-    const int64_t stride = line.stride;
-    auto* to =
-        reinterpret_cast<typename Format::Stored*>(line.buffer) + line.first + column * stride;
-    if (stride == 1) {
-      for (int i = 0; i < count; ++i) to[i] = Format::encode(values[i]);
-    } else {
-      for (int i = 0; i < count; ++i) to[i * stride] = Format::encode(values[i]);
-    }
-  });
-}
 
 // to = the sum of source(0) to source(terms - 1).
 template <class Real, class Source>

@@ -38,38 +38,35 @@ class TunedProducts {
   }
 
  private:
-  // Fills a stage with the depths from `begin` on.
-  template <bool ForWeight>
-  static __device__ __forceinline__ void fetch(const Problem& problem, const Buffers& buffers,
-                                               const Chunk& chunk, int begin,
-                                               StageOf<ForWeight>& stage) {
-    const int depths = int(chunk.end) - begin;
-    const int top = ForWeight ? begin : int(chunk.row);
-    const Stored* left = buffer_of<Stored>(buffers, kPackedGradY) + (ForWeight ? chunk.row : begin);
-    fetch_vectors(
-        stage.left, ForWeight ? depths : chunk.rows, ForWeight ? chunk.rows : depths,
-        [&](int row, int column) { return left + column + int64_t{top + row} * chunk.width; });
+  template <bool DepthDown>
+  using FetcherOf = Fetcher<Stored, StageOf<false>::kDepth, DepthDown>;
 
+  template <bool ForWeight>
+  static __device__ __forceinline__ auto left_fetcher(const Buffers& buffers, const Chunk& chunk) {
+    const int64_t depth_stride = ForWeight ? chunk.width : 1;
+    const int64_t stride = ForWeight ? 1 : chunk.width;
+    return FetcherOf<ForWeight>(
+        Access::vectors,
+        buffer_of<Stored>(buffers, kPackedGradY) + chunk.begin * depth_stride + chunk.row * stride,
+        depth_stride, stride, chunk.rows);
+  }
+
+  // Where the samples of x are not evenly spaced, each stage finds its own.
+  template <bool ForWeight>
+  static __device__ __forceinline__ auto right_fetcher(const Problem& problem,
+                                                       const Buffers& buffers, const Chunk& chunk) {
     const Matrix& matrix = ForWeight ? problem.x : problem.packed_weight;
-    const Stored* right = buffer_of<Stored>(buffers, ForWeight ? kX : kPackedWeight);
-    const auto row_at = [&](int depth) {
-      return right + (ForWeight && Known::x_nested() ? row_offset(matrix, begin + depth)
-                                                     : (begin + depth) * matrix.row_stride);
-    };
-    const auto element_at = [&](int depth, int column) {
-      return row_at(depth) + (chunk.column + column) * matrix.column_stride;
-    };
-    const int columns = problem.inputs - chunk.column;
-    if constexpr (ForWeight && XInColumns) {
-      fetch_vectors(stage.right, columns, depths,
-                    [&](int column, int depth) { return element_at(depth, column); });
-    } else if (ForWeight ? Known::x_aligned() : Known::weight_aligned()) {
-      fetch_vectors(stage.right, depths, columns,
-                    [&](int depth, int column) { return row_at(depth) + chunk.column + column; });
-    } else {
-      fetch_elements(stage.right, depths, columns, ForWeight && Known::x_column_major(),
-                     element_at);
-    }
+    const bool in_rows = ForWeight ? Known::x_aligned() : Known::weight_aligned();
+    const Access access = in_rows || (ForWeight && XInColumns)   ? Access::vectors
+                          : ForWeight && Known::x_column_major() ? Access::elements_down
+                                                                 : Access::elements_across;
+    const int64_t depth_stride = ForWeight && Known::x_nested() ? 0 : matrix.row_stride;
+    const int64_t stride = in_rows || !ForWeight ? 1 : matrix.column_stride;
+    return FetcherOf<StageOf<ForWeight>::kRightDepthDown>(
+        access,
+        buffer_of<Stored>(buffers, ForWeight ? kX : kPackedWeight) + chunk.begin * depth_stride +
+            chunk.column * stride,
+        depth_stride, stride, problem.inputs - chunk.column);
   }
 
   // The sums leave by way of shared memory, so that neighbouring lanes write neighbouring elements,
@@ -102,9 +99,18 @@ class TunedProducts {
     auto& ring = cuda::dynamic_shared<Ring<Operands>>();
     const Chunk chunk = chunk_of<ForWeight>(problem, buffers, index);
     if (chunk.rows == 0) return;
-    const auto start_fetching = [&](int begin, int stage) {
-      if (begin < int(chunk.end))
-        fetch<ForWeight>(problem, buffers, chunk, begin, ring.stages[stage]);
+    auto left = left_fetcher<ForWeight>(buffers, chunk);
+    auto right = right_fetcher<ForWeight>(problem, buffers, chunk);
+    int unfetched = static_cast<int>(chunk.end - chunk.begin);
+    const int steps = ceil_div(unfetched, Operands::kDepth);
+    const auto fetch = [&](Operands& stage) {
+      if (unfetched > 0) {
+        const int64_t sample = chunk.end - unfetched + right.depth();
+        left.fetch(stage.left, unfetched);
+        right.fetch(stage.right, unfetched,
+                    ForWeight && Known::x_nested() ? row_offset(problem.x, sample) : 0);
+        unfetched -= Operands::kDepth;
+      }
       cuda::commit_copies();
     };
 
@@ -115,13 +121,11 @@ class TunedProducts {
     Conditional<TensorCores, TensorProduct<Format, Operands>, ScalarProduct<Format, Operands>>
         product;
 
-    int depth = int(chunk.begin);
     HF_UNROLL
-    for (int stage = 0; stage < kStages - 1; ++stage)
-      start_fetching(depth + stage * Operands::kDepth, stage);
-    for (int stage = 0, spent = kStages - 1; depth < int(chunk.end); depth += Operands::kDepth) {
+    for (int stage = 0; stage < kStages - 1; ++stage) fetch(ring.stages[stage]);
+    for (int step = 0, stage = 0, spent = kStages - 1; step < steps; ++step) {
       cuda::await_copies<kStages - 2>();  // After it, no warp still reads the last step's stage.
-      start_fetching(depth + (kStages - 1) * Operands::kDepth, spent);
+      fetch(ring.stages[spent]);
       if (top < chunk.rows) product.add(ring.stages[stage], top, side, lane);
       spent = stage;
       stage = stage == kStages - 1 ? 0 : stage + 1;

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "backends/cuda/formats.h"
 #include "backends/gpu.h"
 #include "ops/active_row/call.h"
 #include "ops/active_row/cuda/layout.h"
@@ -44,10 +45,6 @@ Tiling tiling(const Call& call) {
   return serves ? Tiling{kTunedTile, 512} : Tiling{kGeneralTile, 1024};
 }
 
-int64_t stride_to_next_row(const Matrix& matrix) {
-  return matrix.inner_axes > 0 ? matrix.inner_strides[0] : matrix.row_stride;
-}
-
 bool is_column_major(const Matrix& matrix) {
   const int64_t down = std::abs(stride_to_next_row(matrix));
   return down != 0 && down < std::abs(matrix.column_stride);
@@ -70,9 +67,7 @@ void tuned_products(const Call& call, int64_t input_chunks, int64_t weight_chunk
   launch_tuned(call.context,
                KernelSpec(kTuned, "ops/active_row/cuda/product.cuh",
                           "active_row::TunedProducts<Format, tensor_cores, x_in_columns, Known>")
-                   .with_type("Format", type == kFloat32   ? "Plain<float>"
-                                        : type == kFloat16 ? "Float16"
-                                                           : "BFloat16")
+                   .with_type("Format", format_name(type))
                    .with("tensor_cores", tensor_cores)
                    .with("x_in_columns", tensor_cores && has_aligned_columns(call))
                    .knowing("grad_x", present(problem.grad_x))
