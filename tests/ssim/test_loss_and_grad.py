@@ -40,6 +40,15 @@ def test_the_gradient_is_scaled_and_the_loss_is_not(backend, options, scale):
     assert gradient.stride() == x.stride()
 
 
+def test_a_tensor_scales_planes_that_are_redone_for_their_brightness(backend):
+    x, y = (backend.put(torch.where(noise((20, 23), 3) > 0.9, 1000, image)) for image in (X, Y))
+    by_tensor, by_number = (
+        halofuse.l1_ssim_loss_and_grad(x, y, data_range=1, scale=scale)[1]
+        for scale in (backend.put(torch.tensor(2.0)), 2.0)
+    )
+    assert torch.equal(by_tensor, by_number)
+
+
 def test_it_has_the_bits_of_the_loss_and_its_backward_pass(backend):
     x, y = backend.put(X).requires_grad_(), backend.put(Y)
     loss, l1, ssim = halofuse.l1_ssim_loss(x, y, return_terms=True)

@@ -237,7 +237,10 @@ HF_FUNCTION Weights<Real> weights_of(HF_CONSTANT Problem<Real>& problem,
                                      HF_THREAD const Buffers& buffers, Plane plane, Real range) {
   Real factor = problem.gain;
   if (present(problem.upstream) && !problem.writes_map) {
-    factor *= buffer_of<Real>(buffers, kUpstream)[offset_of(problem.upstream, plane, 0, 0, 0)];
+    // It has the result's type, which stays float32 where the CPU repeats a plane in float64.
+    const int64_t at = offset_of(problem.upstream, plane, 0, 0, 0);
+    factor *= problem.upstream.type == kFloat32 ? Real(buffer_of<float>(buffers, kUpstream)[at])
+                                                : buffer_of<Real>(buffers, kUpstream)[at];
   }
   const Pair<Real> normalisers = normalisers_of(problem, buffers, plane);
   return {-4 * problem.dissimilarity_factor * factor * normalisers.first,
