@@ -139,6 +139,21 @@ __device__ __forceinline__ Pixel fetch(const Pixel* pixel) {
 
 __device__ __forceinline__ uint16_t fetch(const uint16_t* element) { return __ldg(element); }
 
+// Overloads, since NVRTC 12.1 checks both sides of an `if constexpr` in a generic lambda.
+__device__ __forceinline__ void store_columns(const Pixel* access, uint16_t* cell,
+                                              const Planes& planes) {
+  HF_UNROLL
+  for (int c = 0; c < kOctet; ++c) {
+    as<uint32_t>(advanced(cell, c, 2 * planes.stride)) =
+        halves(access[0].pairs[c / 2], access[1].pairs[c / 2], c % 2);
+  }
+}
+
+__device__ __forceinline__ void store_columns(const uint16_t* access, uint16_t* cell,
+                                              const Planes& /*planes*/) {
+  as<uint2>(cell) = {halves(access[0], access[1], 0), halves(access[2], access[3], 0)};
+}
+
 // These change shape in registers, so a thread keeps `Batch` of them in flight.
 template <Access Kind, int Batch>
 __device__ __forceinline__ void load_through_registers(const Planes& planes, const ThreadMap& map,
@@ -159,17 +174,7 @@ __device__ __forceinline__ void load_through_registers(const Planes& planes, con
     for (int b = 0; b < Batch; ++b) {
       const int row = first + b * map.step;
       if (row >= planes.size.rows) break;
-      const Column* access = columns[b];
-      uint16_t* cell = mine.cell(row);
-      if constexpr (Kind == Access::pixels) {
-        HF_UNROLL
-        for (int c = 0; c < kOctet; ++c) {
-          as<uint32_t>(advanced(cell, c, 2 * planes.stride)) =
-              halves(access[0].pairs[c / 2], access[1].pairs[c / 2], c % 2);
-        }
-      } else {
-        as<uint2>(cell) = {halves(access[0], access[1], 0), halves(access[2], access[3], 0)};
-      }
+      store_columns(columns[b], mine.cell(row), planes);
     }
   });
 }
