@@ -3,10 +3,10 @@
 #pragma once
 
 #include "backends/cuda/countdown.h"
-#include "backends/cuda/divisor.h"
 #include "ops/ssim/gpu/strip_tools.h"
 #include "ops/ssim/guard.h"
 #include "ops/ssim/unit_taps.h"
+#include "portable/divisor.h"
 
 namespace halofuse::ssim {
 

@@ -11,8 +11,8 @@
 // it count 16-bit cells.
 #pragma once
 
-#include "backends/cuda/divisor.h"
 #include "ops/conv/stencil.h"
+#include "portable/divisor.h"
 
 namespace halofuse::conv::mma {
 

@@ -4,8 +4,8 @@
 // for each lane, and its warps take strip after strip.
 #pragma once
 
-#include "backends/cuda/divisor.h"
 #include "ops/conv/stencil.h"
+#include "portable/divisor.h"
 
 namespace halofuse::conv::strip {
 

@@ -4,8 +4,8 @@
 // layout. A thread works on patches of the tile: a few rows by a run of eight columns.
 #pragma once
 
-#include "backends/cuda/divisor.h"
 #include "ops/conv/stencil.h"
+#include "portable/divisor.h"
 
 namespace halofuse::conv::tiled {
 
