@@ -39,7 +39,7 @@ HOT = {
     "bfloat16": (loss, (X.bfloat16(), Y.bfloat16()), *SSIM),
     "masked": (masked, (X, Y, Y[0, 0] > 0.2), *SSIM),
     "ms_ssim": (partial(halofuse.ms_ssim, weights=(0.5, 0.5)), (X, Y), *SSIM),
-    "blur": (halofuse.gaussian_blur, (X,), ["filter_rows"], ["filter_columns"]),
+    "blur": (halofuse.gaussian_blur, (X,), ["filter_rows"], ["filter_tuned_tile"]),
     "depthwise": (
         lambda weight, x: depthwise(x, weight),
         (KERNEL, X),

@@ -45,8 +45,8 @@ def check(backend, x, sizes, padding):
 @pytest.mark.parametrize("size", [3, 5, 7, 9, 11, 13, 15])
 @pytest.mark.parametrize("layout", ["planar", "interleaved"])
 def test_square_windows(tuned, layout, size, padding):
-    """Their last strip and band are narrower than the radius, so a fold spans two tiles."""
-    shape = (1, 1, 35, 244) if layout == "planar" else (1, 3, 35, 76)
+    """The last band is lower than most radii, so a fold spans two tiles."""
+    shape = (1, 1, 35, 244) if layout == "planar" else (1, 3, 35, 116)
     check(tuned, LAYOUTS[layout](noise(shape, 0)), (size, size), padding)
 
 
@@ -54,6 +54,28 @@ def test_square_windows(tuned, layout, size, padding):
 @pytest.mark.parametrize("sizes", [(1, 1), (1, 9), (5, 1), (11, 11), (3, 21), (63, 41)], ids=str)
 def test_any_window(backend, sizes, padding):
     check(backend, noise((2, 1, 67, 131), 0), sizes, padding)
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize("size", [17, 33, 49, 65, 127, 129])
+def test_windows_between_small_and_wide(backend, size, padding):
+    """A band in the middle meets no padding. At 65 taps, one just has some folded onto it."""
+    check(backend, noise((1, 1, size + 70, 140), 0), (size, size), padding)
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize("layout", ["planar", "interleaved"])
+@pytest.mark.parametrize(("shape", "size"), [((5, 31, 14, 14), 3), ((45, 3, 8, 11), 7)], ids=str)
+def test_many_small_planes(backend, shape, size, layout, padding):
+    """They share tiles, whose edges fall at every distance from theirs."""
+    check(backend, LAYOUTS[layout](noise(shape, 0)), (size, size), padding)
+
+
+@pytest.mark.parametrize("padding", ["valid", "reflect"])
+@pytest.mark.parametrize(("channels", "size"), [(2, 11), (16, 11), (31, 11), (64, 11), (13, 31)])
+def test_many_interleaved_channels(backend, channels, size, padding):
+    x = LAYOUTS["interleaved"](noise((2, channels, 34, 41), 0))
+    check(backend, x, (size, size), padding)
 
 
 @pytest.mark.parametrize("padding", PADDINGS)
@@ -189,6 +211,16 @@ def test_a_nan_spreads_over_its_window_and_no_further(backend):
     expected = torch.zeros(40, 70, dtype=torch.bool)
     expected[12:23, 28:39] = True
     assert torch.equal(halofuse.gaussian_blur(backend.put(x)).isnan().cpu(), expected)
+
+
+@pytest.mark.parametrize("layout", ["planar", "interleaved"])
+def test_a_nan_stays_in_its_plane(backend, layout):
+    x = LAYOUTS[layout](noise((3, 5, 6, 6), 0))
+    x[1, 2] = torch.nan
+    x = backend.put(x).requires_grad_()
+    blurred = halofuse.gaussian_blur(x, window=7)
+    assert torch.equal(blurred.isnan(), x.isnan())
+    assert torch.equal(torch.autograd.grad(blurred, x, x)[0].isnan(), x.isnan())
 
 
 def test_an_empty_batch(backend):

@@ -54,9 +54,10 @@ template <class Real>
 void run_on_cpu(Call<Real>& call, const Context& context);
 
 template <class Real>
-void run_on_gpu(const Call<Real>& call, const Context& context);
+void run_on_gpu(Call<Real>& call, const Context& context);
 
-// The tuned CUDA kernel. Returns false, having done nothing, if it does not apply.
-bool launch_columns(const Call<float>& call, const Context& context);
+// Both axes in one launch. Returns false, having done nothing, if the window is too wide.
+template <class Real>
+bool launch_tiles(const Call<Real>& call, const Context& context);
 
 }  // namespace halofuse::filter

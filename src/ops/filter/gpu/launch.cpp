@@ -1,9 +1,8 @@
-// The launches on CUDA and Metal.
+// Chooses between tiles and lines, and launches the lines.
 #include "backends/gpu.h"
 
 #include <algorithm>
 #include <cstdlib>
-#include <limits>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -11,69 +10,9 @@
 #include "core/workspace.h"
 #include "ops/filter/call.h"
 #include "ops/filter/gpu/lines.h"
-#include "ops/filter/gpu/tile.h"
 
 namespace halofuse::filter {
 namespace {
-
-// Costs are rough counts of instructions.
-constexpr double kMoveCost = 16;
-constexpr double kGroupCost = 100 * kGroupSize;
-
-struct TileChoice {
-  int rows = 0;
-  int columns = 0;
-  double cost = std::numeric_limits<double>::infinity();  // stays so if no tile fits
-};
-
-// The tile that covers a plane at the least cost.
-template <class Real>
-TileChoice choose_tile(const Axis& down, const Axis& along) {
-  TileChoice best;
-  if (size_of_window(down) + size_of_window(along) > kTileTaps) return best;
-  for (int rows = kRunLength; rows < down.outputs + kRunLength; rows += kRunLength) {
-    const int widest = TileKernel<Real>::kCells / (2 * (rows + down.radius)) - 1 - 2 * along.radius;
-    if (widest < kRunLength) break;
-    const int strips = ceil_div(along.outputs, widest / kRunLength * kRunLength);
-    const int columns = ceil_div(ceil_div(along.outputs, strips), kRunLength) * kRunLength;
-    const double width = columns + 2 * along.radius;
-    const double tile = kGroupCost + kMoveCost * (rows + 2 * down.radius) * width +
-                        rows * (width * size_of_window(down) + columns * size_of_window(along));
-    const double cost = tile * strips * ceil_div(down.outputs, rows);
-    if (cost < best.cost) best = {rows, columns, cost};
-  }
-  return best;
-}
-
-template <class Real>
-void launch_tiles(const Call<Real>& call, TileChoice tile, const Context& context) {
-  const Problem& problem = call.problem;
-  Tiling<Real> tiling = {problem,
-                         {call.down.source, call.along.source},
-                         tile.rows,
-                         tile.columns,
-                         tile.columns + 2 * problem.along.radius + 1,
-                         ceil_div(problem.down.outputs, tile.rows),
-                         ceil_div(problem.along.outputs, tile.columns),
-                         std::abs(problem.input.channel) < std::abs(problem.input.column) ||
-                             std::abs(problem.output.channel) < std::abs(problem.output.column),
-                         {}};
-  Real* along = std::copy(call.down.values.begin(), call.down.values.end(), tiling.taps);
-  std::copy(call.along.values.begin(), call.along.values.end(), along);
-  launch(context,
-         KernelSpec("filter_tile", "ops/filter/gpu/tile.h", "filter::TileKernel<Real>")
-             .with_real<Real>(),
-         problem.images * problem.channels * tiling.bands * tiling.strips, tiling, call.buffers);
-}
-
-template <class Real>
-double cost_of_lines(const Axis& axis, int lines) {
-  using Kernel = LineKernel<Real>;
-  const int size = size_of_window(axis);
-  const double loads = size + Kernel::kRows * ceil_div<int>(size, Kernel::kChunk);
-  const double tile = kGroupCost + (kMoveCost * loads + Kernel::kRows * size) * +Kernel::kColumns;
-  return tile * ceil_div<int>(axis.outputs, Kernel::kRows) * ceil_div<int>(lines, Kernel::kColumns);
-}
 
 // Puts the host's taps for the columns in workspace.
 template <class Real>
@@ -119,16 +58,12 @@ void transpose(Call<Real>& call) {
 }  // namespace
 
 template <class Real>
-void run_on_gpu(const Call<Real>& call, const Context& context) {
-  if constexpr (std::is_same_v<Real, float>) {
-    if (launch_columns(call, context)) return;
-  }
+void run_on_gpu(Call<Real>& call, const Context& context) {
+  // Neighbouring threads take neighbouring columns, so those should be the nearer in memory.
   const Problem& problem = call.problem;
-  const TileChoice fused = choose_tile<Real>(problem.down, problem.along);
-  if (fused.cost <= cost_of_lines<Real>(problem.down, problem.along.inputs) +
-                        cost_of_lines<Real>(problem.along, problem.down.outputs)) {
-    return launch_tiles(call, fused, context);
-  }
+  if (problem.down.outputs > 1 && std::abs(problem.output.row) < std::abs(problem.output.column))
+    transpose(call);
+  if (launch_tiles(call, context)) return;
   Workspace workspace(context);
   auto [down, along] = split_axes(call, workspace, true);
   launch_lines(down, workspace, context);
@@ -136,7 +71,7 @@ void run_on_gpu(const Call<Real>& call, const Context& context) {
   launch_lines(along, workspace, context);
 }
 
-template void run_on_gpu(const Call<float>&, const Context&);
-template void run_on_gpu(const Call<double>&, const Context&);
+template void run_on_gpu(Call<float>&, const Context&);
+template void run_on_gpu(Call<double>&, const Context&);
 
 }  // namespace halofuse::filter

@@ -1,4 +1,4 @@
-// The GPU kernel for wide windows, which filters one axis. Its time is linear in the taps.
+// The GPU kernel for the widest windows, which filters one axis. Its time is linear in the taps.
 //
 // A group takes 32 neighbouring columns, and works through the window a chunk of taps at a time:
 // it loads the rows that the chunk reaches, and each thread adds to a run of outputs in registers.
@@ -6,10 +6,41 @@
 // transposed image between them filter both axes, and every access is coalesced.
 #pragma once
 
-#include "ops/filter/gpu/slide.h"
+#include "ops/filter/taps.h"
 
 namespace halofuse {
 namespace filter {
+
+// Where a group's outputs start.
+struct Tile {
+  Plane plane;
+  int row;
+  int column;
+};
+
+// sums[i] = the sum over k of taps[k] * cells[(i + k) * stride]. The window slides through
+// registers: each tap costs one new cell, and feeds the whole run.
+template <class Real, int N>
+HF_FUNCTION void slide(HF_SHARED const Real* cells, int stride, HF_SHARED const Real* taps,
+                       int size, HF_THREAD Real (&sums)[N]) {
+  Real window[N];
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) {
+    sums[i] = 0;
+    window[i] = i < N - 1 ? cells[i * stride] : 0;
+  }
+  cells += (N - 1) * stride;
+  for (int first = 0; first < size; first += N) {
+    HF_UNROLL
+    for (int k = 0; k < N; ++k, cells += stride) {
+      if (first + k >= size) break;
+      window[(k + N - 1) % N] = *cells;
+      const Real tap = taps[first + k];
+      HF_UNROLL
+      for (int i = 0; i < N; ++i) sums[i] += tap * window[(k + i) % N];
+    }
+  }
+}
 
 // `problem.down` is the axis, whose taps are in kDownTaps; the columns are left as they are.
 struct LinePass {
