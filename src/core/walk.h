@@ -16,4 +16,8 @@ Operand operand_of(const InputView* view);
 // outermost and in order, so the pieces of each of their indices are consecutive.
 Walk plan_walk(const Dims& shape, int kept, std::span<Operand> operands, int piece_length);
 
+// The same for a GPU, whose threads each take `each` elements of a piece, at most 8. Its lanes are
+// a power of two: as few as hold the whole of axis 0, and at most a group.
+Walk plan_gpu_walk(const Dims& shape, int kept, std::span<Operand> operands, int each);
+
 }  // namespace halofuse

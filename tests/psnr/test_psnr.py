@@ -38,6 +38,29 @@ def test_sizes(backend, shape):
     check(backend, x, y + 0.3)
 
 
+@pytest.mark.parametrize("reduction", ["mean", "channel"])
+@pytest.mark.parametrize("shape", [(2100, 1, 1, 3), (70, 2, 4, 5), (19, 1, 16, 16)], ids=str)
+def test_many_small_images(backend, shape, reduction):
+    """They share a GPU's groups. The mean of the first takes two rounds."""
+    x, y = pair(shape)
+    check(backend, x, y + 0.3, reduction=reduction)
+
+
+@pytest.mark.parametrize("reduction", ["image", "channel"])
+@pytest.mark.parametrize("layout", ["planar", "first-channels"])
+def test_the_colours_of_rgba_over_several_chunks(backend, layout, reduction):
+    x, y = pair((2, 3, 130, 131))
+    x, y = LAYOUTS[layout](x), LAYOUTS["first-channels"](y)
+    check(backend, x, y, mask=noise((130, 131), 4), reduction=reduction)
+
+
+@pytest.mark.parametrize("columns", [2, 37, 1023, 1024, 1025])
+def test_a_crop(backend, columns):
+    """A GPU takes several short rows at once, and a long one by itself."""
+    x, y = pair((2, 2, 7, 1030))
+    check(backend, x[..., 1:6, :columns], y[..., 1:6, :columns] + 0.3)
+
+
 @pytest.mark.large
 def test_full_hd(hardware):
     check(hardware, *pair((1, 3, 1080, 1920)), wrt="x")

@@ -52,11 +52,12 @@ void run_as(const Views& views, double c1, double c2, bool backward, const Conte
   const Dims shape = views[0] ? views[0]->shape : Dims{0};
   if (shape.product() == 0) return;
   if (context.device != Device::cpu) {
-    problem.walk = plan_walk(shape, 0, problem.operands, from_moments::kEach * kPieceLanes);
-    return launch(context,
-                  KernelSpec("ssim_from_moments", "ops/moments/gpu.h", "from_moments::Kernel<Real>")
-                      .with_real<Real>(),
-                  ceil_div<int64_t>(problem.walk.pieces, kPiecesInGroup), problem, buffers);
+    problem.walk = plan_gpu_walk(shape, 0, problem.operands, from_moments::kEach);
+    KernelSpec spec(kOp, "ops/moments/gpu.h", "from_moments::Kernel<Real, Known>");
+    spec.with_real<Real>().knowing("backward", backward).knowing("plain", is_plain(problem.walk));
+    for (int m = 0; m < kMoments; ++m) spec.knowing(kNames[m], problem.operands[m].type);
+    spec.knowing("map", problem.operands[from_moments::kMap].type);
+    return launch(context, spec, groups_for(problem.walk, problem.walk.pieces), problem, buffers);
   }
   constexpr int64_t kTask = 64;
   problem.walk = plan_walk(shape, 0, problem.operands, from_moments::kCpuPiece);

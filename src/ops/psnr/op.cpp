@@ -3,7 +3,6 @@
 #include <numbers>
 
 #include "backends/cpu/team.h"
-#include "backends/gpu.h"
 #include "core/check.h"
 #include "core/image_axes.h"
 #include "core/walk.h"
@@ -11,7 +10,7 @@
 #include "halofuse/pixel_units.h"
 #include "halofuse/psnr.h"
 #include "ops/psnr/cpu.h"
-#include "ops/psnr/gpu.h"
+#include "ops/psnr/launch.h"
 #include "units/inspector.h"
 
 namespace halofuse {
@@ -82,7 +81,7 @@ void check_inputs(const Checked& plan, const PsnrInputs& in, const Context& cont
 }
 
 Operand operand_of(const Layout& layout) {
-  return {{layout.image, layout.channel, layout.row, layout.column}, layout.type};
+  return {{layout.image, layout.channel, layout.row, layout.column}, layout.type, 0};
 }
 
 template <class Real>
@@ -100,14 +99,15 @@ peak_ratio::Problem<Real> problem_of(const Checked& plan, const Tensors& tensors
 
   const Extents extents = axes.extents(plan.x.shape);
   const bool by_channel = plan.reduction == Reduction::channel;
-  problem.walk = plan_walk(
-      {extents.images, extents.channels, extents.rows, extents.columns}, by_channel ? 2 : 1,
-      problem.operands,
-      context.device == Device::cpu ? peak_ratio::kCpuPiece : peak_ratio::kEach * kPieceLanes);
+  const Dims shape = {extents.images, extents.channels, extents.rows, extents.columns};
+  const int kept = by_channel ? 2 : 1;
+  const bool is_cpu = context.device == Device::cpu;
+  problem.walk = is_cpu ? plan_walk(shape, kept, problem.operands, peak_ratio::kCpuPiece)
+                        : plan_gpu_walk(shape, kept, problem.operands, peak_ratio::kEach);
   problem.units = plan.errors.shape[0];
   problem.units_per_image = by_channel ? extents.channels : 1;
   problem.pieces_per_unit = problem.walk.pieces / max<int64_t>(problem.units, 1);
-  problem.pieces_per_chunk = 32;
+  problem.pieces_per_chunk = is_cpu ? 32 : 3;
   problem.chunks = ceil_div(problem.pieces_per_unit, problem.pieces_per_chunk);
   std::copy(tensors.result.strides.begin(), tensors.result.strides.end(), problem.result_strides);
   problem.errors_stride = tensors.errors.strides[0];
@@ -141,44 +141,25 @@ void run_chunks(void (*kernel)(const peak_ratio::Problem<Real>&, const Buffers&,
 template <class Real>
 void forward(const Checked& plan, const Tensors& tensors, const Context& context) {
   const peak_ratio::Problem<Real> problem = problem_of<Real>(plan, tensors, context);
-  const int64_t chunks = problem.units * problem.chunks;
-  Workspace workspace(context);
   Buffers buffers = buffers_of(tensors);
-  buffers.at[peak_ratio::kPartials] = workspace.take<Real>(2 * chunks);
+  if (context.device != Device::cpu) return launch_forward(problem, buffers, context);
+  Workspace workspace(context);
+  buffers.at[peak_ratio::kPartials] = workspace.take<Real>(2 * problem.units * problem.chunks);
   if (problem.averages != 0) buffers.at[peak_ratio::kRatios] = workspace.take<Real>(problem.units);
-  if (context.device != Device::cpu) {
-    launch(context,
-           KernelSpec("psnr_sum_chunk", "ops/psnr/gpu.h", "peak_ratio::SumChunk<Real>")
-               .with_real<Real>(),
-           chunks, problem, buffers);
-    launch(context,
-           KernelSpec("psnr_sum_unit", "ops/psnr/gpu.h", "peak_ratio::SumUnit<Real>")
-               .with_real<Real>(),
-           problem.units, problem, buffers);
-    return launch(
-        context,
-        KernelSpec("psnr_average", "ops/psnr/gpu.h", "peak_ratio::Average<Real>").with_real<Real>(),
-        problem.averages, problem, buffers);
-  }
   run_chunks<Real>(HF_CHOOSE(context, psnr_sum_chunk<Real>), problem, buffers, context);
   for (int64_t unit = 0; unit < problem.units; ++unit) {
     sum_alone<peak_ratio::UnitTerms<Real>>(problem, buffers, unit);
   }
-  if (problem.averages != 0) sum_alone<peak_ratio::RatioTerms<Real>>(problem, buffers, 0);
+  const peak_ratio::Ratios all = {0, problem.units, problem.units, problem.units};
+  if (problem.averages != 0) sum_alone<peak_ratio::RatioTerms<Real>>(all, buffers, 0);
 }
 
 template <class Real>
 void backward(const Checked& plan, const Tensors& tensors, const Context& context) {
   const peak_ratio::Problem<Real> problem = problem_of<Real>(plan, tensors, context);
   const Buffers buffers = buffers_of(tensors);
-  if (context.device == Device::cpu) {
-    return run_chunks<Real>(HF_CHOOSE(context, psnr_chunk_gradient<Real>), problem, buffers,
-                            context);
-  }
-  launch(
-      context,
-      KernelSpec("psnr_gradient", "ops/psnr/gpu.h", "peak_ratio::Gradient<Real>").with_real<Real>(),
-      problem.units * problem.chunks, problem, buffers);
+  if (context.device != Device::cpu) return launch_backward(problem, buffers, context);
+  run_chunks<Real>(HF_CHOOSE(context, psnr_chunk_gradient<Real>), problem, buffers, context);
 }
 
 }  // namespace

@@ -26,6 +26,8 @@ enum Slot : int32_t {
   kRatios,    // those of the units, when the result is their mean
 };
 
+HF_CONSTEXPR int kEach = 8;  // elements of a piece for each thread of a GPU
+
 template <class Real>
 struct Problem {
   Walk walk;
@@ -34,7 +36,7 @@ struct Problem {
   int64_t units_per_image;
   int64_t pieces_per_unit;
   int64_t pieces_per_chunk;
-  int64_t chunks;  // of a unit; a group, or a CPU's task, takes one
+  int64_t chunks;  // of a unit; a team of lanes, or a CPU's task, takes one
   int64_t result_strides[2];
   int64_t errors_stride;
   int64_t range_stride;  // from one image to the next
@@ -123,25 +125,37 @@ struct UnitTerms {
   }
 };
 
-// The ratios of all the units, which give the mean.
+// The ratios [first, end), of which a group adds up a stretch. If there are several stretches,
+// their sums follow at `end`, for another round; the last round writes the mean.
+struct Ratios {
+  int64_t first;
+  int64_t end;
+  int64_t stretch;
+  int64_t units;
+};
+
 template <class Real>
 struct RatioTerms {
-  using Parameters = Problem<Real>;
+  using Parameters = Ratios;
 
-  static HF_FUNCTION Pair<Real> sum(HF_CONSTANT Problem<Real>& problem,
-                                    HF_THREAD const Buffers& buffers, int64_t /*group*/, int first,
-                                    int step) {
+  static HF_FUNCTION Pair<Real> sum(HF_CONSTANT Ratios& ratios, HF_THREAD const Buffers& buffers,
+                                    int64_t group, int first, int step) {
+    const int64_t start = ratios.first + group * ratios.stretch;
+    const int64_t end = min(start + ratios.stretch, ratios.end);
     Total<Real> total = {0, 0};
-    for (int64_t unit = first; unit < problem.units; unit += step) {
-      accumulate(total, buffer_of<Real>(buffers, kRatios)[unit]);
+    for (int64_t index = start + first; index < end; index += step) {
+      accumulate(total, buffer_of<Real>(buffers, kRatios)[index]);
     }
     return {rounded(total), 0};
   }
 
-  static HF_FUNCTION void write(HF_CONSTANT Problem<Real>& problem,
-                                HF_THREAD const Buffers& buffers, int64_t /*group*/,
-                                Pair<Real> sums) {
-    *buffer_of<Real>(buffers, kResult) = sums.first / Real(problem.units);
+  static HF_FUNCTION void write(HF_CONSTANT Ratios& ratios, HF_THREAD const Buffers& buffers,
+                                int64_t group, Pair<Real> sums) {
+    if (ratios.end - ratios.first > ratios.stretch) {
+      buffer_of<Real>(buffers, kRatios)[ratios.end + group] = sums.first;
+    } else {
+      *buffer_of<Real>(buffers, kResult) = sums.first / Real(ratios.units);
+    }
   }
 };
 
