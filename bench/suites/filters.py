@@ -60,8 +60,11 @@ def _blur_rows(x: Tensor) -> Iterator[Row]:
         "halofuse, bfloat16": partial(blur, x.bfloat16()),
         "halofuse, 3 taps": partial(blur, x, window=3),
         "halofuse, 15 taps": partial(blur, x, 2.0),
+        "halofuse, 17 taps": partial(blur, x, 2.2),
         "halofuse, general kernel": partial(_general, partial(blur, x)),
         "halofuse, 31 taps": partial(blur, x, 4.3),
+        "halofuse, 63 taps": partial(blur, x, 8.9),
+        "halofuse, 127 taps": partial(blur, x, 18.0),
         "halofuse, 255 taps": partial(blur, x, 36.3),
         "halofuse, 1023 taps": partial(blur, x, 146.0),
         "halofuse, 1023 taps, backward": _backward(partial(blur, sigma=146.0), x),
@@ -70,6 +73,60 @@ def _blur_rows(x: Tensor) -> Iterator[Row]:
     times = {name: timing.gpu_time(work) for name, work in works.items()}
     for name, time in times.items():
         yield {"call": name, "µs": time, "over a copy": time / times["a copy"]}
+
+
+def _with_gradient(function: Callable[..., Tensor], x: Tensor, *others: Tensor) -> timing.Work:
+    x = x.detach().requires_grad_()
+    upstream = torch.rand_like(function(x, *others))
+    return lambda: torch.autograd.grad(function(x, *others), x, upstream)
+
+
+def _beside(name: str, peer_name: str, ours: timing.Work, theirs: timing.Work) -> Row:
+    works = {"halofuse": ours, "peer": theirs}
+    walls = timing.gpu_wall_times(works, 5)
+    row: dict[str, object] = {"call": name, "peer": peer_name}
+    for side, work in works.items():
+        row |= {f"{side}, GPU µs": timing.gpu_time(work), f"{side}, wall µs": walls[side]}
+    return row
+
+
+def _blur_beside_convolutions(x: Tensor, window: int, layout: str) -> Row:
+    """With zero padding, which F.conv2d does itself. Its quicker form is one call for 3 taps."""
+    radius, channels = window // 2, x.shape[1]
+    taps = torch.exp(-((torch.arange(window, device=x.device) - radius) ** 2) / (2 * 1.5**2))
+    along = (taps / taps.sum()).repeat(channels, 1, 1, 1)
+    weights = [along.mT * along] if window == 3 else [along.mT.contiguous(), along]
+
+    def convolve(image: Tensor) -> Tensor:
+        for weight in weights:
+            padding = [side // 2 for side in weight.shape[2:]]
+            image = torch.conv2d(image, weight, padding=padding, groups=channels)
+        return image
+
+    ours = partial(blur, window=window, padding="zeros")
+    _check("F.conv2d", convolve(x), ours(x))
+    name = f"blur of {shape_name(x.shape)}, {layout}, {window} taps"
+    return _beside(name, "F.conv2d", _with_gradient(ours, x), _with_gradient(convolve, x))
+
+
+def _awkward_rows() -> Iterator[Row]:
+    rand = partial(torch.rand, device="cuda")
+    yield _blur_beside_convolutions(rand(3, 64, 512, 512), 11, "planar")
+    for images, channels in ((12, 16), (6, 31), (3, 64)):
+        x = rand(images, 512, 512, channels).movedim(-1, 1)
+        yield _blur_beside_convolutions(x, 11, "channels last")
+    yield _blur_beside_convolutions(rand(256, 512, 14, 14), 3, "planar")
+    pairs = {
+        "100000×1×16×16": tuple(rand(2, 100_000, 1, 16, 16)),
+        "the colours of 8×1080×1920×4": (
+            rand(8, 1080, 1920, 4)[..., :3].movedim(-1, 1),
+            rand(8, 1080, 1920, 3).movedim(-1, 1),
+        ),
+    }
+    for name, pair in pairs.items():
+        _check("psnr", _plain_psnr(*pair), halofuse.psnr(*pair))
+        works = (_with_gradient(f, *pair) for f in (halofuse.psnr, torch.nn.functional.mse_loss))
+        yield _beside(f"psnr of {name}", "F.mse_loss", *works)
 
 
 def _plain_psnr(x: Tensor, y: Tensor) -> Tensor:
@@ -124,6 +181,7 @@ def on_cuda(report: Report) -> None:
     x = torch.rand(BATCH, device="cuda")
     report.table(f"Blur of {shape_name(BATCH)}, 11 taps unless stated", _blur_rows(x))
     report.table("PSNR and the formula at 1×3×1080×1920", _pointwise_rows("cuda"))
+    report.table("Small planes and many channels, value and gradient", _awkward_rows())
 
 
 def on_cpu(report: Report) -> None:
