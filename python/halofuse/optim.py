@@ -13,6 +13,8 @@ from torch.optim.adamw import adamw
 from halofuse._api.active_row import checked_mask, mask_of
 from halofuse._base import arguments as _arguments
 from halofuse._base import core
+from halofuse._base.backends import small_cases
+from halofuse._torch import first_use
 from halofuse.nn.active_row import ActiveRowLinear, check_format, layers
 from halofuse.nn.row_parameters import is_distributed, is_sharded, parameters_of, what_couples_rows
 from halofuse.nn.row_passes import Active, union
@@ -70,6 +72,7 @@ def _step_rows(
     lr, (beta1, beta2) = group["lr"], group["betas"]
     # A rate on the device is read there, so that a CUDA graph follows it and nothing waits.
     is_beside = isinstance(lr, Tensor) and lr.device == device and lr.is_floating_point()
+    first_use.check(_OP, "adamw", values)
     core.active_row_adamw(
         values,
         first,
@@ -85,6 +88,16 @@ def _step_rows(
         group["weight_decay"],
     )
     torch.autograd.graph.increment_version(stored)
+
+
+def _small_step(noise: Callable[..., Tensor]) -> Tensor:
+    gradient, *stored = (noise(70, 45).detach() for _ in range(4))
+    group = {"lr": 0.5, "betas": (0.8, 0.9), "eps": 1e-8, "weight_decay": 0.1}
+    _step_rows(group, gradient, [*stored, (4 * noise(70)).long()], noise(70) < 0.5)
+    return torch.stack(stored)
+
+
+small_cases["adamw"] = _small_step
 
 
 def _layers_of(parameters: Iterable[Tensor]) -> dict[ActiveRowLinear, dict[str, Tensor]]:

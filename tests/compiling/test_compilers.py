@@ -69,7 +69,7 @@ def test_nvrtc(run, tmp_path, capability, major):
     library = nvrtc(major)
     choice = {"TEST_DRIVER": 12000} if major == 12 else {"NVRTC": library}
     program = EVERY_KERNEL.format(device="cuda")
-    detail = run(program, ["CUDA_DRIVER"], TEST_CAPABILITY=capability, TEST_CORES=64, **choice)
+    detail = run(program, ["CUDA_DRIVER"], TEST_CAPABILITY=capability, **choice)
     assert detail.startswith(f"sm_{capability}, by NVRTC {major}.")
     assert_covered(tmp_path, but_tuned=capability < 80)
 

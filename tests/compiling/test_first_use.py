@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import halofuse
+import halofuse.optim  # It has a case of its own.
 from halofuse import _torch
 from halofuse._base import core
 from halofuse._base.backends import small_cases

@@ -16,17 +16,23 @@ from support.operators import OPERATORS, Case, step, with_mask
 
 X, Y = pair((1, 3, 22, 240))
 loss = partial(halofuse.l1_ssim_loss, padding="zeros")
-depthwise = partial(halofuse.conv2d, padding=3, groups=3, backend="native")
 
 
 def _case(function, *tensors, sources=1):
     return Case(function, lambda n: [tensor.clone() for tensor in tensors], sources)
 
 
-def _depthwise(**options):
-    return _case(
-        partial(depthwise, **options), X, noise((3, 1, 7, 7), 2), noise((3,), 3), sources=3
-    )
+def _depthwise(x=X, **options):
+    channels = x.shape[1]
+    convolve = partial(halofuse.conv2d, padding=3, groups=channels, backend="native", **options)
+    return _case(convolve, x, noise((channels, 1, 7, 7), 2), noise((channels,), 3), sources=3)
+
+
+def _optimiser_step(x):
+    layer = halofuse.nn.ActiveRowLinear(32, 24, active=mask_of(24, 9)).to(x)
+    layer(x).sum().backward()
+    halofuse.optim.ActiveRowAdamW(layer.parameters()).step()
+    return layer.weight.detach()
 
 
 def _rows():
@@ -39,7 +45,7 @@ CALLS = {
     "loss": (_case(loss, X, Y), torch.float32),
     "masked bytes": (
         _case(
-            with_mask(loss, window=3, reduction="image"),
+            with_mask(loss, window=7, reduction="image"),
             *map(LAYOUTS["interleaved"], (X, as_dtype(Y, torch.uint8))),
             Y[0, 0] > 0.2,
         ),
@@ -56,10 +62,12 @@ CALLS = {
     "learned filter": (OPERATORS["separable_filter"], torch.float64),
     "depthwise": (_depthwise(), torch.float32),
     "depthwise in bfloat16": (_depthwise(), torch.bfloat16),
+    "small depthwise": (_depthwise(LAYOUTS["interleaved"](noise((32, 32, 7, 7), 1))), torch.half),
     "strided depthwise": (_depthwise(stride=2), torch.float32),
     "dense": (OPERATORS["conv2d-dense"], torch.float32),
     "integrated": (OPERATORS["integrated_conv"], torch.float32),
     "active rows": (_rows(), torch.bfloat16),
+    "optimiser": (_case(_optimiser_step, noise((16, 32), 1), sources=0), torch.bfloat16),
     "active rows in float64": (_rows(), torch.float64),
 }
 

@@ -79,8 +79,9 @@ def _results(case: str, device: torch.device) -> list[Tensor]:
         return sources[-1]
 
     output = small_cases[case](noise)
-    # The caller may be autograd's own thread for this device, and it is waiting.
-    with torch.autograd.set_multithreading_enabled(False):
-        output.backward(0.5 + noise(*output.shape).detach())
+    if output.requires_grad:
+        # The caller may be autograd's own thread for this device, and it is waiting.
+        with torch.autograd.set_multithreading_enabled(False):
+            output.backward(0.5 + noise(*output.shape).detach())
     gradients = [source.grad for source in sources if source.grad is not None]
     return [result.detach().cpu() for result in (output, *gradients)]
