@@ -64,9 +64,9 @@ std::vector<Phase> phases_with_taps(const Axis& axis) {
 
 // The geometry of a plan, from which its passes are put together. Each runs as the first of these
 // that serves it: a stencil, a channelwise pass, products.
-class Passes {
+class Conv2dRunner {
  public:
-  Passes(const Conv2dGeometry& geometry, const Context& context)
+  Conv2dRunner(const Conv2dGeometry& geometry, const Context& context)
       : context_(context),
         forward_(axes_of(geometry)),
         is_stencil_(Candidate{context, "conv_stencil"}.needs(
@@ -291,15 +291,15 @@ class Passes {
 void run_conv2d_forward(const Conv2dGeometry& geometry, const InputView& input,
                         const InputView& weight, const std::optional<InputView>& bias,
                         const OutputView& output, const Context& context) {
-  Passes(geometry, context).output(input, weight, bias, output);
+  Conv2dRunner(geometry, context).output(input, weight, bias, output);
 }
 
 void run_conv2d_backward(const Conv2dGeometry& geometry, const InputView& input,
                          const InputView& weight, const InputView& upstream,
                          const Conv2dGradients& gradients, const Context& context) {
-  const Passes passes(geometry, context);
-  passes.parameter_gradients(input, upstream, gradients);
-  if (gradients.input) passes.input_gradient(weight, upstream, *gradients.input);
+  const Conv2dRunner runner(geometry, context);
+  runner.parameter_gradients(input, upstream, gradients);
+  if (gradients.input) runner.input_gradient(weight, upstream, *gradients.input);
 }
 
 }  // namespace halofuse::conv

@@ -165,12 +165,12 @@ class Patch {
         HF_UNROLL
         for (int i = 0; i < Phases * Segments; ++i) {
           const int s = i / Phases;
-          const Fragment* mine = band[i % Phases];
+          const Fragment* of_phase = band[i % Phases];
           if ((s + f) % 2 == 0 && f + 1 < Count) {
-            cuda::mma<Format>(sums_[i % Phases][s], rows[s + f], mine[f], rows[s + f + 1],
-                              mine[f + 1]);
+            cuda::mma<Format>(sums_[i % Phases][s], rows[s + f], of_phase[f], rows[s + f + 1],
+                              of_phase[f + 1]);
           } else if ((s + f) % 2 == 0 || f == 0) {
-            cuda::mma<Format>(sums_[i % Phases][s], rows[s + f], mine[f]);
+            cuda::mma<Format>(sums_[i % Phases][s], rows[s + f], of_phase[f]);
           }
         }
       }

@@ -64,7 +64,7 @@ __device__ __forceinline__ uint16_t* advanced(uint16_t* from, int steps, int ste
 
 // The two ends of a thread's accesses; see `ThreadMap`.
 template <Access Kind>
-struct ThreadShare {
+struct ThreadSlice {
   static constexpr int kColumns = columns_in(Kind);
 
   const Planes& planes;
@@ -75,7 +75,7 @@ struct ThreadShare {
   uint16_t* top_cell;
   uint16_t* top_elements[kColumns];
 
-  __device__ __forceinline__ ThreadShare(const Planes& of, const ThreadMap& by,
+  __device__ __forceinline__ ThreadSlice(const Planes& of, const ThreadMap& by,
                                          const GlobalTile& source, uint16_t* shared, int index)
       : planes(of), map(by) {
     const int quick = map.quick.split(index);
@@ -103,17 +103,17 @@ struct ThreadShare {
   }
 };
 
-// Calls visit(mine, row) for every `Batch`th access of this thread.
+// Calls visit(slice, row) for every `Batch`th access of this thread.
 template <Access Kind, int Batch = 1, class Visit>
 __device__ __forceinline__ void for_each_access(const Planes& planes, const ThreadMap& map,
                                                 const GlobalTile& source, uint16_t* shared,
                                                 const Visit& visit) {
   HF_NO_UNROLL
-  for (int index = threadIdx.x; index < map.shares; index += int(blockDim.x)) {
-    const ThreadShare<Kind> mine(planes, map, source, shared, index);
+  for (int index = threadIdx.x; index < map.slices; index += int(blockDim.x)) {
+    const ThreadSlice<Kind> slice(planes, map, source, shared, index);
     HF_NO_UNROLL
-    for (int row = mine.first_row; row < planes.size.rows; row += Batch * map.step)
-      visit(mine, row);
+    for (int row = slice.first_row; row < planes.size.rows; row += Batch * map.step)
+      visit(slice, row);
   }
 }
 
@@ -159,22 +159,22 @@ template <Access Kind, int Batch>
 __device__ __forceinline__ void load_through_registers(const Planes& planes, const ThreadMap& map,
                                                        const GlobalTile& source, uint16_t* shared) {
   using Column = Conditional<Kind == Access::pixels, Pixel, uint16_t>;
-  for_each_access<Kind, Batch>(planes, map, source, shared, [&](const auto& mine, int first) {
+  for_each_access<Kind, Batch>(planes, map, source, shared, [&](const auto& slice, int first) {
     Column columns[Batch][columns_in(Kind)];
     HF_UNROLL
     for (int b = 0; b < Batch; ++b) {
       const int row = first + b * map.step;
       HF_UNROLL
       for (int i = 0; i < columns_in(Kind); ++i) {
-        const auto* column = reinterpret_cast<const Column*>(mine.element(row, i));
-        columns[b][i] = mine.has(row, i) ? fetch(column) : Column{};
+        const auto* column = reinterpret_cast<const Column*>(slice.element(row, i));
+        columns[b][i] = slice.has(row, i) ? fetch(column) : Column{};
       }
     }
     HF_UNROLL
     for (int b = 0; b < Batch; ++b) {
       const int row = first + b * map.step;
       if (row >= planes.size.rows) break;
-      store_columns(columns[b], mine.cell(row), planes);
+      store_columns(columns[b], slice.cell(row), planes);
     }
   });
 }
@@ -186,19 +186,19 @@ __device__ __forceinline__ void for_each_run(const Planes& planes, const ThreadM
                                              const GlobalTile& source, uint16_t* shared,
                                              const Move& move) {
   using Run = Conditional<Kind == Access::quads, uint2, uint32_t>;
-  for_each_access<Kind>(planes, map, source, shared, [&](const auto& mine, int row) {
-    uint16_t* cell = mine.cell(row);
-    uint16_t* element = mine.element(row);
+  for_each_access<Kind>(planes, map, source, shared, [&](const auto& slice, int row) {
+    uint16_t* cell = slice.cell(row);
+    uint16_t* element = slice.element(row);
     const auto move_channel = [&](int c) {
       move(reinterpret_cast<Run*>(advanced(cell, c, 2 * planes.stride)),
-           reinterpret_cast<Run*>(advanced(element, c, map.channel_bytes)), mine.has(row));
+           reinterpret_cast<Run*>(advanced(element, c, map.channel_bytes)), slice.has(row));
     };
-    if (mine.plane + kOctet <= source.planes) {
+    if (slice.plane + kOctet <= source.planes) {
       HF_UNROLL
       for (int c = 0; c < kOctet; ++c) move_channel(c);
     } else {
       HF_NO_UNROLL
-      for (int c = 0; c < source.planes - mine.plane; ++c) move_channel(c);
+      for (int c = 0; c < source.planes - slice.plane; ++c) move_channel(c);
     }
   });
 }
@@ -225,24 +225,24 @@ template <Access Kind>
 __device__ __forceinline__ void store_through_registers(const Planes& planes, const ThreadMap& map,
                                                         const GlobalTile& target,
                                                         uint16_t* shared) {
-  for_each_access<Kind>(planes, map, target, shared, [&](const auto& mine, int row) {
-    uint16_t* cell = mine.cell(row);
+  for_each_access<Kind>(planes, map, target, shared, [&](const auto& slice, int row) {
+    uint16_t* cell = slice.cell(row);
     if constexpr (Kind == Access::scalars) {
       const uint2 run = as<uint2>(cell);
       HF_UNROLL
       for (int i = 0; i < 4; ++i) {
-        if (mine.has(row, i))
-          *mine.element(row, i) = uint16_t((i < 2 ? run.x : run.y) >> i % 2 * 16);
+        if (slice.has(row, i))
+          *slice.element(row, i) = uint16_t((i < 2 ? run.x : run.y) >> i % 2 * 16);
       }
-    } else if (mine.has(row)) {
+    } else if (slice.has(row)) {
       uint32_t pairs[kOctet];  // of columns
       HF_UNROLL
       for (int c = 0; c < kOctet; ++c)
         pairs[c] = as<uint32_t>(advanced(cell, c, 2 * planes.stride));
       HF_UNROLL
       for (int i = 0; i < 2; ++i) {
-        if (!mine.has(row, i)) continue;
-        as<uint4>(mine.element(row, i)) = {
+        if (!slice.has(row, i)) continue;
+        as<uint4>(slice.element(row, i)) = {
             halves(pairs[0], pairs[1], i), halves(pairs[2], pairs[3], i),
             halves(pairs[4], pairs[5], i), halves(pairs[6], pairs[7], i)};
       }

@@ -149,7 +149,7 @@ std::optional<ThreadMap> thread_map_of(const Layout& at, Access access, Size siz
   map.quick = Divisor(map.interleaved ? across_channels : along_row);
   map.step = std::clamp(plan.threads / (across_channels * along_row), 1, size.rows);
   map.slow = Divisor(map.interleaved ? along_row : map.step);
-  map.shares = across_channels * along_row * map.step;
+  map.slices = across_channels * along_row * map.step;
   map.channel_bytes = 2 * static_cast<int>(at.channel);
   map.row_bytes = 2 * static_cast<int>(at.row);
   map.column_bytes = 2 * static_cast<int>(at.column);

@@ -49,15 +49,15 @@ HF_FUNCTION constexpr int columns_in(Access access) {
   return access == Access::quads || access == Access::scalars ? 4 : 2;
 }
 
-// How threads share the copy between planes and their tensor. A thread's share is an access, and
-// those at every `step`th row below it. Neighbouring shares are neighbours in the tensor.
+// How threads share the copy between planes and their tensor. A thread's slice is an access, and
+// those at every `step`th row below it. Neighbouring slices are neighbours in the tensor.
 struct ThreadMap {
   Access access;
   bool interleaved;
   Divisor quick;  // the accesses across the channels if interleaved, or else along a row
   Divisor slow;   // the accesses along a row if interleaved, or else `step`
   int step;
-  int shares;
+  int slices;
   int channel_bytes;
   int row_bytes;
   int column_bytes;

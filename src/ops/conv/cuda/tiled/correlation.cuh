@@ -100,20 +100,20 @@ struct Correlation {
     const int64_t channel = tile.corner.channel + plane;
     const bool active = plane < tile.planes;
 
-    Sums mine(plan, tap_block % tap_blocks);
+    Sums taps(plan, tap_block % tap_blocks);
     if (Formula::kTapValues > 0) load_taps<Formula>(stencil, plan, buffers, tile, shared);
     do {
       start_loading<Formula, Known, Sums::kPatchRows>(stencil, plan, buffers, tile, shared);
       cuda::await_copies();
       for (int index = slice; active && index < plan.patches; index += slices) {
         const Patch<Sums::kPatchRows> patch(plan, plane, index);
-        if (patch.is_inside(stencil, tile.corner)) mine.add(plan, patch, shared);
+        if (patch.is_inside(stencil, tile.corner)) taps.add(plan, patch, shared);
       }
       __syncthreads();
     } while (tile.advance(stencil, plan));
 
     if constexpr (!Formula::kLinear) {
-      if (active) mine.finish(plan, shared, plane);
+      if (active) taps.finish(plan, shared, plane);
       __syncthreads();
     }
 
@@ -121,13 +121,13 @@ struct Correlation {
     const int pitch = blockDim.x + 1;
     HF_UNROLL
     for (int index = 0; index < Sums::kThreadSums; ++index) {
-      shared[index * pitch + threadIdx.x] = mine.sums[index];
+      shared[index * pitch + threadIdx.x] = taps.sums[index];
     }
     __syncthreads();
     float* out =
         buffer_of<float>(buffers, kSums) + tile.part * part_size(stencil, Formula::kSumCount);
     for (int index = slice; active && index < Sums::kThreadSums; index += slices) {
-      const int64_t destination = mine.destination(stencil, channel, index);
+      const int64_t destination = taps.destination(stencil, channel, index);
       if (destination < 0) continue;
       const float* terms = shared + index * pitch + tap_block * slices;
       float sum = 0;
