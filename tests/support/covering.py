@@ -35,6 +35,10 @@ def _optimiser_step(x):
     return layer.weight.detach()
 
 
+def _psnr_of_colours(x, y):
+    return halofuse.psnr(x[..., :3], y[..., :3], channel_axis=-1)
+
+
 def _rows():
     linear = partial(halofuse.active_row_linear, exact_input_grad=False)
     return _case(linear, *operands((16,), 32, 24)[:3], mask_of(24, 9), sources=3)
@@ -56,8 +60,13 @@ CALLS = {
     "volume": (OPERATORS["ssim3d"], torch.float32),
     "ms_ssim": (OPERATORS["ms_ssim"], torch.float32),
     "psnr": (OPERATORS["psnr"], torch.bfloat16),
+    "psnr of RGBA": (_case(_psnr_of_colours, *pair((2, 22, 240, 4))), torch.float32),
     "moments": (OPERATORS["ssim_from_moments"], torch.float32),
     "blur": (_case(halofuse.gaussian_blur, X), torch.float32),
+    "chunked blur": (
+        _case(partial(halofuse.gaussian_blur, window=(3, 65)), X, sources=0),
+        torch.float32,
+    ),
     "wide blur": (_case(partial(halofuse.gaussian_blur, sigma=40, padding="zeros"), X), torch.half),
     "learned filter": (OPERATORS["separable_filter"], torch.float64),
     "depthwise": (_depthwise(), torch.float32),
