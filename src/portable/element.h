@@ -162,17 +162,18 @@ HF_FUNCTION void store(HF_DEVICE uint8_t* buffer, Element type, int64_t offset, 
 // The largest value of uint8 or uint16.
 HF_FUNCTION int32_t maximum_of(Element type) { return type == kUint8 ? 255 : 65535; }
 
-// count / maximum, rounded as a true division rounds it: the product with the reciprocal, and one
-// correction by the remainder, which the fused multiply-add gives exactly.
+// count / maximum, rounded as a true division rounds it. For every count of either type, so is the
+// product with a reciprocal in two parts.
 template <class Real>
 HF_FUNCTION Real fraction_of(Real count, Element type) {
 #if defined(__CUDA_ARCH__)
-  const Real inverse = type == kUint8 ? Real(1) / 255 : Real(1) / 65535;
-  const Real estimate = count * inverse;
-  return multiply_add(multiply_add(estimate, -Real(maximum_of(type)), count), inverse, estimate);
-#else
-  return count / Real(maximum_of(type));
+  if (sizeof(Real) == 4) {
+    const Real high = type == kUint8 ? 0x1.010102p-8F : 0x1.0001p-16F;
+    const Real low = type == kUint8 ? -0x1.fdfdfep-33F : 0x1.0001p-48F;
+    return multiply_add(count, high, count * low);
+  }
 #endif
+  return count / Real(maximum_of(type));
 }
 
 // Reads integer pixels as fractions of the range.

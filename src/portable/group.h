@@ -18,6 +18,7 @@ namespace halofuse {
 HF_CONSTEXPR int kWarpSize = 32;  // on CUDA: no portable kernel may depend on it
 HF_CONSTEXPR int kGroupSize = 256;
 HF_CONSTEXPR int kSharedBytes = 32768;
+HF_CONSTEXPR int kSharedBytesInFloat64 = 49152;  // which Metal does not run
 HF_CONSTEXPR int kMaxBuffers = 20;
 
 struct Buffers {

@@ -15,9 +15,11 @@ struct Choice<false, Then, Else> {
 template <bool Condition, class Then, class Else>
 using Conditional = typename Choice<Condition, Then, Else>::Type;
 
+#if !defined(__METAL_VERSION__)
 template <class A, class B>
 constexpr bool kIsSame = false;
 template <class A>
 constexpr bool kIsSame<A, A> = true;
+#endif
 
 }  // namespace halofuse

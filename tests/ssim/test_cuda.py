@@ -80,6 +80,17 @@ def test_peak_memory_is_the_gradient(cuda, training):
     assert torch.cuda.max_memory_allocated() - before <= training * x.nbytes + 2**20
 
 
+@pytest.mark.parametrize(
+    ("dtype", "images"), [(torch.float32, 1.2), (torch.bfloat16, 1.4)], ids=str
+)
+def test_peak_memory_of_ms_ssim(cuda, dtype, images):
+    x, y = (torch.rand(1, 3, 1080, 1920, device=cuda.device, dtype=dtype) for _ in range(2))
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    halofuse.ms_ssim(x.requires_grad_(), y).backward()
+    assert torch.cuda.max_memory_allocated() - before <= x.nbytes + images * 4 * x.numel()
+
+
 def test_peak_memory_of_a_trainer_s_loss_is_its_gradients_and_its_map(cuda):
     x, y, adjusted = (torch.rand(1, 3, 1080, 1920, device=cuda.device) for _ in range(3))
     weights, mask = x[:, :1].clone(), y[:, 0] > 0.1

@@ -68,6 +68,39 @@ def test_strips_compiled_for_their_types(backend, dtype, mask_dtype):
     )
 
 
+@pytest.mark.parametrize("bright", [0, 3000])
+@pytest.mark.parametrize("role", ["weighs", "multiplies"])
+@pytest.mark.parametrize(
+    ("layout", "factor_dtype", "options"),
+    [
+        ("planar", torch.float32, {"padding": "zeros", "wrt": "x"}),
+        ("planar", torch.float16, {"padding": "reflect", "reduction": "none", "wrt": "x"}),
+        ("planar", torch.bool, {"padding": "valid", "window": 3, "wrt": "xy"}),
+        ("planar", torch.float64, {"padding": "zeros", "wrt": "x"}),
+        ("interleaved", torch.float32, {"padding": "reflect", "reduction": "image", "wrt": ""}),
+    ],
+    ids=str,
+)
+def test_a_strip_with_a_factor_for_each_pixel(backend, layout, factor_dtype, options, role, bright):
+    x, y = map(LAYOUTS[layout], pair((1, 1 if layout == "planar" else 3, 27, 260)))
+    for image in (x, y):
+        image[:, -1, 10:, 40:] += bright
+    factors = (noise((27, 260), 5) - 0.2).clamp(min=0 if role == "multiplies" else -1)
+    factors = (factors > 0.2 if factor_dtype is torch.bool else factors).to(factor_dtype)
+    given = (
+        {"pixel_weight": factors}
+        if role == "weighs"
+        else {"mask": factors, "mask_mode": "multiply"}
+    )
+
+    def expected(x, y, **options):
+        wide = {k: v.double() if torch.is_tensor(v) else v for k, v in options.items()}
+        return reference.trainer_loss(x, y, **wide)[0]
+
+    given |= {"data_range": 1, "tolerance": BEYOND_RANGE if bright else IN_RANGE}
+    assert_matches(backend, halofuse.l1_ssim_loss, expected, x, y, **given, **options)
+
+
 def test_narrow_planar_images_share_a_strip(backend):
     x, y = pair((2 if backend.is_emulated else 100, 3, 27, 60))
     assert_matches(backend, halofuse.l1_ssim_loss, reference.l1_ssim_loss, x, y, wrt="x")

@@ -7,7 +7,7 @@ import torch
 
 import halofuse
 from support import reference
-from support.compare import assert_matches
+from support.compare import FLOAT64, assert_matches
 from support.images import LAYOUTS, as_dtype, noise, pair
 
 PADDINGS = ["zeros", "reflect", "replicate", "valid"]
@@ -30,6 +30,14 @@ def test_every_window(backend, window, masked):
     check(backend, x, y, "xy", window=taps, mask=mask, padding=PADDINGS[(window // 2 + masked) % 4])
     options = {"window": taps, "mask": mask, "padding": "replicate"}
     assert_matches(backend, halofuse.l1_ssim_loss, reference.l1_ssim_loss, x, y, **options)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(("window", "padding"), [(11, "zeros"), (13, "reflect"), (3, "valid")])
+def test_a_float64_target(backend, dtype, window, padding):
+    x, y = pair((1, 2, 21, 300))
+    y = y.double() + 1e-9 * noise(y.shape, 5)
+    check(backend, x.to(dtype), y, "xy", window=window, padding=padding, tolerance=FLOAT64)
 
 
 # A strip has 255 columns for a value, and 245 for a gradient, of which repeated padding takes 10.

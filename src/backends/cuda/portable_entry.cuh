@@ -4,7 +4,7 @@
 #include "backends/cuda/intrinsics.cuh"
 
 #define HF_ENTRY(name, Kernel)                                                        \
-  static_assert(sizeof(Kernel::Shared) <= halofuse::kSharedBytes);                    \
+  static_assert(sizeof(Kernel::Shared) <= halofuse::kSharedBytesInFloat64);           \
   extern "C" __global__ void __launch_bounds__(halofuse::kGroupSize,                  \
                                                halofuse::groups_per_core<Kernel>(0))  \
       name(const __grid_constant__ Kernel::Parameters parameters,                     \

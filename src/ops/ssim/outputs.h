@@ -38,23 +38,20 @@ struct RunOutputs {
       rows[i] = min(max(row + i - margin, 0), problem->extents.rows - 2 * margin - 1);
   }
 
-  // Reads a tensor of the images' size, or ones if it is not wanted.
-  HF_FUNCTION void read_if(bool is_wanted, Slot slot, HF_CONSTANT Layout& layout,
-                           HF_THREAD Real (&values)[N]) const {
-    HF_UNROLL
-    for (int i = 0; i < N; ++i) values[i] = 1;
-    if (!is_wanted) return;
+  // Reads a tensor of the images' size, or ones if it is absent.
+  HF_FUNCTION void read(Slot slot, Element type, HF_CONSTANT Layout& layout,
+                        HF_THREAD Real (&values)[N]) const {
     int rows[N];
     clamp_rows(0, rows);
-    gather_rows(*buffers, slot, layout, plane, slice, rows, clamped_column(0), values);
+    gather_rows(*buffers, slot, type, layout, plane, slice, rows, clamped_column(0), values);
   }
 
   HF_FUNCTION void read_mask(HF_THREAD Real (&mask)[N]) const {
-    read_if(Calls::hides(problem->mask), kMask, problem->mask, mask);
+    read(kMask, Calls::mask_type(problem->mask), problem->mask, mask);
   }
 
   HF_FUNCTION void read_pixel_weights(HF_THREAD Real (&values)[N]) const {
-    read_if(Calls::has(problem->pixel_weight), kPixelWeight, problem->pixel_weight, values);
+    read(kPixelWeight, Calls::weight_type(problem->pixel_weight), problem->pixel_weight, values);
   }
 
   HF_FUNCTION Pixels<Real, N> pixels(bool adjusted) const {
@@ -184,7 +181,7 @@ struct RunOutputs {
   HF_FUNCTION void store_gradient(Image image, Span owned, HF_THREAD const Terms& terms,
                                   Pixels<Real, N> compared, HF_THREAD Real (&gradients)[N]) const {
     Real multipliers[N];
-    read_if(Calls::has(problem->multiplier), kMask, problem->multiplier, multipliers);
+    read(kMask, Calls::multiplier_type(problem->multiplier), problem->multiplier, multipliers);
     const bool has_l1 =
         problem->l1_factor != 0 && !(image == kImageX && Calls::has(problem->adjusted));
     const Real l1_weight = image == kImageY ? -weights.l1 : weights.l1;

@@ -6,46 +6,60 @@
 namespace halofuse {
 namespace ssim {
 
-// What shared code may be told of a call. This tells it nothing, so that it asks the problem.
+// What shared code may be told of a call: see knowing_images. This tells it nothing, so that it
+// asks the problem.
+HF_CONSTEXPR int kUnknown = -1;
+
 struct NoFacts {
-  HF_KNOWN(Element, x, kAbsent)
-  HF_KNOWN(Element, y, kAbsent)
-  HF_KNOWN(Element, grad_x, kAbsent)
-  HF_KNOWN(Element, grad_y, kAbsent)
-  HF_KNOWN(int, border, kValid)  // which no kernel is told of: see knowing_border
-  HF_KNOWN(bool, pooled, true)   // whether it may be one of MS-SSIM's coarser scales
+  HF_KNOWN(int, x, kUnknown)
+  HF_KNOWN(int, y, kUnknown)
+  HF_KNOWN(int, grad_x, kUnknown)
+  HF_KNOWN(int, grad_y, kUnknown)
+  HF_KNOWN(int, mask, kUnknown)
+  HF_KNOWN(int, multiplier, kUnknown)
+  HF_KNOWN(int, pixel_weight, kUnknown)
+  HF_KNOWN(int, border, kUnknown)
+  HF_KNOWN(bool, pooled, true)  // whether it may be one of MS-SSIM's coarser scales
 };
 
 // The calls that a kernel serves; shared code leaves the rest out of it. `Images` is how many can
-// have a gradient.
+// have a gradient. Without `Extras` it has no trainer's additions, but those that `Facts` tells of.
 template <bool Masked = true, bool Extras = true, bool Maps = true, int Images = 3,
           class Facts = NoFacts>
 struct Serves {
   enum : int32_t { kMasked = Masked, kExtras = Extras, kMaps = Maps, kImages = Images };
 
-  static HF_FUNCTION bool hides(HF_CONSTANT Layout& mask) { return Masked && present(mask); }
   static HF_FUNCTION bool has(HF_CONSTANT Layout& extra) { return Extras && present(extra); }
-
-  static HF_FUNCTION Border border(Border given) {
-    return Facts::border() == kValid ? given : Border(Facts::border());
-  }
   static HF_FUNCTION bool may_be_pooled() { return Facts::pooled(); }
+  static HF_FUNCTION bool may_rescale(Image image) {
+    return known_or(image == kImageY ? Facts::y() : Facts::x(), kUint8) >= kUint8;
+  }
+  static HF_FUNCTION Border border(Border given) { return known_or(Facts::border(), given); }
 
+  // Each of these is kAbsent if the call has no such tensor.
+  static HF_FUNCTION Element mask_type(HF_CONSTANT Layout& mask) {
+    return Masked ? known_or(Facts::mask(), mask.type) : kAbsent;
+  }
+  static HF_FUNCTION Element multiplier_type(HF_CONSTANT Layout& multiplier) {
+    return known_or(Facts::multiplier(), Extras ? multiplier.type : kAbsent);
+  }
+  static HF_FUNCTION Element weight_type(HF_CONSTANT Layout& weights) {
+    return known_or(Facts::pixel_weight(), Extras ? weights.type : kAbsent);
+  }
   static HF_FUNCTION Element type_of(Image image, HF_CONSTANT Layout& layout) {
-    return known_or(image, Facts::x(), Facts::y(), layout);
+    return known_or(fact_of(image, Facts::x(), Facts::y()), layout.type);
   }
   static HF_FUNCTION Element gradient_type_of(Image image, HF_CONSTANT Layout& layout) {
-    return known_or(image, Facts::grad_x(), Facts::grad_y(), layout);
-  }
-  static HF_FUNCTION bool may_rescale(Image image) {
-    return (image == kImageY ? Facts::y() : Facts::x()) >= kUint8;
+    return known_or(fact_of(image, Facts::grad_x(), Facts::grad_y()), layout.type);
   }
 
  private:
-  static HF_FUNCTION Element known_or(Image image, Element of_x, Element of_y,
-                                      HF_CONSTANT Layout& layout) {
-    const Element known = image == kImageY ? of_y : of_x;
-    return known == kAbsent || (Extras && image == kImageAdjusted) ? layout.type : known;
+  template <class Value>
+  static HF_FUNCTION Value known_or(int fact, Value given) {
+    return fact == kUnknown ? given : Value(fact);
+  }
+  static HF_FUNCTION int fact_of(Image image, int of_x, int of_y) {
+    return image == kImageY ? of_y : (Extras && image == kImageAdjusted ? kUnknown : of_x);
   }
 };
 
@@ -56,28 +70,20 @@ struct Pixels {
   Real y[N];
 };
 
+// Reads a mask or some weights, or gives ones if the type is kAbsent.
 template <class Real, int N>
-HF_FUNCTION void gather_rows(HF_THREAD const Buffers& buffers, Slot slot,
+HF_FUNCTION void gather_rows(HF_THREAD const Buffers& buffers, Slot slot, Element type,
                              HF_CONSTANT Layout& layout, Plane plane, int slice,
                              HF_THREAD const int (&rows)[N], int column,
                              HF_THREAD Real (&values)[N]) {
-  gather(buffers.at[slot], layout.type, offset_of(layout, plane, slice, 0, column), layout.row,
-         rows, values);
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = 1;
+  if (type == kAbsent) return;
+  gather(buffers.at[slot], type, offset_of(layout, plane, slice, 0, column), layout.row, rows,
+         values);
   if (slot != kMask) return;
   HF_UNROLL
   for (int i = 0; i < N; ++i) values[i] = mask_weight(values[i]);
-}
-
-// The mask that multiplies the images, or ones.
-template <class Real, int N>
-HF_FUNCTION void read_multipliers(HF_CONSTANT Problem<Real>& problem,
-                                  HF_THREAD const Buffers& buffers, Plane plane, int slice,
-                                  HF_THREAD const int (&rows)[N], int column,
-                                  HF_THREAD Real (&values)[N]) {
-  HF_UNROLL
-  for (int i = 0; i < N; ++i) values[i] = 1;
-  if (present(problem.multiplier))
-    gather_rows(buffers, kMask, problem.multiplier, plane, slice, rows, column, values);
 }
 
 // As stored, but for the units. With `adjusted`, any adjusted image stands in for x.
@@ -108,9 +114,10 @@ HF_FUNCTION Pixels<Real, N> read_pixels(HF_CONSTANT Problem<Real>& problem,
                                         bool adjusted = false) {
   Pixels<Real, N> pixels =
       read_stored_pixels<Calls>(problem, buffers, range, plane, slice, rows, column, adjusted);
-  if (!Calls::has(problem.multiplier)) return pixels;
+  const Element type = Calls::multiplier_type(problem.multiplier);
+  if (type == kAbsent) return pixels;
   Real multipliers[N];
-  read_multipliers(problem, buffers, plane, slice, rows, column, multipliers);
+  gather_rows(buffers, kMask, type, problem.multiplier, plane, slice, rows, column, multipliers);
   HF_UNROLL
   for (int i = 0; i < N; ++i) {
     pixels.x[i] = rounded_product(multipliers[i], pixels.x[i]);

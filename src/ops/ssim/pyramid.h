@@ -164,12 +164,11 @@ struct Unpool {
                            step.own_gradient.row, rows, gradients);
     const Real own_weight = weights[0];
     Real mask[kRows];
-    HF_UNROLL
-    for (int i = 0; i < kRows; ++i) mask[i] = 1;
-    if (present(step.fine.mask))
-      gather_rows(buffers, kMask, step.fine.mask, plane, slice, rows, column, mask);
+    gather_rows(buffers, kMask, step.fine.mask.type, step.fine.mask, plane, slice, rows, column,
+                mask);
     Real multipliers[kRows];
-    read_multipliers(step.fine, buffers, plane, slice, rows, column, multipliers);
+    gather_rows(buffers, kMask, step.fine.multiplier.type, step.fine.multiplier, plane, slice, rows,
+                column, multipliers);
 
     Real from_coarse[kRows] = {};
     if (step.scale + 1 < step.scales) {

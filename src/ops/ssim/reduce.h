@@ -134,7 +134,8 @@ struct SurveyMask {
     Real weights[kPatchRows];
     HF_UNROLL
     for (int i = 0; i < kPatchRows; ++i) rows[i] = min(top + i, height - 1);
-    gather_rows(buffers, kMask, problem.mask, plane, slice, rows, column, weights);
+    gather_rows(buffers, kMask, problem.mask.type, problem.mask, plane, slice, rows, column,
+                weights);
     const uint32_t inside = bits_within(top, kPatchRows, height);
     const uint32_t counts =
         bits_within(top - problem.margin, kPatchRows, height - 2 * problem.margin);

@@ -26,9 +26,9 @@ HF_FUNCTION Shift<Real> take_sample(HF_CONSTANT Problem<Real>& problem,
   const int slice = lattice_point(slices, index);
   const int row[1] = {lattice_point(rows, index)};
   const int column = lattice_point(columns, index * 7 & (kShiftSamples - 1));
-  Real visible[1] = {1};
-  if (Calls::hides(problem.mask))
-    gather_rows(buffers, kMask, problem.mask, plane, slice, row, column, visible);
+  Real visible[1];
+  gather_rows(buffers, kMask, Calls::mask_type(problem.mask), problem.mask, plane, slice, row,
+              column, visible);
   const Pixels<Real, 1> pixel =
       read_pixels<Calls>(problem, buffers, range, plane, slice, row, column);
   const Real sum = shifted_sum(pixel.x[0], pixel.y[0], problem.mixing, Real(0));

@@ -108,9 +108,12 @@ class ColumnThread {
     sums_ = {{guard_.first_doubt, 0}, 0};
     const int margin = max(problem.margin, 1);
     const int end = min(strip.top + strip.height, problem.extents.rows - margin);
-    plain_rows_.first = compiler_keep_in_register(max(strip.top, margin));
-    plain_rows_.count =
-        compiler_keep_in_register(max(end - plain_rows_.first - (kBatchRows - 1), 0));
+    const int first = max(strip.top, margin);
+    plain_rows_ = {first, max(end - first - (kBatchRows - 1), 0)};
+    if constexpr (!Shape::kMasked) {  // whose fifth filter leaves no registers for them
+      plain_rows_ = {compiler_keep_in_register(first),
+                     compiler_keep_in_register(plain_rows_.count)};
+    }
   }
 
   // Of the centres that the first batch completes, long before the filters are full.
@@ -170,7 +173,7 @@ class ColumnThread {
     return counts ? 2 * half_dissimilarity_.value() : 0;
   }
 
-  // The sums over one window, and the mask at its centre.
+  // The sums over one window, and the mask or the weight at its centre.
   struct Sums {
     float moments[Shape::kMoments];
     float mask;
@@ -191,8 +194,9 @@ class ColumnThread {
     Sums window = {{}, 1};
     HF_UNROLL
     for (int f = 0; f < 4; ++f) window.moments[f] = filters_[f].push(taps_, moments[f]);
-    if constexpr (Shape::kMasked) {
+    if constexpr (Shape::kMasked)
       window.moments[kCoverage] = filters_[kCoverage].push(taps_, row.coverage[slot_]);
+    if constexpr (Shape::kScalesCentres) {
       window.mask = masks_[0];
       HF_UNROLL
       for (int i = 1; i < kRadius; ++i) masks_[i - 1] = masks_[i];
@@ -226,7 +230,7 @@ class ColumnThread {
     Pair<float> doubts = doubts_of(window.at, window.sum_squared, window.difference_squared,
                                    reaches[i] == reaches[1], guard_);
     if (Shape::kGradients == 0) doubts.second = 0;
-    sums_.doubts = added(sums_.doubts, window.mask, doubts);
+    sums_.doubts = added(sums_.doubts, Shape::kMasked ? window.mask : 1, doubts);
   }
 
   __device__ void finish(const Window& window, float value_weight, float gradient_weight,
@@ -235,7 +239,8 @@ class ColumnThread {
       half_dissimilarity_.pending += value_weight * window.mask * window.at.half_dissimilarity;
     if constexpr (Shape::kGradients > 0) {
       float weight = weight_ * gradient_weight;
-      if constexpr (Shape::kMasked) weight *= window.mask * window.scale;
+      if constexpr (Shape::kScalesCentres)
+        weight *= window.mask * (Shape::kMasked ? window.scale : 1);
       float slopes[4];
       slopes_of(window.at, weight, Shape::kMasked ? weight : weight * taps_.gain, slopes);
       HF_UNROLL
@@ -262,7 +267,7 @@ class ColumnThread {
   float most_reach_;
   float furthest_;
   UpstreamColumn<Shape> upstream_;
-  RunningSum half_dissimilarity_;
+  RunningSum<float> half_dissimilarity_;
   float masks_[kRadius] = {};  // of the centres that the next rows will complete
   ColumnFilter<Shape> filters_[Shape::kMoments + Shape::kSlopes];
 };

@@ -58,7 +58,8 @@ class RowIo {
   __device__ RowIo(const Problem<float>& problem, const Buffers& buffers, const StripGrid& grid,
                    const Strip& strip, int lane)
       : problem_(problem), grid_(grid) {
-    constexpr Slot kSlots[kStreams] = {kX, kY, kMask, kGradX, kGradY, kUpstream};
+    constexpr Slot kSlots[kStreams] = {
+        kX, kY, Shape::kMask == kWeighs ? kPixelWeight : kMask, kGradX, kGradY, kUpstream};
     const Segments<Shape> segments = {problem, grid, strip};
     const Plane plane = segments[0].plane;
     const int pixel = lane / Shape::kChannels;
@@ -102,7 +103,7 @@ class RowIo {
   // Opaque zeros keep this behind its branch, rather than in a select for each register.
   static __device__ void clear(Inputs& inputs) {
     HF_UNROLL
-    for (int i = 0; i < (Shape::kMasked ? 3 : 2) * Shape::kInputSteps; ++i) {
+    for (int i = 0; i < Shape::kInputStreams * Shape::kInputSteps; ++i) {
       inputs.bits[i / Shape::kInputSteps][i % Shape::kInputSteps] = compiler_no_hoist(0);
     }
   }
@@ -130,8 +131,10 @@ class RowIo {
     }
   }
 
+  // Also gives the third tensor, if there is one.
   template <int Steps>
-  __device__ Pixels<float, Steps> pixels_of(const Fetched<Steps>& fetched, float range) const {
+  __device__ Pixels<float, Steps> pixels_of(const Fetched<Steps>& fetched, float range,
+                                            float (&mask)[Steps]) const {
     Pixels<float, Steps> pixels;
     decode(kXStream, fetched.bits[kXStream], pixels.x);
     decode(kYStream, fetched.bits[kYStream], pixels.y);
@@ -140,6 +143,14 @@ class RowIo {
     }
     if (type_of(kYStream) >= kUint8 && problem_.rescales_y != 0) {
       to_range(type_of(kYStream), range, pixels.y);
+    }
+    if constexpr (Shape::kMask != kNoMask) decode_mask(fetched, mask);
+    if constexpr (Shape::kMask == kMultiplies) {
+      HF_UNROLL
+      for (int i = 0; i < Steps; ++i) {
+        pixels.x[i] = rounded_product(mask[i], pixels.x[i]);
+        pixels.y[i] = rounded_product(mask[i], pixels.y[i]);
+      }
     }
     return pixels;
   }
@@ -150,7 +161,7 @@ class RowIo {
       return decode_as<Boolean>(fetched.bits[kMaskStream], weights);
     decode(kMaskStream, fetched.bits[kMaskStream], weights);
     HF_UNROLL
-    for (float& weight : weights) weight = mask_weight(weight);
+    for (float& weight : weights) weight = Shape::kMask == kWeighs ? weight : mask_weight(weight);
   }
 
   template <int Steps>
@@ -245,7 +256,7 @@ class RowIo {
   template <int Skip, int Steps>
   __device__ void fetch(int row, uint32_t live, Fetched<Steps>& fetched) const {
     HF_UNROLL
-    for (int index = 0; index < (Shape::kMasked ? 3 : 2); ++index) {
+    for (int index = 0; index < Shape::kInputStreams; ++index) {
       const auto stream = static_cast<Stream>(index);
       const Element type = type_of(stream);
       if (type == kFloat32 || type == kInt32) {

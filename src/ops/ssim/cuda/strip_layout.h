@@ -29,6 +29,10 @@ constexpr int kMostPieces = 32;
 // Of planes side by side. Each has a warp of column threads to add up its sums.
 constexpr int kMostSegments = kColumnWarps;
 
+// What a third tensor, which streams along with the images, does: it is a mask of either mode, or
+// the pixel weights.
+enum MaskRole : int32_t { kNoMask, kHides, kMultiplies, kWeighs };
+
 // The tensors that a strip streams through.
 enum Stream : int32_t {
   kXStream,
@@ -101,7 +105,7 @@ struct StripNotes {
   SumPlace sum_places[kMostSegments];
   Guard<float> guards[kMostSegments];
   ColumnSums column_sums[kStripColumns];
-  RunningSum l1_sums[kMostCrews * kBatchRows][kInputs];
+  RunningSum<float> l1_sums[kMostCrews * kBatchRows][kInputs];
   uint32_t doubted_pieces[kMostSegments];
   Pair<float> team_sums[kMostWarps];
 };
@@ -114,7 +118,7 @@ struct StripGeometry {
   int radius;
   int channels;
   int gradients;
-  bool masked;
+  MaskRole mask;
   bool side_by_side;
 
   // A pixel's gradient needs the centres within the radius, and a centre the inputs within it.
@@ -150,9 +154,13 @@ struct StripGeometry {
     return slot((1 + ceil_div(kWarpSize, channels)) * run() + inset() + radius);
   }
 
+  // The floats of a row beside its cells: see StripShape::Row.
+  constexpr int centre_masks() const { return mask == kHides || mask == kWeighs ? pitch() : 1; }
+  constexpr int coverages() const { return mask == kHides ? pitch() : 1; }
+
   // Of StripShape::Shared, with the rows of so many crews.
   constexpr int shared_bytes(int crews) const {
-    const int cells = pitch() + (side_by_side ? 1 : 0) + ceil_div(masked ? pitch() : 1, 2);
+    const int cells = pitch() + (side_by_side ? 1 : 0) + ceil_div(centre_masks() + coverages(), 4);
     return int(side_by_side ? sizeof(StripNotes<true>) : sizeof(StripNotes<false>)) +
            2 * crews * kBatchRows * 16 * cells;
   }

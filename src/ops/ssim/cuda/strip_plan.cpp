@@ -20,13 +20,31 @@ bool serves_map(const Candidate& tuned, const Problem<float>& problem) {
   return tuned.needs(present(problem.upstream) && present(problem.grad_x) && !has_results(problem),
                      "a reduced result, or the backward pass of a map") &&
          tuned.needs(!present(problem.mask) && !present(problem.grad_y),
-                     "no mask and one gradient, for a map");
+                     "no hidden pixels and one gradient, for a map");
+}
+
+MaskRole role_of(const Problem<float>& problem) {
+  if (present(problem.pixel_weight)) return kWeighs;
+  return present(problem.mask) ? kHides : present(problem.multiplier) ? kMultiplies : kNoMask;
+}
+
+const Layout& third_tensor(const Problem<float>& problem) {
+  const MaskRole role = role_of(problem);
+  return role == kWeighs  ? problem.pixel_weight
+         : role == kHides ? problem.mask
+                          : problem.multiplier;
 }
 
 bool serves(const Candidate& tuned, const Problem<float>& problem) {
   const int size = 2 * problem.radius + 1;
   const bool mirrors_once = std::min(problem.extents.rows, problem.extents.columns) >= size;
-  return tuned.needs(!has_extras(problem), kNoExtrasNeed) &&
+  return tuned.needs(third_tensor(problem).type != kFloat64, kNarrowNeed) &&
+         tuned.needs(!present(problem.adjusted) && !present(problem.error_map) &&
+                         !present(problem.grad_weight),
+                     "no adjusted image, error map or gradient of a pixel_weight") &&
+         tuned.needs(!present(problem.pixel_weight) ||
+                         !(present(problem.mask) || present(problem.multiplier)),
+                     "a mask or a pixel_weight, not both") &&
          (problem.writes_map == 0 || serves_map(tuned, problem)) &&
          tuned.needs(problem.slice_radius == 0, "images, not volumes") &&
          tuned.needs(problem.radius <= kMostUnitRadius && is_symmetric(problem),
@@ -74,8 +92,9 @@ bool can_lie_side_by_side(const Call<float>& call, const StripGrid& grid) {
   };
   const int pitch = size.columns + 2 * problem.radius;
   const int64_t most = std::numeric_limits<int>::max() / 2;
-  return !repeats_pixels(problem.border) && !present(problem.mask) && !present(problem.grad_y) &&
-         is_like_x(kXStream) && is_like_x(kYStream) && is_like_x(kGradXStream) &&
+  return !repeats_pixels(problem.border) && role_of(problem) == kNoMask &&
+         !present(problem.grad_y) && is_like_x(kXStream) && is_like_x(kYStream) &&
+         is_like_x(kGradXStream) &&
          (kMostSegments - 1) * int64_t{pitch} >= kStripColumns + 2 * problem.radius &&
          std::max(std::abs(apart), int64_t{4} * pitch) <= most / kMostSegments &&
          call.planes() <= most / pitch;
@@ -87,7 +106,7 @@ bool can_lie_side_by_side(const Call<float>& call, const StripGrid& grid) {
 StripGeometry choose_geometry(const Call<float>& call, const StripGrid& grid, int shared_bytes) {
   const Problem<float>& problem = call.problem;
   const int gradients = present(problem.grad_y) ? 2 : present(problem.grad_x) ? 1 : 0;
-  const StripGeometry planar = {problem.radius, 1, gradients, present(problem.mask), false};
+  const StripGeometry planar = {problem.radius, 1, gradients, role_of(problem), false};
   if (problem.writes_map != 0) return planar;
 
   StripGeometry best = planar;
@@ -99,9 +118,10 @@ StripGeometry choose_geometry(const Call<float>& call, const StripGrid& grid, in
   const int64_t channels = problem.extents.channels;
   if (channels >= 3 && (channels <= 5 || is_interleaved(problem))) {
     const int together = channels <= 5 ? static_cast<int>(channels) : channels == 6 ? 3 : 4;
-    consider({planar.radius, together, gradients, planar.masked, false}, is_interleaved(problem));
+    consider({planar.radius, together, gradients, planar.mask, false}, is_interleaved(problem));
   }
-  if (can_lie_side_by_side(call, grid)) consider({planar.radius, 1, gradients, false, true}, false);
+  if (can_lie_side_by_side(call, grid))
+    consider({planar.radius, 1, gradients, kNoMask, true}, false);
   return best;
 }
 
@@ -154,24 +174,24 @@ void reserve_sums(Call<float>& call, int strips_in_plane, StripGrid& grid) {
 
 KernelSpec spec_of(const Problem<float>& problem, const StripGeometry& geometry,
                    const StripGrid& grid, int crews) {
+  constexpr std::array kRoles = {"none", "hides", "multiplies", "weighs"};
   int packed = 0;
   for (int stream = 0; stream < kStreams; ++stream) {
     const ByteStrides& strides = grid.strides[stream];
     if (strides.type != kAbsent && strides.column == geometry.channels * size_of(strides.type))
       packed |= 1 << stream;
   }
-  return knowing_images(
-             KernelSpec(kStripKernel, "ops/ssim/cuda/strip.cuh",
-                        "ssim::StripKernel<ssim::StripShape<radius, channels, gradients, masked, "
-                        "side_by_side, upstream_map, Known>>"),
-             problem)
+  return knowing_images(KernelSpec(kStripKernel, "ops/ssim/cuda/strip.cuh",
+                                   "ssim::StripKernel<ssim::StripShape<radius, channels, "
+                                   "gradients, ssim::MaskRole(role), "
+                                   "side_by_side, upstream_map, Known>>"),
+                        problem)
       .with("radius", geometry.radius)
       .with("channels", geometry.channels)
       .with("gradients", geometry.gradients)
-      .with("masked", geometry.masked)
+      .with("role", +geometry.mask, kRoles[geometry.mask])
       .with("side_by_side", geometry.side_by_side)
       .with("upstream_map", problem.writes_map != 0)
-      .knowing("mask", problem.mask.type)
       .knowing("packed", packed)
       .knowing("ragged", problem.extents.channels % geometry.channels != 0)
       .knowing("crews", crews);
@@ -186,7 +206,7 @@ bool launch_strips(Call<float>& call) {
   if (call.planes() == 0 || !serves(tuned, problem)) return false;
   StripGrid grid = {};
   grid.taps = unit_taps_of(problem);
-  const std::array layouts = {&problem.x,      &problem.y,      &problem.mask,
+  const std::array layouts = {&problem.x,      &problem.y,      &third_tensor(problem),
                               &problem.grad_x, &problem.grad_y, &problem.upstream};
   for (int stream = 0; stream < kStreams; ++stream) {
     const bool is_read = stream != kUpstreamStream || problem.writes_map != 0;

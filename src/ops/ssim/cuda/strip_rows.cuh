@@ -12,7 +12,7 @@ namespace halofuse::ssim {
 template <class Shape, int Fields>
 __device__ __forceinline__ float4 cell_of(const float (&fields)[Fields], int used) {
   if (used == 4) return {fields[0], fields[1], fields[2], fields[Fields - 1]};
-  constexpr bool kHasRoom = Shape::kRadius == 5 && Shape::kChannels <= 3 && !Shape::kMasked;
+  constexpr bool kHasRoom = Shape::kRadius == 5 && Shape::kChannels == 1 && Shape::kMask == kNoMask;
   return {fields[0], fields[1], fields[2], kHasRoom ? compiler_undefined() : 0};
 }
 
@@ -28,28 +28,28 @@ __device__ __forceinline__ void unpack(const float4& cell, float (&fields)[Field
 template <class Shape>
 class L1Sum {
  public:
-  explicit __device__ L1Sum(RunningSum* own) : own_(own) {}
+  explicit __device__ L1Sum(RunningSum<float>* own) : own_(own) {}
 
   __device__ void add(int /*step*/, float term) { sum_.pending += term; }
   __device__ void end_row() { sum_.settle(); }
   __device__ void leave() { own_->total = sum_.value(); }
 
  private:
-  RunningSum* own_;
-  RunningSum sum_;
+  RunningSum<float>* own_;
+  RunningSum<float> sum_;
 };
 
 // For planes side by side, one for each step. There are no registers for so many.
 template <class Shape>
 class L1Sums {
  public:
-  explicit __device__ L1Sums(RunningSum* own) : own_(own) {
+  explicit __device__ L1Sums(RunningSum<float>* own) : own_(own) {
     HF_UNROLL
     for (int step = 0; step < Shape::kInputSteps; ++step) own_[step * kWarpSize] = {};
   }
 
   __device__ void add(int step, float term) {
-    RunningSum sum = own_[step * kWarpSize];
+    RunningSum<float> sum = own_[step * kWarpSize];
     sum.pending += term;
     sum.settle();
     own_[step * kWarpSize] = sum;
@@ -58,7 +58,7 @@ class L1Sums {
   __device__ void leave() {}
 
  private:
-  RunningSum* own_;
+  RunningSum<float>* own_;
 };
 
 template <class Shape>
@@ -103,9 +103,8 @@ class RowWarp {
   __device__ void stage(bool has_pixels, const typename Io::Inputs& fetched, Row& row, bool sums_l1,
                         Sum& l1) const {
     constexpr int kSteps = Shape::kInputSteps;
-    Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range);
     float mask[kSteps];
-    if constexpr (Shape::kMasked) io_.decode_mask(fetched, mask);
+    Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range, mask);
     const uint32_t live = compiler_no_hoist(has_pixels ? io_.live_inputs() : 0);
     HF_UNROLL
     for (int i = 0; i < kSteps; ++i) {
@@ -115,6 +114,8 @@ class RowWarp {
       if constexpr (Shape::kMasked) {
         if (mask[i] == 0) x = y = 0;
         if (!has_bit(live, i)) mask[i] = 1;
+      }
+      if constexpr (Shape::kScalesCentres) {
         const bool fits = i + 1 < kSteps || pixel_ + i * kLanes < Shape::kInputs;
         if (active_ && fits) row.mask[slot] = mask[i];
       }
@@ -129,7 +130,7 @@ class RowWarp {
         const bool no_halo = i * kLanes >= Shape::kInputHalo &&
                              (i + 1) * kLanes <= Shape::kInputHalo + Shape::kStride;
         if (!Shape::kSideBySide && !no_halo && !has_bit(io_.owned_inputs(), i)) continue;
-        l1.add(i, (Shape::kMasked ? mask[i] : 1) * magnitude(difference(pixels, i)));
+        l1.add(i, (Shape::kScalesCentres ? mask[i] : 1) * magnitude(difference(pixels, i)));
       }
       l1.end_row();
     }
@@ -187,9 +188,8 @@ class RowWarp {
   __device__ void store_gradients(int image_row, const typename Io::Outputs& fetched,
                                   const Row& row) const {
     constexpr int kSteps = Shape::kOutputSteps;
-    const Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range);
     float mask[kSteps];
-    if constexpr (Shape::kMasked) io_.decode_mask(fetched, mask);
+    const Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range, mask);
     const bool is_edge = image_row == 0 || image_row == problem_.extents.rows - 1;
     const float factor = taps_.scale * (Shape::reflects() && is_edge ? 0.5F : 1);
     float gradients[Shape::kGradients][kSteps];
@@ -199,7 +199,7 @@ class RowWarp {
       float slopes[4];
       unpack(row.cells[output_slot_ + Shape::slot(i * kLanes)], slopes);
       const PixelFacts facts = facts_at(kRadius + i * kLanes);
-      l1_weights[i] = facts.l1_weight;
+      l1_weights[i] = facts.l1_weight * (Shape::kMask == kWeighs ? mask[i] : 1);
       const float sum = shifted_sum(pixels.x[i], pixels.y[i], problem_.mixing, facts.shift.sum);
       const float shifted = difference(pixels, i) - facts.shift.difference;
       HF_UNROLL
@@ -219,7 +219,7 @@ class RowWarp {
         if constexpr (Shape::kGradients == 2) gradients[1][i] -= from_l1;
       }
     }
-    if constexpr (Shape::kMasked) {
+    if constexpr (Shape::kMask == kHides || Shape::kMask == kMultiplies) {
       HF_UNROLL
       for (int i = 0; i < Shape::kGradients * kSteps; ++i) {
         float& gradient = gradients[i / kSteps][i % kSteps];

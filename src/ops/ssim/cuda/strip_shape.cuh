@@ -26,37 +26,43 @@ struct Strip {
 };
 
 // With `UpstreamMap` the gradient is that of a map, and there is no result. Beside what NoFacts
-// lists, `Facts` has the mask's type and the number of crews, and says whether the last group of
+// lists, `Facts` has the number of crews, and says whether the last group of
 // channels is `ragged`; `packed` has a bit for each stream with no gaps along a row.
-template <int Radius, int Channels, int Gradients, bool Masked, bool SideBySide, bool UpstreamMap,
+template <int Radius, int Channels, int Gradients, MaskRole Mask, bool SideBySide, bool UpstreamMap,
           class Facts>
 struct StripShape {
   using Known = Facts;
-  using Calls = Serves<Masked, false, UpstreamMap, Gradients, Known>;
+  using Calls = Serves<Mask == kHides, false, UpstreamMap, Gradients, Known>;
   static constexpr StripGeometry geometry() {
-    return {Radius, Channels, Gradients, Masked, SideBySide};
+    return {Radius, Channels, Gradients, Mask, SideBySide};
   }
 
   static constexpr int kRadius = Radius;
   static constexpr int kTaps = 2 * Radius + 1;
   static constexpr int kChannels = Channels;
   static constexpr int kGradients = Gradients;
-  static constexpr bool kMasked = Masked;
+  static constexpr MaskRole kMask = Mask;
+  static constexpr bool kMasked = Mask == kHides;
+  static constexpr bool kScalesCentres = Mask == kHides || Mask == kWeighs;
+  static constexpr int kInputStreams = Mask == kNoMask ? 2 : 3;
   static constexpr bool kUpstreamMap = UpstreamMap;
-  static_assert(!UpstreamMap || (Channels == 1 && Gradients == 1 && !Masked));
+  static_assert(!UpstreamMap || (Channels == 1 && Gradients == 1 && !kMasked));
   static constexpr bool kSideBySide = SideBySide;
-  static_assert(!SideBySide || (Channels == 1 && !Masked && !UpstreamMap));
+  static_assert(!SideBySide || (Channels == 1 && Mask == kNoMask && !UpstreamMap));
   static constexpr int kSegments = SideBySide ? kMostSegments : Channels;
-  static constexpr int kMoments = Masked ? 5 : 4;
+  static constexpr int kMoments = kMasked ? 5 : 4;
   static constexpr int kSlopes = Gradients == 0 ? 0 : 2 + Gradients;
 
   static constexpr bool uses(int stream) {
     if (stream == kUpstreamStream) return UpstreamMap;
-    return stream == kMaskStream ? Masked : stream < kGradXStream + Gradients;
+    return stream == kMaskStream ? Mask != kNoMask : stream < kGradXStream + Gradients;
   }
 
   static __device__ Element type_of(Stream stream) {
-    const Element types[kStreams] = {Known::x(),      Known::y(),      Known::mask(),
+    const Element third = Mask == kHides    ? Known::mask()
+                          : Mask == kWeighs ? Known::pixel_weight()
+                                            : Known::multiplier();
+    const Element types[kStreams] = {Known::x(),      Known::y(),      third,
                                      Known::grad_x(), Known::grad_y(), kFloat32};
     return types[stream];
   }
@@ -91,8 +97,8 @@ struct StripShape {
   // along the row too. Beside other planes, a column with no windows reads a last cell of zeros.
   struct alignas(16) Row {
     float4 cells[kPitch + (SideBySide ? 1 : 0)];
-    float mask[Masked ? kPitch : 1];
-    float coverage[Masked ? kPitch : 1];
+    float mask[geometry().centre_masks()];
+    float coverage[geometry().coverages()];
   };
 
   struct Shared : StripNotes<SideBySide> {

@@ -71,7 +71,7 @@ class SumWarp {
     HF_UNROLL
     for (int warp = 0; warp < kMostCrews * kBatchRows; ++warp) {
       if (warp >= Shape::Known::crews() * kBatchRows) break;
-      const RunningSum* sums = shared_.l1_sums[warp];
+      const RunningSum<float>* sums = shared_.l1_sums[warp];
       if constexpr (Shape::kSideBySide) {
         const int first = segment.owned.first - segment.left + Shape::kRadius;
         for (int i = lane_; needs_l1(problem_) && i < segment.owned.count; i += kWarpSize)

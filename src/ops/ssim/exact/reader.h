@@ -54,10 +54,9 @@ struct Reader {
         read_stored_pixels<Calls>(*problem, *buffers, range, plane, slice, rows, column);
     Real coverages[N];
     uint32_t visible = live;
-    HF_UNROLL
-    for (int i = 0; i < N; ++i) coverages[i] = 1;
-    if (Calls::hides(problem->mask)) {
-      gather_rows(*buffers, kMask, problem->mask, plane, slice, rows, column, coverages);
+    const Element mask_type = Calls::mask_type(problem->mask);
+    gather_rows(*buffers, kMask, mask_type, problem->mask, plane, slice, rows, column, coverages);
+    if (mask_type != kAbsent) {
       HF_UNROLL
       for (int i = 0; i < N; ++i) {
         if (coverages[i] == 0) visible &= ~(1U << i);
@@ -91,9 +90,11 @@ struct Reader {
       for (int i = 0; i < N; ++i)
         inputs.moments[i].adjusted = has_bit(visible, i) ? pair.x[i] - pair.y[i] : 0;
     }
-    if (!Calls::has(problem->multiplier)) return inputs;
+    const Element type = Calls::multiplier_type(problem->multiplier);
+    if (type == kAbsent) return inputs;
     Real multipliers[N];
-    gather_rows(*buffers, kMask, problem->multiplier, plane, slice, rows, column, multipliers);
+    gather_rows(*buffers, kMask, type, problem->multiplier, plane, slice, rows, column,
+                multipliers);
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
       multiply(multipliers[i], inputs.anchors[i].other, inputs.moments[i].offset.other);

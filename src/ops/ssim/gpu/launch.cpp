@@ -45,10 +45,8 @@ void launch_fastest(Call<float>& call) {
 }
 
 void launch_fastest(Call<double>& call) {
-  for (const std::string_view kernel : {kStripKernel, kStreamKernel}) {
-    Candidate{call.context, kernel}.needs(false, "a dtype narrower than float64");
-  }
-  launch_tiles(call);
+  Candidate{call.context, kStripKernel}.needs(false, kNarrowNeed);
+  if (!launch_stream(call)) launch_tiles(call);
   launch_finish(call);
 }
 

@@ -15,10 +15,10 @@ namespace halofuse::ssim {
 constexpr std::string_view kStripKernel = "ssim_strip";
 bool launch_strips(Call<float>& call);
 constexpr std::string_view kStreamKernel = "ssim_stream";
-bool launch_stream(Call<float>& call);
+template <class Real>
+bool launch_stream(Call<Real>& call);
 
-constexpr std::string_view kNoExtrasNeed =
-    "no pixel_weight, adjusted image, error map or multiplying mask";
+constexpr std::string_view kNarrowNeed = "dtypes narrower than float64";
 
 // Serves any call, in as many passes as the window needs.
 template <class Real>
@@ -43,6 +43,9 @@ KernelSpec knowing_images(KernelSpec kernel, const Problem<Real>& problem) {
       .knowing("y", problem.y.type)
       .knowing("grad_x", problem.grad_x.type)
       .knowing("grad_y", problem.grad_y.type)
+      .knowing("mask", problem.mask.type)
+      .knowing("multiplier", problem.multiplier.type)
+      .knowing("pixel_weight", problem.pixel_weight.type)
       .knowing("pooled", problem.mixing == 0);
   return kernel;
 }
@@ -52,13 +55,12 @@ inline int size_of(Element type) {
 }
 
 // Returns whether the strides can hold the layout.
-constexpr std::string_view kByteStridesNeed =
-    "no float64 tensor, and strides of under 2 GiB within a plane";
+constexpr std::string_view kByteStridesNeed = "strides of under 2 GiB within a plane";
 inline bool to_bytes(const Layout& layout, ByteStrides& strides) {
   const int64_t size = size_of(layout.type);
   strides = {layout.image * size, layout.channel * size, static_cast<int32_t>(layout.row * size),
              static_cast<int32_t>(layout.column * size), layout.type};
-  return size <= 4 && strides.row == layout.row * size && strides.column == layout.column * size;
+  return strides.row == layout.row * size && strides.column == layout.column * size;
 }
 
 }  // namespace halofuse::ssim

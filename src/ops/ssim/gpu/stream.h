@@ -1,4 +1,4 @@
-// The streaming kernel, for CUDA and Metal: float32 arithmetic on images with a window of up to 25,
+// The streaming kernel, for CUDA and Metal: images with a window of up to 25,
 // and any padding, mask, dtype and strides. A pass writes a map, or sums and a gradient.
 //
 // A group walks down a strip of up to 255 window centres, a batch of a few rows at a time. Its
@@ -22,13 +22,14 @@ namespace ssim {
 
 template <class Shape>
 struct StreamKernel {
-  using Parameters = StreamPass;
+  using Real = typename Shape::Real;
+  using Parameters = StreamPass<Real>;
   using Shared = typename Shape::Shared;
   enum : int32_t { kGroupsPerCore = Shape::kGroupsPerCore };
 
   // Piece `index` of a plane. Its columns are spread evenly over the strips, so that no strip is
   // too narrow to hold both the padding and its sources.
-  static HF_FUNCTION StreamStrip strip_of(HF_CONSTANT StreamPass& pass, Plane plane,
+  static HF_FUNCTION StreamStrip strip_of(HF_CONSTANT StreamPass<Real>& pass, Plane plane,
                                           uint32_t index) {
     const uint32_t strips = uint32_t(pass.columns.parts);
     const Span padded = part_of(pass.columns, int(index % strips));
@@ -40,7 +41,7 @@ struct StreamKernel {
   }
 
   // Maps lack the image's margin, but are addressed by its coordinates all the same.
-  static HF_FUNCTION void locate_plane(HF_CONSTANT StreamPass& pass, HF_SHARED Shared& shared,
+  static HF_FUNCTION void locate_plane(HF_CONSTANT StreamPass<Real>& pass, HF_SHARED Shared& shared,
                                        Plane plane, int slot) {
     HF_CONSTANT ByteStrides& strides = pass.tensors[slot];
     const bool is_map =
@@ -54,20 +55,20 @@ struct StreamKernel {
 
   // Works out what is the same for every thread. Threads far apart load the samples and the
   // weights, so that neither waits for the other.
-  static HF_FUNCTION void prepare(HF_CONSTANT StreamPass& pass, HF_THREAD const Buffers& buffers,
-                                  HF_SHARED Shared& shared, HF_THREAD const StreamStrip& strip,
-                                  int thread_id) {
-    HF_CONSTANT Problem<float>& problem = pass.problem;
-    HF_SHARED float* samples = reinterpret_cast<HF_SHARED float*>(shared.cells);
-    const float range = range_of(problem, buffers, strip.plane);
+  static HF_FUNCTION void prepare(HF_CONSTANT StreamPass<Real>& pass,
+                                  HF_THREAD const Buffers& buffers, HF_SHARED Shared& shared,
+                                  HF_THREAD const StreamStrip& strip, int thread_id) {
+    HF_CONSTANT Problem<Real>& problem = pass.problem;
+    HF_SHARED Real* samples = reinterpret_cast<HF_SHARED Real*>(shared.cells);
+    const Real range = range_of(problem, buffers, strip.plane);
     if (thread_id < kShiftSamples) {
       store_sample(
           samples, thread_id,
           take_sample<typename Shape::Calls>(problem, buffers, range, strip.plane, Span{0, 1},
                                              strip.rows, strip.columns, thread_id));
     } else if (thread_id == kGroupSize / 2) {
-      const Stabilisers<float> stabilisers = stabilisers_of(problem, range);
-      const Weights<float> weights = weights_of(problem, buffers, strip.plane, range);
+      const Stabilisers<Real> stabilisers = stabilisers_of(problem, range);
+      const Weights<Real> weights = weights_of(problem, buffers, strip.plane, range);
       shared.stabilisers.luminance = stabilisers.luminance;
       shared.stabilisers.contrast = stabilisers.contrast;
       shared.weights.ssim = weights.ssim;
@@ -78,7 +79,7 @@ struct StreamKernel {
       shared.range = range;
       shared.inverse_range = 1 / range;
     } else if (thread_id == kGroupSize / 4) {
-      const Guard<float> guard = guard_of(problem, buffers, strip.plane, range);
+      const Guard<Real> guard = guard_of(problem, buffers, strip.plane, range);
       shared.guard.most_reach = guard.most_reach;
       shared.guard.share = guard.share;
       shared.guard.clipped_share = guard.clipped_share;
@@ -86,8 +87,8 @@ struct StreamKernel {
     }
     group_barrier();
     if (thread_id == 0) {
-      const Sampled<float> sampled = summary_of<float>(samples);
-      const Shift<float> shift = shift_of(sampled, range);
+      const Sampled<Real> sampled = summary_of<Real>(samples);
+      const Shift<Real> shift = shift_of(sampled, range);
       shared.shift.sum = shift.sum;
       shared.shift.difference = pass.sign * shift.difference;
       shared.guard.first_doubt += doubt_of_samples(problem, sampled, range);
@@ -95,10 +96,10 @@ struct StreamKernel {
     group_barrier();
   }
 
-  static HF_FUNCTION void run_strip(HF_CONSTANT StreamPass& pass, HF_THREAD const Buffers& buffers,
-                                    HF_SHARED Shared& shared, Plane plane, uint32_t piece,
-                                    int thread_id) {
-    HF_CONSTANT Problem<float>& problem = pass.problem;
+  static HF_FUNCTION void run_strip(HF_CONSTANT StreamPass<Real>& pass,
+                                    HF_THREAD const Buffers& buffers, HF_SHARED Shared& shared,
+                                    Plane plane, uint32_t piece, int thread_id) {
+    HF_CONSTANT Problem<Real>& problem = pass.problem;
     if (thread_id < kStreamTensors) locate_plane(pass, shared, plane, thread_id);
     group_barrier();
 
@@ -120,14 +121,14 @@ struct StreamKernel {
 
     if (pass.sign < 0) return;
     group_barrier();
-    record_tile(
-        problem, buffers, reinterpret_cast<HF_SHARED float*>(shared.cells), thread_id, plane, piece,
-        Pair<float>{2 * worker.half_dissimilarity.value(), worker.l1.value() / shared.range},
-        Pair<float>{worker.doubts.first + shared.guard.first_doubt,
-                    Shape::kHasGradient ? worker.doubts.second : 0});
+    record_tile(problem, buffers, reinterpret_cast<HF_SHARED Real*>(shared.cells), thread_id, plane,
+                piece,
+                Pair<Real>{2 * worker.half_dissimilarity.value(), worker.l1.value() / shared.range},
+                Pair<Real>{worker.doubts.first + shared.guard.first_doubt,
+                           Shape::kHasGradient ? worker.doubts.second : 0});
   }
 
-  static HF_FUNCTION void run(HF_CONSTANT StreamPass& pass, HF_THREAD const Buffers& buffers,
+  static HF_FUNCTION void run(HF_CONSTANT StreamPass<Real>& pass, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& shared, Place place) {
     // Channels vary fastest: where they share cache lines, their groups run at the same time.
     const int turns = Shape::kHasExtras ? int(channels_in_turn(pass.problem)) : 1;

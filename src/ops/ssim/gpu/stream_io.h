@@ -4,6 +4,7 @@
 #pragma once
 
 #include "ops/ssim/gpu/stream_shape.h"
+#include "portable/traits.h"
 
 namespace halofuse {
 namespace ssim {
@@ -58,44 +59,55 @@ HF_FUNCTION HF_DEVICE Stored* address_of(PlaneView view, Positions<N> at, int i)
   return reinterpret_cast<HF_DEVICE Stored*>(address);
 }
 
-template <class Stored, int N>
-HF_FUNCTION void fetch_as(PlaneView view, Positions<N> at, HF_THREAD uint32_t (&bits)[N]) {
+// What holds an element between its load and its decoding.
+template <class Real>
+using Bits = Conditional<sizeof(Real) == 4, uint32_t, uint64_t>;
+
+template <class Stored, class Word, int N>
+HF_FUNCTION void fetch_as(PlaneView view, Positions<N> at, HF_THREAD Word (&bits)[N]) {
   HF_UNROLL
   for (int i = 0; i < N; ++i) {
     HF_DEVICE const Stored* from = address_of<Stored>(view, at, i);
-    bits[i] = has_bit(at.live, i) ? *from : 0;
+    bits[i] = has_bit(at.live, i) ? Word(*from) : 0;
   }
 }
 
-template <int N>
-HF_FUNCTION void fetch(PlaneView view, Positions<N> at, HF_THREAD uint32_t (&bits)[N]) {
+// Beside float32 images, a float64 mask or weight is narrowed as it arrives.
+template <class Word, int N>
+HF_FUNCTION void fetch(PlaneView view, Positions<N> at, HF_THREAD Word (&bits)[N]) {
   if (view.type == kFloat32 || view.type == kInt32) return fetch_as<uint32_t>(view, at, bits);
   if (view.type == kUint8 || view.type == kBool) return fetch_as<uint8_t>(view, at, bits);
-  fetch_as<uint16_t>(view, at, bits);
+  if (view.type != kFloat64) return fetch_as<uint16_t>(view, at, bits);
+  if (sizeof(Word) == 8) return fetch_as<Word>(view, at, bits);
+  float narrowed[N];
+  fetch_as<Float64::Stored>(view, at, narrowed);
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) bits[i] = bits_as<uint32_t>(narrowed[i]);
 }
 
-template <class Format, int N>
-HF_FUNCTION void decode_as(HF_THREAD const uint32_t (&bits)[N], HF_THREAD float (&values)[N]) {
+template <class Format, class Real, int N>
+HF_FUNCTION void decode_as(HF_THREAD const Bits<Real> (&bits)[N], HF_THREAD Real (&values)[N]) {
   HF_UNROLL
   for (int i = 0; i < N; ++i)
-    values[i] = Format::template decode<float>(typename Format::Stored(bits[i]));
+    values[i] = Format::template decode<Real>(typename Format::Stored(bits[i]));
 }
 
-template <int N>
-HF_FUNCTION void decode(Element type, HF_THREAD const uint32_t (&bits)[N],
-                        HF_THREAD float (&values)[N]) {
+template <class Real, int N>
+HF_FUNCTION void decode(Element type, HF_THREAD const Bits<Real> (&bits)[N],
+                        HF_THREAD Real (&values)[N]) {
   HF_UNROLL
-  for (int i = 0; i < N; ++i) values[i] = bits_as<float>(bits[i]);
-  if (type == kFloat32) return;
+  for (int i = 0; i < N; ++i)
+    values[i] = type == kFloat64 ? bits_as<Real>(bits[i]) : bits_as<float>(uint32_t(bits[i]));
+  if (type == kFloat32 || type == kFloat64) return;
   if (type == kFloat16) return decode_as<Float16>(bits, values);
   if (type == kBFloat16) return decode_as<BFloat16>(bits, values);
   if (type == kInt16) return decode_as<Plain<int16_t>>(bits, values);
   decode_as<Plain<int32_t>>(bits, values);
 }
 
-template <int N>
-HF_FUNCTION void decode_mask(Element type, HF_THREAD const uint32_t (&bits)[N],
-                             HF_THREAD float (&weights)[N]) {
+template <class Real, int N>
+HF_FUNCTION void decode_mask(Element type, HF_THREAD const Bits<Real> (&bits)[N],
+                             HF_THREAD Real (&weights)[N]) {
   if (type == kBool) return decode_as<Boolean>(bits, weights);
   decode(type, bits, weights);
   HF_UNROLL
@@ -114,16 +126,17 @@ HF_FUNCTION void store_as(PlaneView view, Positions<N> at, HF_THREAD const Value
 // The tensors of one group.
 template <class Shape>
 struct StreamIo {
-  HF_CONSTANT StreamPass* pass;
+  using Real = typename Shape::Real;
+  HF_CONSTANT StreamPass<Real>* pass;
   HF_THREAD const Buffers* buffers;
   HF_SHARED typename Shape::Shared* shared;
 
   template <int N>
   struct Fetched {
-    uint32_t x[N];
-    uint32_t y[N];
-    uint32_t mask[N];  // which hides or multiplies
-    uint32_t adjusted[N];
+    Bits<Real> x[N];
+    Bits<Real> y[N];
+    Bits<Real> mask[N];  // which hides or multiplies
+    Bits<Real> adjusted[N];
     uint32_t live;
   };
 
@@ -149,16 +162,16 @@ struct StreamIo {
   }
 
   template <int N>
-  HF_FUNCTION void rescale(Slot slot, int32_t rescales, HF_THREAD float (&values)[N]) const {
+  HF_FUNCTION void rescale(Slot slot, int32_t rescales, HF_THREAD Real (&values)[N]) const {
     const Element type = Shape::type_of(slot);
     if (type >= kUint8 && rescales != 0) to_range(type, shared->range, values);
   }
 
   // Hidden pixels come out black. `mask` is 1 where there is none of either kind.
   template <int N>
-  HF_FUNCTION Pixels<float, N> pixels_of(Fetched<N> fetched, HF_THREAD float (&mask)[N]) const {
-    HF_CONSTANT Problem<float>& problem = pass->problem;
-    Pixels<float, N> pixels;
+  HF_FUNCTION Pixels<Real, N> pixels_of(Fetched<N> fetched, HF_THREAD Real (&mask)[N]) const {
+    HF_CONSTANT Problem<Real>& problem = pass->problem;
+    Pixels<Real, N> pixels;
     decode(Shape::type_of(kX), fetched.x, pixels.x);
     decode(Shape::type_of(kY), fetched.y, pixels.y);
     rescale(kX, problem.rescales_x, pixels.x);
@@ -183,52 +196,48 @@ struct StreamIo {
 
   // The adjusted image less y, from what `pixels_of` gave.
   template <int N>
-  HF_FUNCTION void adjusted_differences(Fetched<N> fetched, Pixels<float, N> pixels,
-                                        HF_THREAD const float (&mask)[N],
-                                        HF_THREAD float (&differences)[N]) const {
-    HF_CONSTANT Problem<float>& problem = pass->problem;
+  HF_FUNCTION void adjusted_differences(Fetched<N> fetched, Pixels<Real, N> pixels,
+                                        HF_THREAD const Real (&mask)[N],
+                                        HF_THREAD Real (&differences)[N]) const {
+    HF_CONSTANT Problem<Real>& problem = pass->problem;
     decode(Shape::type_of(kAdjusted), fetched.adjusted, differences);
     rescale(kX, problem.rescales_x, differences);
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
-      const float seen = Shape::kMasked ? (mask[i] == 0 ? 0 : differences[i])
-                                        : rounded_product(mask[i], differences[i]);
+      const Real seen = Shape::kMasked ? (mask[i] == 0 ? 0 : differences[i])
+                                       : rounded_product(mask[i], differences[i]);
       differences[i] = seen - pixels.y[i];
     }
   }
 
   // The upstream map, or ones where there is none.
   template <int N>
-  HF_FUNCTION void read_upstream(Positions<N> at, HF_THREAD float (&values)[N]) const {
-    uint32_t bits[N];
-    if (has(kUpstream)) {
-      fetch_as<uint32_t>(view(kUpstream), at, bits);
-      return decode(kFloat32, bits, values);
-    }
+  HF_FUNCTION void read_upstream(Positions<N> at, HF_THREAD Real (&values)[N]) const {
+    if (has(kUpstream)) return fetch_as<Real>(view(kUpstream), at, values);
     HF_UNROLL
     for (int i = 0; i < N; ++i) values[i] = 1;
   }
 
   // From half of each window's 1 - ssim, and each pixel's |x - y| in the images' own units.
   template <int N>
-  HF_FUNCTION void store_map(Slot slot, Formula<float> formula, Positions<N> at,
-                             HF_THREAD const float (&halves)[N],
-                             HF_THREAD const float (&distances)[N]) const {
+  HF_FUNCTION void store_map(Slot slot, Formula<Real> formula, Positions<N> at,
+                             HF_THREAD const Real (&halves)[N],
+                             HF_THREAD const Real (&distances)[N]) const {
     formula.dissimilarity *= 2;
     if (formula.l1 != 0) formula.l1 *= shared->inverse_range;
-    float values[N];
+    Real values[N];
     HF_UNROLL
     for (int i = 0; i < N; ++i) values[i] = combined(formula, halves[i], distances[i]);
-    store_as<Plain<float>>(view(slot), at, values);
+    store_as<Plain<Real>>(view(slot), at, values);
   }
 
   // The map and any terms, likewise.
   template <int N>
-  HF_FUNCTION void store_maps(Positions<N> at, HF_THREAD const float (&halves)[N],
-                              HF_THREAD const float (&distances)[N]) const {
+  HF_FUNCTION void store_maps(Positions<N> at, HF_THREAD const Real (&halves)[N],
+                              HF_THREAD const Real (&distances)[N]) const {
     HF_UNROLL
     for (int slot = kResult; slot <= kSsimTerm; ++slot) {
-      Formula<float> formula = formula_of(pass->problem, slot);
+      Formula<Real> formula = formula_of(pass->problem, slot);
       if (Shape::result() == kPlainMap) formula.l1 = 0;
       if (has(Slot(slot))) store_map(Slot(slot), formula, at, halves, distances);
     }
@@ -236,8 +245,9 @@ struct StreamIo {
 
   template <int N>
   HF_FUNCTION void store_gradient(Slot slot, Positions<N> at,
-                                  HF_THREAD const float (&values)[N]) const {
+                                  HF_THREAD const Real (&values)[N]) const {
     const PlaneView to = view(slot);
+    if (to.type == kFloat64) return store_as<Plain<Real>>(to, at, values);
     if (to.type == kFloat32) return store_as<Plain<float>>(to, at, values);
     if (to.type == kFloat16) return store_as<Float16>(to, at, values);
     store_as<BFloat16>(to, at, values);

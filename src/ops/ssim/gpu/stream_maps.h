@@ -8,12 +8,13 @@ namespace ssim {
 
 template <class Shape>
 struct StreamMaps {
+  using Real = typename Shape::Real;
   enum : int32_t { kRadius = Shape::kRadius, kRows = Shape::kRows };
   using Io = StreamIo<Shape>;
 
-  float distances_from_centres[kRadius + kRows];  // see kKeepsDistances
+  Real distances_from_centres[kRadius + kRows];  // see kKeepsDistances
 
-  HF_FUNCTION void keep(HF_THREAD const float (&distances)[kRows]) {
+  HF_FUNCTION void keep(HF_THREAD const Real (&distances)[kRows]) {
     HF_UNROLL
     for (int k = 0; k < kRadius + kRows; ++k) {
       distances_from_centres[k] =
@@ -23,8 +24,8 @@ struct StreamMaps {
 
   // |x - y| at the centres.
   HF_FUNCTION void read_distances(Io io, Positions<kRows> at,
-                                  HF_THREAD float (&distances)[kRows]) const {
-    Pixels<float, kRows> pixels = {};
+                                  HF_THREAD Real (&distances)[kRows]) const {
+    Pixels<Real, kRows> pixels = {};
     if (!Shape::kKeepsDistances) pixels = io.pixels_of(io.fetch_pixels(at), distances);
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
@@ -34,31 +35,32 @@ struct StreamMaps {
   }
 
   // Writes the map and any terms. `halves` is half of each window's 1 - ssim.
-  HF_FUNCTION void store(Io io, Positions<kRows> at, HF_THREAD const float (&mask)[kRows],
-                         HF_THREAD const float (&halves)[kRows]) const {
-    float distances[kRows] = {};
+  HF_FUNCTION void store(Io io, Positions<kRows> at, HF_THREAD const Real (&mask)[kRows],
+                         HF_THREAD const Real (&halves)[kRows]) const {
+    Real distances[kRows] = {};
     if (Shape::result() == kLossMap) read_distances(io, at, distances);
-    float visible[kRows];
+    Real visible[kRows];
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) visible[i] = mask[i] == 0 ? 0 : not_negative(halves[i]);
     io.store_maps(at, visible, distances);
   }
 
   HF_FUNCTION void store_derivatives(Io io, Positions<kRows> at,
-                                     HF_THREAD const float (&slopes)[kRows][4]) const {
-    const Shift<float> shift = {io.shared->shift.sum, io.shared->shift.difference};
-    float derivatives[3][kRows];
+                                     HF_THREAD const Real (&slopes)[kRows][4]) const {
+    const Shift<Real> shift = {io.shared->shift.sum, io.shared->shift.difference};
+    Real derivatives[3][kRows];
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const MomentDerivatives<float> by = moment_derivatives(slopes[i], shift);
+      const MomentDerivatives<Real> by = moment_derivatives(slopes[i], shift);
       derivatives[0][i] = by.mean;
       derivatives[1][i] = by.square;
       derivatives[2][i] = by.product;
     }
     PlaneView to = io.view(kGradX);
     HF_UNROLL
-    for (int which = 0; which < 3; ++which, to.origin += io.pass->problem.derivative_stride * 4) {
-      store_as<Plain<float>>(to, at, derivatives[which]);
+    for (int which = 0; which < 3;
+         ++which, to.origin += io.pass->problem.derivative_stride * sizeof(Real)) {
+      store_as<Plain<Real>>(to, at, derivatives[which]);
     }
   }
 };

@@ -26,10 +26,11 @@ struct Variant {
 // How many pieces to cut each strip into. The busiest core sets the time, so the candidates are
 // those that just give every core some number of groups. A group costs its batches, halos included,
 // and about one more to start; a last round that does not fill the core costs a fifth of a group.
+template <class Real>
 int pieces_of(const Variant& variant, int rows, int64_t strips, int64_t cores) {
   constexpr int kCandidates = 8;
-  const int batch = stream_rows(variant.radius, variant.fifth);
-  const int at_once = stream_groups_per_core(variant.radius, variant.output, variant.fifth);
+  const int batch = stream_rows<Real>(variant.radius, variant.fifth);
+  const int at_once = stream_groups_per_core<Real>(variant.radius, variant.output, variant.fifth);
   const int halos = 2 * (variant.radius + variant.centre_halo());
   const int most = ceil_div<int>(rows, batch);
   const auto fewest = std::max<int64_t>(ceil_div(strips, cores), at_once);
@@ -46,21 +47,25 @@ int pieces_of(const Variant& variant, int rows, int64_t strips, int64_t cores) {
   return best;
 }
 
-StreamResult result_of(const Problem<float>& problem) {
+template <class Real>
+StreamResult result_of(const Problem<Real>& problem) {
   if (!has_results(problem)) return kNoResult;
   if (problem.writes_map == 0) return needs_l1(problem) ? kLossSums : kSums;
   return needs_l1(problem) || present(problem.ssim_term) ? kLossMap : kPlainMap;
 }
 
-KernelSpec spec_of(const StreamPass& pass, const Variant& variant) {
+template <class Real>
+KernelSpec spec_of(const StreamPass<Real>& pass, const Variant& variant) {
   const auto type = [&](Slot slot) { return pass.tensors[slot].type; };
   constexpr std::array kOutputs = {"value", "derivatives", "gradient"};
   constexpr std::array kFifths = {"none", "mask", "luminance"};
   constexpr std::array kResults = {"none", "sums", "loss_sums", "map", "loss_map"};
-  KernelSpec kernel(kStreamKernel, "ops/ssim/gpu/stream.h",
-                    "ssim::StreamKernel<ssim::StreamShape<radius, ssim::StreamOutput(output), "
-                    "ssim::FifthMoment(fifth), extras, Known>>");
+  KernelSpec kernel(
+      kStreamKernel, "ops/ssim/gpu/stream.h",
+      "ssim::StreamKernel<ssim::StreamShape<Real, radius, ssim::StreamOutput(output), "
+      "ssim::FifthMoment(fifth), extras, Known>>");
   return knowing_border(kernel, pass.problem.border)
+      .template with_real<Real>()
       .with("radius", variant.radius)
       .with("output", +variant.output, kOutputs[variant.output])
       .with("fifth", +variant.fifth, kFifths[variant.fifth])
@@ -82,18 +87,20 @@ KernelSpec spec_of(const StreamPass& pass, const Variant& variant) {
       .knowing("grad_adjusted", type(kGradAdjusted));
 }
 
-void leave_out(StreamPass& pass, std::initializer_list<Slot> slots) {
+template <class Real>
+void leave_out(StreamPass<Real>& pass, std::initializer_list<Slot> slots) {
   for (const Slot slot : slots) pass.tensors[slot].type = kAbsent;
 }
 
-void launch_pass(Call<float>& call, StreamPass pass, Variant variant) {
-  const Problem<float>& problem = call.problem;
+template <class Real>
+void launch_pass(Call<Real>& call, StreamPass<Real> pass, Variant variant) {
+  const Problem<Real>& problem = call.problem;
   pass.folded = repeats_pixels(problem.border) ? variant.centre_halo() : 0;
   const int columns = problem.extents.columns + 2 * pass.folded;
   const int strips = ceil_div(columns, kStreamColumns - 2 * variant.centre_halo());
   const int64_t planes_at_once = call.planes() / channels_in_turn(problem);
-  const int pieces =
-      pieces_of(variant, problem.extents.rows, planes_at_once * strips, core_count(call.context));
+  const int pieces = pieces_of<Real>(variant, problem.extents.rows, planes_at_once * strips,
+                                     core_count(call.context));
   pass.columns = split(columns, strips);
   pass.rows = split(problem.extents.rows, pieces);
   const int64_t groups_in_plane = int64_t{strips} * pieces;
@@ -117,8 +124,9 @@ void launch_pass(Call<float>& call, StreamPass pass, Variant variant) {
 }
 
 // Kernels with a gradient have no registers to spare for a map, which takes a pass of its own.
-void launch_passes(Call<float>& call, const StreamPass& pass) {
-  const Problem<float>& problem = call.problem;
+template <class Real>
+void launch_passes(Call<Real>& call, const StreamPass<Real>& pass) {
+  const Problem<Real>& problem = call.problem;
   const int radius = problem.radius;
   const FifthMoment fifth = present(problem.mask)            ? kOfMask
                             : problem.adjusts_luminance != 0 ? kOfAdjusted
@@ -128,7 +136,7 @@ void launch_passes(Call<float>& call, const StreamPass& pass) {
     return launch_pass(call, pass, {radius, kWithDerivatives, fifth, result});
   if (!has_gradient(problem)) return launch_pass(call, pass, {radius, kOnlyResult, fifth, result});
   if (result < kPlainMap) return launch_pass(call, pass, {radius, kWithGradient, fifth, result});
-  StreamPass forward = pass;
+  StreamPass<Real> forward = pass;
   leave_out(forward, {kUpstream, kGradX, kErrorMap, kGradWeight, kGradAdjusted});
   launch_pass(call, forward, {radius, kOnlyResult, fifth, result});
   launch_pass(call, pass, {radius, kWithGradient, fifth, kNoResult});
@@ -136,18 +144,22 @@ void launch_passes(Call<float>& call, const StreamPass& pass) {
 
 }  // namespace
 
-bool launch_stream(Call<float>& call) {
-  const Problem<float>& problem = call.problem;
+template <class Real>
+bool launch_stream(Call<Real>& call) {
+  const Problem<Real>& problem = call.problem;
   const Candidate stream = {call.context, kStreamKernel};
   if (call.planes() == 0 || !stream.needs(problem.slice_radius == 0, "images, not volumes") ||
-      !stream.needs(problem.radius <= kMostStreamRadius, "a window of at most 25") ||
+      !stream.needs(problem.radius <= most_stream_radius<Real>(),
+                    "a window of at most 25, or 13 in float64") ||
+      !stream.needs(sizeof(Real) == 4 || !(present(problem.mask) || problem.adjusts_luminance != 0),
+                    "no hidden pixels or adjusted luminance, in float64") ||
       !stream.needs(
           problem.adjusts_luminance == 0 || !(present(problem.mask) || present(problem.grad_y)),
           "no hidden pixels and no gradient for y, to adjust the luminance")) {
     return false;
   }
 
-  StreamPass pass = {};
+  StreamPass<Real> pass = {};
   pass.sign = 1;
   const std::array<const Layout*, kStreamTensors> layouts = {
       &problem.x,
@@ -171,5 +183,8 @@ bool launch_stream(Call<float>& call) {
   launch_passes(call, pass);
   return true;
 }
+
+template bool launch_stream(Call<float>&);
+template bool launch_stream(Call<double>&);
 
 }  // namespace halofuse::ssim

@@ -8,7 +8,11 @@
 namespace halofuse {
 namespace ssim {
 
-HF_CONSTEXPR int kMostStreamRadius = 12;
+// Beyond it the vertical filters' state would not fit in a thread's registers.
+template <class Real>
+HF_FUNCTION constexpr int most_stream_radius() {
+  return sizeof(Real) == 4 ? 12 : 6;
+}
 
 // The most window centres across a strip: a whole number of runs, whether of 3 or of 5.
 HF_CONSTEXPR int kStreamColumns = 255;
@@ -27,13 +31,14 @@ HF_CONSTEXPR int kStreamTensors = kGradAdjusted + 1;
 enum StreamResult : int32_t { kNoResult, kSums, kLossSums, kPlainMap, kLossMap };
 
 // One launch. It writes the gradient of x or of y, but not both, in the slot kGradX.
+template <class Real>
 struct StreamPass {
-  Problem<float> problem;
+  Problem<Real> problem;
   ByteStrides tensors[kStreamTensors];
   EvenSplit rows;
   EvenSplit columns;  // of the image and its folded padding
   int32_t folded;     // the columns of padding, on each side, whose gradient is folded back
-  float sign;         // -1 negates x - y, which turns the gradient of x into that of y
+  Real sign;          // -1 negates x - y, which turns the gradient of x into that of y
 };
 
 // Where a group's plane lies in a tensor, in bytes.
@@ -49,21 +54,26 @@ HF_FUNCTION constexpr int stream_slopes(StreamOutput output, FifthMoment fifth) 
 }
 
 // The rows of a batch, and so also the length of a run: as many as shared memory holds.
+template <class Real>
 HF_FUNCTION constexpr int stream_rows(int radius, FifthMoment fifth) {
-  return fifth != kNoFifth || radius > 9 ? 3 : 5;
+  return sizeof(Real) == 8 || fifth != kNoFifth || radius > 9 ? 3 : 5;
 }
 
 // The vertical filters' state decides how many groups have room in a core's registers.
+template <class Real>
 HF_FUNCTION constexpr int stream_groups_per_core(int radius, StreamOutput output,
                                                  FifthMoment fifth) {
-  const int state = (4 + (fifth != kNoFifth ? 1 : 0) + stream_slopes(output, fifth)) * 2 * radius;
+  const int state = (4 + (fifth != kNoFifth ? 1 : 0) + stream_slopes(output, fifth)) * 2 * radius *
+                    int(sizeof(Real) / 4);
   return state <= (output == kWithGradient ? 14 : 24) ? 3 : (state <= 84 ? 2 : 1);
 }
 
 // `Extras` says that the call has some of what trainers add to the loss. `Facts` has the type of
 // each tensor, the border, the StreamResult, and whether the call `is_map`.
-template <int Radius, StreamOutput Output, FifthMoment Fifth, bool Extras, class Facts>
+template <class Number, int Radius, StreamOutput Output, FifthMoment Fifth, bool Extras,
+          class Facts>
 struct StreamShape {
+  using Real = Number;
   using Known = Facts;
 
   enum : int32_t {
@@ -83,8 +93,8 @@ struct StreamShape {
     kCentreHalo = kHasGradient ? Radius : 0,
     kInputHalo = kCentreHalo + Radius,
 
-    kRows = stream_rows(Radius, Fifth),
-    kGroupsPerCore = stream_groups_per_core(Radius, Output, Fifth),
+    kRows = stream_rows<Real>(Radius, Fifth),
+    kGroupsPerCore = stream_groups_per_core<Real>(Radius, Output, Fifth),
 
     // Inputs that wait a batch in registers would make this kernel spill, which costs more than
     // the latency that they hide.
@@ -123,35 +133,37 @@ struct StreamShape {
   static HF_FUNCTION Border border() { return Border(Known::border()); }
   static HF_FUNCTION StreamResult result() { return StreamResult(Known::result()); }
 
-  // For what the shared code reads: the images alone.
+  // For the samples, which shared code reads.
   struct Images : NoFacts {
     static HF_FUNCTION Element x() { return Known::x(); }
     static HF_FUNCTION Element y() { return Known::y(); }
+    static HF_FUNCTION Element mask() { return Known::mask(); }
+    static HF_FUNCTION Element multiplier() { return Fifth == kOfMask ? kAbsent : Known::mask(); }
   };
   using Calls = Serves<kMasked != 0, Extras, true, 3, Images>;
 
-  struct alignas(8) Staged {
-    float sum;
-    float difference;
+  struct alignas(2 * sizeof(Real)) Staged {
+    Real sum;
+    Real difference;
   };
 
   // Whatever is the same for every thread waits here too, to spare registers.
   struct Shared {
     // In turn: the moments filtered along the rows, the slopes filtered down the columns, and the
     // slopes filtered along the rows too.
-    Cell<float, 4> cells[kRows * kPitch + 2 * Radius];
+    Cell<Real, 4> cells[kRows * kPitch + 2 * Radius];
     PlaneStrides planes[kStreamTensors];
     Staged staged[kRows * kStagedPitch];
-    Shift<float> shift;
-    Stabilisers<float> stabilisers;
-    Weights<float> weights;
-    Guard<float> guard;
-    float range;
-    float inverse_range;
+    Shift<Real> shift;
+    Stabilisers<Real> stabilisers;
+    Weights<Real> weights;
+    Guard<Real> guard;
+    Real range;
+    Real inverse_range;
     int edges[2];  // the columns of the image's first and last pixels, or -1 if the strip lacks one
-    float folded_taps[kRows * kTaps];
-    float staged_fifth[kHasFifth ? kRows * kStagedPitch : 1];
-    float fifth_cells[kHasFifth ? kRows * kPitch + 2 * Radius : 1];
+    Real folded_taps[kRows * kTaps];
+    Real staged_fifth[kHasFifth ? kRows * kStagedPitch : 1];
+    Real fifth_cells[kHasFifth ? kRows * kPitch + 2 * Radius : 1];
   };
 
   // Where a position of the batch is kept. Columns count from the strip's first centre.

@@ -11,6 +11,7 @@ namespace ssim {
 // Every `row` is the image's, and the first of a batch.
 template <class Shape>
 struct StreamThread {
+  using Real = typename Shape::Real;
   enum : int32_t { kRadius = Shape::kRadius, kRows = Shape::kRows };
   using Io = StreamIo<Shape>;
   using Extras = StreamExtras<Shape>;
@@ -40,8 +41,8 @@ struct StreamThread {
   // This thread's window centres in a batch, and what other tensors hold there.
   struct Centres {
     Positions<kRows> at;
-    uint32_t mask[kRows];
-    float upstream[kRows];
+    Bits<Real> mask[kRows];
+    Real upstream[kRows];
     typename Extras::Fetched extras;
     typename Io::template Fetched<kRows> pixels;
   };
@@ -55,18 +56,18 @@ struct StreamThread {
   int halo_column;
   typename Io::template Fetched<kRows> inputs;
   typename Io::template Fetched<1> halo_input;
-  ColumnFilter<kRadius> filters[Shape::kMoments + Shape::kSlopes];
-  RunningSum half_dissimilarity;
-  RunningSum l1;
-  Pair<float> doubts;
+  ColumnFilter<Real, kRadius> filters[Shape::kMoments + Shape::kSlopes];
+  RunningSum<Real> half_dissimilarity;
+  RunningSum<Real> l1;
+  Pair<Real> doubts;
   StreamMaps<Shape> maps;
 
-  HF_FUNCTION HF_CONSTANT Problem<float>& problem() const { return io.pass->problem; }
+  HF_FUNCTION HF_CONSTANT Problem<Real>& problem() const { return io.pass->problem; }
   HF_FUNCTION bool writes_map() const {
     return !Shape::kHasGradient && Shape::result() >= kPlainMap;
   }
-  HF_FUNCTION Guard<float> guard() const {
-    HF_SHARED const Guard<float>& kept = io.shared->guard;
+  HF_FUNCTION Guard<Real> guard() const {
+    HF_SHARED const Guard<Real>& kept = io.shared->guard;
     return {kept.most_reach, kept.share, kept.clipped_share, kept.first_doubt, io.shared->range};
   }
   HF_FUNCTION bool has(Duty duty) const { return has_bit(uint32_t(duties), duty); }
@@ -123,17 +124,17 @@ struct StreamThread {
   // Returns the weighted |x - y| of each pixel in `distances`.
   template <int N>
   HF_FUNCTION void stage(typename Io::template Fetched<N> fetched, int first,
-                         HF_THREAD float (&distances)[N]) const {
+                         HF_THREAD Real (&distances)[N]) const {
     HF_SHARED Shared& shared = *io.shared;
-    const Shift<float> shift = {shared.shift.sum, shared.shift.difference};
-    float mask[N];
-    const Pixels<float, N> pixels = io.pixels_of(fetched, mask);
-    float adjusted[N];
+    const Shift<Real> shift = {shared.shift.sum, shared.shift.difference};
+    Real mask[N];
+    const Pixels<Real, N> pixels = io.pixels_of(fetched, mask);
+    Real adjusted[N];
     if (Shape::kAdjustsLuminance) io.adjusted_differences(fetched, pixels, mask, adjusted);
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
       const int at = first + i * Shape::kStagedPitch;
-      const float difference = difference_of(pixels.x[i], pixels.y[i], problem().mixing);
+      const Real difference = difference_of(pixels.x[i], pixels.y[i], problem().mixing);
       shared.staged[at].sum = shifted_sum(pixels.x[i], pixels.y[i], problem().mixing, shift.sum);
       shared.staged[at].difference = io.pass->sign * difference - shift.difference;
       if (Shape::kHasFifth) shared.staged_fifth[at] = Shape::kMasked ? mask[i] : adjusted[i];
@@ -143,11 +144,11 @@ struct StreamThread {
 
   HF_FUNCTION void stage_inputs(Batch batch) {
     if (has(kHasHalo)) {
-      float unused[1];
+      Real unused[1];
       stage(halo_input, duties >> kHaloIndex, unused);
     }
     if (!has(kHasColumn)) return;
-    float distances[kRows];
+    Real distances[kRows];
     stage(inputs, Shape::staged_at(0, thread_id), distances);
     if (!Shape::kHasExtras && Shape::result() == kLossSums)
       l1.add(rows_if(kOwnsColumn, batch.owned >> 2 * kRadius), distances);
@@ -180,8 +181,8 @@ struct StreamThread {
   // Takes the batch down the column. It completes the windows that are centred from `row` on.
   HF_FUNCTION void filter_column(int row, Batch batch, HF_THREAD const Centres& centres) {
     HF_SHARED Shared& shared = *io.shared;
-    float values[kRows][4];  // the moments, and then the slopes
-    float fifth[kRows];
+    Real values[kRows][4];  // the moments, and then the slopes
+    Real fifth[kRows];
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
       const int at = Shape::cell_at(i, thread_id);
@@ -194,9 +195,9 @@ struct StreamThread {
                                   : 1;
     }
     if (row + kRows <= rows.first - Shape::kCentreHalo) return;
-    float mask[kRows];
-    float halves[kRows];
-    float counts[kRows];
+    Real mask[kRows];
+    Real halves[kRows];
+    Real counts[kRows];
     read_counts(centres, mask, counts);
     evaluate(centres, fifth, mask, counts, values, halves, is_watched(row));
 
@@ -224,10 +225,10 @@ struct StreamThread {
 
   // All that a pass with extras and no gradient writes for its pixels, and their L1 term.
   HF_FUNCTION void finish_terms(Positions<kRows> owned, HF_THREAD const Centres& centres,
-                                HF_THREAD const float (&halves)[kRows]) {
-    float mask[kRows];
-    float distances[kRows];
-    const Pixels<float, kRows> pixels = io.pixels_of(centres.pixels, mask);
+                                HF_THREAD const Real (&halves)[kRows]) {
+    Real mask[kRows];
+    Real distances[kRows];
+    const Pixels<Real, kRows> pixels = io.pixels_of(centres.pixels, mask);
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) distances[i] = pixels.x[i] - pixels.y[i];
     if (io.has(kAdjusted)) io.adjusted_differences(centres.pixels, pixels, mask, distances);
@@ -242,8 +243,8 @@ struct StreamThread {
   }
 
   // The mask at the centres, and how much each window counts.
-  HF_FUNCTION void read_counts(HF_THREAD const Centres& centres, HF_THREAD float (&mask)[kRows],
-                               HF_THREAD float (&counts)[kRows]) const {
+  HF_FUNCTION void read_counts(HF_THREAD const Centres& centres, HF_THREAD Real (&mask)[kRows],
+                               HF_THREAD Real (&counts)[kRows]) const {
     if (Shape::kMasked) decode_mask(Shape::type_of(kMask), centres.mask, mask);
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
@@ -254,40 +255,40 @@ struct StreamThread {
   }
 
   // Turns the windows' moments into their slopes. Also gives half of their 1 - ssim.
-  HF_FUNCTION void evaluate(HF_THREAD const Centres& centres, HF_THREAD const float (&fifth)[kRows],
-                            HF_THREAD const float (&mask)[kRows],
-                            HF_THREAD const float (&counts)[kRows],
-                            HF_THREAD float (&values)[kRows][4], HF_THREAD float (&halves)[kRows],
+  HF_FUNCTION void evaluate(HF_THREAD const Centres& centres, HF_THREAD const Real (&fifth)[kRows],
+                            HF_THREAD const Real (&mask)[kRows],
+                            HF_THREAD const Real (&counts)[kRows],
+                            HF_THREAD Real (&values)[kRows][4], HF_THREAD Real (&halves)[kRows],
                             bool looks) {
     HF_SHARED const Shared& shared = *io.shared;
-    float reaches[kRows];
-    float furthest = 0;
-    const Shift<float> shift = {shared.shift.sum, shared.shift.difference};
-    const Stabilisers<float> stabilisers = {shared.stabilisers.luminance,
-                                            shared.stabilisers.contrast};
+    Real reaches[kRows];
+    Real furthest = 0;
+    const Shift<Real> shift = {shared.shift.sum, shared.shift.difference};
+    const Stabilisers<Real> stabilisers = {shared.stabilisers.luminance,
+                                           shared.stabilisers.contrast};
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const float scale = Shape::kMasked ? inverse_coverage(fifth[i]) : 1;
+      const Real scale = Shape::kMasked ? inverse_coverage(fifth[i]) : 1;
       const bool has_slopes = Shape::kMasked ? counts[i] != 0 : has_bit(centres.at.live, i);
-      float weight = has_slopes ? counts[i] * shared.weights.ssim * centres.upstream[i] * scale : 0;
+      Real weight = has_slopes ? counts[i] * shared.weights.ssim * centres.upstream[i] * scale : 0;
       if (Shape::kHasDerivatives) weight = 1;
-      HF_THREAD float(&m)[4] = values[i];
+      HF_THREAD Real(&m)[4] = values[i];
       HF_UNROLL
       for (int f = 0; f < 4; ++f) m[f] *= scale;
-      const Similarity<float> at =
+      const Similarity<Real> at =
           similarity_of_moments<Shape::kAdjustsLuminance != 0>(m, fifth[i], shift, stabilisers);
       halves[i] = at.half_dissimilarity;
-      const float sum_squared = m[kSumSquared];
-      const float difference_squared = m[kDifferenceSquared];
+      const Real sum_squared = m[kSumSquared];
+      const Real difference_squared = m[kDifferenceSquared];
       const bool exists = has_bit(centres.at.live, i);
       reaches[i] = reach_of(sum_squared, difference_squared);
       if (exists) furthest = at_least(reaches[i], furthest);
-      if (i == 2 && exists && looks)
+      if (watches_mean<Real>() && i == 2 && exists && looks)
         doubts = added(
             doubts, mask[i],
             doubts_of(at, sum_squared, difference_squared, reaches[i] == reaches[0], guard()));
       if (Shape::kAdjustsLuminance) {
-        float slopes[5];
+        Real slopes[5];
         adjusted_slopes_of(at, weight, weight, slopes);
         HF_UNROLL
         for (int f = 0; f < 4; ++f) m[f] = slopes[f];
@@ -300,10 +301,10 @@ struct StreamThread {
 
   // Row i of the batch has the taps from i * pitch on.
   template <class Taps>
-  HF_FUNCTION void filter_slopes_down(Taps taps, int pitch, HF_THREAD float (&slopes)[kRows][4]) {
+  HF_FUNCTION void filter_slopes_down(Taps taps, int pitch, HF_THREAD Real (&slopes)[kRows][4]) {
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      float filtered[4] = {};
+      Real filtered[4] = {};
       HF_UNROLL
       for (int f = 0; f < Shape::kSlopes; ++f) {
         filtered[f] = filters[Shape::kMoments + f].push(taps + i * pitch, slopes[i][f]);
@@ -314,20 +315,20 @@ struct StreamThread {
 
   HF_FUNCTION void store_gradient(Positions<kRows> at, typename Io::template Fetched<kRows> fetched,
                                   typename Extras::Fetched extras,
-                                  HF_THREAD const float (&upstream)[kRows]) {
+                                  HF_THREAD const Real (&upstream)[kRows]) {
     HF_SHARED const Shared& shared = *io.shared;
-    float slopes[kRows][4];
+    Real slopes[kRows][4];
     HF_UNROLL
     for (int i = 0; i < kRows; ++i)
       read_cell(shared.cells[Shape::cell_at(i, thread_id)], slopes[i]);
 
-    float mask[kRows];
-    const Pixels<float, kRows> pixels = io.pixels_of(fetched, mask);
-    float differences[kRows];
-    float gradients[kRows];
+    Real mask[kRows];
+    const Pixels<Real, kRows> pixels = io.pixels_of(fetched, mask);
+    Real differences[kRows];
+    Real gradients[kRows];
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const float mixing = problem().mixing;
+      const Real mixing = problem().mixing;
       differences[i] = difference_of(pixels.x[i], pixels.y[i], mixing);
       gradients[i] =
           ssim_gradient(slopes[i][kConstantForX], slopes[i][kBySum], slopes[i][kByDifference],
@@ -336,22 +337,22 @@ struct StreamThread {
     }
     if (!Shape::kHasExtras) return finish_pixels(at, mask, upstream, differences, gradients);
     if (io.has(kAdjusted)) io.adjusted_differences(fetched, pixels, mask, differences);
-    float distances[kRows];
+    Real distances[kRows];
     Extras{io}.finish_pixels(at, extras, mask, upstream, differences, gradients, slopes, distances);
     if (Shape::result() == kLossSums) l1.add(at.live, distances);
   }
 
   // Applies the mask to SSIM's gradients, adds those of the L1 term, and stores them.
-  HF_FUNCTION void finish_pixels(Positions<kRows> at, HF_THREAD const float (&mask)[kRows],
-                                 HF_THREAD const float (&upstream)[kRows],
-                                 HF_THREAD const float (&differences)[kRows],
-                                 HF_THREAD float (&gradients)[kRows]) const {
+  HF_FUNCTION void finish_pixels(Positions<kRows> at, HF_THREAD const Real (&mask)[kRows],
+                                 HF_THREAD const Real (&upstream)[kRows],
+                                 HF_THREAD const Real (&differences)[kRows],
+                                 HF_THREAD Real (&gradients)[kRows]) const {
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) gradients[i] *= mask[i];
     if (problem().l1_factor != 0) {
       HF_UNROLL
       for (int i = 0; i < kRows; ++i) {
-        const float weight = position_weight(mask[i], Shape::Known::is_map()) * upstream[i];
+        const Real weight = position_weight(mask[i], Shape::Known::is_map()) * upstream[i];
         gradients[i] += l1_gradient(differences[i], weight * io.shared->weights.l1);
       }
     }
@@ -394,7 +395,7 @@ struct StreamThread {
         io.fetch_pixels(owned, Shape::kHasExtras && io.has(kAdjusted));
     typename Extras::Fetched extras = {};
     if (Shape::kHasExtras) extras = Extras{io}.fetch_weights(owned, owned.live);
-    float upstream[kRows];
+    Real upstream[kRows];
     io.read_upstream(
         positions_from<kRows>(finished, column, problem().l1_factor != 0 ? owned.live : 0),
         upstream);

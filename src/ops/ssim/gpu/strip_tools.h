@@ -32,19 +32,20 @@ HF_FUNCTION HF_DEVICE uint8_t* advanced(HF_DEVICE uint8_t* address, int count, i
 
 // A long sum. Its terms go into `pending`, and now and then what fits
 // moves to the total, while what that addition rounds away stays behind (Kahan).
-struct alignas(8) RunningSum {
-  float total = 0;
-  float pending = 0;
+template <class Real>
+struct alignas(2 * sizeof(Real)) RunningSum {
+  Real total = 0;
+  Real pending = 0;
 
   HF_FUNCTION void settle() {
-    const float next = total + pending;
+    const Real next = total + pending;
     pending -= next - total;
     total = next;
   }
 
   // Adds the terms that have a bit in `chosen`.
   template <int N>
-  HF_FUNCTION void add(uint32_t chosen, HF_THREAD const float (&terms)[N]) {
+  HF_FUNCTION void add(uint32_t chosen, HF_THREAD const Real (&terms)[N]) {
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
       if (has_bit(chosen, i)) pending += terms[i];
@@ -52,7 +53,7 @@ struct alignas(8) RunningSum {
     settle();
   }
 
-  HF_FUNCTION float value() const { return rounded(Total<float>{total, pending}); }
+  HF_FUNCTION Real value() const { return rounded(Total<Real>{total, pending}); }
 };
 
 }  // namespace ssim

@@ -1,4 +1,4 @@
-// The tile kernel, for what cannot stream, such as volumes, float64 and windows of more than 25. It
+// The tile kernel, for what cannot stream, such as volumes and windows of more than 25. It
 // takes every option, dtype and stride, on CUDA and Metal.
 //
 // A group loads a tile with its halos into shared memory and shrinks it in place, one filter at a

@@ -74,14 +74,12 @@ HF_FUNCTION void load_images(HF_CONSTANT Problem<Real>& problem, HF_THREAD const
                                   run.source_rows, run.source_column, true);
   }
   Real weights[kLoadRun];
-  if (Calls::hides(problem.mask)) {
-    gather_rows(buffers, kMask, problem.mask, tile.plane, tile.slice, run.source_rows,
-                run.source_column, weights);
-  }
+  gather_rows(buffers, kMask, Calls::mask_type(problem.mask), problem.mask, tile.plane, tile.slice,
+              run.source_rows, run.source_column, weights);
   HF_UNROLL
   for (int i = 0; i < kLoadRun; ++i) {
     if (i >= count) continue;
-    const Real weight = Calls::hides(problem.mask) && has_bit(run.exists, i) ? weights[i] : 1;
+    const Real weight = has_bit(run.exists, i) ? weights[i] : 1;
     const bool seen = has_bit(run.exists, i) && weight != 0;
     const Real x = seen ? pixels.x[i] : 0;
     const Real y = seen ? pixels.y[i] : 0;
