@@ -68,9 +68,11 @@ def test_a_missing_barrier_gives_a_wrong_answer():
 
 
 def test_a_barrier_that_only_some_threads_reach_is_an_error():
-    edit = in_file(
-        "portable/sums.h", "  group_barrier();", "  if (thread_id < 16) group_barrier();"
-    )
+    def edit(source):
+        return source.replace(
+            "    Kernel::run(", "    if (position.x < 16) halofuse::group_barrier(); Kernel::run("
+        )
+
     with installed_with(edit), pytest.raises(RuntimeError, match="reached a barrier"):
         halofuse.psnr(*pair((20, 20)), data_range=1)
 

@@ -24,7 +24,7 @@ def _steps(device: str) -> dict[str, float]:
     x, y = torch.rand((2, 1, 3, 1080, 1920), device=device)
     x.requires_grad_()
     (x - y).abs().mean().backward()
-    sizes = {"first call": x, "second call": x, "a new size": x[..., :701, :1003].detach().clone()}
+    sizes = {"first call": x, "second call": x, "a new size": x[..., :1063, :1600].detach().clone()}
     times = {}
     for name, image in sizes.items():
         target = y[..., : image.shape[2], : image.shape[3]].contiguous()

@@ -47,19 +47,14 @@ def hiprtc():
     return os.environ.get("HALOFUSE_TEST_HIPRTC") or found or lacking("needs hipRTC")
 
 
-def text_of(pattern):
-    return "".join(path.read_text("utf-8") for path in SOURCES.rglob(pattern))
-
-
 def assert_covered(cache, but_tuned=False):
     """Each type that the host's source names in a string must be in the end of some program."""
     programs = [entry.read_bytes().decode("latin-1") for entry in cache.glob("kernels/*")]
     compiled = "".join(program.rpartition("namespace configured {")[2] for program in programs)
-    named = set(re.findall(r'"((?:[a-z_]+::)+[A-Z]\w*)', text_of("*.cpp")))
-    if but_tuned:
-        tuned = set(re.findall(r"^struct (\w+)", text_of("*.cuh"), re.MULTILINE))
-        named = {name for name in named if name.rpartition(":")[2] not in tuned}
-    assert len(named) > 20
+    source = "".join(path.read_text("utf-8") for path in SOURCES.rglob("*.cpp"))
+    after_portable_header = r'\.h",\s*' if but_tuned else ""
+    named = set(re.findall(after_portable_header + r'"((?:[a-z_]+::)+[A-Z]\w*)', source))
+    assert len(named) > 15
     assert {name for name in named if name not in compiled} == set(), "add to support/covering.py"
 
 

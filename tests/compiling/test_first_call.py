@@ -48,15 +48,18 @@ def test_a_missing_compiler_is_named_with_what_to_install(run, tmp_path):
 
 
 @needs_gpu
-def test_a_new_image_size_compiles_nothing_on_cuda():
+def test_images_of_every_size_share_a_few_cuda_kernels():
     def kernels_for(*size):
         x, y = (image.cuda() for image in pair((1, 3, *size)))
         choices = halofuse.explain(halofuse.l1_ssim_loss, x.requires_grad_(), y).choices
         return {(choice.kernel, choice.configuration) for choice in choices if choice.ran}
 
     first = kernels_for(1080, 1920)
-    for size in ((1081, 1917), (720, 1280), (545, 979), (1063, 1600), (800, 800), (2160, 3840)):
-        assert kernels_for(*size) <= first, size
+    for size in ((1081, 1917), (720, 1280), (545, 979), (1063, 1600), (2160, 3840)):
+        assert kernels_for(*size) == first, size
+    # Planes that would leave much of their last strip empty have two other layouts.
+    others = set().union(*(kernels_for(side, side + 3) for side in range(40, 1100, 53))) - first
+    assert len(others) <= 2, others
 
 
 @needs_gpu

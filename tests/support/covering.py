@@ -22,10 +22,20 @@ def _case(function, *tensors, sources=1):
     return Case(function, lambda n: [tensor.clone() for tensor in tensors], sources)
 
 
-def _depthwise(x=X, **options):
-    channels = x.shape[1]
-    convolve = partial(halofuse.conv2d, padding=3, groups=channels, backend="native", **options)
-    return _case(convolve, x, noise((channels, 1, 7, 7), 2), noise((channels,), 3), sources=3)
+def _depthwise(**options):
+    convolve = partial(halofuse.conv2d, padding=3, groups=3, backend="native", **options)
+    return _case(convolve, X, noise((3, 1, 7, 7), 2), noise((3,), 3), sources=3)
+
+
+def _channels_last(x, weight):
+    """The upstream gradient then lies as the image does."""
+    x = x.movedim(-1, 1)
+    return halofuse.conv2d(x, weight, padding=1, groups=32, backend="native").movedim(1, -1)
+
+
+def _trainers_loss(x, y, adjusted, weight):
+    extras = {"adjusted": adjusted, "pixel_weight": weight, "adjust_luminance": True}
+    return halofuse.l1_ssim_loss(x, y, window=5, padding="replicate", **extras)
 
 
 def _optimiser_step(x):
@@ -55,7 +65,7 @@ CALLS = {
         ),
         torch.float16,
     ),
-    "trainer": (OPERATORS["l1_ssim_loss-extras"], torch.float32),
+    "trainer": (_case(_trainers_loss, X, Y, 0.9 * X, Y[:, 0]), torch.float32),
     "partials": (_case(partial(fusedssim, 1e-4, 9e-4), X, Y, sources=0), torch.float32),
     "volume": (OPERATORS["ssim3d"], torch.float32),
     "ms_ssim": (OPERATORS["ms_ssim"], torch.float32),
@@ -71,10 +81,14 @@ CALLS = {
     "learned filter": (OPERATORS["separable_filter"], torch.float64),
     "depthwise": (_depthwise(), torch.float32),
     "depthwise in bfloat16": (_depthwise(), torch.bfloat16),
-    "small depthwise": (_depthwise(LAYOUTS["interleaved"](noise((32, 32, 7, 7), 1))), torch.half),
+    "small depthwise": (
+        _case(_channels_last, noise((32, 7, 7, 32), 1), noise((32, 1, 3, 3), 2), sources=2),
+        torch.half,
+    ),
     "strided depthwise": (_depthwise(stride=2), torch.float32),
     "dense": (OPERATORS["conv2d-dense"], torch.float32),
     "integrated": (OPERATORS["integrated_conv"], torch.float32),
+    "integrated in float64": (OPERATORS["integrated_conv"], torch.float64),
     "active rows": (_rows(), torch.bfloat16),
     "optimiser": (_case(_optimiser_step, noise((16, 32), 1), sources=0), torch.bfloat16),
     "active rows in float64": (_rows(), torch.float64),
