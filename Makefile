@@ -16,9 +16,9 @@ CORES := $(shell getconf _NPROCESSORS_ONLN)
 CTEST := $(BIN)/ctest --output-on-failure --no-tests=error --parallel $(CORES) --test-dir
 # Clang reads GCC's flags and its library.
 TIDY_FLAGS := -Wno-unknown-warning-option -Wno-deprecated-declarations
-# What only a GPU's compiler reads. An entry point is a macro, which each back end defines anew.
-DEVICE_HEADERS := $(filter-out %entry.cuh,$(filter %.cuh,$(NATIVE))) \
-                  $(shell grep -rl --include='*.h' --exclude-dir=cpu HF_FUNCTION src)
+# Kernels are headers, which the build never compiles. An entry point is a macro of each back end's.
+tuned_HEADERS := $(filter-out %entry.cuh,$(filter %.cuh,$(NATIVE)))
+portable_HEADERS := $(shell grep -rl --include='*.h' --exclude-dir=cpu --exclude-dir=cuda HF_FUNCTION src)
 # Python's tests and C++'s compile the same kernels for the CPU.
 TEST_OPTIONS := -DHALOFUSE_TESTS=ON -DHALOFUSE_EMULATION_CACHE=$(abspath build/emulation/programs)
 PYTEST := $(PY) -m pytest -q -n auto --maxprocesses 8 --dist worksteal
@@ -55,8 +55,8 @@ wheel:
 	scripts/build-wheel.sh
 
 # build/lint is only configured, for one instruction set, so that clang-tidy reads each file once.
-# It reads the kernels as the emulator does. The example for CUDA needs the real runtime.
-lint: $(VENV)/has-lint $(VENV)/has-test build/installed
+# The example for CUDA needs the real runtime.
+lint: $(VENV)/has-lint $(VENV)/has-test build/installed lint-tuned-kernels lint-portable-kernels
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	PYTHONPATH=python $(BIN)/lint-imports --no-cache
@@ -68,10 +68,14 @@ lint: $(VENV)/has-lint $(VENV)/has-test build/installed
 	  -DHALOFUSE_WITH_AVX=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	  -DPython_EXECUTABLE=$(abspath $(PY)) $(CMAKE_ARGS)
 	$(BIN)/cmake --build build/lint --target halofuse_kernel_sources
-	printf '#include "%s"\n' $(abspath tests/emulation/cuda/device.h $(DEVICE_HEADERS)) > build/lint/kernels.cpp
-	$(CLANG_TIDY) --quiet build/lint/kernels.cpp -- -std=c++20 -I$(abspath src) -I$(abspath include)
 	printf '%s\n' $(filter-out %_on_cuda.cpp,$(filter %.cpp,$(NATIVE))) | xargs -n 1 -P $(CORES) \
 	  $(CLANG_TIDY) --quiet -p build/lint $(TIDY_FLAGS:%=--extra-arg=%)
+
+# As the emulator reads them.
+lint-%-kernels:
+	mkdir -p build
+	printf '#include "%s"\n' $(abspath tests/emulation/cuda/device.h $($*_HEADERS)) > build/$@.cpp
+	$(CLANG_TIDY) --quiet build/$@.cpp -- -std=c++20 -I$(abspath src) -I$(abspath include)
 
 format: $(VENV)/has-lint
 	$(BIN)/ruff format

@@ -47,8 +47,8 @@ def check(root, source, name):
         ("src/backends/cpu/team.cpp", '"halofuse/ssim.h"'),
         ("src/core/taps.h", '"halofuse/halofuse.h"'),
         ("src/ops/conv/op.cpp", '"halofuse/ssim.h"'),
-        ("src/ops/ssim/cuda/strip.cu", '"ops/conv/math.h"'),
-        ("src/ops/ssim/gpu/kernels.cu", '"../../conv/math.h"'),
+        ("src/ops/ssim/cuda/strip.cuh", '"ops/conv/math.h"'),
+        ("src/ops/ssim/gpu/launch.cpp", '"../../conv/math.h"'),
         ("src/ops/ssim/op.cpp", '"../../../bindings/arguments.h"'),
     ],
 )

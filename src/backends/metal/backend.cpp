@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include <sstream>
 #include <string>
 
 #include "backends/memo.h"
@@ -11,14 +12,15 @@ namespace {
 
 // What entry.h wants to know of a kernel that binds its first `count` slots.
 std::string buffer_macros(int count) {
-  std::string arguments = "#define HF_BUFFER_ARGUMENTS";
-  std::string names = "#define HF_BUFFER_NAMES";
+  std::ostringstream arguments;
+  std::ostringstream names;
   for (int index = 1; index <= count; ++index) {
     const std::string number = std::to_string(index);
-    arguments += " device uint8_t* buffer" + number + " [[buffer(" + number + ")]],";
-    names += " buffer" + number + ",";
+    arguments << " device uint8_t* buffer" << number << " [[buffer(" << number << ")]],";
+    names << " buffer" << number << ",";
   }
-  return arguments + "\n" + names + "\n";
+  return "#define HF_BUFFER_ARGUMENTS" + arguments.str() + "\n#define HF_BUFFER_NAMES" +
+         names.str() + "\n";
 }
 
 }  // namespace

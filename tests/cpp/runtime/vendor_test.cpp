@@ -165,11 +165,12 @@ TEST_F(Gpus, AChildThatIsForkedWhileAThreadCompilesDoesNotWaitForIt) {
     set("HALOFUSE_TEST_COMPILING", compiling);
     std::thread thread([] { double_on(Device::cuda); });
     wait_for(compiling);
-    Child([&] {
+    const auto child = [&] {
       unsetenv("HALOFUSE_TEST_COMPILING");
       set("HALOFUSE_CACHE_DIR", scratch / "another");
       double_on(Device::cuda);
-    });
+    };
+    { const Child awaited(child); }
     fs::remove(compiling);
     thread.join();
   });
