@@ -91,7 +91,7 @@ def _beside(name: str, peer_name: str, ours: timing.Work, theirs: timing.Work) -
 
 
 def _blur_beside_convolutions(x: Tensor, window: int, layout: str) -> Row:
-    """With zero padding, which F.conv2d does itself. Its quicker form is one call for 3 taps."""
+    """With zero padding, which F.conv2d does itself. It takes 3 taps in one call, and more in two."""
     radius, channels = window // 2, x.shape[1]
     taps = torch.exp(-((torch.arange(window, device=x.device) - radius) ** 2) / (2 * 1.5**2))
     along = (taps / taps.sum()).repeat(channels, 1, 1, 1)
@@ -109,6 +109,13 @@ def _blur_beside_convolutions(x: Tensor, window: int, layout: str) -> Row:
     return _beside(name, "F.conv2d", _with_gradient(ours, x), _with_gradient(convolve, x))
 
 
+def _psnr_beside_mse(name: str, x: Tensor, y: Tensor) -> Row:
+    ours = partial(halofuse.psnr, channel_axis=-1)
+    _check("psnr", _plain_psnr(x, y), ours(x, y))
+    works = (_with_gradient(loss, x, y) for loss in (ours, torch.nn.functional.mse_loss))
+    return _beside(f"psnr of {name}", "F.mse_loss", *works)
+
+
 def _awkward_rows() -> Iterator[Row]:
     rand = partial(torch.rand, device="cuda")
     yield _blur_beside_convolutions(rand(3, 64, 512, 512), 11, "planar")
@@ -116,17 +123,10 @@ def _awkward_rows() -> Iterator[Row]:
         x = rand(images, 512, 512, channels).movedim(-1, 1)
         yield _blur_beside_convolutions(x, 11, "channels last")
     yield _blur_beside_convolutions(rand(256, 512, 14, 14), 3, "planar")
-    pairs = {
-        "100000×1×16×16": tuple(rand(2, 100_000, 1, 16, 16)),
-        "the colours of 8×1080×1920×4": (
-            rand(8, 1080, 1920, 4)[..., :3].movedim(-1, 1),
-            rand(8, 1080, 1920, 3).movedim(-1, 1),
-        ),
-    }
-    for name, pair in pairs.items():
-        _check("psnr", _plain_psnr(*pair), halofuse.psnr(*pair))
-        works = (_with_gradient(f, *pair) for f in (halofuse.psnr, torch.nn.functional.mse_loss))
-        yield _beside(f"psnr of {name}", "F.mse_loss", *works)
+    x, y = rand(2, 100_000, 16, 16, 1)
+    yield _psnr_beside_mse("100000×1×16×16", x, y)
+    x, y = rand(8, 1080, 1920, 4), rand(8, 1080, 1920, 3)
+    yield _psnr_beside_mse("the colours of 8×1080×1920×4", x[..., :3], y)
 
 
 def _plain_psnr(x: Tensor, y: Tensor) -> Tensor:
