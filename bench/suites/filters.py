@@ -91,7 +91,7 @@ def _beside(name: str, peer_name: str, ours: timing.Work, theirs: timing.Work) -
 
 
 def _blur_beside_convolutions(x: Tensor, window: int, layout: str) -> Row:
-    """With zero padding, which F.conv2d does itself. It takes 3 taps in one call, and more in two."""
+    """With zero padding, which F.conv2d does itself: in one call for 3 taps, or else in two."""
     radius, channels = window // 2, x.shape[1]
     taps = torch.exp(-((torch.arange(window, device=x.device) - radius) ** 2) / (2 * 1.5**2))
     along = (taps / taps.sum()).repeat(channels, 1, 1, 1)
