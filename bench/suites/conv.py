@@ -41,11 +41,16 @@ GPU_LAYERS = [
     Layer((64, 192, 28, 28), 7),
     Layer((64, 384, 14, 14), 7),
     Layer((64, 768, 7, 7), 7),
-    Layer((256, 1152, 7, 7), 5),
     Layer((64, 128, 56, 56), 13),
     Layer((64, 384, 32, 32), 31),
     Layer((64, 512, 14, 14), 27),
     Layer((64, 124, 56, 56), 51, 5),
+]
+# The last stages of mobile networks, where an image is smaller than any tile.
+SMALL_IMAGES = [
+    Layer((images, 1152, side, side), kernel)
+    for kernel in (5, 7)
+    for images, side in ((256, 7), (256, 4), (128, 9))
 ]
 CPU_LAYERS = [Layer((4, 64, 56, 56), side) for side in (3, 5, 7, 13, 31)]
 
@@ -210,6 +215,8 @@ def on_cuda(report: Report) -> None:
         # PyTorch gives a bias passes of its own, which would flatter the tensor cores.
         rows = layer_rows(GPU_LAYERS, torch.bfloat16, "cuda", has_bias=False)
         report.table("Depthwise conv2d, bfloat16, no bias, forward and backward, GPU µs", rows)
+        rows = layer_rows(SMALL_IMAGES, torch.bfloat16, "cuda", has_bias=False)
+        report.table("Small images, bfloat16, no bias, forward and backward, GPU µs", rows)
         rows = layer_rows(GPU_LAYERS, torch.float32, "cuda")
         report.table("Depthwise conv2d, float32, forward and backward, GPU µs", rows)
         report.table("Close calls, no bias, speed-up in wall time / GPU time", small_rows())
