@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import halofuse
 from halofuse import nn
 from support import reference
-from support.compare import FLOAT64, IN_RANGE, assert_gradient
+from support.compare import BEYOND_RANGE, FLOAT64, IN_RANGE, assert_gradient
 from support.images import LAYOUTS, noise, pair, photograph
 from support.ssim_calls import calls, dtypes_of, masks, small_windows, windows
 
@@ -188,6 +188,28 @@ def test_a_visible_nan_gives_nan(backend, name, training):
     spoiled[0, 1, 3, 4] = torch.nan
     x = backend.put(X).requires_grad_(training)
     assert loss(x, backend.put(Y), **{name: backend.put(spoiled)}).isnan()
+
+
+@pytest.mark.parametrize("options", [{}, {"return_map": True}, {"window": 27}], ids=str)
+@pytest.mark.parametrize("level", [0, 100, 9000])
+def test_a_soft_multiplying_mask_does_not_round_the_difference(backend, level, options):
+    """The images are a few last places apart, which is less than their products' rounding."""
+    y = level + 0.5 + 0.05 * noise((1, 1, 40, 70), 1)
+    x = y * (1 + 2**-23 * (4 * noise(y.shape, 2) - 2).round())
+    mask = torch.full((40, 70), 0.55)
+    given = {"padding": "reflect", "data_range": 1, "mask_mode": "multiply", **options}
+    image = backend.put(x).requires_grad_()
+    result = halofuse.l1_ssim_loss(image, backend.put(y), mask=backend.put(mask), **given)
+    (result[0] if given.pop("return_map", False) else result).backward()
+    wide = x.double().requires_grad_()
+    reference.trainer_loss(wide, y.double(), mask=mask.double(), **given)[0].backward()
+    assert_gradient(image.grad, wide.grad)
+
+
+def test_a_soft_multiplying_mask_on_images_that_are_bright_all_over(backend):
+    x, y = (9000 + 0.07 * noise((1, 1, 40, 70), seed) for seed in (1, 2))
+    options = {"mask": torch.full((40, 70), 0.55), "mask_mode": "multiply", "data_range": 1}
+    assert_as_reference(backend, x, y, ["x"], BEYOND_RANGE, padding="reflect", **options)
 
 
 def test_weights_may_be_negative(backend):

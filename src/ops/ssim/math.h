@@ -240,12 +240,6 @@ HF_FUNCTION Real apply(Formula<Real> formula, Real dissimilarity, Real l1) {
   return combined(formula, not_negative(dissimilarity), l1);
 }
 
-// A product that no later subtraction can fuse with, so that equal pixels stay equal under a mask.
-template <class Real>
-HF_FUNCTION Real rounded_product(Real a, Real b) {
-  return a * b + Real(0);
-}
-
 // These two give s and d from a pair of stored images. With a `mixing` of 1 those are x and y. With
 // 0 they are d and s already, as at MS-SSIM's coarser scales. The product is exact, and costs
 // nothing where it fuses with an addition.

@@ -158,7 +158,7 @@ struct RunOutputs {
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
       const bool is_visible = terms.mask[i] != 0;
-      terms.distances[i] = is_visible ? magnitude(pair.x[i] - pair.y[i]) : 0;
+      terms.distances[i] = is_visible ? magnitude(pair.difference[i]) : 0;
       if (!is_visible || !has_bit(centres, i)) terms.dissimilarities[i] = 0;
       if (!has_bit(owned, i)) continue;
       const Real weight = terms.mask[i] * terms.pixel_weights[i];
@@ -187,8 +187,8 @@ struct RunOutputs {
     const Real l1_weight = image == kImageY ? -weights.l1 : weights.l1;
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
-      const Real from_l1 = l1_gradient(compared.x[i] - compared.y[i],
-                                       l1_weight * terms.counts[i] * terms.pixel_weights[i]);
+      const Real from_l1 =
+          l1_gradient(compared.difference[i], l1_weight * terms.counts[i] * terms.pixel_weights[i]);
       const Real gradient = terms.mask[i] * gradients[i] + (has_l1 ? from_l1 : 0);
       gradients[i] = terms.mask[i] == 0 ? 0 : unless_hidden(multipliers[i], gradient);
     }

@@ -68,7 +68,38 @@ template <class Real, int N>
 struct Pixels {
   Real x[N];
   Real y[N];
+  Real difference[N];  // see difference_of
 };
+
+// Under a multiplying mask. The products' own difference would be mostly their rounding wherever
+// the images are close, and might even lose its sign.
+template <class Real, int N>
+HF_FUNCTION void multiply(HF_THREAD const Real (&mask)[N], HF_THREAD Pixels<Real, N>& pixels) {
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) {
+    pixels.x[i] *= mask[i];
+    pixels.y[i] *= mask[i];
+    pixels.difference[i] *= mask[i];
+  }
+}
+
+template <class Real, int N>
+HF_FUNCTION void subtract(Real mixing, HF_THREAD Pixels<Real, N>& pixels) {
+  HF_UNROLL
+  for (int i = 0; i < N; ++i)
+    pixels.difference[i] = difference_of(pixels.x[i], pixels.y[i], mixing);
+}
+
+// Under a hiding mask, whose hidden pixels are black.
+template <class Real, int N>
+HF_FUNCTION void hide(HF_THREAD const Real (&mask)[N], Real mixing,
+                      HF_THREAD Pixels<Real, N>& pixels) {
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) {
+    if (mask[i] == 0) pixels.x[i] = pixels.y[i] = 0;
+  }
+  subtract(mixing, pixels);
+}
 
 // Reads a mask or some weights, or gives ones if the type is kAbsent.
 template <class Real, int N>
@@ -103,6 +134,7 @@ HF_FUNCTION Pixels<Real, N> read_stored_pixels(HF_CONSTANT Problem<Real>& proble
          offset_of(problem.y, plane, slice, 0, column), problem.y.row, rows, pixels.y);
   if (Calls::may_rescale(kImageX) && problem.rescales_x) to_range(problem.x.type, range, pixels.x);
   if (Calls::may_rescale(kImageY) && problem.rescales_y) to_range(problem.y.type, range, pixels.y);
+  subtract(problem.mixing, pixels);
   return pixels;
 }
 
@@ -118,11 +150,7 @@ HF_FUNCTION Pixels<Real, N> read_pixels(HF_CONSTANT Problem<Real>& problem,
   if (type == kAbsent) return pixels;
   Real multipliers[N];
   gather_rows(buffers, kMask, type, problem.multiplier, plane, slice, rows, column, multipliers);
-  HF_UNROLL
-  for (int i = 0; i < N; ++i) {
-    pixels.x[i] = rounded_product(multipliers[i], pixels.x[i]);
-    pixels.y[i] = rounded_product(multipliers[i], pixels.y[i]);
-  }
+  multiply(multipliers, pixels);
   return pixels;
 }
 

@@ -32,7 +32,7 @@ HF_FUNCTION Shift<Real> take_sample(HF_CONSTANT Problem<Real>& problem,
   const Pixels<Real, 1> pixel =
       read_pixels<Calls>(problem, buffers, range, plane, slice, row, column);
   const Real sum = shifted_sum(pixel.x[0], pixel.y[0], problem.mixing, Real(0));
-  const Real difference = difference_of(pixel.x[0], pixel.y[0], problem.mixing);
+  const Real difference = pixel.difference[0];
   const bool serves = visible[0] != 0 && is_finite(sum) && is_finite(difference);
   return {serves ? sum : Real(kNoSample), serves ? difference : Real(kNoSample)};
 }

@@ -22,12 +22,12 @@ class SsimReader {
     const int first = columns_.index(columns_.loaded, columns_.inputs);
     Real* mask = input.mask.at + first;
     if (Masked || present(problem_.multiplier)) read_mask(source, mask);
-    const Real* y = read_image(ssim::kY, problem_.y, problem_.rescales_y, source, mask, 1);
-    stage(read_image(ssim::kX, problem_.x, problem_.rescales_x, source, mask, 0), y, mask,
+    const Real* y = read_image(ssim::kY, problem_.y, problem_.rescales_y, source, 1);
+    stage(read_image(ssim::kX, problem_.x, problem_.rescales_x, source, 0), y, mask,
           input.sum.at + first, input.difference.at + first);
     if (present(problem_.adjusted)) {
-      subtract(read_image(ssim::kAdjusted, problem_.adjusted, problem_.rescales_x, source, mask, 0),
-               y, mask, input.adjusted.at + first);
+      subtract(read_image(ssim::kAdjusted, problem_.adjusted, problem_.rescales_x, source, 0), y,
+               mask, input.adjusted.at + first);
     }
     for (int i = 0; i < first; i += columns_.step) pad(input, i);
     for (int i = first + count(); i < length; i += columns_.step) pad(input, i);
@@ -51,9 +51,9 @@ class SsimReader {
     for (int i = 0, end = count(); i < end; ++i) weights[i] = mask_weight(mask[i]);
   }
 
-  // In the units of the range, and times any multiplying mask; in place, or in this spare row.
+  // In the units of the range; in place, or in this spare row.
   const Real* read_image(ssim::Slot slot, const Layout& layout, int rescales, Source source,
-                         const Real* mask, int spare) const {
+                         int spare) const {
     Real* out = scratch_.spare[spare].at;
     const Real* values = read(slot, layout, source, out);
     const int end = count();
@@ -65,15 +65,20 @@ class SsimReader {
     } else {
       for (int i = 0; rescales != 0 && i < end; ++i) out[i] = fraction_of(out[i], type) * range;
     }
-    if (!present(problem_.multiplier)) return values;
-    for (int i = 0; i < end; ++i) out[i] = mask[i] * values[i];
-    return out;
+    return values;
   }
 
   void stage(const Real* xs, const Real* ys, const Real* mask, Real* __restrict sums,
              Real* __restrict differences) const {
     const Real* shifts = scratch_.sum_shift.at;
     const Real mixing = problem_.mixing;
+    if (!Masked && present(problem_.multiplier)) {  // as ssim::multiply does it
+      for (int i = 0, end = count(); i < end; ++i) {
+        sums[i] = ssim::shifted_sum(mask[i] * xs[i], mask[i] * ys[i], mixing, shifts[i]);
+        differences[i] = mask[i] * (xs[i] - ys[i]);
+      }
+      return;
+    }
     for (int i = 0, end = count(); i < end; ++i) {
       Real x = xs[i];
       Real y = ys[i];
@@ -92,6 +97,8 @@ class SsimReader {
       const Real difference = adjusted[i] - ys[i];
       out[i] = Masked && mask[i] == 0 ? 0 : difference;
     }
+    if (!present(problem_.multiplier)) return;
+    for (int i = 0, end = count(); i < end; ++i) out[i] *= mask[i];
   }
 
   void fill_black(Input& input, int first, int count) const {

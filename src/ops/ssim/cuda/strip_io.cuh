@@ -145,13 +145,8 @@ class RowIo {
       to_range(type_of(kYStream), range, pixels.y);
     }
     if constexpr (Shape::kMask != kNoMask) decode_mask(fetched, mask);
-    if constexpr (Shape::kMask == kMultiplies) {
-      HF_UNROLL
-      for (int i = 0; i < Steps; ++i) {
-        pixels.x[i] = rounded_product(mask[i], pixels.x[i]);
-        pixels.y[i] = rounded_product(mask[i], pixels.y[i]);
-      }
-    }
+    subtract(problem_.mixing, pixels);
+    if constexpr (Shape::kMask == kMultiplies) multiply(mask, pixels);
     return pixels;
   }
 

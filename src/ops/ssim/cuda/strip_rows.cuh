@@ -105,23 +105,20 @@ class RowWarp {
     constexpr int kSteps = Shape::kInputSteps;
     float mask[kSteps];
     Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range, mask);
+    if constexpr (Shape::kMasked) hide(mask, problem_.mixing, pixels);
     const uint32_t live = compiler_no_hoist(has_pixels ? io_.live_inputs() : 0);
     HF_UNROLL
     for (int i = 0; i < kSteps; ++i) {
       const int slot = input_slot_ + Shape::slot(i * kLanes);
-      float& x = pixels.x[i];
-      float& y = pixels.y[i];
-      if constexpr (Shape::kMasked) {
-        if (mask[i] == 0) x = y = 0;
-        if (!has_bit(live, i)) mask[i] = 1;
-      }
+      if (Shape::kMasked && !has_bit(live, i)) mask[i] = 1;
       if constexpr (Shape::kScalesCentres) {
         const bool fits = i + 1 < kSteps || pixel_ + i * kLanes < Shape::kInputs;
         if (active_ && fits) row.mask[slot] = mask[i];
       }
       const Shift<float> shift = facts_at(i * kLanes).shift;
       staged(row)[slot + (active_ ? 0 : Shape::kPitch)] = {
-          shifted_sum(x, y, problem_.mixing, shift.sum), difference(pixels, i) - shift.difference};
+          shifted_sum(pixels.x[i], pixels.y[i], problem_.mixing, shift.sum),
+          pixels.difference[i] - shift.difference};
     }
     if (sums_l1) {
       HF_UNROLL
@@ -130,7 +127,7 @@ class RowWarp {
         const bool no_halo = i * kLanes >= Shape::kInputHalo &&
                              (i + 1) * kLanes <= Shape::kInputHalo + Shape::kStride;
         if (!Shape::kSideBySide && !no_halo && !has_bit(io_.owned_inputs(), i)) continue;
-        l1.add(i, (Shape::kScalesCentres ? mask[i] : 1) * magnitude(difference(pixels, i)));
+        l1.add(i, (Shape::kScalesCentres ? mask[i] : 1) * magnitude(pixels.difference[i]));
       }
       l1.end_row();
     }
@@ -201,7 +198,7 @@ class RowWarp {
       const PixelFacts facts = facts_at(kRadius + i * kLanes);
       l1_weights[i] = facts.l1_weight * (Shape::kMask == kWeighs ? mask[i] : 1);
       const float sum = shifted_sum(pixels.x[i], pixels.y[i], problem_.mixing, facts.shift.sum);
-      const float shifted = difference(pixels, i) - facts.shift.difference;
+      const float shifted = pixels.difference[i] - facts.shift.difference;
       HF_UNROLL
       for (int image = 0; image < Shape::kGradients; ++image) {
         gradients[image][i] =
@@ -214,7 +211,7 @@ class RowWarp {
       HF_UNROLL
       for (int i = 0; i < kSteps; ++i) {
         const float upstream = Shape::kUpstreamMap ? bits_as<float>(fetched.upstream[i]) : 1;
-        const float from_l1 = l1_gradient(difference(pixels, i), l1_weights[i] * upstream);
+        const float from_l1 = l1_gradient(pixels.difference[i], l1_weights[i] * upstream);
         gradients[0][i] += from_l1;
         if constexpr (Shape::kGradients == 2) gradients[1][i] -= from_l1;
       }
@@ -232,11 +229,6 @@ class RowWarp {
   }
 
  private:
-  template <int Steps>
-  __device__ float difference(const Pixels<float, Steps>& pixels, int step) const {
-    return difference_of(pixels.x[step], pixels.y[step], problem_.mixing);
-  }
-
   // For the input this far beyond the lane's first.
   __device__ PixelFacts facts_at(int input) const {
     return Shape::kSideBySide ? facts_of_inputs_[input] : facts_;

@@ -88,7 +88,7 @@ struct Reader {
           read_pixels<Calls>(*problem, *buffers, range, plane, slice, rows, column, true);
       HF_UNROLL
       for (int i = 0; i < N; ++i)
-        inputs.moments[i].adjusted = has_bit(visible, i) ? pair.x[i] - pair.y[i] : 0;
+        inputs.moments[i].adjusted = has_bit(visible, i) ? pair.difference[i] : 0;
     }
     const Element type = Calls::multiplier_type(problem->multiplier);
     if (type == kAbsent) return inputs;

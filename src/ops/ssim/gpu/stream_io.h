@@ -155,7 +155,7 @@ struct StreamIo {
     Fetched<N> fetched = {};
     fetch(view(kX), at, fetched.x);
     fetch(view(kY), at, fetched.y);
-    if (Shape::kMasked || multiplies()) fetch(view(kMask), at, fetched.mask);
+    if (has(kMask)) fetch(view(kMask), at, fetched.mask);
     if (with_adjusted) fetch(view(kAdjusted), at, fetched.adjusted);
     fetched.live = at.live;
     return fetched;
@@ -169,45 +169,33 @@ struct StreamIo {
 
   // Hidden pixels come out black. `mask` is 1 where there is none of either kind.
   template <int N>
-  HF_FUNCTION Pixels<Real, N> pixels_of(Fetched<N> fetched, HF_THREAD Real (&mask)[N]) const {
+  HF_FUNCTION Pixels<Real, N> pixels_of(Fetched<N> fetched, HF_THREAD Real (&mask)[N],
+                                        Slot first = kX) const {
     HF_CONSTANT Problem<Real>& problem = pass->problem;
     Pixels<Real, N> pixels;
-    decode(Shape::type_of(kX), fetched.x, pixels.x);
+    decode(Shape::type_of(first), first == kX ? fetched.x : fetched.adjusted, pixels.x);
     decode(Shape::type_of(kY), fetched.y, pixels.y);
     rescale(kX, problem.rescales_x, pixels.x);
     rescale(kY, problem.rescales_y, pixels.y);
-    if (multiplies()) {
-      decode_mask(Shape::type_of(kMask), fetched.mask, mask);
-      HF_UNROLL
-      for (int i = 0; i < N; ++i) {
-        pixels.x[i] = rounded_product(mask[i], pixels.x[i]);
-        pixels.y[i] = rounded_product(mask[i], pixels.y[i]);
-      }
-      return pixels;
-    }
-    if (Shape::kMasked) decode_mask(Shape::type_of(kMask), fetched.mask, mask);
+    subtract(problem.mixing, pixels);
+    if (has(kMask)) decode_mask(Shape::type_of(kMask), fetched.mask, mask);
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
-      if (!Shape::kMasked || !has_bit(fetched.live, i)) mask[i] = 1;
-      if (mask[i] == 0) pixels.x[i] = pixels.y[i] = 0;
+      if (!has(kMask) || (Shape::kMasked && !has_bit(fetched.live, i))) mask[i] = 1;
     }
+    if (Shape::kMasked) hide(mask, problem.mixing, pixels);
+    if (multiplies()) multiply(mask, pixels);
     return pixels;
   }
 
-  // The adjusted image less y, from what `pixels_of` gave.
+  // The adjusted image less y, under the mask likewise.
   template <int N>
-  HF_FUNCTION void adjusted_differences(Fetched<N> fetched, Pixels<Real, N> pixels,
-                                        HF_THREAD const Real (&mask)[N],
+  HF_FUNCTION void adjusted_differences(Fetched<N> fetched,
                                         HF_THREAD Real (&differences)[N]) const {
-    HF_CONSTANT Problem<Real>& problem = pass->problem;
-    decode(Shape::type_of(kAdjusted), fetched.adjusted, differences);
-    rescale(kX, problem.rescales_x, differences);
+    Real mask[N];
+    const Pixels<Real, N> pixels = pixels_of(fetched, mask, kAdjusted);
     HF_UNROLL
-    for (int i = 0; i < N; ++i) {
-      const Real seen = Shape::kMasked ? (mask[i] == 0 ? 0 : differences[i])
-                                       : rounded_product(mask[i], differences[i]);
-      differences[i] = seen - pixels.y[i];
-    }
+    for (int i = 0; i < N; ++i) differences[i] = pixels.difference[i];
   }
 
   // The upstream map, or ones where there is none.

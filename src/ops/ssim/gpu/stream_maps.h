@@ -30,7 +30,7 @@ struct StreamMaps {
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
       distances[i] =
-          Shape::kKeepsDistances ? distances_from_centres[i] : magnitude(pixels.x[i] - pixels.y[i]);
+          Shape::kKeepsDistances ? distances_from_centres[i] : magnitude(pixels.difference[i]);
     }
   }
 

@@ -130,11 +130,11 @@ struct StreamThread {
     Real mask[N];
     const Pixels<Real, N> pixels = io.pixels_of(fetched, mask);
     Real adjusted[N];
-    if (Shape::kAdjustsLuminance) io.adjusted_differences(fetched, pixels, mask, adjusted);
+    if (Shape::kAdjustsLuminance) io.adjusted_differences(fetched, adjusted);
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
       const int at = first + i * Shape::kStagedPitch;
-      const Real difference = difference_of(pixels.x[i], pixels.y[i], problem().mixing);
+      const Real difference = pixels.difference[i];
       shared.staged[at].sum = shifted_sum(pixels.x[i], pixels.y[i], problem().mixing, shift.sum);
       shared.staged[at].difference = io.pass->sign * difference - shift.difference;
       if (Shape::kHasFifth) shared.staged_fifth[at] = Shape::kMasked ? mask[i] : adjusted[i];
@@ -230,8 +230,8 @@ struct StreamThread {
     Real distances[kRows];
     const Pixels<Real, kRows> pixels = io.pixels_of(centres.pixels, mask);
     HF_UNROLL
-    for (int i = 0; i < kRows; ++i) distances[i] = pixels.x[i] - pixels.y[i];
-    if (io.has(kAdjusted)) io.adjusted_differences(centres.pixels, pixels, mask, distances);
+    for (int i = 0; i < kRows; ++i) distances[i] = pixels.difference[i];
+    if (io.has(kAdjusted)) io.adjusted_differences(centres.pixels, distances);
     Extras{io}.record_terms(owned, centres.at.live, centres.extras, mask, centres.upstream, halves,
                             distances);
     if (Shape::result() == kLossSums) l1.add(owned.live, distances);
@@ -329,14 +329,14 @@ struct StreamThread {
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
       const Real mixing = problem().mixing;
-      differences[i] = difference_of(pixels.x[i], pixels.y[i], mixing);
+      differences[i] = pixels.difference[i];
       gradients[i] =
           ssim_gradient(slopes[i][kConstantForX], slopes[i][kBySum], slopes[i][kByDifference],
                         shifted_sum(pixels.x[i], pixels.y[i], mixing, shared.shift.sum),
                         io.pass->sign * differences[i] - shared.shift.difference);
     }
     if (!Shape::kHasExtras) return finish_pixels(at, mask, upstream, differences, gradients);
-    if (io.has(kAdjusted)) io.adjusted_differences(fetched, pixels, mask, differences);
+    if (io.has(kAdjusted)) io.adjusted_differences(fetched, differences);
     Real distances[kRows];
     Extras{io}.finish_pixels(at, extras, mask, upstream, differences, gradients, slopes, distances);
     if (Shape::result() == kLossSums) l1.add(at.live, distances);

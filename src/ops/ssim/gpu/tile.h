@@ -155,8 +155,7 @@ struct TileKernel {
       Real gradients[kRun];
       HF_UNROLL
       for (int i = 0; i < kRun; ++i) {
-        const Real difference =
-            difference_of(pair.x[i], pair.y[i], problem.mixing) - tile.shift.difference;
+        const Real difference = pair.difference[i] - tile.shift.difference;
         gradients[i] =
             ssim_gradient(image == kImageX ? slopes[i][kConstantForX] : slopes[i][kSlopeFields - 1],
                           slopes[i][kBySum], slopes[i][kByDifference],

@@ -84,14 +84,14 @@ HF_FUNCTION void load_images(HF_CONSTANT Problem<Real>& problem, HF_THREAD const
     const Real x = seen ? pixels.x[i] : 0;
     const Real y = seen ? pixels.y[i] : 0;
     const Real sum = shifted_sum(x, y, problem.mixing, tile.shift.sum);
-    const Real difference = difference_of(x, y, problem.mixing) - tile.shift.difference;
+    const Real difference = (seen ? pixels.difference[i] : 0) - tile.shift.difference;
     const Real moments[kAdjustedFields] = {
         weight * sum,
         weight * difference,
         weight * sum * sum,
         weight * difference * difference,
         weight,
-        Fields == kAdjustedFields && seen ? weight * (adjusted.x[i] - y) : 0};
+        Fields == kAdjustedFields && seen ? weight * adjusted.difference[i] : 0};
     HF_UNROLL
     for (int f = 0; f < Fields; ++f) cells[i * pitch_of(tile.shape)].field[f] = moments[f];
   }
