@@ -10,7 +10,7 @@
 //
 // So the vertical filters have the registers of the column threads to themselves, the row warps
 // have room to load a batch ahead, and the multiply-adds of one fill the other's waits for memory.
-// Two crews of row warps take alternate batches, half a round apart, so they seldom wait at once.
+// Two groups of row warps take alternate batches, half a round apart, so they seldom wait at once.
 //
 // A strip pays for its top and bottom halos once however tall it is, and with the horizontal
 // filters first and last, only the loads see the full 2 * radius of side halo. The kernel is bound
@@ -62,7 +62,7 @@ class StripKernel {
     for_each_piece([&](const Strip& strip) {
       warp_ < kColumnWarps ? walk_columns(strip) : walk_rows(strip, warp_ - kColumnWarps);
     });
-    meet();
+    sync_block();
     uint32_t any = 0;
     HF_UNROLL
     for (int index = 0; index < Shape::kSegments; ++index) any |= shared_.doubted_pieces[index];
@@ -106,21 +106,21 @@ class StripKernel {
     return ceil_div(strip.height + 2 * kHalo, kBatchRows);
   }
 
-  // The column threads meet each crew in turn: they take the batch that it has just filled, and it
-  // takes back the one before, which they have finished. One barrier for both is quicker than a
-  // pair that lets either side run ahead, and racecheck can follow it.
+  // The column threads sync with each row group in turn: they take the batch that it has just
+  // filled, and it takes back the one before, which they have finished. One barrier for both is
+  // quicker than a pair that lets either side run ahead, and racecheck can follow it.
   //
   // It also says whether to give the piece up, which only one with a single plane does: a plane's
   // bits must not depend on another's values. So as not to wait for that answer, all do one more
   // batch; and `__any_sync` tells the assembler that a warp agrees on it.
-  static __device__ bool swap_batches(int crew, bool gives_up = false) {
+  static __device__ bool swap_batches(int row_group, bool gives_up = false) {
     if constexpr (Shape::kSegments == 1)
-      return cuda::vote_at(crew, kCrewThreads + kStripColumns, gives_up);
-    cuda::wait_at(crew, kCrewThreads + kStripColumns);
+      return cuda::vote_at(row_group, kRowGroupThreads + kStripColumns, gives_up);
+    cuda::wait_at(row_group, kRowGroupThreads + kStripColumns);
     return false;
   }
-  static __device__ void meet() { cuda::wait_at(kBlockBarrier, blockDim.x); }
-  static __device__ void columns_meet() { cuda::wait_at(kColumnsBarrier, kStripColumns); }
+  static __device__ void sync_block() { cuda::wait_at(kBlockBarrier, blockDim.x); }
+  static __device__ void sync_columns() { cuda::wait_at(kColumnsBarrier, kStripColumns); }
 
   // The last warps of column threads do a segment's sums each.
   __device__ int own_segment() const { return kColumnWarps - 1 - warp_; }
@@ -131,20 +131,20 @@ class StripKernel {
 
   __device__ void walk_rows(const Strip& strip, int warp) const {
     const int lane = lane_index();
-    const int advance = Shape::Known::crews() * kBatchRows;
+    const int advance = Shape::Known::row_groups() * kBatchRows;
     const int first = strip.top - kHalo;
     const RowIo<Shape> io(problem_, buffers_, grid_, strip, lane);
     typename RowIo<Shape>::Inputs inputs = {};
     bool has_pixels = io.fetch_inputs(first + warp, inputs);
-    if constexpr (Shape::kSideBySide) meet();
-    meet();
+    if constexpr (Shape::kSideBySide) sync_block();
+    sync_block();
 
     const RowWarp<Shape> worker(problem_, grid_, io, strip.left, shared_, lane);
     const bool wants_l1 =
         !Shape::kUpstreamMap && (problem_.l1_factor != 0 || present(problem_.l1_term));
     const int top = compiler_keep_uniform(strip.top);
     const int height = compiler_keep_uniform(strip.height);
-    const int crew = compiler_keep_uniform(warp / kBatchRows);
+    const int row_group = compiler_keep_uniform(warp / kBatchRows);
     const int end = compiler_keep_uniform(first + batch_count(strip) * kBatchRows);
     Conditional<Shape::kSideBySide, L1Sums<Shape>, L1Sum<Shape>> l1(&shared_.l1_sums[warp][lane]);
     bool gives_up = false;
@@ -152,7 +152,7 @@ class StripKernel {
     for (int row = first + warp, place = warp;
          row < end + 2 * advance && !__any_sync(~0U, gives_up); row += advance, place ^= advance) {
       typename Shape::Row& cells = shared_.rows[place];
-      if (row >= top - kHalo + advance) gives_up = swap_batches(crew);
+      if (row >= top - kHalo + advance) gives_up = swap_batches(row_group);
       if constexpr (kHasGradient) {
         const int finished = row - 2 * advance - kHalo;
         if (within(finished - top, height)) {
@@ -165,7 +165,7 @@ class StripKernel {
         }
       }
       if (row >= end) {
-        // The crew's last swap is still to come, and shows this to the column threads.
+        // The row group's last swap is still to come, and shows this to the column threads.
         if (row < end + advance && !gives_up) l1.leave();
         continue;
       }
@@ -181,10 +181,10 @@ class StripKernel {
     const FactFinder<Shape> finder = {problem_, buffers_, segments, shared_};
     finder.run(warp_, has_sums());
     if constexpr (Shape::kSideBySide) {
-      meet();  // The row warps too, which read the last piece's facts to its end.
+      sync_block();  // The row warps too, which read the last piece's facts to its end.
       finder.spread();
     }
-    meet();
+    sync_block();
 
     ColumnThread<Shape> worker(problem_, buffers_, grid_, strip, shared_, thread_);
     const int first = ColumnThread<Shape>::first_row(strip);
@@ -196,19 +196,19 @@ class StripKernel {
     HF_NO_UNROLL
     for (int row = first; row < end && !gives_up; row += kBatchRows) {
       const bool votes =
-          swap_batches(buffer & (Shape::Known::crews() - 1), worker.has_grave_doubt());
+          swap_batches(buffer & (Shape::Known::row_groups() - 1), worker.has_grave_doubt());
       if (!is_idle) worker.run(&shared_.rows[buffer * kBatchRows], row);
-      buffer = (buffer + 1) & (2 * Shape::Known::crews() - 1);
+      buffer = (buffer + 1) & (2 * Shape::Known::row_groups() - 1);
       gives_up = __any_sync(~0U, votes);
     }
-    // Each crew still has to take back its last batch. The sums leave while it finishes that.
+    // Each row group still has to take back its last batch. The sums leave while it finishes that.
     HF_NO_UNROLL
-    for (int i = 0; i < Shape::Known::crews() - (gives_up ? 1 : 0); ++i)
-      swap_batches((buffer + i) & (Shape::Known::crews() - 1), gives_up);
+    for (int i = 0; i < Shape::Known::row_groups() - (gives_up ? 1 : 0); ++i)
+      swap_batches((buffer + i) & (Shape::Known::row_groups() - 1), gives_up);
     worker.leave_sums();
-    // Another warp may write the next piece's as soon as they have met.
+    // Another warp may write the next piece's as soon as they have passed this barrier.
     const SumPlace place = shared_.sum_places[min(own_segment(), Shape::kSegments - 1)];
-    columns_meet();
+    sync_columns();
     if (own_segment() < segments.count()) judge(segments[own_segment()], place, strip.bit);
   }
 
@@ -237,12 +237,12 @@ class StripKernel {
                                              range_of(problem_, buffers_, segments[index].plane));
       ExactTeams<Shape>::run(problem_, buffers_, shared_, segments[index],
                              {strip.top, strip.height}, warp_);
-      meet();
+      sync_block();
       if (sums)
         summer().hand_in(
             shared_.sum_places[index],
             warp_sum(lane < blockDim.x / kWarpSize ? shared_.team_sums[lane] : Pair<float>{0, 0}));
-      meet();
+      sync_block();
     }
   }
 

@@ -30,7 +30,7 @@ class ExactTeams {
   static __device__ void run(const Problem<float>& problem, const Buffers& buffers,
                              typename Shape::Shared& shared, const Segment& segment, Span rows,
                              int warp) {
-    const int room = 2 * Shape::Known::crews() * kBatchRows * sizeof(typename Shape::Row) /
+    const int room = 2 * Shape::Known::row_groups() * kBatchRows * sizeof(typename Shape::Row) /
                      sizeof(typename Exact::Shared);
     const int teams = min<int>(blockDim.x / kLanes, room);
     const int thread = static_cast<int>(threadIdx.x);

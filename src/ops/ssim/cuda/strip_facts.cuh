@@ -39,7 +39,7 @@ struct FactFinder {
   // For planes side by side: gives each input the facts of its own plane, and each row its zeros.
   __device__ void spread() const {
     const auto thread = static_cast<int>(threadIdx.x);
-    if (thread < 2 * Shape::Known::crews() * kBatchRows)
+    if (thread < 2 * Shape::Known::row_groups() * kBatchRows)
       shared.rows[thread].cells[Shape::kPitch] = {};
     for (int input = thread; input < Shape::kInputSteps * kWarpSize; input += kStripColumns)
       shared.facts_of_inputs[input] =

@@ -13,15 +13,15 @@ namespace halofuse::ssim {
 constexpr int kStripColumns = 256;
 constexpr int kColumnWarps = kStripColumns / kWarpSize;
 
-// A block has a thread for each column, and crews of row warps: two, unless the device lacks the
-// shared memory. A crew has a warp for each row of a batch, and two batches under way.
+// A block has a thread for each column, and groups of row warps: two, unless the device lacks the
+// shared memory. A row group has a warp for each row of a batch, and two batches under way.
 constexpr int kBatchRows = 4;
-constexpr int kCrewThreads = kBatchRows * kWarpSize;
-constexpr int kMostCrews = 2;
-constexpr int kMostWarps = (kStripColumns + kMostCrews * kCrewThreads) / kWarpSize;
+constexpr int kRowGroupThreads = kBatchRows * kWarpSize;
+constexpr int kMostRowGroups = 2;
+constexpr int kMostWarps = (kStripColumns + kMostRowGroups * kRowGroupThreads) / kWarpSize;
 
-// After one for each crew.
-enum Barrier : int32_t { kBlockBarrier = kMostCrews, kColumnsBarrier, kFirstTeamBarrier };
+// After one for each row group.
+enum Barrier : int32_t { kBlockBarrier = kMostRowGroups, kColumnsBarrier, kFirstTeamBarrier };
 
 // Of a block, which has a bit for each.
 constexpr int kMostPieces = 32;
@@ -105,7 +105,7 @@ struct StripNotes {
   SumPlace sum_places[kMostSegments];
   Guard<float> guards[kMostSegments];
   ColumnSums column_sums[kStripColumns];
-  RunningSum<float> l1_sums[kMostCrews * kBatchRows][kInputs];
+  RunningSum<float> l1_sums[kMostRowGroups * kBatchRows][kInputs];
   uint32_t doubted_pieces[kMostSegments];
   Pair<float> team_sums[kMostWarps];
 };
@@ -158,11 +158,11 @@ struct StripGeometry {
   constexpr int centre_masks() const { return mask == kHides || mask == kWeighs ? pitch() : 1; }
   constexpr int coverages() const { return mask == kHides ? pitch() : 1; }
 
-  // Of StripShape::Shared, with the rows of so many crews.
-  constexpr int shared_bytes(int crews) const {
+  // Of StripShape::Shared, with the rows of so many row groups.
+  constexpr int shared_bytes(int row_groups) const {
     const int cells = pitch() + (side_by_side ? 1 : 0) + ceil_div(centre_masks() + coverages(), 4);
     return int(side_by_side ? sizeof(StripNotes<true>) : sizeof(StripNotes<false>)) +
-           2 * crews * kBatchRows * 16 * cells;
+           2 * row_groups * kBatchRows * 16 * cells;
   }
 };
 

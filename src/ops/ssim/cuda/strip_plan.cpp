@@ -173,7 +173,7 @@ void reserve_sums(Call<float>& call, int strips_in_plane, StripGrid& grid) {
 }
 
 KernelSpec spec_of(const Problem<float>& problem, const StripGeometry& geometry,
-                   const StripGrid& grid, int crews) {
+                   const StripGrid& grid, int row_groups) {
   constexpr std::array kRoles = {"none", "hides", "multiplies", "weighs"};
   int packed = 0;
   for (int stream = 0; stream < kStreams; ++stream) {
@@ -194,7 +194,7 @@ KernelSpec spec_of(const Problem<float>& problem, const StripGeometry& geometry,
       .with("upstream_map", problem.writes_map != 0)
       .knowing("packed", packed)
       .knowing("ragged", problem.extents.channels % geometry.channels != 0)
-      .knowing("crews", crews);
+      .knowing("row_groups", row_groups);
 }
 
 }  // namespace
@@ -217,7 +217,8 @@ bool launch_strips(Call<float>& call) {
 
   const GpuLimits gpu = limits_of(call.context);
   const StripGeometry geometry = choose_geometry(call, grid, gpu.shared_bytes);
-  const int crews = geometry.shared_bytes(kMostCrews) <= gpu.shared_bytes ? kMostCrews : 1;
+  const int row_groups =
+      geometry.shared_bytes(kMostRowGroups) <= gpu.shared_bytes ? kMostRowGroups : 1;
   grid.width = size.columns;
   if (geometry.side_by_side) {
     const ByteStrides& x = grid.strides[kXStream];
@@ -231,7 +232,7 @@ bool launch_strips(Call<float>& call) {
   const int64_t strips = (geometry.side_by_side ? 1 : size.images * groups) * grid.strips.value;
   if (!tuned.needs(strips * (2 * int64_t{size.rows} + 32) <= std::numeric_limits<int>::max(),
                    "fewer than 2^30 rows") ||
-      !tuned.needs(geometry.shared_bytes(crews) <= gpu.shared_bytes,
+      !tuned.needs(geometry.shared_bytes(row_groups) <= gpu.shared_bytes,
                    "more shared memory than this GPU has"))
     return false;
   grid.channel_groups = Divisor(static_cast<int>(groups));
@@ -244,11 +245,11 @@ bool launch_strips(Call<float>& call) {
                                        : grid.strips.value,
                  grid);
   }
-  launch_tuned(
-      call.context, spec_of(problem, geometry, grid, crews),
-      {ceil_div(grid.total_rows, grid.chunk_rows.value), kStripColumns + crews * kCrewThreads,
-       static_cast<std::size_t>(geometry.shared_bytes(crews))},
-      StripParameters{problem, grid}, call.buffers);
+  launch_tuned(call.context, spec_of(problem, geometry, grid, row_groups),
+               {ceil_div(grid.total_rows, grid.chunk_rows.value),
+                kStripColumns + row_groups * kRowGroupThreads,
+                static_cast<std::size_t>(geometry.shared_bytes(row_groups))},
+               StripParameters{problem, grid}, call.buffers);
   if (!grid.countdowns) launch_finish(call);
   return true;
 }

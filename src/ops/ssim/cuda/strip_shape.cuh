@@ -26,7 +26,7 @@ struct Strip {
 };
 
 // With `UpstreamMap` the gradient is that of a map, and there is no result. Beside what NoFacts
-// lists, `Facts` has the number of crews, and says whether the last group of
+// lists, `Facts` has the number of row groups, and says whether the last group of
 // channels is `ragged`; `packed` has a bit for each stream with no gaps along a row.
 template <int Radius, int Channels, int Gradients, MaskRole Mask, bool SideBySide, bool UpstreamMap,
           class Facts>
@@ -102,9 +102,9 @@ struct StripShape {
   };
 
   struct Shared : StripNotes<SideBySide> {
-    Row rows[2 * kMostCrews * kBatchRows];  // batch after batch
+    Row rows[2 * kMostRowGroups * kBatchRows];  // batch after batch
   };
-  static_assert(sizeof(Shared) == geometry().shared_bytes(kMostCrews));
+  static_assert(sizeof(Shared) == geometry().shared_bytes(kMostRowGroups));
 };
 
 }  // namespace halofuse::ssim

@@ -69,8 +69,8 @@ class SumWarp {
   __device__ float of_rows(const Segment& segment) const {
     float sum = 0;
     HF_UNROLL
-    for (int warp = 0; warp < kMostCrews * kBatchRows; ++warp) {
-      if (warp >= Shape::Known::crews() * kBatchRows) break;
+    for (int warp = 0; warp < kMostRowGroups * kBatchRows; ++warp) {
+      if (warp >= Shape::Known::row_groups() * kBatchRows) break;
       const RunningSum<float>* sums = shared_.l1_sums[warp];
       if constexpr (Shape::kSideBySide) {
         const int first = segment.owned.first - segment.left + Shape::kRadius;

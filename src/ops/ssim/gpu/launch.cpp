@@ -7,22 +7,28 @@
 #include "backends/gpu.h"
 #include "halofuse/error.h"
 #include "ops/ssim/exact/plan.h"
-#include "ops/ssim/reduce.h"
+#include "ops/ssim/gpu/survey.h"
 
 namespace halofuse::ssim {
 namespace {
 
 template <class Real>
 void survey_mask(Call<Real>& call) {
-  // About one wave of a large GPU: the survey is short, so its time is mostly latency.
-  constexpr int64_t kGroups = 384;
-  call.reserve_survey(static_cast<int>(
-      std::clamp<int64_t>(kGroups / std::max<int64_t>(call.planes(), 1), 1,
-                          SurveyMask<Real>::patches_in_plane(call.problem.extents))));
+  using Survey = SurveyMask<Real>;
+  // One wave: the survey is short, so its time is mostly latency. Its sums are added by one group,
+  // which should not have many more.
+  const int64_t wave = int64_t{Survey::kGroupsPerCore} * core_count(call.context);
+  const int64_t sharing = std::max<int64_t>(Survey::sharing_channels(call.problem), 1);
+  const int64_t masks = call.planes() / sharing;
+  const int64_t chunks =
+      std::clamp<int64_t>(wave / std::max<int64_t>(masks, 1) / ceil_div<int64_t>(sharing, 3), 1,
+                          Survey::patches_in_plane(call.problem.extents));
+  call.reserve_survey(static_cast<int>(chunks));
   launch(call.context,
-         KernelSpec("ssim_survey_mask", "ops/ssim/reduce.h", "ssim::SurveyMask<Real>")
-             .with_real<Real>(),
-         call.planes() * call.problem.survey_chunks, call.problem, call.buffers);
+         KernelSpec("ssim_survey_mask", "ops/ssim/gpu/survey.h", "ssim::SurveyMask<Real, Known>")
+             .with_real<Real>()
+             .knowing("mask", call.problem.mask.type),
+         masks * chunks, call.problem, call.buffers);
   if (call.problem.writes_map != 0) return;
   launch(
       call.context,

@@ -115,7 +115,7 @@ struct StreamKernel {
     HF_NO_UNROLL
     for (int row = first; row < end; row += Shape::kRows) {
       worker.thread_id = compiler_no_hoist(worker.thread_id);
-      worker.duties = compiler_no_hoist(worker.duties);
+      worker.flags = compiler_no_hoist(worker.flags);
       worker.run_batch(row);
     }
 

@@ -17,9 +17,9 @@ struct StreamThread {
   using Extras = StreamExtras<Shape>;
   using Shared = typename Shape::Shared;
 
-  // The bits of `duties`. Each thread has a column of the strip, unless the strip is narrow, and
+  // The bits of `flags`. Each thread has a column of the strip, unless the strip is narrow, and
   // the last few also have one input each of the side halos, whose place fills the higher bits.
-  enum Duty : int32_t {
+  enum Flag : int32_t {
     kHasColumn,
     kColumnHasSource,
     kColumnIsCentre,
@@ -51,7 +51,7 @@ struct StreamThread {
   Span rows;
   Span plain_rows;  // where a batch may start for all of its rows to count, and none to fold
   int thread_id;
-  int duties;
+  int flags;
   int column;  // these two are in the image: padding stands for its source
   int halo_column;
   typename Io::template Fetched<kRows> inputs;
@@ -70,8 +70,8 @@ struct StreamThread {
     HF_SHARED const Guard<Real>& kept = io.shared->guard;
     return {kept.most_reach, kept.share, kept.clipped_share, kept.first_doubt, io.shared->range};
   }
-  HF_FUNCTION bool has(Duty duty) const { return has_bit(uint32_t(duties), duty); }
-  HF_FUNCTION uint32_t rows_if(Duty duty, uint32_t bits) const { return has(duty) ? bits : 0; }
+  HF_FUNCTION bool has(Flag flag) const { return has_bit(uint32_t(flags), flag); }
+  HF_FUNCTION uint32_t rows_if(Flag flag, uint32_t bits) const { return has(flag) ? bits : 0; }
 
   HF_FUNCTION void take_up(HF_THREAD const StreamStrip& strip) {
     const int width = problem().extents.columns;
@@ -83,20 +83,20 @@ struct StreamThread {
     const int own = strip.left + thread_id;
     column = source_of(own, width, border);
     if (thread_id < strip.width) {
-      duties = 1 << kHasColumn | int(column >= 0) << kColumnHasSource |
-               int(is_centre(own, width, problem().margin)) << kColumnIsCentre |
-               int(within(own - strip.columns.first, strip.columns.count)) << kOwnsColumn;
+      flags = 1 << kHasColumn | int(column >= 0) << kColumnHasSource |
+              int(is_centre(own, width, problem().margin)) << kColumnIsCentre |
+              int(within(own - strip.columns.first, strip.columns.count)) << kOwnsColumn;
     }
     if (Shape::kHasExtras && follows_a_channel(problem(), strip.plane))
-      duties |= 1 << kFollowsAChannel;
+      flags |= 1 << kFollowsAChannel;
     const int index = kGroupSize - 1 - thread_id;
     if (index >= 2 * kRadius * kRows) return;
     const int row = index / (2 * kRadius);
     const int offset = index % (2 * kRadius) - kRadius;
     const int beside = offset < 0 ? offset : strip.width + offset;
     halo_column = source_of(strip.left + beside, width, border);
-    duties |= 1 << kHasHalo | int(halo_column >= 0) << kHaloHasSource | row << kHaloRow |
-              Shape::staged_at(row, beside) << kHaloIndex;
+    flags |= 1 << kHasHalo | int(halo_column >= 0) << kHaloHasSource | row << kHaloRow |
+             Shape::staged_at(row, beside) << kHaloIndex;
   }
 
   HF_FUNCTION Batch batch_at(int row) const {
@@ -116,7 +116,7 @@ struct StreamThread {
         Shape::kAdjustsLuminance);
     halo_input = decltype(halo_input){};  // or it would hold its registers all through the batch
     if (!has(kHasHalo)) return;
-    halo_input = io.fetch_pixels(sources_from<1>(row + (duties >> kHaloRow & 0xff), height,
+    halo_input = io.fetch_pixels(sources_from<1>(row + (flags >> kHaloRow & 0xff), height,
                                                  Shape::border(), halo_column, has(kHaloHasSource)),
                                  Shape::kAdjustsLuminance);
   }
@@ -145,7 +145,7 @@ struct StreamThread {
   HF_FUNCTION void stage_inputs(Batch batch) {
     if (has(kHasHalo)) {
       Real unused[1];
-      stage(halo_input, duties >> kHaloIndex, unused);
+      stage(halo_input, flags >> kHaloIndex, unused);
     }
     if (!has(kHasColumn)) return;
     Real distances[kRows];
