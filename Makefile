@@ -42,11 +42,13 @@ test-sanitized: $(VENV)/has-build
 	$(BIN)/cmake --build build/sanitized --target halofuse_tests
 	$(CTEST) build/sanitized
 
-# The wheel's build folder holds the C++ library too, but the wheel must not.
+# The C++ package by itself, and then as the Python package holds it.
 test-package: build/installed
 	scripts/test-package.sh build/package
-	$(PY) -m pip show --files halofuse > build/wheel-files
-	! grep -E '\.(a|h|cmake)$$' build/wheel-files
+	$(BIN)/cmake -S examples/cpp -B build/example \
+	  -DCMAKE_PREFIX_PATH="$$($(PY) -c 'import halofuse; print(halofuse.cmake_prefix_path)')"
+	$(BIN)/cmake --build build/example --target loss_on_cpu
+	build/example/loss_on_cpu
 
 bench: $(VENV)/has-bench build/installed
 	$(PY) -m bench
@@ -55,7 +57,7 @@ wheel:
 	scripts/build-wheel.sh
 
 # build/lint is only configured, for one instruction set, so that clang-tidy reads each file once.
-# The example for CUDA needs the real runtime.
+# The example for CUDA needs the real runtime, and the programs for LibTorch its headers.
 lint: $(VENV)/has-lint $(VENV)/has-test build/installed lint-tuned-kernels lint-portable-kernels
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
@@ -68,8 +70,8 @@ lint: $(VENV)/has-lint $(VENV)/has-test build/installed lint-tuned-kernels lint-
 	  -DHALOFUSE_WITH_AVX=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	  -DPython_EXECUTABLE=$(abspath $(PY)) $(CMAKE_ARGS)
 	$(BIN)/cmake --build build/lint --target halofuse_kernel_sources
-	printf '%s\n' $(filter-out %_on_cuda.cpp,$(filter %.cpp,$(NATIVE))) | xargs -n 1 -P $(CORES) \
-	  $(CLANG_TIDY) --quiet -p build/lint $(TIDY_FLAGS:%=--extra-arg=%)
+	printf '%s\n' $(filter-out %_on_cuda.cpp examples/libtorch/% tests/frameworks/%,$(filter %.cpp,$(NATIVE))) \
+	  | xargs -n 1 -P $(CORES) $(CLANG_TIDY) --quiet -p build/lint $(TIDY_FLAGS:%=--extra-arg=%)
 
 # As the emulator reads them.
 lint-%-kernels:
@@ -87,9 +89,16 @@ clean:
 $(PY):
 	$(PYTHON) scripts/make_venv.py $(VENV)
 
+# The tests bring jaxlib, which a build must see in order to serve JAX.
 $(VENV)/has-%: pyproject.toml | $(PY)
 	$(PY) -m pip install --quiet --group $*
+	$(if $(filter test,$*),rm -f build/installed)
 	touch $@
+
+# For HALOFUSE_TEST_PEERS. BasicSR's build needs torch.
+build/peers: $(VENV)/has-test
+	rm -rf $@
+	$(PY) -m pip install --quiet --no-deps --no-build-isolation --target $@ --group peers
 
 # The build folder is kept, so that a change recompiles only what it touches.
 build/installed: $(SOURCES) $(VENV)/has-build

@@ -25,8 +25,8 @@ Value value_of(Kind kind, nb::handle value) {
   return {};
 }
 
-Prepared prepare(const Signature& signature, Inputs tensors, const nb::typed<nb::sequence, nb::object>& options,
-                 Device device, bool thorough) {
+Prepared prepare(const Signature& signature, Inputs tensors,
+                 const nb::typed<nb::sequence, nb::object>& options, Device device, bool thorough) {
   Request request(signature);
   request.tensors = std::move(tensors);
   for (std::size_t at = 0; at < request.options.size(); ++at) {

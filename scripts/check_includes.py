@@ -17,6 +17,7 @@ BELOW = {
 }
 BELOW_AN_OPERATOR = {UNITS, *BELOW[UNITS]}
 UMBRELLA = "halofuse"
+LIBTORCH = "include/halofuse/torch"  # A front end among the public headers.
 SUFFIXES = {".h", ".cpp", ".cuh"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
@@ -39,7 +40,8 @@ def objection(root: Path, source: Path, header: Path) -> str | None:
     if part_of(header) not in {part, *below}:
         return f"{part} may include only from {', '.join([part, *sorted(below)])}"
     own, other = operator_of(root, source), operator_of(root, header)
-    if other not in (None, own) and own != UMBRELLA and part not in FRONT_ENDS:
+    is_front_end = part in FRONT_ENDS or source.as_posix().startswith(LIBTORCH)
+    if other not in (None, own) and own != UMBRELLA and not is_front_end:
         return "only front ends and an operator's own files may know it"
     return None
 

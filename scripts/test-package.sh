@@ -50,6 +50,7 @@ finds given "" || fail "the package was not found"
 if finds given "COMPONENTS vulkan"; then fail "a component that is not there was found"; fi
 if finds given 0.0.1; then fail "the package stood in for another minor version"; fi
 for header in given/include/halofuse/*.h; do
+  [[ $header != */torch.h ]] || continue # tests/frameworks/ compiles it, with LibTorch.
   "${CXX:-c++}" -std=c++17 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -Igiven/include \
     -include "$header" -x c++ /dev/null
 done

@@ -11,9 +11,16 @@ from typing import Any
 from packaging import tags
 
 
+def _unless_musl(requirements: list[str]) -> list[str]:
+    return [] if any(tag.startswith("musllinux") for tag in tags.platform_tags()) else requirements
+
+
 def dynamic_metadata(settings: Mapping[str, Any], project: object) -> dict[str, list[str]]:
-    is_musl = any(tag.startswith("musllinux") for tag in tags.platform_tags())
-    return {"dependencies": [] if is_musl else settings["dependencies"]}
+    return {"dependencies": _unless_musl(settings["dependencies"])}
+
+
+def get_requires_for_dynamic_metadata(settings: Mapping[str, Any]) -> list[str]:
+    return _unless_musl(settings["build-requires"])
 
 
 def dynamic_wheel(settings: object) -> dict[str, bool]:

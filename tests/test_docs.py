@@ -70,7 +70,7 @@ def test_signatures_are_the_real_ones(text):
         assert stated == real
 
 
-FUNCTIONS = [name for name in halofuse.__all__ if name.islower()]
+FUNCTIONS = [name for name in halofuse.__all__ if inspect.isfunction(getattr(halofuse, name))]
 
 
 @pytest.mark.parametrize("name", [*FUNCTIONS, "ActiveRows"])

@@ -48,3 +48,14 @@ def test_splats_follow_the_same_curve_in_less_memory(tmp_path):
     assert our_memory == pytest.approx(two_images, abs=0.006)  # It is printed to two places.
     assert usual_memory > 3 * two_images
     assert Image.open(plot).size == (1000, 340)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("library", ["jax", "cupy"])
+def test_a_photograph_is_fitted_without_torch(library):
+    if library == "jax":
+        pytest.importorskip("jax", "0.10")
+    printed = run(f"fit_with_{library}.py")
+    before, after = map(float, re.search(r"SSIM (\S+) -> (\S+)", printed).groups())
+    assert before < 0.05
+    assert after > 0.99

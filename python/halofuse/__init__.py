@@ -1,9 +1,10 @@
-"""Fused, differentiable image operators for PyTorch and NumPy, on CPU, CUDA, HIP and Metal.
+"""Fused, differentiable image operators for PyTorch, JAX, CuPy and NumPy.
 
-Importing halofuse does not import torch.
+Importing halofuse imports no framework.
 """
 
 import importlib
+import os
 from types import ModuleType
 
 from halofuse import _launch, _migrations  # noqa: F401
@@ -34,6 +35,8 @@ def __getattr__(name: str) -> ModuleType:
 
 
 __version__: str = _core.version
+cmake_prefix_path: str = os.path.dirname(_core.__file__)
+"""Where CMake's `find_package` finds the C++ library and its headers."""
 __all__ = [
     "ActiveRows",
     "Backend",
@@ -43,6 +46,7 @@ __all__ = [
     "active_row_grad_weight",
     "active_row_linear",
     "backends",
+    "cmake_prefix_path",
     "conv2d",
     "explain",
     "force_kernels",
@@ -59,5 +63,5 @@ __all__ = [
 ]
 
 # A pickle names a function or a class by its module, and must not depend on the private ones.
-for _name in set(__all__) - {"ActiveRows"}:
+for _name in set(__all__) - {"ActiveRows", "cmake_prefix_path"}:
     globals()[_name].__module__ = __name__

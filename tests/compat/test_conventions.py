@@ -1,7 +1,14 @@
-"""The migration page's calls give its example values, and so does each library, if installed."""
+"""The migration page's calls give its example values, and so does each library.
 
+HALOFUSE_TEST_PEERS names a folder that holds them all: see `make build/peers`.
+"""
+
+import importlib.util
+import os
 import re
+import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -37,7 +44,7 @@ NAMES = {
 }
 THEIRS = {
     "kornia": ("kornia.metrics", lambda m: m.ssim(X, Y, 11).mean()),
-    "piq": ("piq", lambda m: m.ssim(X, Y)),
+    "piq": ("piq.ssim", lambda m: m.ssim(X, Y)),
     "pyiqa": ("pyiqa.archs.ssim_arch", lambda m: m.SSIM()(X, Y)),
     "MONAI": ("monai.metrics", lambda m: m.SSIMMetric(spatial_dims=2)(X, Y)),
     "BasicSR": ("basicsr.metrics.psnr_ssim", lambda m: m.calculate_ssim_pt(X, Y, 0)),
@@ -46,6 +53,29 @@ THEIRS = {
         lambda m: m.calculate_ssim_pt(X, Y, 0, test_y_channel=True),
     ),
 }
+
+
+def metrics_of(name):
+    """Without running packages above it that would import every model's dependencies."""
+    parts = name.split(".")
+    for package in (".".join(parts[:count]) for count in range(1, len(parts))):
+        if package not in sys.modules and parts[0] not in ("kornia", "monai"):
+            sys.modules[package] = importlib.util.module_from_spec(
+                importlib.util.find_spec(package)
+            )
+    return importlib.import_module(name)
+
+
+@pytest.fixture
+def peers(monkeypatch):
+    if not (folder := os.environ.get("HALOFUSE_TEST_PEERS")):
+        pytest.skip("HALOFUSE_TEST_PEERS is not set")
+    monkeypatch.setattr(sys, "path", [*sys.path, folder])
+    if not hasattr(torch.jit, "interface"):  # One of MONAI's networks still asks for it.
+        monkeypatch.setattr(torch.jit, "interface", lambda interface: interface, raising=False)
+    # pyiqa fetches other metrics' weights with these.
+    for downloader in {"huggingface_hub", "requests"} - set(sys.modules):
+        monkeypatch.setitem(sys.modules, downloader, mock.Mock())
 
 
 def test_every_library_has_its_row():
@@ -57,6 +87,6 @@ class TestARow:
     def test_our_call(self, library, call, example):
         assert eval(call, dict(NAMES)).item() == pytest.approx(float(example), abs=1e-5)
 
-    def test_the_library(self, library, call, example):
+    def test_the_library(self, peers, library, call, example):
         module, score = THEIRS[library]
-        assert score(pytest.importorskip(module)).item() == pytest.approx(float(example), abs=1e-5)
+        assert score(metrics_of(module)).item() == pytest.approx(float(example), abs=1e-5)

@@ -27,6 +27,8 @@ def test_musl_is_not_asked_for_what_has_no_wheel(monkeypatch, platform, expected
     monkeypatch.setattr(tags, "platform_tags", lambda: [platform])
     added = script("unless_musl").dynamic_metadata({"dependencies": ["imagecodecs"]}, {})
     assert added == {"dependencies": expected}
+    hook = script("unless_musl").get_requires_for_dynamic_metadata
+    assert hook({"build-requires": ["imagecodecs"]}) == expected
 
 
 @pytest.mark.skipif(sys.platform == "win32" or not shutil.which("make"), reason="needs make")

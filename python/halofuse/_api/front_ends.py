@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any, Protocol, TypeVar
 
 from halofuse._arrays import OnArrays
@@ -22,4 +23,9 @@ _on_arrays = functools.cache(OnArrays)
 
 def without_torch(signature: Signature, first: object) -> FrontEnd:
     """Callers name a tensor's themselves, in `_torch`, so that `torch.compile` can follow."""
-    return _on_arrays(signature)
+    jax = sys.modules.get("jax")
+    if jax is None or not isinstance(first, jax.Array):
+        return _on_arrays(signature)
+    from halofuse._jax import OnJax
+
+    return OnJax(signature)

@@ -1,9 +1,13 @@
-"""Drop-ins for the SSIM and the PSNR of `skimage.metrics`, which need only NumPy."""
+"""Drop-ins for the SSIM and the PSNR of `skimage.metrics`, which need only NumPy.
+
+CuPy's arrays stay on their GPU, as in cuCIM, because CuPy overrides NumPy's functions.
+"""
 
 # ruff: noqa: N803 - the arguments keep the original's names
 
 from __future__ import annotations
 
+import sys
 import warnings
 from typing import Any, NamedTuple
 
@@ -93,8 +97,16 @@ def _range_of_dtypes(x: NDArray[Any], y: NDArray[Any]) -> float:
     return float(span)
 
 
+def _as_array(image: object) -> Any:
+    cupy = sys.modules.get("cupy")
+    return image if cupy and isinstance(image, cupy.ndarray) else np.asarray(image)
+
+
 def _pair(op: str, data_range: object, **images: object) -> list[NDArray[Any]]:
-    (first, x), (second, y) = ((name, np.asarray(image)) for name, image in images.items())
+    (first, x), (second, y) = ((name, _as_array(image)) for name, image in images.items())
+    if isinstance(x, np.ndarray) != isinstance(y, np.ndarray):
+        kinds = " and ".join(map(_arguments.type_name, (x, y)))
+        raise TypeError(f"{op}: {first} and {second} must be of one kind; got {kinds}")
     if y.shape != x.shape:
         raise ValueError(f"{op}: {second} must have the shape of {first}, {x.shape}; got {y.shape}")
     for name, image in ((first, x), (second, y)):
@@ -188,7 +200,7 @@ def structural_similarity(
     scalar = np.float64 if channel_axis is None else real
     mean = None
     if formula.is_fused and len(formula.taps) == size:  # whatever else is asked for, to be the same
-        mean = scalar(formula.fused(*_readable(x, y, real, formula.data_range), reduction="mean"))
+        mean = formula.fused(*_readable(x, y, real, formula.data_range), "mean").astype(scalar)
         if not (full or gradient):
             return mean
 
@@ -196,7 +208,7 @@ def structural_similarity(
     whole, by_y = formula.map_and_gradient(x, y, gradient)
     if mean is None:
         inner = whole[(..., *(slice(size // 2, side - size // 2) for side in sides))]
-        mean = scalar(inner.mean(dtype=np.float64))
+        mean = inner.mean(dtype=np.float64).astype(scalar)
     maps = [
         t[0] if channel_axis is None else np.moveaxis(t, 0, channel_axis)
         for t, wanted in ((by_y, gradient), (whole, full))
@@ -223,7 +235,7 @@ def _peak_of(op: str, x: NDArray[Any], y: NDArray[Any]) -> float:
 
 def peak_signal_noise_ratio(
     image_true: NDArray[Any], image_test: NDArray[Any], *, data_range: float | None = None
-) -> np.float64:
+) -> Any:
     """The ratio in decibels, of the mean squared error of all elements, whatever their shape."""
     op = "peak_signal_noise_ratio"
     x, y = _pair(op, data_range, image_true=image_true, image_test=image_test)
@@ -233,4 +245,4 @@ def peak_signal_noise_ratio(
     rows = len(x) if x.ndim > 1 else 1
     span = float(np.iinfo(x.dtype).max) if x.dtype.kind == "u" else 1.0
     ratio = halofuse.psnr(x.reshape(rows, -1), y.reshape(rows, -1), data_range=span)
-    return np.float64(np.float64(ratio) + 20 * np.log10(abs(peak) / span))
+    return ratio.astype(np.float64) + 20 * np.log10(abs(peak) / span)

@@ -1,0 +1,192 @@
+// The image operators on LibTorch's tensors, with autograd, on torch's current stream, allocator
+// and threads. The library itself does not compile this header, so it suits any LibTorch from 2.1
+// on.
+//
+// Each function is the Python one of its name, and throws the errors of error.h. There are first
+// derivatives only, and none of a mask or a data range.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "halofuse/filter.h"
+#include "halofuse/psnr.h"
+#include "halofuse/ssim.h"
+#include "halofuse/torch/call.h"
+
+namespace halofuse::torch {
+
+/// A shape that looks like (H, W, C) or (N, H, W, C) is refused, unless this or `channels_last`
+/// says how to read it.
+struct ChannelsFirst {
+  bool channels_first = false;
+};
+
+/// Tensors that are left undefined are absent. See `SsimInputs` for their shapes.
+struct MetricTensors : ChannelsFirst {
+  at::Tensor mask;
+  /// In place of `data_range`.
+  at::Tensor data_ranges;
+};
+
+struct SsimOptions : halofuse::SsimOptions, MetricTensors {};
+
+struct MsSsimOptions : SsimOptions, Scales {};
+
+struct LossOptions : SsimOptions {
+  double ssim_weight = 0.2;
+  at::Tensor pixel_weight;
+  at::Tensor adjusted;
+  /// Whether `Loss` has these.
+  bool return_terms = false;
+  bool return_map = false;
+};
+
+struct PsnrOptions : halofuse::PsnrOptions, MetricTensors {};
+
+struct FilterOptions : ChannelsFirst {
+  Padding padding = Padding::reflect;
+  bool channels_last = false;
+};
+
+/// What was not asked for is undefined. Only `loss` can have a history.
+struct Loss {
+  at::Tensor loss, l1, ssim, map;
+  at::Tensor grad_x, grad_adjusted;
+};
+
+namespace detail {
+
+template <class Options>
+void check_channels(std::string_view op, const at::Tensor& x, const Options& options,
+                    int rank = 2) {
+  if (options.channels_first || options.channels_last || x.dim() <= rank) return;
+  const std::int64_t channels = x.size(-1 - rank), height = x.size(-2), width = x.size(-1);
+  check<ValueError>(channels <= 4 || (width > 4 && std::min(channels, height) <= 4 * width), op,
+                    "channels_last or channels_first must be set for the shape ", x.sizes(),
+                    ", which would be read as ", channels, " channels, ", width, " pixels wide");
+}
+
+inline Tensors images_of(std::string_view op, const at::Tensor& x, const at::Tensor& y,
+                         const SsimOptions& options, const LossOptions& loss = {}) {
+  Tensors inputs = in_order(op, ssim_signature(),
+                            {{"x", x},
+                             {"y", y},
+                             {"mask", options.mask},
+                             {"data_range", options.data_ranges},
+                             {"pixel_weight", loss.pixel_weight},
+                             {"adjusted", loss.adjusted}});
+  check_channels(op, x, options, options.volumes ? 3 : 2);
+  return inputs;
+}
+
+inline Request loss_request(const LossOptions& options) {
+  Request request = ssim_request(options);
+  request.option("ssim_weight") = options.ssim_weight;
+  request.option("return_terms") = options.return_terms;
+  request.option("return_map") = options.return_map;
+  return request;
+}
+
+inline at::Tensor filtered(std::string_view op, Request request, const at::Tensor& x,
+                           const FilterOptions& options) {
+  const Tensors inputs = in_order(op, filter_signature(), {{"x", x}});
+  check_channels(op, x, options);
+  request.option("padding") = static_cast<std::int64_t>(options.padding);
+  request.option("channels_last") = options.channels_last;
+  return evaluate(op, std::move(request), inputs).front();
+}
+
+}  // namespace detail
+
+inline at::Tensor ssim(const at::Tensor& x, const at::Tensor& y, const SsimOptions& options = {}) {
+  const std::string_view op = options.volumes ? "ssim3d" : "ssim";
+  return detail::evaluate(op, ssim_request(options), detail::images_of(op, x, y, options)).front();
+}
+
+inline at::Tensor ssim3d(const at::Tensor& x, const at::Tensor& y, SsimOptions options = {}) {
+  options.volumes = true;
+  return ssim(x, y, options);
+}
+
+inline at::Tensor ms_ssim(const at::Tensor& x, const at::Tensor& y,
+                          const MsSsimOptions& options = {}) {
+  Request request = ssim_request(options);
+  request.option("weights") = options.weights;
+  request.option("pads_odd_sides") = options.pads_odd_sides;
+  return detail::evaluate("ms_ssim", request, detail::images_of("ms_ssim", x, y, options)).front();
+}
+
+/// The loss, with any terms and map that the options ask for.
+inline Loss l1_ssim_loss_in_full(const at::Tensor& x, const at::Tensor& y,
+                                 const LossOptions& options = {}) {
+  const std::string_view op = "l1_ssim_loss";
+  const detail::Tensors outputs = detail::evaluate(op, detail::loss_request(options),
+                                                   detail::images_of(op, x, y, options, options));
+  return {outputs[0], outputs[1], outputs[2], outputs[3], {}, {}};
+}
+
+inline at::Tensor l1_ssim_loss(const at::Tensor& x, const at::Tensor& y,
+                               const LossOptions& options = {}) {
+  return l1_ssim_loss_in_full(x, y, options).loss;
+}
+
+/// With no history, and the gradients of `scale * loss`. Go on with `x.backward(grad_x)`.
+inline Loss l1_ssim_loss_and_grad(const at::Tensor& x, const at::Tensor& y,
+                                  const LossOptions& options = {}, double scale = 1) {
+  const std::string_view op = "l1_ssim_loss_and_grad";
+  detail::check<ValueError>(options.reduction == Reduction::mean, op, "reduction must be the mean");
+  const Signature& signature = ssim_signature();
+  detail::Tensors inputs = detail::images_of(op, x, y, options, options);
+  const std::size_t adjusted = signature.tensor("adjusted");
+  std::vector<std::int64_t> wanted(inputs.size());
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    wanted[at] = (at == 0 || at == adjusted) && inputs[at].defined();
+    if (wanted[at] == 0) detail::check_constant(op, signature.tensors[at].name, inputs[at]);
+  }
+  Request request =
+      detail::for_pass(*signature.with_gradients, detail::loss_request(options), wanted);
+  request.option("scale") = scale;
+  inputs.emplace_back();
+  const detail::Tensors out = detail::run(detail::prepare(request, inputs), inputs);
+  return {
+      out[0], out[1], out[2], out[3], out[signature.outputs], out[signature.outputs + adjusted]};
+}
+
+inline at::Tensor psnr(const at::Tensor& x, const at::Tensor& y, const PsnrOptions& options = {}) {
+  const detail::Tensors inputs = detail::in_order(
+      "psnr", psnr_signature(),
+      {{"x", x}, {"y", y}, {"mask", options.mask}, {"data_range", options.data_ranges}});
+  if (options.reduction == Reduction::channel) detail::check_channels("psnr", x, options);
+  Request request(psnr_signature());
+  if (options.data_range) request.option("data_range") = *options.data_range;
+  request.option("reduction") = static_cast<std::int64_t>(options.reduction);
+  request.option("channels_last") = options.channels_last;
+  return detail::evaluate("psnr", std::move(request), inputs).front();
+}
+
+/// The same Gaussian along both axes, unless `along_x` is given.
+inline at::Tensor gaussian_blur(const at::Tensor& x, const Gaussian& gaussian = {},
+                                const FilterOptions& options = {},
+                                const std::optional<Gaussian>& along_x = std::nullopt) {
+  const Gaussian across = along_x.value_or(gaussian);
+  Request request(filter_signature());
+  request.option("sigma_y") = gaussian.sigma;
+  request.option("sigma_x") = across.sigma;
+  if (gaussian.window) request.option("size_y") = *gaussian.window;
+  if (across.window) request.option("size_x") = *across.window;
+  return detail::filtered("gaussian_blur", std::move(request), x, options);
+}
+
+inline at::Tensor separable_filter(const at::Tensor& x, const std::vector<double>& taps_y,
+                                   const std::vector<double>& taps_x,
+                                   const FilterOptions& options = {}) {
+  Request request(filter_signature());
+  request.option("taps_y") = taps_y;
+  request.option("taps_x") = taps_x;
+  return detail::filtered("separable_filter", std::move(request), x, options);
+}
+
+}  // namespace halofuse::torch

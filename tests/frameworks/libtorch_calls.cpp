@@ -1,0 +1,92 @@
+// Calls of halofuse/torch.h, as an operator through which test_libtorch.py makes them.
+#include <torch/library.h>
+
+#include "halofuse/torch.h"
+
+namespace {
+
+namespace ours = halofuse::torch;
+using halofuse::Padding;
+using halofuse::Reduction;
+using Tensors = std::vector<at::Tensor>;
+
+// Each name is that of the same call in Python; any other gets the default loss.
+Tensors call(const std::string& name, const Tensors& t) {
+  ours::LossOptions options;
+  if (name == "ssim") {
+    options.window.size = 5;
+    return {ours::ssim(t[0], t[1], options)};
+  }
+  if (name == "ssim-map") {
+    options.window = {3, std::nullopt, std::nullopt};
+    options.reduction = Reduction::none;
+    return {ours::ssim(t[0], t[1], options)};
+  }
+  if (name == "ssim-masked") {
+    options.mask = t[2];
+    options.padding = Padding::reflect;
+    options.reduction = Reduction::image;
+    return {ours::ssim(t[0], t[1], options)};
+  }
+  if (name == "ssim-bytes") {
+    options.data_range = 255;
+    options.window.taps = {1, 3, 2};
+    return {ours::ssim(t[0], t[1], options)};
+  }
+  if (name == "ssim-last") {
+    options.padding = Padding::replicate;
+    options.reduction = Reduction::channel;
+    options.channels_last = true;
+    return {ours::ssim(t[0], t[1], options)};
+  }
+  if (name == "ssim3d") {
+    options.window.size = 3;
+    options.padding = Padding::zeros;
+    return {ours::ssim3d(t[0], t[1], options)};
+  }
+  if (name == "l1_ssim_loss") {
+    options.padding = Padding::zeros;
+    options.return_terms = true;
+    const ours::Loss loss = ours::l1_ssim_loss_in_full(t[0], t[1], options);
+    return {loss.loss, loss.l1, loss.ssim};
+  }
+  if (name == "l1_ssim_loss-extras") {
+    options.adjusted = t[2];
+    options.pixel_weight = t[3];
+    options.mask = t[4];
+    options.data_ranges = t[5];
+    options.window.size = 3;
+    options.adjust_luminance = options.return_map = true;
+    options.mask_mode = halofuse::MaskMode::multiply;
+    const ours::Loss loss = ours::l1_ssim_loss_in_full(t[0], t[1], options);
+    return {loss.loss, loss.map};
+  }
+  if (name == "l1_ssim_loss_and_grad") {
+    options.window.size = 3;
+    const ours::Loss loss = ours::l1_ssim_loss_and_grad(t[0], t[1], options, t[2].item<double>());
+    return {loss.loss, loss.grad_x};
+  }
+  if (name == "ms_ssim") {
+    ours::MsSsimOptions scales;
+    scales.weights = {0.3, 0.7};
+    scales.window.size = 3;
+    scales.mask = t[2];
+    return {ours::ms_ssim(t[0], t[1], scales)};
+  }
+  if (name == "psnr" || name == "psnr-bytes") {
+    ours::PsnrOptions ratio;
+    if (name == "psnr") ratio.mask = t[2];
+    if (name != "psnr") ratio.data_range = 255, ratio.reduction = Reduction::channel;
+    return {ours::psnr(t[0], t[1], ratio)};
+  }
+  ours::FilterOptions valid;
+  valid.padding = Padding::valid;
+  if (name == "gaussian_blur") return {ours::gaussian_blur(t[0], {0.6}, valid, {{1.0, 3}})};
+  if (name == "sobel") return {ours::separable_filter(t[0], {1, 2, 1}, {-1, 0, 1}, valid)};
+  if (t.size() > 2) options.pixel_weight = t[2];
+  return {ours::l1_ssim_loss(t[0], t[1], options)};
+}
+
+}  // namespace
+
+TORCH_LIBRARY(halofuse_test, library) { library.def("call", call); }
