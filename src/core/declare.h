@@ -73,7 +73,8 @@ void assign(const Checker& check, std::string_view name, const Value& value, T& 
   }
 }
 
-// Each visitor does something for some of these.
+// Each visitor does something for some of these. `declare` is a template, so none is virtual.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
 struct Visitor {
   using Gradient = std::optional<OutputView>;
 
@@ -163,6 +164,8 @@ struct Binder : Visitor {
   }
 };
 
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
+
 template <class Op>
 Declared described(typename Op::Options options = {}) {
   Describer describer;
@@ -194,7 +197,7 @@ Prepared prepare(const Request& request) {
   Op::declare(reader, options, tensors);
 
   const auto op = std::make_shared<const Op>(options, tensors, planner);
-  Prepared prepared = std::move(planner).finish();
+  Prepared prepared = planner.finish();
   prepared.run = [op, &of, pass = planner.pass()](const Inputs& inputs, const Outputs& outputs,
                                                   const Context& context) {
     of.check_counts(pass, inputs, outputs);

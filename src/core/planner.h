@@ -47,7 +47,7 @@ class Planner {
               std::vector<int> order = {});
 
   // For a wanted gradient that kernels cannot write in its tensor's own shape and dtype.
-  void widen_gradient(std::string_view tensor, DType dtype, const ShapeRule& rule);
+  void widen_gradient(std::string_view name, DType dtype, const ShapeRule& rule);
 
   void allow_early_gradients(double scale) { prepared_.early_scale = scale; }
 
@@ -60,7 +60,7 @@ class Planner {
         remembered([&] { return std::make_shared<const Plan>(make()); }, scheduled));
   }
 
-  Prepared finish() && { return std::move(prepared_); }
+  Prepared finish() { return std::move(prepared_); }
 
  private:
   using AnyPlan = std::shared_ptr<const void>;

@@ -56,6 +56,11 @@ def test_it_computes_what_the_functions_do():
     assert_close(step(program.module()), step(Everything()))
 
 
+def test_a_new_export_does_too():
+    program = torch.export.export(Everything(), inputs())
+    assert_close(step(program.module()), step(Everything()))
+
+
 if __name__ == "__main__":
     exported = torch.export.export(Everything(), inputs())
     for module in exported.graph_module.modules():

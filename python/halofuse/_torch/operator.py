@@ -52,13 +52,14 @@ class Entry(ABC):
 
     def call(self, op: str, /, **given: Any) -> Tensors:
         """With the arguments of the public function `op`, whose first is a tensor."""
-        is_eager = not is_dynamo_compiling()
-        if is_eager and (outputs := core.replay(self._runners, self._places, given)):
+        if not is_dynamo_compiling() and (
+            outputs := core.replay(self._runners, self._places, given)
+        ):
             return outputs
         settled = self.signature.settled(op, given, library.settle)
-        if is_eager and any(settled[name] is not given[name] for name in given):
-            return self.call(op, **settled)
         tensors = self.signature.arrays_in(settled)
+        if library.can_read(*tensors) and any(settled[name] is not given[name] for name in given):
+            return self.call(op, **settled)
         self.check(op, tensors, settled)
         return self._first_call(op, given, tensors, self.options_of(op, settled))
 
