@@ -87,7 +87,8 @@ def _step_rows(
         group["eps"],
         group["weight_decay"],
     )
-    torch.autograd.graph.increment_version(stored)
+    for tensor in stored:  # torch 2.4 takes no list.
+        torch.autograd.graph.increment_version(tensor)
 
 
 def _small_step(noise: Callable[..., Tensor]) -> Tensor:

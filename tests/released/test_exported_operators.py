@@ -56,6 +56,7 @@ def test_it_computes_what_the_functions_do():
     assert_close(step(program.module()), step(Everything()))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="it cannot export the raw-kernel drop-ins")
 def test_a_new_export_does_too():
     program = torch.export.export(Everything(), inputs())
     assert_close(step(program.module()), step(Everything()))

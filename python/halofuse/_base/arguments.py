@@ -142,7 +142,7 @@ def _holds(condition: Any) -> bool:
         return bool(condition.node.hint if hasattr(condition, "node") else condition)
     if getattr(torch.compiler, "is_exporting", bool)():
         return bool(torch.fx.experimental.symbolic_shapes.statically_known_true(condition))
-    return bool(condition)
+    return True if condition else False  # noqa: SIM210 - torch 2.4 cannot trace `bool` of a symbol
 
 
 def _check_channels_first(op: str, shape: Sequence[int], spatial_rank: int) -> None:

@@ -134,7 +134,9 @@ _auto = register_composite("conv2d_auto", CONV2D, _choose_while_tracing)
 class AnyBackend(Entry):
     """Its options are the operator's, whether only our kernels will do, and autocast's dtype."""
 
-    signature = operators.CONV2D
+    def __init__(self) -> None:
+        self.signature = CONV2D.signature
+        super().__init__(CONV2D.name, CONV2D.names)
 
     def check(self, op: str, tensors: Tensors, given: Any) -> None:
         is_native = operators.is_native(op, given["backend"])
@@ -165,4 +167,4 @@ class AnyBackend(Entry):
         return _choose_while_tracing(tensors, options)
 
 
-ANY_BACKEND = AnyBackend(CONV2D.name, CONV2D.names)
+ANY_BACKEND = AnyBackend()

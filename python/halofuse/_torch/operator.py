@@ -41,7 +41,7 @@ class Entry(ABC):
     """The one path from a call to whatever runs it."""
 
     signature: Signature
-    """For `call`."""
+    """For `call`. Set it on the instance: torch 2.4 cannot trace a class's."""
 
     def __init__(self, name: str, names: Sequence[str]) -> None:
         self.name, self.names = name, names

@@ -27,7 +27,9 @@ _migrations.alias_operators(register_alias, torch.ops.halofuse)
 class LossAndGrad(Entry):
     """`ssim_with_gradients`, with no history."""
 
-    signature = operators.LOSS_AND_GRAD
+    def __init__(self) -> None:
+        self.signature = operators.LOSS_AND_GRAD
+        super().__init__("l1_ssim_loss_and_grad", self.signature.names)
 
     def check(self, op: str, tensors: Tensors, given: Any) -> None:
         SSIM.with_gradients.check(op, tensors, given)
@@ -39,4 +41,4 @@ class LossAndGrad(Entry):
         return SSIM.with_gradients.dispatch(detached(tensors), options)
 
 
-LOSS_AND_GRAD = LossAndGrad("l1_ssim_loss_and_grad", LossAndGrad.signature.names)
+LOSS_AND_GRAD = LossAndGrad()
