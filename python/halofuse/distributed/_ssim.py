@@ -80,6 +80,7 @@ def ssim(
     reduction: Reduction = "mean",
     channel_axis: int | None = None,
     spatial_dims: int = 2,
+    **refused: object,
 ) -> DTensor:
     """`halofuse.ssim` of sharded images. Every rank of their mesh must call it.
 
@@ -88,6 +89,7 @@ def ssim(
         y: Sharded as x is.
         mask: Along each axis, sharded as x is or whole; a plain tensor counts as replicated. The
             other arguments are those of `halofuse.ssim`, the same on every rank.
+        **refused: Any other raises on every rank, so that none is left waiting.
 
     Returns:
         A replicated result, or for `reduction="none"` a map with the placements of x.
@@ -105,7 +107,7 @@ def ssim(
         "channel_axis": channel_axis,
         "spatial_dims": spatial_dims,
     }
-    return _evaluate("ssim", x, y, options, 1.0, False)[0]
+    return _evaluate("ssim", x, y, options | refused, 1.0, False)[0]
 
 
 def l1_ssim_loss(
