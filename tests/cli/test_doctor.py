@@ -34,7 +34,15 @@ def startup(tmp_path, monkeypatch):
 
 
 def test_every_operator_has_a_check():
-    others = {"Backend", "Backends", "Explanation", "backends", "explain", "force_kernels"}
+    others = {
+        "cmake_prefix_path",
+        "Backend",
+        "Backends",
+        "Explanation",
+        "backends",
+        "explain",
+        "force_kernels",
+    }
     assert {check.name.split(",")[0] for check in checks(True)} == set(halofuse.__all__) - others
 
 

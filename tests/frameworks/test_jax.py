@@ -227,3 +227,4 @@ def test_a_batch_of_no_images():
     x, y = to_jax(X[:0], Y[:0])
     case = OPERATORS["ssim-map"]
     assert jax.grad(lambda x: case(x, y)[0].sum())(x).shape == x.shape
+    assert jax.vmap(halofuse.ssim)(x, y).shape == (0,)

@@ -38,10 +38,12 @@ def _run(signature: Signature, options: Options, arrays: Arrays) -> Any:
         pairs = list(zip(arrays, is_batched[0], strict=True))
         batch = tuple(a if a is None or has_axis else a[None] for a, has_axis in pairs)
 
-        def one(index: jax.Array) -> Any:
-            return _run(signature, options, tuple(a[index] if own else a for a, own in pairs))
+        def one(sample: Arrays) -> Any:
+            return _run(signature, options, _replaced(arrays, sample))
 
-        outputs = _batched(signature, options, size, batch) or jax.lax.map(one, jnp.arange(size))
+        outputs = _batched(signature, options, size, batch) or jax.lax.map(
+            one, tuple(a if has_axis else None for a, has_axis in pairs)
+        )
         return outputs, jax.tree.map(lambda _: True, outputs)
 
     run = custom_vmap(partial(launch, signature, options))
@@ -57,15 +59,17 @@ def _refuse(signature: Signature, *_: object) -> NoReturn:
     )
 
 
+def _replaced(arrays: Arrays, others: Arrays) -> Arrays:
+    return tuple(a if other is None else other for a, other in zip(arrays, others, strict=True))
+
+
 def _vjp(
     function: Callable[[Arrays], Arrays], arrays: Arrays, wanted: Wanted
 ) -> tuple[Arrays, Any]:
     """The outputs, and the function from the first one's upstream to each array's gradient."""
 
     def of_sources(sources: Arrays) -> tuple[jax.Array, Arrays]:
-        outputs = function(
-            tuple(a if s is None else s for a, s in zip(arrays, sources, strict=True))
-        )
+        outputs = function(_replaced(arrays, sources))
         return outputs[0], outputs
 
     sources = tuple(a if is_wanted else None for a, is_wanted in zip(arrays, wanted, strict=True))
