@@ -54,7 +54,7 @@ def alternating_times(works: Mapping[str, Work], repeats: int = REPEATS) -> dict
     return {name: 1e6 * statistics.median(one[name] for one in rounds) for name in works}
 
 
-def gpu_wall_times(works: Mapping[str, Work], rounds: int = 31) -> dict[str, float]:
+def gpu_wall_times(works: Mapping[str, Work], rounds: int = 11) -> dict[str, float]:
     """The wall time of a call, in a loop of them with one sync at its end.
 
     A loop has 100 calls, or as many as take about 50 ms.

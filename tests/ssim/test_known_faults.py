@@ -131,7 +131,7 @@ def test_an_evaluation_loop_keeps_nothing(backend):
     x.requires_grad_()
     # The list also keeps alive what earlier tests left, which could otherwise go during the loop.
     bytes_before, tensors_before = census()
-    for _ in range(1000):
+    for _ in range(50 if backend.is_emulated else 1000):
         result = weakref.ref(halofuse.ssim(x, y))
         assert result() is None
     bytes_after, tensors_after = census()

@@ -20,7 +20,9 @@ bool serves_map(const Candidate& tuned, const Problem<float>& problem) {
   return tuned.needs(present(problem.upstream) && present(problem.grad_x) && !has_results(problem),
                      "a reduced result, or the backward pass of a map") &&
          tuned.needs(!present(problem.mask) && !present(problem.grad_y),
-                     "no hidden pixels and one gradient, for a map");
+                     "no hidden pixels and one gradient, for a map") &&
+         tuned.needs(problem.extents.channels == 1 || !is_interleaved(problem),
+                     "planar images, for a map");
 }
 
 MaskRole role_of(const Problem<float>& problem) {
