@@ -17,6 +17,7 @@ struct Source {
 // Defines kSources: see cmake/EmbedSources.cmake.
 #include "sources.inc"
 
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the includes are
 void join(std::string_view path, std::set<std::string_view>& seen, std::string& joined) {
   constexpr std::string_view kInclude = "#include \"";
   const Source* source = std::ranges::find(kSources, path, &Source::path);

@@ -101,6 +101,13 @@ def test_a_strip_with_a_factor_for_each_pixel(backend, layout, factor_dtype, opt
     assert_matches(backend, halofuse.l1_ssim_loss, expected, x, y, **given, **options)
 
 
+@pytest.mark.parametrize("width", [86, 88, 90])
+def test_the_last_step_of_a_row_stops_at_the_edge(backend, width):
+    """Beyond it lies the next row, which must not be taken for the zero padding."""
+    x, y = map(LAYOUTS["interleaved"], pair((1, 6, 27, width)))
+    assert_matches(backend, halofuse.ssim, reference.ssim, x, y, wrt="", padding="zeros")
+
+
 def test_narrow_planar_images_share_a_strip(backend):
     x, y = pair((2 if backend.is_emulated else 100, 3, 27, 60))
     assert_matches(backend, halofuse.l1_ssim_loss, reference.l1_ssim_loss, x, y, wrt="x")

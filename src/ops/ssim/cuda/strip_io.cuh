@@ -194,7 +194,7 @@ class RowIo {
     uint32_t steps = 0;
     HF_UNROLL
     for (int i = 0; i < Shape::kInputSteps; ++i) {
-      if (within(pixel + i * kLanes - first, count)) steps |= 1U << i;
+      if (within(pixel + i * kLanes - first, count)) steps |= 1U << Shape::bit_of_step(i);
     }
     return compiler_keep_in_register(pixel < kLanes ? steps : 0);
   }
@@ -219,7 +219,7 @@ class RowIo {
       offsets[i] = compiler_keep_in_register(start + column);
       const bool is_reached = pixel + i * kLanes < Shape::kCentres + Shape::kRadius;
       if (is_reached && plane < grid_.planes && within(column, problem_.extents.columns))
-        steps |= 1U << i;
+        steps |= 1U << Shape::bit_of_step(i);
     }
     return compiler_keep_in_register(steps);
   }
@@ -238,7 +238,7 @@ class RowIo {
       if constexpr (Shape::kSideBySide)
         address =
             advanced(first, Skip == 0 ? input_offsets_[i] : output_offsets_[i], strides.column);
-      if (has_bit(live, i)) visit(i, reinterpret_cast<Stored*>(address));
+      if (has_bit(live, Shape::bit_of_step(i))) visit(i, reinterpret_cast<Stored*>(address));
     }
   }
 

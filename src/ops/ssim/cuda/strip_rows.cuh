@@ -110,7 +110,7 @@ class RowWarp {
     HF_UNROLL
     for (int i = 0; i < kSteps; ++i) {
       const int slot = input_slot_ + Shape::slot(i * kLanes);
-      if (Shape::kMasked && !has_bit(live, i)) mask[i] = 1;
+      if (Shape::kMasked && !has_bit(live, Shape::bit_of_step(i))) mask[i] = 1;
       if constexpr (Shape::kScalesCentres) {
         const bool fits = i + 1 < kSteps || pixel_ + i * kLanes < Shape::kInputs;
         if (active_ && fits) row.mask[slot] = mask[i];
@@ -126,7 +126,8 @@ class RowWarp {
         // Beyond the image x and y are zero, so only the halos need to be left out.
         const bool no_halo = i * kLanes >= Shape::kInputHalo &&
                              (i + 1) * kLanes <= Shape::kInputHalo + Shape::kStride;
-        if (!Shape::kSideBySide && !no_halo && !has_bit(io_.owned_inputs(), i)) continue;
+        if (!Shape::kSideBySide && !no_halo && !has_bit(io_.owned_inputs(), Shape::bit_of_step(i)))
+          continue;
         l1.add(i, (Shape::kScalesCentres ? mask[i] : 1) * magnitude(pixels.difference[i]));
       }
       l1.end_row();

@@ -84,6 +84,14 @@ struct StripShape {
   static constexpr int kSlopeRun = kMomentRun == 9 ? ceil_div(kOutputs, kLanes) | 1 : kMomentRun;
   static_assert(kMomentRun == 8 ? kLanes % 8 == 0 : kMomentRun == 9);
 
+  // Where a set of steps keeps one. No two share a byte but the first: CUDA 13.0's assembler
+  // unpacks a byte's bits into predicates together, and when it does so again for want of
+  // predicates it may take them from the first byte, so that a lane loads what is not its own.
+  static constexpr int bit_of_step(int step) {
+    return kInputSteps <= 9 || step < 8 ? step : 8 * (step - 7);
+  }
+  static_assert(kInputSteps <= 11);
+
   static constexpr int slot(int pixel) { return geometry().slot(pixel); }
   static constexpr int centre_slot(int centre) { return slot(centre + kMomentRun); }
 
