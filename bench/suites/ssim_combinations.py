@@ -25,7 +25,13 @@ fused = partial(halofuse.l1_ssim_loss, padding="zeros")
 
 def with_gradients(function: Callable[..., Any], options: Options) -> Callable[[], list[Tensor]]:
     """It gives the loss and every gradient. A map's come from a full upstream map."""
-    sources = [t for t in options.values() if isinstance(t, Tensor) and t.requires_grad]
+    # Leaves of its own: torch can deadlock when threads first use the same one together.
+    leaves = {
+        name: value.detach().requires_grad_()
+        for name, value in options.items()
+        if isinstance(value, Tensor) and value.requires_grad
+    }
+    options, sources = options | leaves, list(leaves.values())
     is_map = options.get("reduction") == "none"
     upstream = options["y"].detach().float().contiguous() if is_map else None
 
