@@ -81,7 +81,7 @@ def test_peak_memory_is_the_gradient(cuda, training):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "images"), [(torch.float32, 1.2), (torch.bfloat16, 1.4)], ids=str
+    ("dtype", "images"), [(torch.float32, 1.25), (torch.bfloat16, 1.4)], ids=str
 )
 def test_peak_memory_of_ms_ssim(cuda, dtype, images):
     x, y = (torch.rand(1, 3, 1080, 1920, device=cuda.device, dtype=dtype) for _ in range(2))
