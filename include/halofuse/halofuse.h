@@ -3,6 +3,7 @@
 
 #include "halofuse/active_row.h"
 #include "halofuse/backends.h"
+#include "halofuse/clamp.h"
 #include "halofuse/context.h"
 #include "halofuse/conv.h"
 #include "halofuse/error.h"
