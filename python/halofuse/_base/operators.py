@@ -41,11 +41,29 @@ def sigma_of(op: str, sigma: object, rank: int) -> float | None:
     return arguments.number_or_none(op, "sigma", sigma)
 
 
-def _ssim(op: str, given: Given) -> Given:
-    """With `unit_floats`, floats have a range of 1 whatever their values, as a drop-in's must."""
+def bounds_of(op: str, clamp: object) -> tuple[float, ...] | None:
+    """`clamp` as the core takes it: None for no clamp, nothing for [0, data_range], or a pair."""
+    if clamp is None or isinstance(clamp, (bool, np.bool_)):
+        return () if clamp else None
+    expected = f"{op}: clamp must be True, False or a pair (low, high)"
+    if not arguments.is_sequence(clamp):
+        raise TypeError(f"{expected}; got {arguments.type_name(clamp)}")
+    bounds = arguments.numbers_of(op, "clamp", clamp)
+    if len(bounds) != 2:
+        raise ValueError(f"{expected}; got {bounds}")
+    return bounds
+
+
+def spatial_rank_of(op: str, given: Given) -> int:
     rank = arguments.integer(op, "spatial_dims", given.get("spatial_dims", 2))
     if rank not in (2, 3):
         raise ValueError(f"{op}: spatial_dims must be 2 or 3; got {rank}")
+    return rank
+
+
+def _ssim(op: str, given: Given) -> Given:
+    """With `unit_floats`, floats have a range of 1 whatever their values, as a drop-in's must."""
+    rank = spatial_rank_of(op, given)
     if given.get("adjust_luminance") and given.get("adjusted") is None:
         raise ValueError(f"{op}: adjust_luminance needs an adjusted image; got None")
     if given.get("mask_mode", "hide") == "hide":
@@ -77,10 +95,13 @@ def _loss_and_grad(op: str, given: Given) -> Given:
 
 def _psnr(op: str, given: Given) -> Given:
     arguments.check_constant(op, "mask", given["mask"])
-    axis = given["channel_axis"]
+    axis, rank = given["channel_axis"], spatial_rank_of(op, given)
     if axis is None and given["reduction"] != "channel":
-        axis = -3  # No other result depends on which axis is which.
-    return {"channels_last": arguments.channels_last(op, axis, given["x"].shape, 2)}
+        axis = -1 - rank  # No other result depends on which axis is which.
+    return {
+        "clamp": bounds_of(op, given.get("clamp")),
+        "channels_last": arguments.channels_last(op, axis, given["x"].shape, rank),
+    }
 
 
 def _y_and_x(op: str, name: str, value: Any) -> tuple[Any, ...]:
@@ -101,7 +122,8 @@ def _filter(op: str, given: Given) -> Given:
             options[f"size_{axis}"] = (
                 size if size is None else arguments.integer(op, "window", size)
             )
-    is_last = arguments.channels_last(op, given["channel_axis"], given["x"].shape, 2)
+    rank = spatial_rank_of(op, given)
+    is_last = arguments.channels_last(op, given["channel_axis"], given["x"].shape, rank)
     return {**options, "channels_last": is_last}
 
 
