@@ -16,6 +16,7 @@ namespace halofuse {
 struct FilterOptions {
   Padding padding = Padding::reflect;
   /// Images are (H, W, C) or (N, H, W, C), rather than (H, W), (C, H, W) or (N, C, H, W).
+  /// Volumes have (D, H, W) in place of (H, W).
   bool channels_last = false;
   /// The plan is given the shape of the result in place of that of `x`, as suits `run_adjoint`.
   bool from_result = false;
@@ -32,6 +33,7 @@ struct Gaussian {
 struct DeviceTaps {
   std::optional<InputView> y = std::nullopt;
   std::optional<InputView> x = std::nullopt;
+  std::optional<InputView> z = std::nullopt;
 };
 
 /// A checked filter for images of one shape and dtype. Immutable, and cheap to copy.
@@ -44,6 +46,16 @@ class FilterPlan {
 
   static FilterPlan gaussian_blur(const TensorSpec& x, const Gaussian& along_y = {},
                                   const Gaussian& along_x = {}, const FilterOptions& options = {});
+
+  /// The same for volumes. If all three axes are filtered, a run takes workspace as large as the
+  /// volume in float32, or in float64 for float64.
+  static FilterPlan separable_filter3d(const TensorSpec& x, std::vector<double> taps_z,
+                                       std::vector<double> taps_y, std::vector<double> taps_x,
+                                       const FilterOptions& options = {});
+
+  static FilterPlan gaussian_blur3d(const TensorSpec& x, const Gaussian& along_z = {},
+                                    const Gaussian& along_y = {}, const Gaussian& along_x = {},
+                                    const FilterOptions& options = {});
 
   /// The result has the dtype of a floating-point image, and is float32 for an integer one.
   const TensorSpec& result() const;

@@ -20,6 +20,7 @@ SCHEMA_NAMES = {
     "return_map": "with_map",
     "taps_y_tensor": "tensor_y",
     "taps_x_tensor": "tensor_x",
+    "taps_z_tensor": "tensor_z",
 }
 """What exported programs call an operator or an argument, if not as the core declares it."""
 
@@ -79,7 +80,7 @@ def pickled_blur(state: dict[str, Any]) -> dict[str, Any]:
     """Release 0.1 read channels as first whatever the shape, as a stored network may need."""
     if "_pickle_version" not in state and state["channel_axis"] is None:
         state = {**state, "channel_axis": -3}
-    return {**state, "_pickle_version": 2}
+    return {"spatial_dims": 2, **state, "_pickle_version": 2}
 
 
 def complete_loss_state(

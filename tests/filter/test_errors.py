@@ -18,6 +18,14 @@ X = torch.zeros(3, 8, 20)
         ({"sigma": 600}, ValueError, "sigma must need at most 4095 taps unless window is given"),
         ({"sigma": "1"}, TypeError, "sigma must be a number; got str"),
         ({"sigma": (1, 2, 3)}, ValueError, "sigma must be one value or a pair (y, x)"),
+        ({"sigma": (1, 2), "spatial_dims": 3}, ValueError, "sigma must be one value or three"),
+        ({"spatial_dims": 1}, ValueError, "spatial_dims must be 2 or 3; got 1"),
+        ({"x": X[0], "spatial_dims": 3}, ValueError, "x must be (D, H, W), (C, D, H, W) or"),
+        (
+            {"padding": "valid", "window": 5, "spatial_dims": 3},
+            ValueError,
+            'with padding="valid" and 5 taps, x must have at least 5 slices; got 3',
+        ),
         ({"window": 4}, ValueError, "window must have an odd size from 1 to 4095; got 4"),
         ({"window": 3.0}, TypeError, "window must be an integer; got float"),
         (
@@ -50,3 +58,17 @@ def test_gaussian_blur(options, error, message):
 def test_separable_filter(x, taps, error, message):
     with pytest.raises(error, match=re.escape(f"separable_filter: taps_x {message}")):
         separable_filter(x, [1], taps)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"taps_z": [1]}, "needs spatial_dims=3; got 2"),
+        ({"taps_z": torch.ones(1, requires_grad=True)}, "needs spatial_dims=3; got 2"),
+        ({"spatial_dims": 3}, "must be given with spatial_dims=3; got None"),
+        ({"taps_z": [1, 1], "spatial_dims": 3}, "must have an odd size from 1 to 4095; got 2"),
+    ],
+)
+def test_taps_along_the_depth(options, message):
+    with pytest.raises(ValueError, match=re.escape(f"separable_filter: taps_z {message}")):
+        separable_filter(X, [1], [1], **options)

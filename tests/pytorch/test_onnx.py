@@ -55,11 +55,12 @@ class Blurs(torch.nn.Module):
         paddings = ("valid", "zeros", "reflect", "replicate")
         self.planar = torch.nn.ModuleList(nn.GaussianBlur(1.0, (3, 5), padding=p) for p in paddings)
         self.interleaved = nn.GaussianBlur((0.5, 0.8), channel_axis=-1)
+        self.volumes = nn.GaussianBlur((0.5, 0.8, 1.0), (3, 5, 3), spatial_dims=3)
 
     def forward(self, x):
         images = [blur(x) for blur in self.planar] + [self.interleaved(x.permute(0, 2, 3, 1))]
         images += [self.planar[2](part) for part in (x[0], x[0, 0], x[..., :2], x[..., :1, :])]
-        images += [self.planar[2]((255 * x).to(torch.uint8)) / 255]
+        images += [self.planar[2]((255 * x).to(torch.uint8)) / 255, self.volumes(x)]
         return torch.cat([image.flatten() for image in images])
 
 

@@ -20,8 +20,18 @@ def separable_filter(x, taps_y, taps_x, padding="reflect"):
     return _matrix(taps_y, x.shape[2], padding) @ x @ _matrix(taps_x, x.shape[3], padding).T
 
 
-def psnr(x, y, *, data_range=None, mask=None, reduction="mean"):
+def separable_filter3d(x, taps_z, taps_y, taps_x, padding="reflect"):
+    """For (N, C, D, H, W)."""
+    sides = zip((taps_z, taps_y, taps_x), x.shape[2:], strict=True)
+    matrices = [_matrix(taps, side, padding) for taps, side in sides]
+    return torch.einsum("ncdhw,zd,yh,xw->nczyx", x, *matrices)
+
+
+def psnr(x, y, *, data_range=None, mask=None, reduction="mean", clamp=False):
     x, y, data_range = reference.in_range(x, y, data_range)
+    if clamp:
+        low, high = (0, data_range) if clamp is True else clamp
+        x = torch.where((x >= low) & (x <= high), x, x.detach().clamp(low, high))
     x, y, mask = reference.visible(x, y, mask)
     errors = reference.reduced((x - y) ** 2, mask, "image" if reduction == "mean" else reduction)
     ratios = 10 * torch.log10(data_range**2 / errors)

@@ -39,6 +39,12 @@ def _interleaved(image):
     return image.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
+def fortran(image):
+    """The first axis is the innermost in memory, as in a NIfTI file."""
+    axes = list(reversed(range(image.ndim)))
+    return image.permute(axes).contiguous().permute(axes)
+
+
 def _part_of_larger(image):
     larger = torch.zeros([2 * size + 3 for size in image.shape], dtype=image.dtype)
     part = larger[tuple(slice(1, 2 * size + 1, 2) for size in image.shape)]

@@ -104,25 +104,30 @@ def _psnr(op: str, given: Given) -> Given:
     }
 
 
-def _y_and_x(op: str, name: str, value: Any) -> tuple[Any, ...]:
+def _by_axis(op: str, name: str, value: Any, rank: int) -> tuple[Any, ...]:
     value = value.tolist() if is_array(value) or isinstance(value, np.generic) else value
     if not isinstance(value, (tuple, list)):
-        return value, value
-    if len(value) != 2:
-        raise ValueError(f"{op}: {name} must be one value or a pair (y, x); got {value}")
+        return (value,) * rank
+    if len(value) != rank:
+        each = "a pair (y, x), unless spatial_dims=3" if rank == 2 else "three (z, y, x)"
+        raise ValueError(f"{op}: {name} must be one value or {each}; got {value}")
     return tuple(value)
 
 
 def _filter(op: str, given: Given) -> Given:
     options: dict[str, Any] = {}
+    rank = spatial_rank_of(op, given)
     if "sigma" in given:
-        sigmas, sizes = (_y_and_x(op, name, given[name]) for name in ("sigma", "window"))
-        for axis, sigma, size in zip(("y", "x"), sigmas, sizes, strict=True):
+        sigmas, sizes = (_by_axis(op, name, given[name], rank) for name in ("sigma", "window"))
+        for axis, sigma, size in zip(("z", "y", "x")[-rank:], sigmas, sizes, strict=True):
             options[f"sigma_{axis}"] = arguments.number(op, "sigma", sigma)
             options[f"size_{axis}"] = (
                 size if size is None else arguments.integer(op, "window", size)
             )
-    rank = spatial_rank_of(op, given)
+    elif given.get("taps_z") is None:
+        if rank == 3:
+            raise ValueError(f"{op}: taps_z must be given with spatial_dims=3; got None")
+        options["taps_z"] = ()
     is_last = arguments.channels_last(op, given["channel_axis"], given["x"].shape, rank)
     return {**options, "channels_last": is_last}
 

@@ -26,31 +26,39 @@ from halofuse._torch.operator import Operator, Options, Tensors, Wanted, pullbac
 from halofuse._torch.registration import register
 
 _named = operators.FILTER.named
+_Y, _X, _Z = range(3)
 _ONNX_MODES = {PADDINGS["zeros"]: "constant", **{PADDINGS[m]: m for m in ("reflect", "replicate")}}
 
 
+def _axes(options: Any) -> tuple[int, ...]:
+    """From the outermost. An axis goes by the place of its taps among the tensors of taps."""
+    return (_Y, _X) if options.spatial_dims == 2 else (_Z, _Y, _X)
+
+
 def _image_axis(options: Any, axis: int) -> int:
-    """For the filter's axis 0 (y) or 1 (x)."""
-    return axis - (3 if options.channels_last else 2)
+    return (-2, -1, -3)[axis] - int(options.channels_last)
 
 
 def _image_shape(upstream: Tensor, taps: Tensors, options: Options) -> list[int]:
     shape, named = list(upstream.shape), _named(options)
-    for axis in range(2) if named.padding == PADDINGS["valid"] else ():
-        shape[_image_axis(named, axis)] += len(_taps_of(taps, options, axis)) - 1
+    for axis in _axes(named) if named.padding == PADDINGS["valid"] else ():
+        shape[_image_axis(named, axis)] += len(_taps_of(taps, named, axis)) - 1
     return shape
 
 
-def _taps_of(taps: Tensors, options: Options, axis: int) -> Any:
+def _taps_of(taps: Tensors, options: Any, axis: int) -> Any:
     """A tensor, or numbers."""
-    sigma, size, listed = options[axis:6:2]
     if taps[axis] is not None:
         return taps[axis]
+    sigma, size, listed = (
+        getattr(options, f"{o}_{'yxz'[axis]}") for o in ("sigma", "size", "taps")
+    )
     return listed if sigma is None else taps_of(size or natural_window(sigma), sigma)
 
 
 def _flops(result: Tensor, taps: Tensors, options: Options) -> int:
-    return 2 * result.numel() * sum(len(_taps_of(taps, options, axis)) for axis in range(2))
+    named = _named(options)
+    return 2 * result.numel() * sum(len(_taps_of(taps, named, axis)) for axis in _axes(named))
 
 
 def _kernel_for_onnx(taps: Any, like: Tensor) -> Tensor:
@@ -66,7 +74,7 @@ def _padded_for_onnx(batch: Tensor, radii: list[int], sides: list[int], padding:
     if padding == PADDINGS["valid"]:
         return batch
     pads: list[int] = []
-    for axis, radius, side in zip((2, 3), radii, sides, strict=True):
+    for axis, (radius, side) in enumerate(zip(radii, sides, strict=True), 2):
         is_short = padding == PADDINGS["reflect"] and side <= radius
         if is_short:
             period = max(2 * side - 2, 1)
@@ -82,10 +90,8 @@ def _taps_gradient(
     """The gradient of `sum(weights * filter(image))` by the taps of one axis."""
     dtype, named = library.arithmetic_dtype(weights), _named(options)
     image, weights = image.to(dtype), weights.to(dtype)
-    if axis == 0:
-        (lines,) = FILTER((image, None, taps[1]), named._replace(taps_y=(1.0,)))
-    else:
-        (lines,) = FILTER((image, taps[0], None), named._replace(taps_x=(1.0,)))
+    others = (None if at == axis else own for at, own in enumerate(taps))
+    (lines,) = FILTER((image, *others), named._replace(**{f"taps_{'yxz'[axis]}": (1.0,)}))
     along, size = _image_axis(named, axis), taps[axis].shape[0]
     lines = images.padded(lines, along, size // 2, named.padding)
     length = weights.shape[along]
@@ -97,18 +103,20 @@ def _taps_gradients(
 ) -> list[Tensor | None]:
     return [
         _taps_gradient(image, weights, taps, options, axis) if ctx.step.wanted[1 + axis] else None
-        for axis in range(2)
+        for axis in range(len(taps))
     ]
 
 
-def _filter_batch(operator: Operator, batch: Tensors, options: Options) -> Tensors | None:
-    """Samples that share their taps are so many more images."""
-    image, *taps = batch
-    is_image = has_image_rank(image.ndim - 1, 2, _named(options[:8]).channels_last)
+def _filter_batch(
+    operator: Operator, batch: Tensors, options: Options, *more: Any
+) -> Tensors | None:
+    """Samples that share their taps are so many more images. `more` are last options."""
+    (image, *taps), named, options = batch, _named(options), (*options, *more)
+    is_image = has_image_rank(image.ndim - 1, named.spatial_dims, named.channels_last)
     if not is_image or any(t is not None and len(t) > 1 for t in taps):
         return None
     shared = [None if t is None else t[0] for t in taps]
-    if image.ndim < 5:
+    if image.ndim < named.spatial_dims + 3:
         return operator.dispatch((image, *shared), options)
     (result,) = operator.dispatch((image.flatten(0, 1), *shared), options)
     return (result.unflatten(0, image.shape[:2]),)
@@ -117,7 +125,7 @@ def _filter_batch(operator: Operator, batch: Tensors, options: Options) -> Tenso
 class Filter(Declared):
     def __init__(self) -> None:
         super().__init__(operators.FILTER)
-        self.sources = 0, 1, 2  # `backward` adds the taps' gradients.
+        self.sources = 0, 1, 2, 3  # `backward` adds the taps' gradients.
 
     def plan(self, tensors: Tensors, options: Options) -> Plan:
         for taps in tensors[1:]:  # The result's rule is for this many, so a graph must be.
@@ -127,8 +135,8 @@ class Filter(Declared):
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         x, named = tensors[0], _named(options)
         image = x.to(library.arithmetic_dtype(x))
-        for axis in range(2):
-            along, taps = _image_axis(named, axis), _taps_of(tensors[1:], options, axis)
+        for axis in _axes(named):
+            along, taps = _image_axis(named, axis), _taps_of(tensors[1:], named, axis)
             taps = taps.to(image.dtype).unbind() if isinstance(taps, Tensor) else taps
             size = len(taps)
             image = images.padded(image, along, size // 2, named.padding)
@@ -137,24 +145,28 @@ class Filter(Declared):
         return (image.to(x.dtype) if x.is_floating_point() else image,)
 
     def for_onnx(self, tensors: Tensors, options: Options) -> Tensors:
-        """Two depthwise convolutions, which tie the graph to this number of channels."""
+        """A depthwise convolution for each axis, which ties the graph to so many channels."""
         x, named = tensors[0], _named(options)
-        image = x if x.is_floating_point() else x.float()
+        image, rank = x if x.is_floating_point() else x.float(), named.spatial_dims
         # The TorchScript exporter writes a negative axis into a Transpose as it is.
-        image = image.movedim(x.ndim - 1, x.ndim - 3) if named.channels_last else image
-        batch = image[(None,) * (4 - x.ndim)]
-        windows = [_taps_of(tensors[1:], options, axis) for axis in range(2)]
+        image = image.movedim(x.ndim - 1, x.ndim - 1 - rank) if named.channels_last else image
+        batch = image[(None,) * (rank + 2 - x.ndim)]
+        windows = [_taps_of(tensors[1:], named, axis) for axis in _axes(named)]
         with warnings.catch_warnings():  # The channels and the taps are meant to be constants.
             warnings.simplefilter("ignore", torch.jit.TracerWarning)  # type: ignore[attr-defined]
             self.prepared(tensors, options)  # for its checks
             _, channels, *sides = library.spec(batch).shape
             radii = [len(taps) // 2 for taps in windows]
         batch = _padded_for_onnx(batch, radii, sides, named.padding)
-        for taps, shape in zip(windows, ((-1, 1), (1, -1)), strict=True):
-            weight = _kernel_for_onnx(taps, batch).reshape(1, 1, *shape).repeat(channels, 1, 1, 1)
-            batch = F.conv2d(batch, weight, groups=channels)
-        image = batch[(0,) * (4 - x.ndim)]
-        return (image.movedim(x.ndim - 3, x.ndim - 1) if named.channels_last else image,)
+        convolve = F.conv2d if rank == 2 else F.conv3d
+        for axis, taps in enumerate(windows, 2):
+            shape = [-1 if at == axis else 1 for at in range(rank + 2)]
+            weight = (
+                _kernel_for_onnx(taps, batch).reshape(shape).repeat(channels, *[1] * (rank + 1))
+            )
+            batch = convolve(batch, weight, groups=channels)
+        image = batch[(0,) * (rank + 2 - x.ndim)]
+        return (image.movedim(x.ndim - 1 - rank, x.ndim - 1) if named.channels_last else image,)
 
     def flops(self, tensors: Tensors, options: Options, outputs: Tensors) -> int:
         return _flops(outputs[0], tensors[1:], options)
@@ -164,7 +176,7 @@ class Filter(Declared):
 
     def saved(self, wanted: Wanted) -> Sequence[int | None]:
         """Only the taps' gradients need the image's values; its own needs just its layout."""
-        return 0 if True in wanted[1:] else None, 1, 2
+        return 0 if True in wanted[1:] else None, 1, 2, 3
 
     def backward_options(self, tensors: Tensors, options: Options, wanted: Wanted) -> Options:
         return *options, library.order_of(tensors[0])
@@ -191,7 +203,7 @@ class Adjoint(Operator):
         run = FILTER.signature.backward.native.prepare([first, image, *others], (*own, [1])).run
         return Plan(
             # The pass never looks at x, so any tensor can take its place.
-            lambda upstream, y, x, result: run(upstream, upstream, y, x, result, None, None),
+            lambda upstream, *rest: run(upstream, upstream, *rest, None, None, None),
             library.allocator_in_order(upstream, upstream.dtype, shape, order),
         )
 
@@ -207,7 +219,7 @@ class Adjoint(Operator):
         return _flops(tensors[0], tensors[1:], options)
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
-        return _filter_batch(self, batch, (*options[:-1], ()))
+        return _filter_batch(self, batch, options[:-1], ())
 
     def saved(self, wanted: Wanted) -> Sequence[int | None]:
         return FILTER.saved(wanted)
@@ -224,5 +236,5 @@ _ADJOINT = register(Adjoint())
 
 def with_taps(x: Tensor, taps_y: Taps, taps_x: Taps, *, padding: Padding) -> Tensor:
     options = None, None, None, None, (*taps_y,), (*taps_x,), PADDINGS[padding], False
-    result: Tensor = FILTER((x, None, None), options)[0]
+    result: Tensor = FILTER((x, None, None, None), (*options, 2, None, None, ()))[0]
     return result

@@ -18,16 +18,17 @@ class GaussianBlur(torch.nn.Module):
 
     def __init__(
         self,
-        sigma: float | tuple[float, float] = 1.5,
-        window: int | tuple[int | None, int | None] | None = None,
+        sigma: float | tuple[float, ...] = 1.5,
+        window: int | tuple[int | None, ...] | None = None,
         *,
         padding: Padding = "reflect",
         channel_axis: int | None = None,
+        spatial_dims: int = 2,
     ) -> None:
         super().__init__()
         self.sigma, self.window = sigma, window
         self.padding: Padding = padding
-        self.channel_axis = channel_axis
+        self.channel_axis, self.spatial_dims = channel_axis, spatial_dims
         self._pickle_version = 2
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -36,12 +37,17 @@ class GaussianBlur(torch.nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         try:
             return gaussian_blur(
-                x, self.sigma, self.window, padding=self.padding, channel_axis=self.channel_axis
+                x,
+                self.sigma,
+                self.window,
+                padding=self.padding,
+                channel_axis=self.channel_axis,
+                spatial_dims=self.spatial_dims,
             )
         except (TypeError, ValueError) as error:
             rename_error(error, type(self).__name__)
             raise
 
     def extra_repr(self) -> str:
-        names = ("sigma", "window", "padding", "channel_axis")
+        names = ("sigma", "window", "padding", "channel_axis", "spatial_dims")
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)

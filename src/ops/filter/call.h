@@ -11,6 +11,9 @@
 
 namespace halofuse::filter {
 
+template <class Real>
+constexpr Element kElementOf = std::is_same_v<Real, float> ? kFloat32 : kFloat64;
+
 // The taps of one axis, in the order in which they are applied.
 template <class Real>
 struct Taps {
@@ -18,6 +21,7 @@ struct Taps {
   TapSource source = {0, 0, kAbsent, 0};  // if present, in place of the values
 };
 
+// One pass, over the rows and columns of every slice.
 template <class Real>
 struct Call {
   Problem problem;
@@ -34,16 +38,14 @@ std::pair<Call<Real>, Call<Real>> split_axes(const Call<Real>& call, Workspace& 
   const int32_t rows = call.problem.down.outputs;
   const int32_t columns = call.problem.along.inputs;
   const int64_t plane = int64_t{rows} * columns;
+  const int64_t volume = call.problem.slices * plane;
   Call<Real> first = call;
   Call<Real> second = call;
-  first.problem.output = second.problem.input = {call.problem.channels * plane,
-                                                 plane,
-                                                 0,
-                                                 transposed ? 1 : columns,
-                                                 transposed ? rows : 1,
-                                                 std::is_same_v<Real, float> ? kFloat32 : kFloat64};
+  first.problem.output = second.problem.input = {
+      call.problem.channels * volume, volume,          plane, transposed ? 1 : columns,
+      transposed ? rows : 1,          kElementOf<Real>};
   first.buffers.at[kOutput] = second.buffers.at[kInput] =
-      workspace.take<Real>(call.problem.images * call.problem.channels * plane);
+      workspace.take<Real>(call.problem.images * call.problem.channels * volume);
   first.problem.along = {columns, columns, 0, 0, kZeros, kZeros};
   second.problem.down = {rows, rows, 0, 0, kZeros, kZeros};
   first.along = second.down = {{1}};

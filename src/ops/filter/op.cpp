@@ -1,5 +1,6 @@
-// Checks a call, states it as a Problem, and hands it to a back end.
+// Checks a call, and states it as a Filtering.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -7,7 +8,7 @@
 #include "core/image_axes.h"
 #include "core/taps.h"
 #include "halofuse/filter.h"
-#include "ops/filter/call.h"
+#include "ops/filter/passes.h"
 
 namespace halofuse {
 
@@ -18,13 +19,16 @@ struct FilterPlan::Checked {
   ShapeRule result_rule;
   ImageAxes axes;
   Padding padding;
-  std::vector<double> taps_y;
-  std::vector<double> taps_x;
+  std::array<std::vector<double>, 3> taps;  // z, y and x
 };
 
 namespace {
 
 using Checked = FilterPlan::Checked;
+using TapsOfAxes = decltype(Checked::taps);
+
+constexpr std::string_view kTapsNames[] = {"taps_z", "taps_y", "taps_x"};
+constexpr std::string_view kSideNames[] = {"slices", "rows", "columns"};
 
 std::vector<double> gaussian_taps(const Checker& check, const Gaussian& gaussian) {
   check.positive("sigma", gaussian.sigma);
@@ -49,39 +53,38 @@ void check_taps(const Checker& check, std::string_view name, const std::vector<d
              side <= 4 ? "; if that axis is the channels, pass channel_axis=-1" : "");
 }
 
-Checked check_options(const Checker& check, TensorSpec x, std::vector<double> taps_y,
-                      std::vector<double> taps_x, const FilterOptions& options) {
+Checked check_options(const Checker& check, TensorSpec x, int spatial_rank, TapsOfAxes taps,
+                      const FilterOptions& options) {
   check.enumerator("padding", options.padding, Padding::replicate);
-  const ImageAxes axes = ImageAxes::of(check, "x", x.shape, 2, options.channels_last);
+  const ImageAxes axes = ImageAxes::of(check, "x", x.shape, spatial_rank, options.channels_last);
   check.that<TypeError>(x.dtype != DType::boolean,
                         "x must be floating point or an integer type; got ", x.dtype);
   ShapeRule rule = same_shape(x.shape.rank());
-  for (const auto& [axis, taps] : {std::pair{axes.row, &taps_y}, std::pair{axes.column, &taps_x}}) {
-    if (options.padding == Padding::valid) rule[axis].offset = 1 - std::ssize(*taps);
+  const int places[] = {axes.slice, axes.row, axes.column};
+  for (int side = 3 - spatial_rank; side < 3; ++side) {
+    const int axis = places[side];
+    if (options.padding == Padding::valid) rule[axis].offset = 1 - std::ssize(taps[side]);
     if (options.from_result) x.shape[axis] -= rule[axis].offset;
+    check_taps(check, kTapsNames[side], taps[side], kSideNames[side], x.shape[axis],
+               options.padding);
   }
-  check_taps(check, "taps_y", taps_y, "rows", x.shape[axes.row], options.padding);
-  check_taps(check, "taps_x", taps_x, "columns", x.shape[axes.column], options.padding);
   const TensorSpec result = {is_floating(x.dtype) ? x.dtype : DType::float32,
                              shape_by(rule, x.shape)};
-  return {check,
-          x,
-          result,
-          std::move(rule),
-          axes,
-          options.padding,
-          std::move(taps_y),
-          std::move(taps_x)};
+  return {check, x, result, std::move(rule), axes, options.padding, std::move(taps)};
 }
 
 void check_device_taps(const Checked& plan, const DeviceTaps& taps, const Context& context) {
-  const auto check_one = [&](std::string_view name, const InputView& view, std::size_t size) {
-    plan.check.that<TypeError>(is_floating(view.dtype), name, " must be floating point; got ",
-                               view.dtype);
-    plan.check.matches(name, view, {view.dtype, {static_cast<int64_t>(size)}}, context);
+  const auto check_one = [&](int side, const std::optional<InputView>& view) {
+    if (!view) return;
+    const std::string_view name = kTapsNames[side];
+    plan.check.that<TypeError>(is_floating(view->dtype), name, " must be floating point; got ",
+                               view->dtype);
+    plan.check.matches(name, *view, {view->dtype, {std::ssize(plan.taps[side])}}, context);
   };
-  if (taps.y) check_one("taps_y", *taps.y, plan.taps_y.size());
-  if (taps.x) check_one("taps_x", *taps.x, plan.taps_x.size());
+  plan.check.that(!taps.z || plan.axes.slice >= 0, "taps_z needs a plan for volumes");
+  check_one(0, taps.z);
+  check_one(1, taps.y);
+  check_one(2, taps.x);
 }
 
 filter::Axis axis_of(int64_t inputs, int64_t outputs, std::size_t taps, Padding padding,
@@ -117,17 +120,25 @@ filter::Taps<Real> taps_of(const filter::Axis& axis, const std::vector<double>& 
 template <class Real>
 void run_as(const Checked& plan, const InputView& in, const OutputView& out, const DeviceTaps& taps,
             bool adjoint, const Context& context) {
-  const Extents from = plan.axes.extents(in.shape);
-  const Extents to = plan.axes.extents(out.shape);
-  const filter::Axis down = axis_of(from.rows, to.rows, plan.taps_y.size(), plan.padding, adjoint);
-  const filter::Axis along =
-      axis_of(from.columns, to.columns, plan.taps_x.size(), plan.padding, adjoint);
-  filter::Call<Real> call = {
-      {from.images, from.channels, plan.axes.layout(in), plan.axes.layout(out), down, along},
-      {{bytes_of(in), bytes_of(out), bytes_of(taps.y), bytes_of(taps.x)}},
-      taps_of<Real>(down, plan.taps_y, taps.y, adjoint),
-      taps_of<Real>(along, plan.taps_x, taps.x, adjoint)};
-  context.device == Device::cpu ? run_on_cpu(call, context) : run_on_gpu(call, context);
+  const Extents inputs = plan.axes.extents(in.shape);
+  const Extents outputs = plan.axes.extents(out.shape);
+  const Layout from = plan.axes.layout(in);
+  const Layout to = plan.axes.layout(out);
+  const auto side = [&](int at, int32_t Extents::*size, int64_t Layout::*stride,
+                        const std::optional<InputView>& stored) -> filter::Side<Real> {
+    const filter::Axis axis =
+        axis_of(inputs.*size, outputs.*size, plan.taps[at].size(), plan.padding, adjoint);
+    return {axis, from.*stride, to.*stride, taps_of<Real>(axis, plan.taps[at], stored, adjoint),
+            bytes_of(stored)};
+  };
+  filter::run_passes<Real>({{bytes_of(in), from.type},
+                            {bytes_of(out), to.type},
+                            {inputs.images, from.image, to.image},
+                            {inputs.channels, from.channel, to.channel},
+                            {side(0, &Extents::slices, &Layout::slice, taps.z),
+                             side(1, &Extents::rows, &Layout::row, taps.y),
+                             side(2, &Extents::columns, &Layout::column, taps.x)}},
+                           context);
 }
 
 void run_checked(const Checked& plan, const InputView& in, const OutputView& out,
@@ -146,14 +157,33 @@ FilterPlan::FilterPlan(Checked checked) : checked_(std::make_shared<Checked>(std
 FilterPlan FilterPlan::separable_filter(const TensorSpec& x, std::vector<double> taps_y,
                                         std::vector<double> taps_x, const FilterOptions& options) {
   const Checker check("separable_filter");
-  return FilterPlan(check_options(check, x, std::move(taps_y), std::move(taps_x), options));
+  TapsOfAxes taps = {std::vector{1.0}, std::move(taps_y), std::move(taps_x)};
+  return FilterPlan(check_options(check, x, 2, std::move(taps), options));
 }
 
 FilterPlan FilterPlan::gaussian_blur(const TensorSpec& x, const Gaussian& along_y,
                                      const Gaussian& along_x, const FilterOptions& options) {
   const Checker check("gaussian_blur");
-  return FilterPlan(check_options(check, x, gaussian_taps(check, along_y),
-                                  gaussian_taps(check, along_x), options));
+  TapsOfAxes taps = {std::vector{1.0}, gaussian_taps(check, along_y),
+                     gaussian_taps(check, along_x)};
+  return FilterPlan(check_options(check, x, 2, std::move(taps), options));
+}
+
+FilterPlan FilterPlan::separable_filter3d(const TensorSpec& x, std::vector<double> taps_z,
+                                          std::vector<double> taps_y, std::vector<double> taps_x,
+                                          const FilterOptions& options) {
+  const Checker check("separable_filter");
+  TapsOfAxes taps = {std::move(taps_z), std::move(taps_y), std::move(taps_x)};
+  return FilterPlan(check_options(check, x, 3, std::move(taps), options));
+}
+
+FilterPlan FilterPlan::gaussian_blur3d(const TensorSpec& x, const Gaussian& along_z,
+                                       const Gaussian& along_y, const Gaussian& along_x,
+                                       const FilterOptions& options) {
+  const Checker check("gaussian_blur");
+  TapsOfAxes taps = {gaussian_taps(check, along_z), gaussian_taps(check, along_y),
+                     gaussian_taps(check, along_x)};
+  return FilterPlan(check_options(check, x, 3, std::move(taps), options));
 }
 
 const TensorSpec& FilterPlan::result() const { return checked_->result; }

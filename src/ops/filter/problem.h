@@ -31,6 +31,7 @@ struct Axis {
 struct Problem {
   int64_t images;
   int64_t channels;
+  int32_t slices;  // each is filtered by itself, as each channel is
   Layout input;
   Layout output;
   Axis down;

@@ -12,9 +12,10 @@ class Filter {
 
   // A Gaussian has sigmas, and sizes unless they are to follow from those. Others have taps.
   struct Options : FilterOptions {
-    std::optional<double> sigma_y, sigma_x;
-    std::optional<std::int64_t> size_y, size_x;
-    std::vector<double> taps_y, taps_x;
+    std::optional<double> sigma_z, sigma_y, sigma_x;
+    std::optional<std::int64_t> size_z, size_y, size_x;
+    std::vector<double> taps_z, taps_y, taps_x;
+    std::int64_t spatial_dims = 2;
   };
 
   // The backward pass needs the dtype and layout of x, and never looks at the tensor itself.
@@ -37,6 +38,11 @@ class Filter {
     list.option("taps_x", options.taps_x);
     list.option("padding", options.padding, kPaddings);
     list.option("channels_last", options.channels_last);
+    list.option("spatial_dims", options.spatial_dims);
+    list.tensor("taps_z", tensors.taps.z, Role::other);
+    list.option("sigma_z", options.sigma_z);
+    list.option("size_z", options.size_z);
+    list.option("taps_z", options.taps_z);
 
     list.output("result", tensors.result);
     list.upstream(tensors.upstream);
@@ -54,9 +60,18 @@ class Filter {
 
  private:
   static FilterPlan plan_of(const Options& options, const Tensors& tensors, const Checker& check) {
+    check.that(options.spatial_dims == 2 || options.spatial_dims == 3,
+               "spatial_dims must be 2 or 3; got ", options.spatial_dims);
+    const bool is_volume = options.spatial_dims == 3;
+    check.that(is_volume || !(tensors.taps.z || !options.taps_z.empty() || options.sigma_z),
+               options.sigma_z ? "sigma_z" : "taps_z", " needs spatial_dims=3; got 2");
     if (options.sigma_y && options.sigma_x) {
-      return FilterPlan::gaussian_blur(tensors.x, {*options.sigma_y, options.size_y},
-                                       {*options.sigma_x, options.size_x}, options);
+      const Gaussian y = {*options.sigma_y, options.size_y};
+      const Gaussian x = {*options.sigma_x, options.size_x};
+      check.that(!is_volume || options.sigma_z, "spatial_dims=3 needs a sigma_z; got none");
+      if (!options.sigma_z) return FilterPlan::gaussian_blur(tensors.x, y, x, options);
+      return FilterPlan::gaussian_blur3d(tensors.x, {*options.sigma_z, options.size_z}, y, x,
+                                         options);
     }
     // Taps that are a tensor are planned as that many zeros.
     const auto planned = [&](std::string_view name, const std::optional<InputView>& tensor,
@@ -66,9 +81,11 @@ class Filter {
                  tensor->shape);
       return std::vector<double>(tensor->shape[0]);
     };
-    return FilterPlan::separable_filter(tensors.x,
-                                        planned("taps_y", tensors.taps.y, options.taps_y),
-                                        planned("taps_x", tensors.taps.x, options.taps_x), options);
+    const std::vector<double> y = planned("taps_y", tensors.taps.y, options.taps_y);
+    const std::vector<double> x = planned("taps_x", tensors.taps.x, options.taps_x);
+    if (!is_volume) return FilterPlan::separable_filter(tensors.x, y, x, options);
+    return FilterPlan::separable_filter3d(
+        tensors.x, planned("taps_z", tensors.taps.z, options.taps_z), y, x, options);
   }
 
   FilterPlan plan_;

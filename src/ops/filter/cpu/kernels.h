@@ -17,6 +17,7 @@ HF_FUNCTION bool is_tall(const Axis& down) { return down.radius > 32; }
 // A rectangle of outputs, in `channels` neighbouring channels.
 struct CpuTile {
   Plane plane;
+  int slice;
   int channels;
   int first_row;
   int rows;

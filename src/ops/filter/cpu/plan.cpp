@@ -60,16 +60,18 @@ void run_tiles(Call<Real>& call, const Context& context) {
                             (ceil_div(length, kLine) | 1) * kLine};
 
   const auto kernel = HF_CHOOSE(context, filter_tile<Real>);
-  const double work = static_cast<double>(problem.images * problem.channels) *
+  const double work = static_cast<double>(problem.images * problem.channels) * problem.slices *
                       problem.down.outputs * problem.along.outputs *
                       (4 + problem.down.radius + problem.along.radius);
-  cpu::run_tasks(context, "filter_rows", problem.images * groups * bands * strips, work,
-                 scratch_lines(problem) * job.pitch * sizeof(Real),
+  cpu::run_tasks(context, "filter_rows", problem.images * groups * problem.slices * bands * strips,
+                 work, scratch_lines(problem) * job.pitch * sizeof(Real),
                  [&](int64_t task, void* scratch) {
                    const int column = static_cast<int>(task % strips) * columns;
                    const int row = static_cast<int>(task / strips % bands) * rows;
-                   const int64_t group = task / strips / bands;
+                   const int64_t plane = task / strips / bands;
+                   const int64_t group = plane / problem.slices;
                    const CpuTile tile = {{group / groups, group % groups * channels},
+                                         static_cast<int>(plane % problem.slices),
                                          channels,
                                          row,
                                          std::min(rows, problem.down.outputs - row),

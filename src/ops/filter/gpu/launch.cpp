@@ -2,8 +2,6 @@
 #include "backends/gpu.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -19,7 +17,7 @@ template <class Real>
 void store_taps(Call<Real>& call, Workspace& workspace, const Context& context) {
   const std::vector<Real>& taps = call.down.values;
   call.buffers.at[kDownTaps] = workspace.take<Real>(std::ssize(taps));
-  call.down.source = {0, 1, std::is_same_v<Real, float> ? kFloat32 : kFloat64, 0};
+  call.down.source = {0, 1, kElementOf<Real>, 0};
   typename StoreTaps<Real>::Parameters piece = {};
   for (; piece.first < std::ssize(taps); piece.first += piece.count) {
     piece.count =
@@ -43,7 +41,8 @@ void launch_lines(Call<Real>& call, Workspace& workspace, const Context& context
   launch(context,
          KernelSpec("filter_lines", "ops/filter/gpu/lines.h", "filter::LineKernel<Real>")
              .with_real<Real>(),
-         problem.images * problem.channels * pass.bands * pass.strips, pass, call.buffers);
+         problem.images * problem.channels * problem.slices * pass.bands * pass.strips, pass,
+         call.buffers);
 }
 
 template <class Real>
@@ -59,10 +58,6 @@ void transpose(Call<Real>& call) {
 
 template <class Real>
 void run_on_gpu(Call<Real>& call, const Context& context) {
-  // Neighbouring threads take neighbouring columns, so those should be the nearer in memory.
-  const Problem& problem = call.problem;
-  if (problem.down.outputs > 1 && std::abs(problem.output.row) < std::abs(problem.output.column))
-    transpose(call);
   if (launch_tiles(call, context)) return;
   Workspace workspace(context);
   auto [down, along] = split_axes(call, workspace, true);

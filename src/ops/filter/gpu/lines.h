@@ -14,6 +14,7 @@ namespace filter {
 // Where a group's outputs start.
 struct Tile {
   Plane plane;
+  int slice;
   int row;
   int column;
 };
@@ -91,7 +92,7 @@ struct LineKernel {
       shared.taps[thread_id] = load_tap<Real>(axis, pass.taps, buffers.at[kDownTaps], k);
     }
     const int column = min(tile.column + thread_id % kColumns, pass.problem.along.inputs - 1);
-    const int64_t origin = offset_of(pass.problem.input, tile.plane, 0, 0, column);
+    const int64_t origin = offset_of(pass.problem.input, tile.plane, tile.slice, 0, column);
     for (int top = thread_id / kColumns; top < kRows + count - 1; top += kRuns * kLoads) {
       int rows[kLoads];
       bool exists[kLoads];
@@ -173,7 +174,7 @@ struct LineKernel {
     HF_UNROLL
     for (int i = 0; i < kRun; ++i) values[i] = cells[row * kPitch + left + i];
     scatter(buffers.at[kOutput], problem.output.type,
-            offset_of(problem.output, tile.plane, 0, tile.row + row, tile.column + left),
+            offset_of(problem.output, tile.plane, tile.slice, tile.row + row, tile.column + left),
             problem.output.column, problem.along.outputs - tile.column - left, values);
   }
 
@@ -184,7 +185,10 @@ struct LineKernel {
     const uint32_t channels = uint32_t(pass.problem.channels);
     const uint32_t patch = place.group / channels;
     const uint32_t band = patch / uint32_t(pass.strips);
-    const Tile tile = {{band / uint32_t(pass.bands), place.group % channels},
+    const uint32_t slice = band / uint32_t(pass.bands);
+    const uint32_t slices = uint32_t(pass.problem.slices);
+    const Tile tile = {{slice / slices, place.group % channels},
+                       int(slice % slices),
                        int(band % uint32_t(pass.bands)) * kRows,
                        int(patch % uint32_t(pass.strips)) * kColumns};
     Real sums[kRun] = {};

@@ -36,6 +36,7 @@ struct TileKernel {
   // A thread's column: output `column` of `plane`, and the input under that output's first tap.
   struct Position {
     Plane plane;
+    int slice;
     int column;
     int first_row;
     bool exists;
@@ -72,9 +73,11 @@ struct TileKernel {
     int plane = strip * tiling.owned + place.thread_id / Channels;
     const int column = split_by(tiling.pitch, plane);
     int image = plane;
+    const int slice = Known::sliced() ? split_by(tiling.slices, image) : 0;
     const int channel = split_by(tiling.image_planes, image) + channel_group * Channels +
                         place.thread_id % Channels;
     return {{image, channel},
+            slice,
             column,
             band * Rows,
             plane < tiling.planes && channel < tiling.problem.channels};
@@ -186,7 +189,8 @@ struct TileKernel {
       return;
     }
     const InputColumn input = {
-        buffers.at[kInput] + offset_of(problem.input, at.plane, 0, 0, column) * tiling.input_bytes,
+        buffers.at[kInput] +
+            offset_of(problem.input, at.plane, at.slice, 0, column) * tiling.input_bytes,
         int(problem.input.row) * tiling.input_bytes};
     Real sums[Rows] = {};
     const int rest = chunked_taps(problem.down, DownTaps);
@@ -264,7 +268,7 @@ struct TileKernel {
     HF_CONSTANT Layout& output = tiling.problem.output;
     HF_DEVICE uint8_t* top =
         buffers.at[kOutput] +
-        offset_of(output, at.plane, 0, at.first_row, at.column) * tiling.output_bytes;
+        offset_of(output, at.plane, at.slice, at.first_row, at.column) * tiling.output_bytes;
     const int row_bytes = int(output.row) * tiling.output_bytes;
     const int rows = tiling.problem.down.outputs - at.first_row;
     if (rows >= Rows) {

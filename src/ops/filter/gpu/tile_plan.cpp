@@ -99,7 +99,8 @@ int bytes_of(const Layout& layout) {
 // The kernel counts the pixels of a long row, and the bytes from one row to the next, in 32 bits.
 bool fits_32_bits(const Problem& problem, const TileShape& shape) {
   const int64_t most = std::numeric_limits<int32_t>::max() - shape.threads;
-  return problem.images * problem.channels <= most / pitch_of(shape, problem.along) &&
+  return problem.images * problem.channels * problem.slices <=
+             most / pitch_of(shape, problem.along) &&
          std::abs(problem.input.row) <= most / bytes_of(problem.input) &&
          std::abs(problem.output.row) <= most / bytes_of(problem.output);
 }
@@ -117,7 +118,8 @@ Tiling<Real> tiling_of(const Call<Real>& call, const TileShape& shape) {
   tiling.bands = Divisor(ceil_div(problem.down.outputs, shape.rows));
   tiling.pitch = Divisor(pitch_of(shape, problem.along));
   tiling.image_planes = Divisor(image_planes);
-  tiling.planes = static_cast<int>(problem.images) * image_planes;
+  tiling.slices = Divisor(problem.slices);
+  tiling.planes = static_cast<int>(problem.images) * image_planes * problem.slices;
   tiling.owned = shape.owned(problem.along);
   tiling.input_bytes = bytes_of(problem.input);
   tiling.output_bytes = bytes_of(problem.output);
@@ -148,6 +150,7 @@ KernelSpec configured(KernelSpec spec, const Call<Real>& call, const TileShape& 
       .with("down_taps", unrolled_taps(problem.down))
       .with("along_taps", unrolled_taps(problem.along))
       .knowing("chunked", is_chunked(problem.down) || is_chunked(problem.along))
+      .knowing("sliced", problem.slices > 1)
       .knowing("stored_taps", has_stored_taps(call))
       .knowing("folds", repeats_pixels(problem.down.folds))
       .knowing("input", problem.input.type)

@@ -30,7 +30,8 @@ struct Tiling {
   Divisor channel_groups;
   Divisor bands;
   Divisor pitch;         // in pixels
-  Divisor image_planes;  // how many planes of a long row are of one image
+  Divisor image_planes;  // how many channels of an image have planes of their own in a long row
+  Divisor slices;
   int32_t planes;
   int32_t owned;
   int32_t input_bytes;  // of an element
