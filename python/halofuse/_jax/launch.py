@@ -45,7 +45,7 @@ def launch(signature: Signature, options: Options, arrays: Arrays) -> Arrays:
     attributes: dict[str, Any] = {
         option.name: np.array(value, _ATTRIBUTES[option.kind])[()]
         for option, value in zip(signature.native.options, options, strict=True)
-        if value is not None and value != ()
+        if value is not None and (value != () or option.optional)
     }
     given = sum(1 << at for at, array in enumerate(arrays) if array is not None)
     shapes = [jax.ShapeDtypeStruct(o.shape, library.DTYPES[o.dtype]) for o in outputs if o]
