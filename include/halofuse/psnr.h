@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "halofuse/clamp.h"
 #include "halofuse/context.h"
 #include "halofuse/reduction.h"
 #include "halofuse/shape_rule.h"
@@ -16,6 +17,9 @@ struct PsnrOptions {
   std::optional<double> data_range;
   Reduction reduction = Reduction::mean;
   bool channels_last = false;
+  bool volumes = false;
+  /// Of `x` alone.
+  std::optional<Clamp> clamp = std::nullopt;
 };
 
 /// Each is as in `SsimInputs`. The mask weights the squared errors.

@@ -10,7 +10,7 @@ import torch
 
 import halofuse
 from support import compare, filter_reference
-from support.images import LAYOUTS, as_dtype, noise, pair
+from support.images import LAYOUTS, as_dtype, fortran, noise, pair
 
 # A float32 near 20 dB is spaced by 2e-6, and one near 400 dB by 3e-5.
 DECIBELS = compare.Tolerance(mean=1e-5, gradient=1e-6, element=1e-6)
@@ -125,6 +125,26 @@ def test_an_empty_batch(backend):
     assert halofuse.psnr(x, x).isnan()
 
 
+@pytest.mark.parametrize("reduction", ["mean", "channel"])
+def test_volumes(backend, reduction):
+    """The last call has crops, of which no two axes join."""
+    x, y = pair((2, 3, 4, 5, 9))
+    y[1] += 0.2
+    ours = functools.partial(halofuse.psnr, spatial_dims=3)
+    options = {"mask": noise((4, 5, 9), 4), "reduction": reduction, "tolerance": DECIBELS}
+    for images in ((x, y), (fortran(x), fortran(y)), (LAYOUTS["sliced"](x), fortran(y))):
+        compare.assert_matches(backend, ours, filter_reference.psnr, *images, **options)
+
+
+def test_a_volume_is_one_image():
+    x, y = pair((4, 5, 6, 2))
+    expected = filter_reference.psnr(*(t.movedim(-1, 0)[None] for t in (x, y)), reduction="channel")
+    each = halofuse.psnr(x, y, spatial_dims=3, channel_axis=-1, reduction="channel")
+    torch.testing.assert_close(each, expected.float())
+    one = halofuse.psnr(x[..., 0], y[..., 0], spatial_dims=3, reduction="channel")
+    torch.testing.assert_close(one, expected[:, :1].float())
+
+
 def test_numpy_agrees_with_scikit_image():
     x, y = (as_dtype(t, torch.uint8).numpy()[::-1] for t in pair((30, 40, 3)))
     actual = halofuse.psnr(x, y, channel_axis=-1)
@@ -141,6 +161,11 @@ def test_numpy_agrees_with_scikit_image():
         ({"y": torch.zeros(8, 7)}, ValueError, "y must have the shape of x, (8, 8); got (8, 7)"),
         ({"data_range": 0}, ValueError, "data_range must be positive and finite; got 0"),
         ({"data_range": 1e-40}, ValueError, "data_range must be from 1e-30 to 1e30"),
+        ({"spatial_dims": 4}, ValueError, "spatial_dims must be 2 or 3; got 4"),
+        ({"spatial_dims": 3}, ValueError, "x must be (D, H, W), (C, D, H, W) or"),
+        ({"clamp": (1, 0)}, ValueError, "clamp must be (low, high), with low <= high; got (1, 0)"),
+        ({"clamp": (0, np.nan)}, ValueError, "clamp must be (low, high), with low <= high"),
+        ({"clamp": 1.0}, TypeError, "clamp must be True, False or a pair (low, high); got float"),
         ({"mask": torch.ones(7, 8)}, ValueError, "mask must have the shape (8, 8)"),
         ({"y": np.zeros((8, 8))}, TypeError, "y must be a tensor"),
     ],

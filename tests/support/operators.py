@@ -204,6 +204,9 @@ OPERATORS = {
     "psnr-bytes": Case(
         partial(halofuse.psnr, data_range=255, reduction="channel"), beside_bytes, 1
     ),
+    "psnr-clamped-volumes": Case(
+        partial(halofuse.psnr, spatial_dims=3, clamp=(0.25, 0.75)), volumes, 2
+    ),
     "gaussian_blur": Case(
         partial(halofuse.gaussian_blur, sigma=(0.6, 1.0), window=(None, 3), padding="valid"),
         lambda n: interleaved(n)[:1],
@@ -212,6 +215,13 @@ OPERATORS = {
     "separable_filter": Case(halofuse.separable_filter, with_taps, 3),
     "separable_filter-fixed": Case(
         partial(halofuse.separable_filter, padding="valid"), with_taps, 1
+    ),
+    "separable_filter-volumes": Case(
+        lambda x, taps: halofuse.separable_filter(
+            x, (1.0, 2.0, -1.0), (0.5,), taps_z=taps, padding="valid", spatial_dims=3
+        ),
+        lambda n: (volumes(n)[0], noise((3,), 2)),
+        2,
     ),
     "ssim_from_moments": Case(partial(halofuse.ssim_from_moments, c1=C1, c2=C2), moments, 6),
     "conv2d-depthwise": Case(

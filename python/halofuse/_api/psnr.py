@@ -18,6 +18,8 @@ def psnr(
     mask: Image | None = None,
     reduction: Literal["mean", "image", "channel"] = "mean",
     channel_axis: int | None = None,
+    spatial_dims: int = 2,
+    clamp: bool | tuple[float, float] = False,
 ) -> Image:
     """`10 * log10(data_range² / mean((x - y)²))` in decibels, differentiable in both images.
 
@@ -31,6 +33,9 @@ def psnr(
         reduction: "image" gives each image's ratio, (N,), and "mean" the mean of those; "channel"
             gives each channel's, (N, C).
         channel_axis: -1 for (H, W, C) and (N, H, W, C).
+        spatial_dims: 3 for volumes, which have (D, H, W) in place of (H, W).
+        clamp: True clamps `x` to [0, `data_range`] first, and `(low, high)` to those bounds. Its
+            gradient is that of `torch.clamp`.
 
     Returns:
         float64 if either image is, and otherwise float32.
@@ -49,5 +54,7 @@ def psnr(
         mask=mask,
         reduction=reduction,
         channel_axis=channel_axis,
+        spatial_dims=spatial_dims,
+        clamp=clamp,
     )[0]
     return ratio

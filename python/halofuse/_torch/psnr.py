@@ -16,8 +16,13 @@ from halofuse._torch.registration import register
 
 class Psnr(Metric):
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
-        data_range, reduction, last = options
-        x, y, weights, span = images.read_pair(tensors, data_range, 2, last)
+        data_range, reduction, last, rank, clamp = options
+        x, y, weights, span = images.read_pair(tensors, data_range, rank, last)
+        if clamp is not None:
+            low, high = (*(clamp or (0.0,)), span)[:2]
+            # Whether `torch.clamp` passes a gradient at its bounds depends on torch's version.
+            held = torch.where(x < low, low, torch.where(x > high, high, x.detach()))
+            x = torch.where((x >= low) & (x <= high), x, held)
         root = span**0.5  # Dividing by the range in two steps keeps the squares within float32.
         each = IMAGE if reduction == MEAN else reduction  # The mean is that of the images' ratios.
         errors = images.weighted_mean(((x - y) / root) ** 2, weights, each)

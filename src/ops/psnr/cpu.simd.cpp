@@ -15,12 +15,16 @@ class Pixels {
   Real weights[kCpuPiece];
 
   Pixels(const Problem<Real>& problem, const Buffers& buffers, int64_t unit)
-      : problem_(problem), buffers_(buffers), range_(range_of(problem, buffers, unit)) {}
+      : problem_(problem),
+        buffers_(buffers),
+        range_(range_of(problem, buffers, unit)),
+        bounds_(bounds_of(problem.clamping, range_)) {}
 
   void read(const Piece& piece) {
     const int count = piece.count;
     const Real prescale = prescale_of(range_);
-    const Real* x = image(kX, problem_.rescales_x != 0, piece);
+    x_ = image(kX, problem_.rescales_x != 0, piece);
+    const Real* x = clamped(count);
     const Real* y = image(kY, problem_.rescales_y != 0, piece);
     if (problem_.operands[kMask].type == kAbsent) {
       for (int i = 0; i < count; ++i) differences[i] = (x[i] - y[i]) * prescale;
@@ -33,7 +37,27 @@ class Pixels {
     for (int i = count; i % Vec<Real>::kLanes != 0; ++i) differences[i] = weights[i] = 0;
   }
 
+  // The gradient of x as it was last read, from that of the clamped x.
+  Real* through_clamp(Real* gradient, int count) {
+    if (problem_.clamping.kind == kNoClamp) return gradient;
+    const Bounds<Real> bounds = bounds_;
+    const Real* x = x_;
+    for (int i = 0; i < count; ++i) {
+      const Real value = gradient[i];
+      clamped_[i] = bounds.hold(x[i]) ? value : Real(0);
+    }
+    return clamped_;
+  }
+
  private:
+  const Real* clamped(int count) {
+    if (problem_.clamping.kind == kNoClamp) return x_;
+    const Bounds<Real> bounds = bounds_;
+    const Real* x = x_;
+    for (int i = 0; i < count; ++i) clamped_[i] = bounds.clamp(x[i]);
+    return clamped_;
+  }
+
   const Real* image(int slot, bool rescales, const Piece& piece) {
     const Operand& operand = problem_.operands[slot];
     Real* spare = spare_[slot];
@@ -48,6 +72,9 @@ class Pixels {
   const Problem<Real>& problem_;
   const Buffers& buffers_;
   Real range_;
+  Bounds<Real> bounds_;
+  const Real* x_ = nullptr;
+  Real clamped_[kCpuPiece];
   Real spare_[kMask + 1][kCpuPiece];
 };
 
@@ -101,7 +128,8 @@ void psnr_chunk_gradient(const Problem<Real>& problem, const Buffers& buffers, i
     for (int i = 0; i < count; ++i) {
       values[i] = values[i] * unless_hidden(pixels.weights[i], slope) * prescale;
     }
-    write_piece(problem.walk, problem.operands[kGradX], buffers.at[kGradX], piece, values);
+    write_piece(problem.walk, problem.operands[kGradX], buffers.at[kGradX], piece,
+                pixels.through_clamp(values, count));
     for (int i = 0; i < count; ++i) values[i] = -values[i];
     write_piece(problem.walk, problem.operands[kGradY], buffers.at[kGradY], piece, values);
   }

@@ -6,12 +6,12 @@
 namespace halofuse {
 namespace peak_ratio {
 
-// Elements beyond the piece's end are hidden.
+// Elements beyond the piece's end are hidden. `passes` is whether a gradient gets through to x.
 template <class Known, class Real>
 HF_FUNCTION void read_pixels(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
                              HF_THREAD const Fragment<kEach>& mine, Real range, Real prescale,
-                             HF_THREAD Real (&differences)[kEach],
-                             HF_THREAD Real (&weights)[kEach]) {
+                             HF_THREAD Real (&differences)[kEach], HF_THREAD Real (&weights)[kEach],
+                             HF_THREAD bool (&passes)[kEach]) {
   HF_CONSTANT Walk& walk = problem.walk;
   Real x[kEach];
   Real y[kEach];
@@ -22,8 +22,11 @@ HF_FUNCTION void read_pixels(HF_CONSTANT Problem<Real>& problem, HF_THREAD const
     read_fragment(walk, problem.operands[kMask], Known::mask(), buffers.at[kMask], mine, weights);
   if (Known::rescales_x()) to_range(Known::x(), range, x);
   if (Known::rescales_y()) to_range(Known::y(), range, y);
+  const Bounds<Real> bounds = bounds_of(problem.clamping, range);
   HF_UNROLL
   for (int i = 0; i < kEach; ++i) {
+    passes[i] = !Known::clamps() || bounds.hold(x[i]);
+    if (Known::clamps()) x[i] = bounds.clamp(x[i]);
     weights[i] = mine.exists[i] ? (masked ? mask_weight(weights[i]) : Real(1)) : Real(0);
     differences[i] = visible(x[i] - y[i], weights[i]) * prescale;
   }
@@ -72,8 +75,9 @@ struct SumChunk {
     for (int64_t piece = chunk.first; piece < chunk.end; ++piece) {
       Real differences[kEach];
       Real weights[kEach] = {};
+      bool passes[kEach];
       const Fragment<kEach> mine = fragment_of<kEach>(problem.walk, Known::plain(), piece, lane);
-      read_pixels<Known>(problem, buffers, mine, range, prescale, differences, weights);
+      read_pixels<Known>(problem, buffers, mine, range, prescale, differences, weights, passes);
       HF_UNROLL
       for (int i = 0; i < kEach; ++i) {
         sums.first += weights[i] * differences[i] * differences[i];
@@ -124,12 +128,16 @@ struct Gradient {
       const Fragment<kEach> mine = fragment_of<kEach>(walk, Known::plain(), piece, team.lane);
       Real values[kEach];
       Real weights[kEach] = {};
-      read_pixels<Known>(problem, buffers, mine, range, prescale, values, weights);
+      bool passes[kEach];
+      read_pixels<Known>(problem, buffers, mine, range, prescale, values, weights, passes);
+      Real by_x[kEach];
       HF_UNROLL
-      for (int i = 0; i < kEach; ++i)
+      for (int i = 0; i < kEach; ++i) {
         values[i] = values[i] * unless_hidden(weights[i], slope) * prescale;
+        by_x[i] = passes[i] ? values[i] : Real(0);
+      }
       write_fragment(walk, problem.operands[kGradX], Known::grad_x(), buffers.at[kGradX], mine,
-                     values);
+                     by_x);
       HF_UNROLL
       for (int i = 0; i < kEach; ++i) values[i] = -values[i];
       write_fragment(walk, problem.operands[kGradY], Known::grad_y(), buffers.at[kGradY], mine,

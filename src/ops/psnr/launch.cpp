@@ -26,6 +26,7 @@ void launch_chunks(KernelSpec spec, const Problem<Real>& problem, const Buffers&
       .knowing("grad_y", problem.operands[kGradY].type)
       .knowing("rescales_x", problem.rescales_x != 0)
       .knowing("rescales_y", problem.rescales_y != 0)
+      .knowing("clamps", problem.clamping.kind != kNoClamp)
       .knowing("plain", is_plain(problem.walk));
   launch(context, spec, groups_for(problem.walk, problem.units * problem.chunks), problem, buffers);
 }

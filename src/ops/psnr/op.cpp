@@ -4,6 +4,7 @@
 
 #include "backends/cpu/team.h"
 #include "core/check.h"
+#include "core/clamp.h"
 #include "core/image_axes.h"
 #include "core/walk.h"
 #include "core/workspace.h"
@@ -22,6 +23,7 @@ struct PsnrPlan::Checked {
   ImageAxes axes;
   Reduction reduction;
   double data_range;
+  std::optional<Clamp> clamp;
   TensorSpec result;
   TensorSpec errors;
   ShapeRule result_rule;
@@ -45,7 +47,8 @@ struct Tensors {
 Checked check_options(const TensorSpec& x, const TensorSpec& y, const PsnrOptions& options) {
   const Checker check("psnr");
   check.enumerator("reduction", options.reduction, Reduction::none);
-  const ImageAxes axes = ImageAxes::of(check, "x", x.shape, 2, options.channels_last);
+  const ImageAxes axes =
+      ImageAxes::of(check, "x", x.shape, options.volumes ? 3 : 2, options.channels_last);
   check.that(y.shape == x.shape, "y must have the shape of x, ", x.shape, "; got ", y.shape);
   check.that<TypeError>(x.dtype != DType::boolean && y.dtype != DType::boolean,
                         "x and y must be floating point or integers; got ", x.dtype, " and ",
@@ -58,6 +61,7 @@ Checked check_options(const TensorSpec& x, const TensorSpec& y, const PsnrOption
   check.that(
       units.arithmetic == DType::float64 || (units.data_range >= 1e-30 && units.data_range <= 1e30),
       "data_range must be from 1e-30 to 1e30, unless an image is float64; got ", units.data_range);
+  check_clamp(check, options.clamp, units.data_range);
 
   const ShapeRule result = axes.reduced(options.reduction);
   const ShapeRule ratios = result.empty() ? axes.reduced(Reduction::image) : result;
@@ -67,6 +71,7 @@ Checked check_options(const TensorSpec& x, const TensorSpec& y, const PsnrOption
           axes,
           options.reduction,
           units.data_range,
+          options.clamp,
           {units.arithmetic, shape_by(result, x.shape)},
           {units.arithmetic, {shape_by(ratios, x.shape).product()}},
           result,
@@ -81,7 +86,7 @@ void check_inputs(const Checked& plan, const PsnrInputs& in, const Context& cont
 }
 
 Operand operand_of(const Layout& layout) {
-  return {{layout.image, layout.channel, layout.row, layout.column}, layout.type, 0};
+  return {{layout.image, layout.channel, layout.slice, layout.row, layout.column}, layout.type, 0};
 }
 
 template <class Real>
@@ -99,7 +104,8 @@ peak_ratio::Problem<Real> problem_of(const Checked& plan, const Tensors& tensors
 
   const Extents extents = axes.extents(plan.x.shape);
   const bool by_channel = plan.reduction == Reduction::channel;
-  const Dims shape = {extents.images, extents.channels, extents.rows, extents.columns};
+  const Dims shape = {extents.images, extents.channels, extents.slices, extents.rows,
+                      extents.columns};
   const int kept = by_channel ? 2 : 1;
   const bool is_cpu = context.device == Device::cpu;
   problem.walk = is_cpu ? plan_walk(shape, kept, problem.operands, peak_ratio::kCpuPiece)
@@ -119,6 +125,7 @@ peak_ratio::Problem<Real> problem_of(const Checked& plan, const Tensors& tensors
   problem.range_type = range.type;
   problem.range_stride = range.image;
   problem.range = static_cast<Real>(plan.data_range);
+  problem.clamping = clamping_of<Real>(plan.clamp);
   problem.decibels = static_cast<Real>(10 / std::numbers::ln10);
   return problem;
 }

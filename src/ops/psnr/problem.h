@@ -2,8 +2,11 @@
 // or one channel of it. With d = x - y, the mask m, and E = the unit's sum of m d^2:
 //
 //     psnr = 10 log10(range^2 * (the sum of m) / E)        d psnr / dx = -(20 / ln 10) m d / E
+//
+// A clamp acts on x first. Where it holds x back, only y has a gradient.
 #pragma once
 
+#include "portable/clamp.h"
 #include "portable/mask.h"
 #include "portable/sums.h"
 #include "portable/walk.h"
@@ -45,6 +48,7 @@ struct Problem {
   int32_t rescales_y;
   Element range_type;
   Real range;
+  Clamping<Real> clamping;
   Real decibels;  // 10 / ln 10
 };
 

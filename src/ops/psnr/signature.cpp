@@ -1,4 +1,5 @@
 // PSNR, as every front end calls it.
+#include "core/clamp.h"
 #include "core/declare.h"
 #include "halofuse/psnr.h"
 
@@ -10,7 +11,10 @@ class Psnr {
   static constexpr std::string_view kName = "psnr";
   static constexpr Pass kLastPass = Pass::backward;
 
-  using Options = PsnrOptions;
+  struct Options : PsnrOptions {
+    std::int64_t spatial_dims = 2;
+    ClampOption bounds;
+  };
 
   struct Tensors {
     PsnrInputs in = {unbound(), unbound()};
@@ -26,6 +30,8 @@ class Psnr {
     list.option("data_range", options.data_range);
     list.option("reduction", options.reduction, kReductions);
     list.option("channels_last", options.channels_last);
+    list.option("spatial_dims", options.spatial_dims);
+    list.option("clamp", options.bounds);
 
     list.output("result", tensors.result);
     list.kept("errors", tensors.errors, tensors.kept_errors);
@@ -33,7 +39,9 @@ class Psnr {
   }
 
   Psnr(const Options& options, const Tensors& tensors, Planner& planner)
-      : plan_(planner.shared_plan([&] { return PsnrPlan(tensors.in.x, tensors.in.y, options); })) {
+      : plan_(planner.shared_plan([&] {
+          return PsnrPlan(tensors.in.x, tensors.in.y, resolved(options, planner.check()));
+        })) {
     if (planner.is_thorough()) plan_.check(tensors.in);
     const ShapeRule& ratios = plan_.ratios_rule();
     planner.output("result", plan_.result().dtype, plan_.result_rule());
@@ -49,6 +57,15 @@ class Psnr {
   }
 
  private:
+  static PsnrOptions resolved(const Options& declared, const Checker& check) {
+    check.that(declared.spatial_dims == 2 || declared.spatial_dims == 3,
+               "spatial_dims must be 2 or 3; got ", declared.spatial_dims);
+    PsnrOptions options = static_cast<const PsnrOptions&>(declared);
+    options.volumes = declared.spatial_dims == 3;
+    options.clamp = clamp_of(check, declared.bounds);
+    return options;
+  }
+
   // The errors of each channel are (N, C) here, which a shape rule can state, and flat in the plan.
   // Any that cannot be flattened are left for the plan to refuse.
   template <class View>
