@@ -160,14 +160,12 @@ class Scorer:
         plain: dict[str, Any] = {"data_range": white, "channel_axis": -1}
         ssim = partial(halofuse.ssim, x, y, **self._ssim_options(loaded))
         ms_ssim = partial(halofuse.ms_ssim, x, y, mask=mask, **plain)
-        # To PSNR a volume is a tall image.
-        rows = [each.reshape(-1, *x.shape[-2:]) for each in (x, y)]
-        tall = None if mask_of_psnr is None else mask_of_psnr.reshape(-1, size[-1])
+        psnr = partial(halofuse.psnr, x, y, mask=mask_of_psnr, spatial_dims=loaded.rank, **plain)
         # Each with its least side, its mask, and the border on which it centres no window.
         operators: list[tuple[Metric, int, Pixels | None, int, Callable[[], Any]]] = [
             (SSIM, convention.least_side, mask, convention.border, ssim),
             (MS_SSIM, MS_SSIM_LEAST_SIDE, mask, MS_SSIM_LEAST_SIDE // 2, ms_ssim),
-            (PSNR, 1, mask_of_psnr, 0, partial(halofuse.psnr, *rows, mask=tall, **plain)),
+            (PSNR, 1, mask_of_psnr, 0, psnr),
         ]
         if self.lpips and self.recipe.network:
             distance = partial(self._distance, self.lpips, whole)
