@@ -91,9 +91,10 @@ inline Request loss_request(const LossOptions& options) {
 }
 
 inline at::Tensor filtered(std::string_view op, Request request, const at::Tensor& x,
-                           const FilterOptions& options) {
+                           const FilterOptions& options, int rank = 2) {
   const Tensors inputs = in_order(op, filter_signature(), {{"x", x}});
-  check_channels(op, x, options);
+  check_channels(op, x, options, rank);
+  request.option("spatial_dims") = std::int64_t{rank};
   request.option("padding") = static_cast<std::int64_t>(options.padding);
   request.option("channels_last") = options.channels_last;
   return evaluate(op, std::move(request), inputs).front();
@@ -159,8 +160,14 @@ inline at::Tensor psnr(const at::Tensor& x, const at::Tensor& y, const PsnrOptio
   const detail::Tensors inputs = detail::in_order(
       "psnr", psnr_signature(),
       {{"x", x}, {"y", y}, {"mask", options.mask}, {"data_range", options.data_ranges}});
-  if (options.reduction == Reduction::channel) detail::check_channels("psnr", x, options);
+  const int rank = options.volumes ? 3 : 2;
+  if (options.reduction == Reduction::channel) detail::check_channels("psnr", x, options, rank);
   Request request(psnr_signature());
+  request.option("spatial_dims") = std::int64_t{rank};
+  if (const std::optional<Clamp>& clamp = options.clamp) {
+    request.option("clamp") =
+        clamp->high ? std::vector{clamp->low, *clamp->high} : std::vector{clamp->low};
+  }
   if (options.data_range) request.option("data_range") = *options.data_range;
   request.option("reduction") = static_cast<std::int64_t>(options.reduction);
   request.option("channels_last") = options.channels_last;
@@ -187,6 +194,32 @@ inline at::Tensor separable_filter(const at::Tensor& x, const std::vector<double
   request.option("taps_y") = taps_y;
   request.option("taps_x") = taps_x;
   return detail::filtered("separable_filter", std::move(request), x, options);
+}
+
+/// Of volumes, with a Gaussian for each axis: z, y and x.
+inline at::Tensor gaussian_blur3d(const at::Tensor& x, const Gaussian& along_z,
+                                  const Gaussian& along_y, const Gaussian& along_x,
+                                  const FilterOptions& options = {}) {
+  Request request(filter_signature());
+  const auto set = [&](std::string_view sigma, std::string_view size, const Gaussian& gaussian) {
+    request.option(sigma) = gaussian.sigma;
+    if (gaussian.window) request.option(size) = *gaussian.window;
+  };
+  set("sigma_z", "size_z", along_z);
+  set("sigma_y", "size_y", along_y);
+  set("sigma_x", "size_x", along_x);
+  return detail::filtered("gaussian_blur", std::move(request), x, options, 3);
+}
+
+inline at::Tensor separable_filter3d(const at::Tensor& x, const std::vector<double>& taps_z,
+                                     const std::vector<double>& taps_y,
+                                     const std::vector<double>& taps_x,
+                                     const FilterOptions& options = {}) {
+  Request request(filter_signature());
+  request.option("taps_z") = taps_z;
+  request.option("taps_y") = taps_y;
+  request.option("taps_x") = taps_x;
+  return detail::filtered("separable_filter", std::move(request), x, options, 3);
 }
 
 }  // namespace halofuse::torch

@@ -79,6 +79,13 @@ Tensors call(const std::string& name, const Tensors& t) {
     if (name != "psnr") ratio.data_range = 255, ratio.reduction = Reduction::channel;
     return {ours::psnr(t[0], t[1], ratio)};
   }
+  if (name == "psnr-clamped-volumes") {
+    ours::PsnrOptions ratio;
+    ratio.volumes = true, ratio.clamp = halofuse::Clamp{0.25, 0.75};
+    return {ours::psnr(t[0], t[1], ratio)};
+  }
+  if (name == "blur3d") return {ours::gaussian_blur3d(t[0], {0.6}, {1.0, 3}, {2.0, 5})};
+  if (name == "sobel3d") return {ours::separable_filter3d(t[0], {1, 1, 1}, {1, 2, 1}, {-1, 0, 1})};
   ours::FilterOptions valid;
   valid.padding = Padding::valid;
   if (name == "gaussian_blur") return {ours::gaussian_blur(t[0], {0.6}, valid, {{1.0, 3}})};

@@ -14,7 +14,7 @@ from torch.utils import cpp_extension
 import halofuse
 from support.frameworks import message_for_tensors
 from support.images import noise, pair
-from support.operators import CASES, Case, images, step
+from support.operators import CASES, Case, images, step, volumes
 
 pytestmark = [
     pytest.mark.large,
@@ -30,6 +30,7 @@ SAME = [
         "l1_ssim_loss-extras",
         "l1_ssim_loss_and_grad",
         "psnr-bytes",
+        "psnr-clamped-volumes",
         "gaussian_blur",
     ),
 ]
@@ -37,6 +38,18 @@ OTHERS = {
     "sobel": Case(
         partial(halofuse.separable_filter, taps_y=[1, 2, 1], taps_x=[-1, 0, 1], padding="valid"),
         lambda n: images(n)[:1],
+        1,
+    ),
+    "blur3d": Case(
+        lambda x: halofuse.gaussian_blur(x, (0.6, 1, 2), (None, 3, 5), spatial_dims=3),
+        lambda n: volumes(n)[:1],
+        1,
+    ),
+    "sobel3d": Case(
+        lambda x: halofuse.separable_filter(
+            x, [1, 2, 1], [-1, 0, 1], taps_z=[1, 1, 1], spatial_dims=3
+        ),
+        lambda n: volumes(n)[:1],
         1,
     ),
     "a weight that images share": Case(
