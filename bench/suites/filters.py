@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from bench import timing
 from bench.report import Report, Row, peer, shape_name
 
 BATCH = (8, 3, 1080, 1920)
+VOLUME = (1, 1, 160, 192, 224)
 blur = halofuse.gaussian_blur
 
 
@@ -140,6 +142,15 @@ def _plain_formula(*moments: Tensor) -> Tensor:
     return numerator / ((square + mu2_sq + 1e-4) * (xx - square + sigma2_sq + 9e-4))
 
 
+def _both_times(device: str, ours: timing.Work, theirs: timing.Work, rounds: int) -> Row:
+    works = {"halofuse, µs": ours, "PyTorch, µs": theirs}
+    if device == "cuda":
+        times = {side: timing.gpu_time(work) for side, work in works.items()}
+    else:
+        times = timing.alternating_times(works, rounds)
+    return {**times, "ratio": times["PyTorch, µs"] / times["halofuse, µs"]}
+
+
 def _pointwise_rows(device: str) -> Iterator[Row]:
     x, y = torch.rand((2, 1, *BATCH[1:]), device=device)
     mu1, mu2, xx, xy, yy = map(blur, (x, y, x * x, x * y, y * y))
@@ -151,12 +162,44 @@ def _pointwise_rows(device: str) -> Iterator[Row]:
     for name, (ours, theirs, inputs) in cases.items():
         _check(name, theirs(*inputs), ours(*inputs))
         for label, make in ((name, partial), (f"{name}, backward", _backward)):
-            works = {"halofuse, µs": make(ours, *inputs), "PyTorch, µs": make(theirs, *inputs)}
-            if device == "cuda":
-                times = {side: timing.gpu_time(work) for side, work in works.items()}
-            else:
-                times = timing.alternating_times(works, 9)
-            yield {"call": label, **times, "ratio": times["PyTorch, µs"] / times["halofuse, µs"]}
+            times = _both_times(device, make(ours, *inputs), make(theirs, *inputs), 9)
+            yield {"call": label, **times}
+
+
+def _three_convolutions(x: Tensor) -> Tensor:
+    """With zero padding, which F.conv3d does itself."""
+    for axis, weight in enumerate(_volume_weights(x.device)):
+        x = torch.conv3d(x, weight, padding=[5 * (at == axis) for at in range(3)])
+    return x
+
+
+@cache
+def _volume_weights(device: torch.device) -> list[Tensor]:
+    taps = torch.exp(-(torch.arange(-5.0, 6, device=device) ** 2) / (2 * 1.5**2))
+    shapes = (11, 1, 1), (1, 11, 1), (1, 1, 11)
+    return [(taps / taps.sum()).view(1, 1, *shape) for shape in shapes]
+
+
+def _clamped_psnr(x: Tensor, y: Tensor) -> Tensor:
+    return -10 * torch.nn.functional.mse_loss(x.clamp(0, 1), y).log10()
+
+
+def _volume_rows(device: str) -> Iterator[Row]:
+    backwards = (4, 3, 2, 1, 0)
+    orders = {
+        "C": torch.rand((2, *VOLUME), device=device).unbind(),
+        "Fortran": [v.permute(backwards) for v in torch.rand((2, *VOLUME[::-1]), device=device)],
+    }
+    cases: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor], int]] = {
+        "blur": (partial(blur, padding="zeros", spatial_dims=3), _three_convolutions, 1),
+        "clamped psnr": (partial(halofuse.psnr, clamp=True, spatial_dims=3), _clamped_psnr, 2),
+    }
+    for (name, (ours, theirs, count)), (order, volumes) in product(cases.items(), orders.items()):
+        inputs = volumes[:count]
+        _check(name, theirs(*inputs), ours(*inputs))
+        for label, make in ((name, partial), (f"{name}, with its gradient", _with_gradient)):
+            times = _both_times(device, make(ours, *inputs), make(theirs, *inputs), 5)
+            yield {"call": label, "order": order, **times}
 
 
 def _opencv_rows(cv2: Any) -> Iterator[Row]:
@@ -182,9 +225,11 @@ def on_cuda(report: Report) -> None:
     report.table(f"Blur of {shape_name(BATCH)}, 11 taps unless stated", _blur_rows(x))
     report.table("PSNR and the formula at 1×3×1080×1920", _pointwise_rows("cuda"))
     report.table("Small planes and many channels, value and gradient", _awkward_rows())
+    report.table(f"Volumes of {shape_name(VOLUME)}", _volume_rows("cuda"))
 
 
 def on_cpu(report: Report) -> None:
     if cv2 := peer("cv2"):
         report.table("Blur of a 1080p RGB float32 image", _opencv_rows(cv2))
     report.table("PSNR and the formula at 1×3×1080×1920", _pointwise_rows("cpu"))
+    report.table(f"Volumes of {shape_name(VOLUME)}", _volume_rows("cpu"))
