@@ -1,38 +1,46 @@
-// A fiber is entered once through ucontext, and from then on through _setjmp, which makes no system
-// call. A fortified longjmp refuses to change stacks.
-#undef _FORTIFY_SOURCE
-
+// Small kernels spend most of their time changing fibers. So a change saves only what a call must,
+// and each lane hands over to the next itself.
 #include "fibers.h"
-
-#include <ucontext.h>
 
 #include <algorithm>
 #include <array>
-#include <csetjmp>
 #include <cstddef>
-#include <memory>
 #include <stdexcept>
 #include <utility>
 #include <vector>
 
-// Both are null unless the program has AddressSanitizer.
 // NOLINTBEGIN: the names are the sanitizer's.
 extern "C" {
+// Both are null unless the program has AddressSanitizer.
 [[gnu::weak]] void __sanitizer_start_switch_fiber(void** frames, const void* bottom, size_t size);
 [[gnu::weak]] void __sanitizer_finish_switch_fiber(void* frames, const void** bottom, size_t* size);
 }
 // NOLINTEND
 
+// Pushes the six registers that a callee keeps, and pops them from the other stack.
+extern "C" [[gnu::visibility("hidden")]] void switch_stacks(void** own_top, void* other_top);
+asm(R"(
+  .pushsection .text
+switch_stacks:
+  push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
+  mov %rsp, (%rdi)
+  mov %rsi, %rsp
+  pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
+  ret
+  .popsection
+)");
+
 namespace emulation {
 namespace {
 
 constexpr int kWarpSize = 32;
+constexpr int kMostThreads = 1024;
 constexpr int kBarriers = 16;
 constexpr std::size_t kStackBytes = std::size_t{256} * 1024;
 
 enum class State { running, at_warp_barrier, waiting, done };
 
-// Where a fiber has paused. The last two fields are for the block's barriers.
+// Where a warp has paused. The last two fields are for the block's barriers.
 struct Stop {
   State state = State::running;
   int barrier = 0;
@@ -42,79 +50,80 @@ struct Stop {
 };
 
 struct Fiber {
-  std::unique_ptr<char[]> stack{new char[kStackBytes]};
-  std::jmp_buf resume{};
-  Stop stop;
-  void* frames = nullptr;
-  bool started = false;
-};
-
-struct Scheduler {
-  std::vector<std::unique_ptr<Fiber>> fibers;
-  std::jmp_buf resume{};
-  const std::function<void()>* body = nullptr;
-  int threads = 0;
-  void* frames = nullptr;
+  void* top = nullptr;  // of its stack, while it is paused
   const void* stack = nullptr;
   std::size_t stack_bytes = 0;
+};
+
+// It has no destructor, since a thread may still run a kernel while the process exits.
+struct Scheduler {
+  std::array<Fiber, kMostThreads> fibers = {};
+  Fiber caller;
+  void (*body)(void*) = nullptr;
+  void* state = nullptr;
+  int threads = 0;
   int current = 0;
+  int first_lane = 0;
+  int last_lane = 0;
+  Stop stop;  // of the first lane
+  bool has_diverged = false;
   bool backwards = false;
   std::array<bool, kBarriers> votes = {};
   std::array<bool, kBarriers> outcomes = {};
 };
 
-thread_local Scheduler scheduler;
+constinit Scheduler scheduler;
 
-// AddressSanitizer must be told of each change of stack, before and after it. Meanwhile `frames`
-// holds its record of the stack that was left.
-void leave_for(const void* stack, std::size_t bytes, void** frames) {
+// AddressSanitizer must be told of each change of stack, before and after it. The first lane comes
+// from the caller's, and so learns where that is.
+void arrive(void* frames) {
+  if (__sanitizer_finish_switch_fiber == nullptr) return;
+  Fiber unread;
+  Fiber& from = scheduler.current == scheduler.first_lane ? scheduler.caller : unread;
+  __sanitizer_finish_switch_fiber(frames, &from.stack, &from.stack_bytes);
+}
+
+void change(Fiber& from, const Fiber& to) {
+  void* frames = nullptr;
   if (__sanitizer_start_switch_fiber != nullptr) {
-    __sanitizer_start_switch_fiber(frames, stack, bytes);
+    __sanitizer_start_switch_fiber(&frames, to.stack, to.stack_bytes);
   }
+  switch_stacks(&from.top, to.top);
+  arrive(frames);
 }
 
-void arrive(void* frames, const void** from = nullptr, std::size_t* bytes = nullptr) {
-  if (__sanitizer_finish_switch_fiber != nullptr) {
-    __sanitizer_finish_switch_fiber(frames, from, bytes);
-  }
-}
-
-Fiber& current_fiber() { return *scheduler.fibers[scheduler.current]; }
-
-// NOLINTBEGIN(cert-err52-cpp): switching stacks is the point.
-__attribute__((noinline)) void pause_at(Stop stop) {
-  current_fiber().stop = stop;
-  leave_for(scheduler.stack, scheduler.stack_bytes, &current_fiber().frames);
-  if (_setjmp(current_fiber().resume) == 0) _longjmp(scheduler.resume, 1);
-  arrive(current_fiber().frames);
+void pause_at(Stop stop) {
+  const int lane = scheduler.current;
+  if (lane == scheduler.first_lane) scheduler.stop = stop;
+  scheduler.has_diverged |= stop != scheduler.stop;
+  const bool is_last = lane == scheduler.last_lane;
+  scheduler.current = is_last ? -1 : lane + (scheduler.backwards ? -1 : 1);
+  change(scheduler.fibers[lane], is_last ? scheduler.caller : scheduler.fibers[scheduler.current]);
 }
 
 [[noreturn]] void fiber_main() {
-  arrive(nullptr, &scheduler.stack, &scheduler.stack_bytes);
+  arrive(nullptr);
   for (;;) {
-    (*scheduler.body)();
+    scheduler.body(scheduler.state);
     pause_at({State::done});
   }
 }
 
-__attribute__((noinline)) void enter(int thread_id) {
-  scheduler.current = thread_id;
-  if (_setjmp(scheduler.resume) != 0) return arrive(scheduler.frames);
-  Fiber& fiber = current_fiber();
-  leave_for(fiber.stack.get(), kStackBytes, &scheduler.frames);
-  if (fiber.started) _longjmp(fiber.resume, 1);
-  fiber.started = true;
-  static thread_local ucontext_t context;
-  getcontext(&context);
-  context.uc_stack.ss_sp = fiber.stack.get();
-  context.uc_stack.ss_size = kStackBytes;
-  makecontext(&context, fiber_main, 0);
-  setcontext(&context);
+// As if it had paused just before `fiber_main`. Stacks start at different places in a page, or all
+// would compete for the same few lines of the cache.
+Fiber new_fiber(std::size_t index) {
+  constexpr std::size_t kWords = kStackBytes / sizeof(void*);
+  void** const stack = new void*[kWords];
+  void** const top = stack + kWords - 8 - index % 64 * 40;
+  top[6] = reinterpret_cast<void*>(fiber_main);
+  top[7] = nullptr;  // where a backtrace ends
+  return {static_cast<void*>(top), static_cast<void*>(stack), kStackBytes};
 }
-// NOLINTEND(cert-err52-cpp)
 
 [[noreturn]] void fail() {
-  scheduler.fibers.clear();
+  for (Fiber& fiber : scheduler.fibers) {
+    delete[] static_cast<void* const*>(std::exchange(fiber, {}).stack);
+  }
   throw std::runtime_error("only some of the threads reached a barrier");
 }
 
@@ -122,24 +131,24 @@ int in_order(int index, int count) { return scheduler.backwards ? count - 1 - in
 
 // Runs a warp to the next of the block's barriers, or to its end.
 Stop run_warp(int first, int count) {
-  const auto begin = scheduler.fibers.begin() + first;
-  for (;;) {
-    for (int lane = 0; lane < count; ++lane) enter(first + in_order(lane, count));
-    const Stop stop = (*begin)->stop;
-    if (std::any_of(begin, begin + count, [&](const auto& fiber) { return fiber->stop != stop; })) {
-      fail();
-    }
-    if (stop.state != State::at_warp_barrier) return stop;
-  }
+  scheduler.first_lane = first + in_order(0, count);
+  scheduler.last_lane = first + in_order(count - 1, count);
+  do {
+    scheduler.current = scheduler.first_lane;
+    change(scheduler.caller, scheduler.fibers[scheduler.current]);
+    if (std::exchange(scheduler.has_diverged, false)) fail();
+  } while (scheduler.stop.state == State::at_warp_barrier);
+  return scheduler.stop;
 }
 
 }  // namespace
 
-void run_block(int threads, const std::function<void()>& body) {
-  while (static_cast<int>(scheduler.fibers.size()) < threads) {
-    scheduler.fibers.push_back(std::make_unique<Fiber>());
+void run_block(int threads, void (*body)(void*), void* state) {
+  for (int index = 0; index < threads; ++index) {
+    if (scheduler.fibers.at(index).stack == nullptr) scheduler.fibers[index] = new_fiber(index);
   }
-  scheduler.body = &body;
+  scheduler.body = body;
+  scheduler.state = state;
   scheduler.threads = threads;
   scheduler.backwards = !scheduler.backwards;
   const int warps = (threads + kWarpSize - 1) / kWarpSize;

@@ -3,14 +3,15 @@
 // Each fiber runs until it must wait, and one warp runs as far as it can before the next starts.
 // That is the most lopsided schedule that a GPU may choose, so a missing barrier gives a wrong
 // answer every time rather than now and then. Successive blocks alternate its direction.
+//
+// Every emulated kernel includes this, so it includes nothing.
 #pragma once
-
-#include <functional>
 
 namespace emulation {
 
-// Calls body() once for each thread. Throws if only some of them reach a barrier.
-void run_block(int threads, const std::function<void()>& body);
+// Calls body(state) once for each thread. Throws if only some of them reach a barrier. The process
+// has one set of fibers: see `Program::take_effect`.
+void run_block(int threads, void (*body)(void*), void* state);
 
 // These are for the body to call.
 int current_thread();

@@ -15,7 +15,7 @@
 namespace emulation {
 namespace {
 
-thread_local const int* current_facts;
+const int* current_facts;
 
 // "  HF_KNOWN(Element, x, 4)" becomes "  HF_KNOWN(Element, x, emulated_fact(0))".
 std::string without_facts(std::string_view text, std::vector<int>& facts) {
@@ -64,7 +64,12 @@ void build(const std::string& source, const std::string& folder, const std::stri
 
 }  // namespace
 
-void Program::take_effect() const { current_facts = facts.data(); }
+std::unique_lock<std::mutex> Program::take_effect() const {
+  static std::mutex mutex;
+  std::unique_lock lock(mutex);
+  current_facts = facts.data();
+  return lock;
+}
 
 Program load_program(std::string_view text, std::string_view language) {
   // Programs find what they call here among the process's global symbols.

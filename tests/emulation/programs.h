@@ -4,6 +4,7 @@
 // src/backends/kernel_spec.h). So facts become variables, and those programs share one binary.
 #pragma once
 
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,8 +15,9 @@ struct Program {
   void* library;  // from dlopen
   std::vector<int> facts;
 
-  // For each launch, on the thread that runs it.
-  void take_effect() const;
+  // For each launch, which must hold the lock. One runs at a time, so that kernels reach their
+  // facts, their shared memory and their fibers as plain globals.
+  [[nodiscard]] std::unique_lock<std::mutex> take_effect() const;
 };
 
 // `language` is a folder beside this file, whose compile.sh makes a library of a source file. The

@@ -37,7 +37,8 @@ def library():
     with FileLock(cache / "library.lock"):
         if not built.exists():
             places = [f'-DEMULATION_FOLDER="{FOLDER}"', f'-DEMULATION_CACHE="{CACHE}/programs"']
-            command = ["c++", "-std=c++20", "-O1", "-fPIC", "-shared", *places, *sources]
+            command = ["c++", "-std=c++20", "-O2", "-fPIC", "-shared", *places, *sources]
+            command += ["-fno-semantic-interposition", "-Wl,-Bsymbolic-functions"]
             subprocess.run([*command, "-o", built.with_suffix(".new")], check=True)
             built.with_suffix(".new").rename(built)
     return built

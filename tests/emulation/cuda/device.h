@@ -92,7 +92,8 @@ extern "C" [[gnu::const]] int emulated_fact(int index);
 
 // One thread of a kernel, from the addresses of its arguments.
 #define EMULATED_ENTRY(name)                                                    \
-  extern "C" void emulated_entry(void** arguments) {                            \
+  extern "C" void emulated_entry(void* addresses) {                             \
+    void** const arguments = static_cast<void**>(addresses);                    \
     name(*static_cast<halofuse::configured::Kernel::Parameters*>(arguments[0]), \
          *static_cast<halofuse::Buffers*>(arguments[1]));                       \
   }

@@ -155,11 +155,11 @@ Status cuLaunchKernelEx(const LaunchConfig* config, const Kernel* kernel, void**
   emulation::driver_record().last_device = contexts.back();
   skipped_launch = !kernel->program;
   if (skipped_launch) return kSuccess;
-  kernel->program->take_effect();
+  const auto lock = kernel->program->take_effect();
   const auto entry =
-      reinterpret_cast<void (*)(void**)>(dlsym(kernel->program->library, "emulated_entry"));
-  return emulation::run_grid(config->grid[0], config->block[0], config->shared_bytes,
-                             [&] { entry(arguments); })
+      reinterpret_cast<void (*)(void*)>(dlsym(kernel->program->library, "emulated_entry"));
+  return emulation::run_grid(config->grid[0], config->block[0], config->shared_bytes, entry,
+                             static_cast<void*>(arguments))
              ? kSuccess
              : fail("only some threads reached a barrier");
 }

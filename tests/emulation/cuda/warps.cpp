@@ -15,8 +15,8 @@
 namespace {
 
 constexpr int kWarpSize = 32;
-thread_local float4* shared_memory;
-thread_local Geometry geometry;
+float4* shared_memory;
+Geometry geometry;
 
 int lane_id() { return emulation::current_thread() % kWarpSize; }
 
@@ -24,8 +24,8 @@ int lane_id() { return emulation::current_thread() % kWarpSize; }
 // may get there while others still read, so two tables take turns. One warp runs at a time.
 template <class T>
 const std::array<T, kWarpSize>& exchange(const T& mine) {
-  thread_local std::array<std::array<T, kWarpSize>, 2> tables;
-  thread_local unsigned arrivals = 0;
+  static std::array<std::array<T, kWarpSize>, 2> tables;
+  static unsigned arrivals = 0;
   auto& table = tables[arrivals++ / kWarpSize % 2];
   table[lane_id()] = mine;
   emulation::warp_barrier();
@@ -37,7 +37,7 @@ std::size_t packs_in(std::size_t bytes) { return (bytes + sizeof(float4) - 1) / 
 // The end of a stretch of memory that is larger than any block's, before pages that fault.
 float4* guarded_end() {
   constexpr std::size_t kBytes = std::size_t{256} * 1024;
-  thread_local char* const end = [] {
+  static char* const end = [] {
     void* memory = mmap(nullptr, 2 * kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mprotect(memory, kBytes, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
     return static_cast<char*>(memory) + kBytes;
@@ -97,7 +97,7 @@ void emulated_mma(float* sums, const std::uint32_t (&operands)[6], bool is_bfloa
 }
 
 bool emulation::run_grid(unsigned blocks, unsigned threads, std::size_t shared_bytes,
-                         const std::function<void()>& thread) {
+                         void (*thread)(void*), void* arguments) {
   constexpr std::size_t kMostStaticBytes = std::size_t{48} * 1024;
   gridDim = blocks;
   blockDim = threads;
@@ -106,7 +106,7 @@ bool emulation::run_grid(unsigned blocks, unsigned threads, std::size_t shared_b
   try {
     for (blockIdx = dim3(0, 0, 0); blockIdx.x < blocks; ++blockIdx.x) {
       std::fill(first, guarded_end(), float4{NAN, NAN, NAN, NAN});
-      run_block(static_cast<int>(threads), thread);
+      run_block(static_cast<int>(threads), thread, arguments);
     }
   } catch (const std::runtime_error&) {
     return false;
