@@ -180,6 +180,12 @@ def test_gaussian_blur(backend, sigma, window, sizes):
     assert_close(halofuse.nn.GaussianBlur(sigma, window)(backend.put(x)), expected)
 
 
+def test_a_vanishing_sigma_changes_nothing_in_forward_mode():
+    x, tangent = noise((2, 5, 6), 0)
+    both = torch.func.jvp(lambda image: halofuse.gaussian_blur(image, 1e-200, 3), (x,), (tangent,))
+    assert torch.equal(torch.stack(both), torch.stack([x, tangent]))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8])
 @pytest.mark.parametrize(
     ("padding", "mode"), [("reflect", "mirror"), ("replicate", "nearest"), ("zeros", "constant")]

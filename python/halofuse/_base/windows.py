@@ -14,7 +14,7 @@ Taps = Sequence[float]
 def taps_of(size: int, sigma: float | None) -> tuple[float, ...]:
     """A normalised Gaussian, or a uniform window if there is no sigma."""
     distances = range(-(size // 2), size // 2 + 1)
-    taps = [math.exp(-0.5 * (d / sigma) ** 2) if sigma else 1.0 for d in distances]
+    taps = [math.exp(-0.5 * (d / sigma) * (d / sigma)) if sigma else 1.0 for d in distances]
     total = math.fsum(taps)
     return tuple(tap / total for tap in taps)
 
