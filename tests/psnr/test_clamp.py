@@ -98,3 +98,12 @@ def test_second_derivatives(clamp):
         for psnr in (halofuse.psnr, filter_reference.psnr)
     )
     assert_close(actual, expected, rtol=1e-10, atol=1e-13)
+
+
+def test_the_formula_takes_bounds_beyond_float32():
+    x, y = overshooting()
+    ours, exact = (
+        torch.func.jvp(functools.partial(psnr, y=y, clamp=(0.25, 1e300)), (x,), (y,))
+        for psnr in (halofuse.psnr, filter_reference.psnr)
+    )
+    assert_close(ours, exact, check_dtype=False, rtol=1e-5, atol=0)

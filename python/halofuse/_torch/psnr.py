@@ -19,7 +19,9 @@ class Psnr(Metric):
         data_range, reduction, last, rank, clamp = options
         x, y, weights, span = images.read_pair(tensors, data_range, rank, last)
         if clamp is not None:
-            low, high = (*(clamp or (0.0,)), span)[:2]
+            most = torch.finfo(x.dtype).max
+            bounds = [bound * math.inf if abs(bound) > most else bound for bound in clamp or (0.0,)]
+            low, high = (*bounds, span)[:2]
             # Whether `torch.clamp` passes a gradient at its bounds depends on torch's version.
             held = torch.where(x < low, low, torch.where(x > high, high, x.detach()))
             x = torch.where((x >= low) & (x <= high), x, held)
