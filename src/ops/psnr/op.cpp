@@ -1,6 +1,8 @@
 // Checks a call, states it as a Problem, and hands it to a back end.
 #include <algorithm>
+#include <cstdlib>
 #include <numbers>
+#include <utility>
 
 #include "backends/cpu/team.h"
 #include "core/check.h"
@@ -89,6 +91,25 @@ Operand operand_of(const Layout& layout) {
   return {{layout.image, layout.channel, layout.slice, layout.row, layout.column}, layout.type, 0};
 }
 
+// The walk follows x. If y or the mask has another order, as a volume from a file may, each element
+// of a piece is in a cache line of its own; so the next pieces should be those that share them.
+template <class Real>
+void reuse_cache_lines(peak_ratio::Problem<Real>& problem, int axes_of_unit) {
+  for (const int slot : {peak_ratio::kY, peak_ratio::kMask}) {
+    const int64_t* strides = problem.operands[slot].strides;
+    int nearest = 0;
+    for (int axis = 1; axis < axes_of_unit; ++axis) {
+      if (strides[axis] != 0 && std::abs(strides[axis]) < std::abs(strides[nearest]))
+        nearest = axis;
+    }
+    if (nearest == 0) continue;
+    std::swap(problem.walk.sizes[1], problem.walk.sizes[nearest]);
+    for (Operand& operand : problem.operands)
+      std::swap(operand.strides[1], operand.strides[nearest]);
+    return;
+  }
+}
+
 template <class Real>
 peak_ratio::Problem<Real> problem_of(const Checked& plan, const Tensors& tensors,
                                      const Context& context) {
@@ -110,6 +131,8 @@ peak_ratio::Problem<Real> problem_of(const Checked& plan, const Tensors& tensors
   const bool is_cpu = context.device == Device::cpu;
   problem.walk = is_cpu ? plan_walk(shape, kept, problem.operands, peak_ratio::kCpuPiece)
                         : plan_gpu_walk(shape, kept, problem.operands, peak_ratio::kEach);
+  const int outer_axes = int{extents.images != 1} + int{by_channel && extents.channels != 1};
+  if (is_cpu) reuse_cache_lines(problem, problem.walk.rank - outer_axes);
   problem.units = plan.errors.shape[0];
   problem.units_per_image = by_channel ? extents.channels : 1;
   problem.pieces_per_unit = problem.walk.pieces / max<int64_t>(problem.units, 1);
