@@ -119,6 +119,16 @@ def test_equal_images_an_empty_mask_and_a_nan(backend):
     assert x.grad[3].isfinite().all()
 
 
+def test_errors_whose_reciprocal_leaves_float32(backend):
+    x, y = torch.zeros(2, 1, 1, 4, 4)
+    x[0, 0, 1, 1] = 2.0**-62
+    check(backend, x, y, NEAR_400_DECIBELS, data_range=1)
+    image = backend.put(x).requires_grad_()
+    (1024 * halofuse.psnr(image, backend.put(y), data_range=1)).backward()
+    expected = -1024 * 20 / np.log(10) * 2.0**124 * x.double()
+    torch.testing.assert_close(image.grad.cpu().double(), expected, rtol=1e-6, atol=0)
+
+
 def test_an_empty_batch(backend):
     x = torch.zeros(0, 3, 8, 8, device=backend.device)
     assert halofuse.psnr(x, x, reduction="channel").shape == (0, 3)
@@ -127,7 +137,7 @@ def test_an_empty_batch(backend):
 
 @pytest.mark.parametrize("reduction", ["mean", "channel"])
 def test_volumes(backend, reduction):
-    """The last call has crops, of which no two axes join."""
+    """In the last pair no two axes join."""
     x, y = pair((2, 3, 4, 5, 9))
     y[1] += 0.2
     ours = functools.partial(halofuse.psnr, spatial_dims=3)

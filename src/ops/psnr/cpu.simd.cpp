@@ -117,8 +117,8 @@ void psnr_sum_chunk(const Problem<Real>& problem, const Buffers& buffers, int64_
 template <class Real>
 void psnr_chunk_gradient(const Problem<Real>& problem, const Buffers& buffers, int64_t index) {
   const Chunk chunk = chunk_at(problem, index);
-  const Real slope = slope_of(problem, buffers, chunk.unit);
   const Real prescale = prescale_of(range_of(problem, buffers, chunk.unit));
+  const Pair<Real> slope = slope_of(problem, buffers, chunk.unit, prescale);
   Pixels<Real> pixels(problem, buffers, chunk.unit);
   Real* values = pixels.differences;
   for (int64_t at = chunk.first; at < chunk.end; ++at) {
@@ -126,7 +126,7 @@ void psnr_chunk_gradient(const Problem<Real>& problem, const Buffers& buffers, i
     const int count = piece.count;
     pixels.read(piece);
     for (int i = 0; i < count; ++i) {
-      values[i] = values[i] * unless_hidden(pixels.weights[i], slope) * prescale;
+      values[i] = values[i] * unless_hidden(pixels.weights[i], slope.first) * slope.second;
     }
     write_piece(problem.walk, problem.operands[kGradX], buffers.at[kGradX], piece,
                 pixels.through_clamp(values, count));

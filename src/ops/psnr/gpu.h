@@ -122,7 +122,7 @@ struct Gradient {
     const Chunk chunk = chunk_at(problem, chunk_of(problem, team.index));
     const Real range = range_of(problem, buffers, chunk.unit);
     const Real prescale = prescale_of(range);
-    const Real slope = slope_of(problem, buffers, chunk.unit);
+    const Pair<Real> slope = slope_of(problem, buffers, chunk.unit, prescale);
     HF_NO_UNROLL
     for (int64_t piece = chunk.first; piece < chunk.end; ++piece) {
       const Fragment<kEach> mine = fragment_of<kEach>(walk, Known::plain(), piece, team.lane);
@@ -133,7 +133,7 @@ struct Gradient {
       Real by_x[kEach];
       HF_UNROLL
       for (int i = 0; i < kEach; ++i) {
-        values[i] = values[i] * unless_hidden(weights[i], slope) * prescale;
+        values[i] = values[i] * unless_hidden(weights[i], slope.first) * slope.second;
         by_x[i] = passes[i] ? values[i] : Real(0);
       }
       write_fragment(walk, problem.operands[kGradX], Known::grad_x(), buffers.at[kGradX], mine,

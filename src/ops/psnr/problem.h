@@ -163,14 +163,17 @@ struct RatioTerms {
   }
 };
 
-// The gradient of x is this times m, the prescaled d, and the prescale once more.
+// The gradient of x is the prescaled d, times m and `first`, times `second`. That is the prescale
+// once more, and a power of two for errors so small that their reciprocal would leave float32.
 template <class Real>
-HF_FUNCTION Real slope_of(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
-                          int64_t unit) {
+HF_FUNCTION Pair<Real> slope_of(HF_CONSTANT Problem<Real>& problem,
+                                HF_THREAD const Buffers& buffers, int64_t unit, Real prescale) {
   const Real errors = buffer_of<Real>(buffers, kErrors)[unit * problem.errors_stride];
   const Real upstream = buffer_of<Real>(buffers, kResult)[result_offset(problem, unit)] /
                         Real(problem.averages != 0 ? problem.units : 1);
-  return errors == 0 ? Real(0) : -2 * problem.decibels * upstream / errors;
+  const Real boost = errors < Real(1e-25F) ? Real(int64_t(1) << 62) : Real(1);
+  return {errors == 0 ? Real(0) : -2 * problem.decibels * upstream / (errors * boost),
+          prescale * boost};
 }
 
 }  // namespace peak_ratio
