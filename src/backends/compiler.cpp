@@ -2,9 +2,11 @@
 
 #include <atomic>
 #include <memory>
+#include <sstream>
 #include <utility>
 
 #include "backends/cache/cache.h"
+#include "backends/process.h"
 #include "halofuse/backends.h"
 #include "halofuse/error.h"
 
@@ -47,11 +49,20 @@ struct Functions {
   }
 };
 
-std::string compile(const Compiler& compiler, const std::string& text) {
+// The user's come last, and so prevail.
+std::vector<std::string> options_of(const Compiler& compiler) {
+  std::vector<std::string> options = compiler.options;
+  std::istringstream more(text_of(path_setting("HALOFUSE_COMPILER_OPTIONS").value_or("")));
+  for (std::string option; more >> option;) options.push_back(option);
+  return options;
+}
+
+std::string compile(const Compiler& compiler, const std::vector<std::string>& all_options,
+                    const std::string& text) {
   const Functions api = {compiler};
   std::vector<const char*> options;
-  options.reserve(compiler.options.size());
-  for (const std::string& option : compiler.options) options.push_back(option.c_str());
+  options.reserve(all_options.size());
+  for (const std::string& option : all_options) options.push_back(option.c_str());
 
   Program program = nullptr;
   api.check(api.create(&program, text.c_str(), "halofuse.cu", 0, nullptr, nullptr));
@@ -77,8 +88,9 @@ std::string Compiler::code_of(const std::string& program) const {
   // its path or date that survives a copy.
   std::error_code ignored;
   std::string key = name + " " + std::to_string(std::filesystem::file_size(file(), ignored));
-  for (const std::string& option : options) key += " " + option;
-  return cache::get(key + "\n" + program, [&] { return compile(*this, program); });
+  const std::vector<std::string> all_options = options_of(*this);
+  for (const std::string& option : all_options) key += " " + option;
+  return cache::get(key + "\n" + program, [&] { return compile(*this, all_options, program); });
 }
 
 }  // namespace halofuse

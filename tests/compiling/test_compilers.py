@@ -21,7 +21,7 @@ SOURCES = Path(__file__).parents[2] / "src"
 EVERY_KERNEL = """
     from support import covering, host
     with host.cpu_tensors_on("{device}"), host.first_uses_unchecked():
-        for name in covering.CALLS:
+        for name in {calls}:
             covering.launch(name)
     print(halofuse.backends().{device}.detail)
 """
@@ -58,20 +58,44 @@ def assert_covered(cache, but_tuned=False):
     assert {name for name in named if name not in compiled} == set(), "add to support/covering.py"
 
 
-@pytest.mark.parametrize(("capability", "major"), [(75, 12), (86, 12), (90, 13), (120, 13)])
-def test_nvrtc(run, tmp_path, capability, major):
-    """Under a driver for CUDA 12, the search must pass over any 13 that torch has brought."""
+@pytest.mark.parametrize(
+    ("capability", "major", "options"),
+    [(75, 12, "-Ofc=max"), (86, 12, ""), (90, 13, ""), (120, 13, "-Ofc=max")],
+)
+def test_nvrtc(run, tmp_path, capability, major, options):
+    """Under a driver for CUDA 12, the search must pass over any 13 that torch has brought.
+
+    Each compiler optimises for one architecture. For the other it only generates code, which still
+    finds an instruction that the GPU lacks, or too much shared memory.
+    """
     library = nvrtc(major)
     choice = {"TEST_DRIVER": 12000} if major == 12 else {"NVRTC": library}
-    program = EVERY_KERNEL.format(device="cuda")
-    detail = run(program, ["CUDA_DRIVER"], TEST_CAPABILITY=capability, **choice)
+    program = EVERY_KERNEL.format(device="cuda", calls=[*covering.CALLS])
+    settings = {"TEST_CAPABILITY": capability, "COMPILER_OPTIONS": options, **choice}
+    detail = run(program, ["CUDA_DRIVER"], **settings)
     assert detail.startswith(f"sm_{capability}, by NVRTC {major}.")
     assert_covered(tmp_path, but_tuned=capability < 80)
 
 
-@pytest.mark.parametrize("architecture", ["gfx1030", "gfx90a"], ids=["32-wide", "64-wide"])
-def test_hiprtc(run, tmp_path, architecture):
-    program, stand_ins = EVERY_KERNEL.format(device="hip"), ["CUDA_DRIVER", "HIP_RUNTIME"]
+def test_the_users_options_reach_the_compiler_and_its_cache(run):
+    program = """
+        from support import host
+        with host.cpu_tensors_on("cuda"), host.first_uses_unchecked():
+            halofuse.psnr(torch.zeros(4, 4), torch.ones(4, 4), data_range=1)
+    """
+    run(program, ["CUDA_DRIVER"], NVRTC=nvrtc(13))
+    with pytest.raises(AssertionError, match="unrecognized option -no-such"):
+        run(program, ["CUDA_DRIVER"], NVRTC=nvrtc(13), COMPILER_OPTIONS="-lineinfo -no-such")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "calls"),
+    [("gfx1030", covering.FEWEST_PORTABLE), ("gfx90a", [*covering.CALLS])],
+    ids=["32-wide", "64-wide"],
+)
+def test_hiprtc(run, tmp_path, architecture, calls):
+    program = EVERY_KERNEL.format(device="hip", calls=calls)
+    stand_ins = ["CUDA_DRIVER", "HIP_RUNTIME"]
     run(program, stand_ins, HIPRTC=hiprtc(), TEST_ARCHITECTURE=architecture)
     assert_covered(tmp_path, but_tuned=True)
     for entry in tmp_path.glob("kernels/*"):

@@ -96,6 +96,14 @@ CALLS = {
     "active rows in float64": (_rows(), torch.float64),
 }
 
+# Each portable kernel that these launch is in another call too, in another configuration.
+_VARIANTS = {
+    *("trainer", "partials", "psnr", "clamped psnr", "chunked blur", "filter of volumes"),
+    *("learned filter", "depthwise in bfloat16", "small depthwise", "strided depthwise"),
+    *("integrated in float64", "active rows in float64"),
+}
+FEWEST_PORTABLE = [name for name in CALLS if name not in _VARIANTS]
+
 
 def launch(name, device="cpu", has_float64=True):
     """The outputs and gradients of that call."""
