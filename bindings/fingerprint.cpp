@@ -1,6 +1,7 @@
 #include "fingerprint.h"
 
 #include <cstdint>
+#include <cstring>
 #include <string>
 
 #include "array.h"
@@ -10,12 +11,17 @@
 namespace halofuse::python {
 namespace {
 
+bool is_of_plain_type(nb::handle object) {
+  for (const nb::handle type : host().plain_types) {
+    if (object.type().is(type)) return true;
+  }
+  return false;
+}
+
 bool read_plain(nb::handle object, Array& array) {
   static const nb::handle kIsNeg = interned("is_neg");
-  for (const nb::handle type : host().plain_types) {
-    if (!object.type().is(type)) continue;
+  if (is_of_plain_type(object))
     return read_tensor(object, array) && !nb::cast<bool>(object.attr(kIsNeg)());
-  }
   return (object.type().is(host().numpy_type) || object.type().is(host().cupy.type)) &&
          read_tensor_or_array(object, array) &&
          reinterpret_cast<std::uintptr_t>(array.data) % size_of(array.dtype) == 0;
@@ -26,8 +32,6 @@ bool read_plain(nb::handle object, Array& array) {
 // NOLINTBEGIN(misc-no-recursion): values nest, to a bounded depth.
 class Fingerprint {
  public:
-  Fingerprint() { bytes_.reserve(1024); }
-
   bool add_array(nb::handle object) {
     static const nb::handle kRequiresGrad = interned("requires_grad");
     Array array;
@@ -44,6 +48,7 @@ class Fingerprint {
     PyObject* object = value.ptr();
     if (value.is_none()) return add('n');
     if (PyBool_Check(object)) return add('b', object == Py_True);
+    if (PyUnicode_CheckExact(object)) return add_text(object);
     if (PyFloat_Check(object)) return add('f', PyFloat_AsDouble(object));
     if (std::int64_t whole = 0; PyLong_Check(object)) {
       return nb::try_cast(value, whole) && add('i', whole);
@@ -58,13 +63,20 @@ class Fingerprint {
     return false;
   }
 
-  nb::bytes bytes() const { return nb::bytes(bytes_.data(), bytes_.size()); }
+  nb::bytes bytes() const { return nb::bytes(bytes_.data(), size_); }
 
  private:
   template <class... Values>
   bool add(Values... values) {
-    (bytes_.append(reinterpret_cast<const char*>(&values), sizeof(Values)), ...);
+    (append(&values, sizeof(Values)), ...);
     return true;
+  }
+
+  // A string's own would be a call into its library, a hundred times over.
+  void append(const void* bytes, std::size_t count) {
+    if (size_ + count > bytes_.size()) bytes_.resize(2 * (size_ + count));
+    std::memcpy(bytes_.data() + size_, bytes, count);
+    size_ += count;
   }
 
   bool add_text(PyObject* text) {
@@ -72,7 +84,7 @@ class Fingerprint {
     const char* utf8 = PyUnicode_AsUTF8AndSize(text, &size);
     if (utf8 == nullptr) throw nb::python_error();
     add('s', size);
-    bytes_.append(utf8, size);
+    append(utf8, size);
     return true;
   }
 
@@ -85,7 +97,8 @@ class Fingerprint {
     return true;
   }
 
-  std::string bytes_;
+  std::string bytes_ = std::string(1000, 0);
+  std::size_t size_ = 0;
 };
 // NOLINTEND(misc-no-recursion)
 
@@ -107,7 +120,8 @@ std::optional<Fingerprinted> fingerprint(const nb::dict& places, nb::handle call
 
   if (PyDict_Check(call.ptr())) {
     for (const auto [name, value] : nb::borrow<nb::dict>(call)) {
-      if (key.add_value(name) && key.add_value(value)) continue;
+      if (!key.add_value(name)) return std::nullopt;
+      if (!is_of_plain_type(value) && key.add_value(value)) continue;
       PyObject* place = PyDict_GetItem(places.ptr(), name.ptr());
       if (place == nullptr || !add_array(PyLong_AsSsize_t(place), value)) return std::nullopt;
     }

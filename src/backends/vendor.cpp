@@ -47,15 +47,15 @@ GpuStatus Vendor::status() {
   return status;
 }
 
-void Vendor::submit(const Context& context, const Launch& launch) {
-  const Gpu& gpu = gpu_at(context.device_index);
+Vendor::Ready Vendor::kernel_of(const Launch& launch, int device) {
+  const Gpu& gpu = gpu_at(device);
   const Kernel& kernel = gpu.kernels->get(launch.kernel, [&] {
     const std::string program = launch.kernel.program(entry_of(launch), launch.parameters.size());
     auto code = std::make_unique<const std::string>(gpu.target.compiler.code_of(program));
     void* const handle = load(gpu.target, launch, *code);
     return Kernel{std::move(code), handle};
   });
-  start(gpu.target, launch, kernel.handle, context.stream);
+  return {this, &gpu.target, kernel.handle};
 }
 
 GpuStatus cuda_status() { return status_of(nvidia); }

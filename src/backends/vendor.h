@@ -15,7 +15,22 @@ namespace halofuse {
 
 // Every function throws BackendError, with advice where there is any.
 class Vendor {
+ protected:
+  struct Target;
+
  public:
+  // A kernel that is loaded on one GPU. It lasts as long as the process.
+  struct Ready {
+    const Vendor* vendor;
+    const Target* target;
+    void* handle;
+
+    void start(Grid grid, const void* parameters, const Buffers& buffers, void* stream) const {
+      const void* arguments[] = {parameters, &buffers};
+      vendor->start(*target, handle, grid, arguments, stream);
+    }
+  };
+
   Vendor() = default;
   Vendor(const Vendor&) = delete;
   Vendor& operator=(const Vendor&) = delete;
@@ -23,7 +38,7 @@ class Vendor {
 
   GpuStatus status();
   GpuLimits limits_of(int device) { return gpu_at(device).target.limits; }
-  void submit(const Context& context, const Launch& launch);
+  Ready kernel_of(const Launch& launch, int device);
 
   virtual void read_back(const Context&, const void* from, void* to, std::size_t bytes) const = 0;
   // Of a stream other than the default one: see `cuda_capture`.
@@ -45,7 +60,8 @@ class Vendor {
   virtual std::string_view entry_of(const Launch&) const = 0;
   // The driver's handle to the launch's kernel. The code outlives it.
   virtual void* load(const Target&, const Launch&, const std::string& code) const = 0;
-  virtual void start(const Target&, const Launch&, void* kernel, void* stream) const = 0;
+  virtual void start(const Target&, void* kernel, Grid, const void** arguments,
+                     void* stream) const = 0;
 
   struct Kernel {
     std::unique_ptr<const std::string> code;

@@ -38,8 +38,6 @@ Request::Request(const Signature& signature)
   for (const OptionParameter& option : signature.options) options.push_back(option.fallback);
 }
 
-Prepared Request::prepare() const { return signature->prepare(*this); }
-
 Value& Request::option(std::string_view name) {
   return options.at(index_of(*signature, signature->options, name));
 }

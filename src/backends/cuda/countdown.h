@@ -4,9 +4,9 @@
 // The counts live in the call's own workspace, which makes them safe on any stream and in any
 // graph. Nothing has cleared that memory, and a memset would cost the launch that is to be saved.
 // So a count is marked: whoever finds no mark sets the count up, and the last worker wipes it, for
-// a graph's next replay. Each launch has its own mark, so one that was aborted misleads no other.
-// As a pair of float32 a mark is two signalling NaNs, which no arithmetic produces, and random bits
-// match it once in 2^54 times.
+// a graph's next replay. Each launch has its own mark, which only its replays share, so one that
+// was aborted misleads no other. As a pair of float32 a mark is two signalling NaNs, which no
+// arithmetic produces, and random bits match it once in 2^54 times.
 #pragma once
 
 #include "portable/scalar.h"

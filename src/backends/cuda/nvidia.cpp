@@ -78,9 +78,8 @@ class Nvidia final : public Vendor {
     return kernel;
   }
 
-  void start(const Target& target, const Launch& launch, void* kernel,
+  void start(const Target& target, void* kernel, Grid grid, const void** arguments,
              void* stream) const override {
-    const Grid grid = launch.grid;
     if (grid.blocks > std::numeric_limits<int32_t>::max())
       throw BackendError("halofuse: the tensor needs more blocks than a CUDA grid can hold");
     if (static_cast<int>(grid.shared_bytes) > target.limits.shared_bytes)
@@ -97,7 +96,6 @@ class Nvidia final : public Vendor {
                                  stream,
                                  &early,
                                  starts_early ? 1U : 0U};
-    const void* arguments[] = {launch.parameters.data(), &launch.buffers};
     const DeviceScope scope(driver_, target.device);
     driver_.check(driver_.launch(&config, kernel, arguments, nullptr));
   }

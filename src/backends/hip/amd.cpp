@@ -79,14 +79,13 @@ class Amd final : public Vendor {
     return function;
   }
 
-  void start(const Target& target, const Launch& launch, void* kernel,
+  void start(const Target& target, void* kernel, Grid grid, const void** arguments,
              void* stream) const override {
-    if (launch.grid.blocks > std::numeric_limits<uint32_t>::max() / kGroupSize)
+    if (grid.blocks > std::numeric_limits<uint32_t>::max() / kGroupSize)
       throw BackendError("halofuse: the tensor needs more threads than a HIP grid can hold");
-    const void* arguments[] = {launch.parameters.data(), &launch.buffers};
     const Scope scope(runtime_, target.device);
-    runtime_.check(runtime_.launch(kernel, static_cast<unsigned>(launch.grid.blocks), 1, 1,
-                                   kGroupSize, 1, 1, 0, stream, arguments, nullptr));
+    runtime_.check(runtime_.launch(kernel, static_cast<unsigned>(grid.blocks), 1, 1, kGroupSize, 1,
+                                   1, 0, stream, arguments, nullptr));
   }
 
   Runtime runtime_ = Runtime::open();

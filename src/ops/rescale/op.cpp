@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <utility>
-#include <vector>
 
 #include "backends/cpu/team.h"
 #include "backends/gpu.h"
@@ -14,15 +12,12 @@ namespace halofuse {
 namespace {
 
 bool has_no_gaps(const OutputView& view) {
-  std::vector<std::pair<int64_t, int64_t>> strides_and_sizes;
-  for (int axis = 0; axis < view.shape.rank(); ++axis) {
-    if (view.shape[axis] > 1) strides_and_sizes.emplace_back(view.strides[axis], view.shape[axis]);
-  }
-  std::sort(strides_and_sizes.begin(), strides_and_sizes.end());
-  int64_t expected = 1;
-  for (const auto& [stride, size] : strides_and_sizes) {
-    if (stride != expected) return false;
-    expected *= size;
+  const int64_t count = view.shape.product();
+  for (int64_t filled = 1; filled < count;) {
+    int axis = view.shape.rank() - 1;
+    while (axis >= 0 && (view.shape[axis] == 1 || view.strides[axis] != filled)) --axis;
+    if (axis < 0) return false;
+    filled *= view.shape[axis];
   }
   return true;
 }
@@ -97,9 +92,8 @@ void rescale(const OutputView& values, const InputView& factors, double gain,
   check.readable("factors", factors, context);
   check.that<TypeError>(is_floating(values.dtype), "values must be floating point; got ",
                         values.dtype);
-  check.that(values.shape.product() == 0 || has_no_gaps(values),
-             "values must have no gaps or overlaps; got the shape ", values.shape,
-             " with the strides ", values.strides);
+  check.that(has_no_gaps(values), "values must have no gaps or overlaps; got the shape ",
+             values.shape, " with the strides ", values.strides);
   check.that(factors.shape.rank() == 0 || factors.shape.rank() == values.shape.rank(),
              "factors must be a scalar or have the rank of ", values.shape, "; got ",
              factors.shape);
