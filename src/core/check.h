@@ -22,10 +22,7 @@ class Checker {
   // Throws unless the condition holds; the message is only put together if it does not.
   template <class Error = ValueError, class... Parts>
   void that(bool condition, const Parts&... message) const {
-    if (condition) return;
-    std::ostringstream text;
-    ((text << op_ << ": ") << ... << message);
-    throw Error(text.str());
+    if (!condition) refuse<Error>(message...);
   }
 
   void positive(std::string_view name, double value) const;
@@ -52,6 +49,14 @@ class Checker {
   void runnable(const Context& context) const;
 
  private:
+  // Apart, so that compilers inline `that`, and the analyzer sees that it may not return.
+  template <class Error, class... Parts>
+  [[noreturn]] void refuse(const Parts&... message) const {
+    std::ostringstream text;
+    ((text << op_ << ": ") << ... << message);
+    throw Error(text.str());
+  }
+
   std::string_view op_;
 };
 

@@ -68,7 +68,7 @@ HF_FUNCTION Chunk chunk_of(HF_CONSTANT Problem& problem, HF_THREAD const Buffers
   chunk.rows = min<int>(count - int(chunk.row), problem.tile);
   chunk.column = int(index / down % across) * problem.tile;
   chunk.split = int(index / down / across);
-  const int64_t depth = ceil_div<int64_t>(problem.samples, 32 * chunk.splits) * 32;
+  const int64_t depth = ceil_div<int64_t>(problem.samples, int64_t(32) * chunk.splits) * 32;
   chunk.begin = min<int64_t>(chunk.split * depth, problem.samples);
   chunk.end = min<int64_t>(chunk.begin + depth, problem.samples);
   return chunk;

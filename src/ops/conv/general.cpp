@@ -109,7 +109,7 @@ PartialSums run_product_in_parts(Product product, Buffers buffers, Workspace& wo
                                  const Context& context) {
   constexpr int64_t kLeastDepth = 256;
   choose_tile(product, context);
-  const int64_t tiles = is_cpu(context) ? kCpuTasks : 4 * core_count(context);
+  const int64_t tiles = is_cpu(context) ? kCpuTasks : int64_t{4} * core_count(context);
   const int64_t wanted = std::max<int64_t>(tiles / tile_count(product), 1);
   product.part_depth = std::max(kLeastDepth, ceil_div(product.depth.count, wanted));
   product.parts = ceil_div(product.depth.count, product.part_depth);

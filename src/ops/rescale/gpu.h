@@ -50,11 +50,12 @@ struct Kernel {
       Pack<Stored> held[kPacksInFlight];
       HF_UNROLL
       for (int p = 0; p < kPacksInFlight; ++p) {
-        if (last >= p * kGroupSize) copy_pack<size>(all + last - p * kGroupSize, held + p);
+        const int64_t index = last - int64_t(p) * kGroupSize;
+        if (index >= 0) copy_pack<size>(all + index, held + p);
       }
       HF_UNROLL
       for (int p = 0; p < kPacksInFlight; ++p) {
-        const int64_t index = last - p * kGroupSize;
+        const int64_t index = last - int64_t(p) * kGroupSize;
         if (index < 0) break;
         const Real factor =
             Known::axes() == 0 ? common_factor : factor_of(problem, buffers, index * size);

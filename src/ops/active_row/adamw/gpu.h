@@ -41,11 +41,13 @@ struct Step {
     if (steps == 0) return;
 
     const Update<Real> update = update_of(problem, buffers, steps);
-    for (int64_t first = lane; first < problem.row_length; first += kInFlight * threads) {
+    const int step = kInFlight * threads;
+    for (int64_t first = lane; first < problem.row_length; first += step) {
       Real at[kInFlight][kTensors];
       HF_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        const int64_t element = first + i * threads;
+        const int offset = i * threads;
+        const int64_t element = first + offset;
         HF_UNROLL
         for (int t = 0; t < kTensors; ++t) {
           at[i][t] = element < problem.row_length
@@ -56,7 +58,8 @@ struct Step {
       }
       HF_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        const int64_t element = first + i * threads;
+        const int offset = i * threads;
+        const int64_t element = first + offset;
         if (element >= problem.row_length) break;
         update.apply(at[i][kGradient], at[i][kValues], at[i][kFirstMoments], at[i][kSecondMoments]);
         HF_UNROLL

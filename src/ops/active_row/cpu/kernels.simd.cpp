@@ -118,7 +118,8 @@ void multiply_block(const Real* left, const Real* right, int depth, Real* sums) 
     HF_UNROLL
     for (int i = 0; i < kBlockRows; ++i) {
       HF_UNROLL
-      for (int j = 0; j < kBlockVectors; ++j) block[i][j] += V(left[i * RowStride]) * strip[j];
+      for (int j = 0; j < kBlockVectors; ++j)
+        block[i][j] += V(left[int64_t{i} * RowStride]) * strip[j];
     }
   }
   HF_UNROLL

@@ -48,8 +48,10 @@ struct ScalarProduct {
         float right[2 * kRun];
         HF_UNROLL
         for (int r = 0; r < 2; ++r) {
+          // NOLINTNEXTLINE(*-widening-of-*)
           read(stage.right.at[first + k][side + column(lane) + r * kRunStep], right + r * kRun);
           if constexpr (Operands::kLeftDepthDown) {
+            // NOLINTNEXTLINE(*-widening-of-*)
             read(stage.left.at[first + k][top + row(lane, r * kRun)], left + r * kRun);
           }
         }
@@ -68,6 +70,7 @@ struct ScalarProduct {
     for (int i = 0; i < kThreadRows; ++i) {
       HF_UNROLL
       for (int r = 0; r < 2; ++r) {
+        // NOLINTNEXTLINE(*-widening-of-*)
         const float* run = &sums[i][r * kRun];
         reinterpret_cast<float4&>(half.at[row(lane, i)][side + column(lane) + r * kRunStep]) = {
             run[0], run[1], run[2], run[3]};
@@ -119,6 +122,7 @@ struct TensorProduct {
     for (int i = 0; i < 8; ++i) {
       HF_UNROLL
       for (int j = 0; j < 4; ++j) {
+        // NOLINTNEXTLINE(*-widening-of-*)
         const float* pair = &sums[i / 2][j][i % 2 * 2];
         reinterpret_cast<float2&>(half.at[8 * i + lane / 4][side + 8 * j + lane % 4 * 2]) = {
             pair[0], pair[1]};

@@ -103,11 +103,12 @@ struct Gather {
       Stored values[kInFlight];
       HF_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        values[i] = active ? from[(sample + i * kBands) * problem.grad_y.row_stride] : Stored(0);
+        values[i] =
+            active ? from[(sample + int64_t(i) * kBands) * problem.grad_y.row_stride] : Stored(0);
       }
       HF_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        to[(sample + i * kBands) * width] = values[i];
+        to[(sample + int64_t(i) * kBands) * width] = values[i];
         sum += Format::template decode<Real>(values[i]);
       }
     }

@@ -25,7 +25,7 @@ HF_FUNCTION void transpose(const Real* __restrict from, Real* __restrict to) {
   constexpr int kHalf = Vec<Real>::kLanes * Vec<Real>::kLanes / 2;
   alignas(kVectorBytes) Real mixed[2 * kHalf];
   Real* out = Rounds == 1 ? to : mixed;
-  for (int i = 0; i < kHalf; ++i) {
+  for (int64_t i = 0; i < kHalf; ++i) {
     out[2 * i] = from[i];
     out[2 * i + 1] = from[kHalf + i];
   }

@@ -78,6 +78,7 @@ struct Reader {
     const uint16_t* zero = shared + (zeros | (cell & (kBankCycle - 1)));  // in the same banks
     const uint16_t* first = within(row, planes.size.rows) ? shared + cell : zero;
     return [=, columns = planes.size.columns](int s) {
+      // NOLINTNEXTLINE(*-widening-of-*)
       return (within(column + s * kSegment, columns) ? first : zero) + s * kSegment;
     };
   }
@@ -157,6 +158,7 @@ class Patch {
       for (int f = 0; f < Count; ++f) {
         HF_UNROLL
         for (int p = Phases - 1; p > 0; --p) band[p][f] = band[p - 1][f];
+        // NOLINTNEXTLINE(*-widening-of-*)
         band[0][f] = __funnelshift_r(words[4 * f], words[4 * f + 1], (element & 1) * 16);
       }
       // Two segments that were loaded together are multiplied together, or they would be copied.

@@ -88,6 +88,7 @@ struct Filter {
           HF_UNROLL
           for (int s = 0; s < Side / kSegment; ++s) {
             total += pairs[s].x;
+            // NOLINTNEXTLINE(*-widening-of-*)
             as<uint32_t>(cells + s * kSegment) = cuda::packed<Format>(pairs[s].x, pairs[s].y);
           }
         });

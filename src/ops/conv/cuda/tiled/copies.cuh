@@ -67,6 +67,7 @@ struct Batch {
   }
 
   __device__ __forceinline__ float* cell_at(int i) const {
+    // NOLINTNEXTLINE(*-widening-of-*)
     return cell + i * pitch + i / PatchRows * kBandSkew;
   }
 };
@@ -97,6 +98,7 @@ __device__ __forceinline__ void for_each_batch(const Region& region, const Threa
       Batch<Format, PatchRows> batch = {
           reinterpret_cast<typename Format::Stored*>(
               origin + (plane * map.channel + first * map.row + column * map.column)),
+          // NOLINTNEXTLINE(*-widening-of-*)
           cells + plane * region.plane_stride + region.row_offset(first, PatchRows) + column,
           field.layout.row / kColumns, region.pitch};
       const int end = corner.row + min(first + map.segment_rows, region.rows);
@@ -175,6 +177,7 @@ __device__ __forceinline__ void start_loading(const Stencil& stencil, const Plan
   for (int f = 0; f < Formula::kWindows; ++f) {
     for_each_batch<Known, PatchRows, false>(plan.window, plan.window_maps[f], stencil.windows[f],
                                             buffers.at[kWindow + f], stencil.window_size, halo,
+                                            // NOLINTNEXTLINE(*-widening-of-*)
                                             tile.planes, shared + f * plan.window.floats, load);
   }
   HF_UNROLL

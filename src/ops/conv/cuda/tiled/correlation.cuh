@@ -129,6 +129,7 @@ struct Correlation {
     for (int index = slice; active && index < Sums::kThreadSums; index += slices) {
       const int64_t destination = taps.destination(stencil, channel, index);
       if (destination < 0) continue;
+      // NOLINTNEXTLINE(*-widening-of-*)
       const float* terms = shared + index * pitch + tap_block * slices;
       float sum = 0;
       for (int other = 0; other < slices; ++other) sum += terms[other];

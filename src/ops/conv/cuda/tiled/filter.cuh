@@ -26,12 +26,14 @@ struct PatchSums {
       Cells<kRun + Width - 1> window[2];
       HF_UNROLL
       for (int f = 0; f < Formula::kWindows; ++f) {
+        // NOLINTNEXTLINE(*-widening-of-*)
         window[f].read(windows + f * plan.window.floats + plan.window.row_offset(down, kPatchRows));
       }
       HF_UNROLL
       for (int row = 0; row < kPatchRows; ++row) {
         if (!within(down - row, kernel_rows)) continue;
         Cells<Width * Formula::kTapValues> tap;
+        // NOLINTNEXTLINE(*-widening-of-*)
         tap.read(taps - row * plan.tap_pitch);
         HF_UNROLL
         for (int j = 0; j < Width; ++j) {
