@@ -12,18 +12,20 @@ export PATH := $(abspath $(BIN)):$(PATH)
 SOURCES := $(shell find include src bindings cmake python tests/cpp -type f -not -name '*.py[ci]') \
            CMakeLists.txt pyproject.toml
 NATIVE := $(shell find include src bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
+NINJA := $(abspath $(BIN))/ninja
 CORES := $(shell getconf _NPROCESSORS_ONLN)
 CTEST := $(BIN)/ctest --output-on-failure --no-tests=error --parallel $(CORES) --test-dir
-# Clang reads GCC's flags and its library.
-TIDY_FLAGS := -Wno-unknown-warning-option -Wno-deprecated-declarations
+# It reads only the precompiled headers of its own release.
+TIDY_CXX ?= $(subst clang-tidy,clang++,$(CLANG_TIDY))
 # Kernels are headers, which the build never compiles. An entry point is a macro of each back end's.
 tuned_HEADERS := $(filter-out %entry.cuh,$(filter %.cuh,$(NATIVE)))
 portable_HEADERS := $(shell grep -rl --include='*.h' --exclude-dir=cpu --exclude-dir=cuda HF_FUNCTION src)
 # Python's tests and C++'s compile the same kernels for the CPU.
 TEST_OPTIONS := -DHALOFUSE_TESTS=ON -DHALOFUSE_EMULATION_CACHE=$(abspath build/emulation/programs)
-PYTEST := $(PY) -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+# Every core is busy, so an idle thread of OpenMP's must not spin.
+PYTEST := OMP_WAIT_POLICY=passive $(PY) -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-gpu test-sanitized test-package bench wheel lint format clean
+.PHONY: demo test test-gpu test-sanitized test-package bench wheel lint tidy format clean
 
 demo: $(VENV)/has-demo build/installed
 	$(PY) examples/recover_photograph.py
@@ -56,9 +58,7 @@ bench: $(VENV)/has-bench build/installed
 wheel:
 	scripts/build-wheel.sh
 
-# build/lint is only configured, for one instruction set, so that clang-tidy reads each file once.
-# The example for CUDA needs the real runtime, and the programs for LibTorch its headers.
-lint: $(VENV)/has-lint $(VENV)/has-test build/installed lint-tuned-kernels lint-portable-kernels
+lint: $(VENV)/has-lint $(VENV)/has-test build/installed tidy
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	PYTHONPATH=python $(BIN)/lint-imports --no-cache
@@ -66,12 +66,18 @@ lint: $(VENV)/has-lint $(VENV)/has-test build/installed lint-tuned-kernels lint-
 	$(BIN)/mypy
 	$(PY) scripts/check_includes.py
 	clang-format --dry-run --Werror $(NATIVE)
+
+# build/lint has one instruction set, so that clang-tidy reads each file once, and builds only
+# headers. The example for CUDA needs the real runtime, and the programs for LibTorch its headers.
+tidy: $(VENV)/has-build $(VENV)/has-test lint-tuned-kernels lint-portable-kernels
 	$(BIN)/cmake -S . -B build/lint -G Ninja -DHALOFUSE_PYTHON=ON -DHALOFUSE_TESTS=ON \
 	  -DHALOFUSE_WITH_AVX=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	  -DCMAKE_CXX_COMPILER=$(TIDY_CXX) -DCMAKE_CXX_FLAGS=-Wno-deprecated-declarations \
 	  -DPython_EXECUTABLE=$(abspath $(PY)) $(CMAKE_ARGS)
 	$(BIN)/cmake --build build/lint --target halofuse_kernel_sources
+	cd build/lint && $(NINJA) -t commands -s $$($(NINJA) -t targets all | grep -o '^[^:]*\.pch') | sh -e
 	printf '%s\n' $(filter-out %_on_cuda.cpp examples/libtorch/% tests/frameworks/%,$(filter %.cpp,$(NATIVE))) \
-	  | xargs -n 1 -P $(CORES) $(CLANG_TIDY) --quiet -p build/lint $(TIDY_FLAGS:%=--extra-arg=%)
+	  | xargs -n 1 -P $(CORES) $(CLANG_TIDY) --quiet -p build/lint
 
 # As the emulator reads them.
 lint-%-kernels:

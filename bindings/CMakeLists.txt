@@ -10,6 +10,7 @@ list(FILTER sources EXCLUDE REGEX "/xla.cpp$")
 nanobind_add_module(_core STABLE_ABI NB_STATIC NB_DOMAIN halofuse NB_SUPPRESS_WARNINGS NOMINSIZE
                     ${sources})
 halofuse_configure_target(_core)
+halofuse_precompile_headers(_core <nanobind/nanobind.h>)
 target_link_libraries(_core PRIVATE halofuse)
 
 # JAX's handlers need XLA's headers, which jaxlib ships, and link nothing of it.

@@ -50,6 +50,22 @@ if(HALOFUSE_SANITIZE)
   add_link_options(${sanitizers})
 endif()
 
+# Parsing the standard headers is half the work of most files. A compiler cache would do better,
+# and may refuse a precompiled header; a parent project decides such things for itself.
+set(HALOFUSE_PRECOMPILES OFF)
+if(PROJECT_IS_TOP_LEVEL AND CMAKE_HOST_SYSTEM_NAME STREQUAL Linux AND NOT CMAKE_CROSSCOMPILING
+   AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(HALOFUSE_PRECOMPILES ON)
+endif()
+
+# Any further arguments are large headers that most of the target's files include.
+function(halofuse_precompile_headers target)
+  if(HALOFUSE_PRECOMPILES)
+    target_precompile_headers(${target} PRIVATE ${ARGN} <algorithm> <array> <cmath> <functional>
+                              <memory> <numeric> <optional> <sstream> <string> <variant> <vector>)
+  endif()
+endfunction()
+
 function(halofuse_configure_target target)
   set_target_properties(${target} PROPERTIES
     CXX_STANDARD 20

@@ -25,11 +25,17 @@ foreach(instruction_set IN LISTS HALOFUSE_INSTRUCTION_SETS)
   target_compile_definitions(${target} PRIVATE HALOFUSE_INSTRUCTION_SET=${instruction_set})
   target_compile_options(${target} PRIVATE
                          ${HALOFUSE_KERNEL_FLAGS} ${HALOFUSE_FLAGS_${instruction_set}})
+  halofuse_precompile_headers(${target})
+  if(HALOFUSE_SANITIZE AND NOT instruction_set STREQUAL baseline)
+    # A trap compiles much sooner than a report, which the baseline gives for the same source.
+    target_compile_options(${target} PRIVATE -fsanitize-undefined-trap-on-error)
+  endif()
   list(APPEND simd_objects $<TARGET_OBJECTS:${target}>)
 endforeach()
 if(NOT MSVC)
   # A square root that may set errno does not vectorise.
-  set_property(SOURCE ops/active_row/adamw/cpu.simd.cpp PROPERTY COMPILE_OPTIONS -fno-math-errno)
+  set_source_files_properties(ops/active_row/adamw/cpu.simd.cpp PROPERTIES
+                              COMPILE_OPTIONS -fno-math-errno SKIP_PRECOMPILE_HEADERS ON)
 endif()
 if(HALOFUSE_SANITIZE)
   # So that the form for processors other than x86-64 and 64-bit Arm is tested too.
@@ -42,6 +48,7 @@ add_library(halofuse STATIC ${host_sources} ${simd_objects})
 add_library(halofuse::halofuse ALIAS halofuse)
 add_dependencies(halofuse halofuse_kernel_sources)
 halofuse_configure_core(halofuse)
+halofuse_precompile_headers(halofuse)
 target_compile_features(halofuse INTERFACE cxx_std_17)
 target_link_libraries(halofuse PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_property(SOURCE backends/version.cpp PROPERTY COMPILE_DEFINITIONS

@@ -16,6 +16,7 @@ FetchContent_MakeAvailable(GTest)
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
 add_executable(halofuse_tests ${sources})
 halofuse_configure_target(halofuse_tests)
+halofuse_precompile_headers(halofuse_tests <gtest/gtest.h>)
 # The one test of an internal piece; the others see the public headers alone.
 set_property(SOURCE narrow_floats_test.cpp PROPERTY INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(halofuse_tests PRIVATE halofuse GTest::gtest_main)
