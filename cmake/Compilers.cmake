@@ -28,7 +28,7 @@ else()
   set(HALOFUSE_FLAGS_avx512
       -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprefer-vector-width=512)
   # Fused multiply-adds, and selects that vectorise. Neither reorders a sum or loses a NaN.
-  set(HALOFUSE_KERNEL_FLAGS -ffp-contract=fast -fno-trapping-math)
+  set(HALOFUSE_KERNEL_FLAGS -ffp-contract=fast -fno-trapping-math -fno-math-errno)
   set(HALOFUSE_FLAGS -Wall -Wextra)
   if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # There GCC aligns the stack to 16 bytes, and then spills wider registers as if to more.

@@ -32,11 +32,6 @@ foreach(instruction_set IN LISTS HALOFUSE_INSTRUCTION_SETS)
   endif()
   list(APPEND simd_objects $<TARGET_OBJECTS:${target}>)
 endforeach()
-if(NOT MSVC)
-  # A square root that may set errno does not vectorise.
-  set_source_files_properties(ops/active_row/adamw/cpu.simd.cpp PROPERTIES
-                              COMPILE_OPTIONS -fno-math-errno SKIP_PRECOMPILE_HEADERS ON)
-endif()
 if(HALOFUSE_SANITIZE)
   # So that the form for processors other than x86-64 and 64-bit Arm is tested too.
   target_compile_definitions(halofuse_baseline PRIVATE HALOFUSE_GENERIC_VECTORS)

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "halofuse/clamp.h"
 #include "halofuse/context.h"
 #include "halofuse/reduction.h"
 #include "halofuse/shape_rule.h"
@@ -20,7 +21,14 @@ enum class MaskMode : std::int32_t {
   hide,
   /// The result is the unmasked one of the images times the mask.
   multiply,
+  /// The mask multiplies x, and any adjusted image, but not y.
+  render,
+  /// As `multiply`, but the loss's pixel term is a mean weighted by the mask; 0 if that is empty.
+  select,
 };
+
+/// The loss's pixel term, of d = (x - y) / data_range: |d|, d^2, or sqrt(d^2 + pixel_eps^2).
+enum class PixelLoss : std::int32_t { l1, l2, charbonnier };
 
 struct SsimOptions {
   /// See pixel_units.h for its default, how integer images are read, and what is refused.
@@ -38,6 +46,10 @@ struct SsimOptions {
   MaskMode mask_mode = MaskMode::hide;
   /// For the loss: SSIM's luminance factor compares `SsimInputs::adjusted` with y.
   bool adjust_luminance = false;
+  /// Of x, after any background and colour transform, and before the mask.
+  std::optional<Clamp> clamp = std::nullopt;
+  PixelLoss pixel_loss = PixelLoss::l1;
+  double pixel_eps = 1e-3;
 };
 
 /// What MS-SSIM adds to the options.
@@ -47,6 +59,15 @@ struct Scales {
   /// Before it is halved, an odd side gains a black first pixel (as in pytorch-msssim) rather than
   /// a copy of its last.
   bool pads_odd_sides = false;
+};
+
+/// Numbers on the host, each in place of the absent tensor of that name in `SsimInputs`.
+struct ColorNumbers {
+  /// One, or one for each of up to four channels.
+  std::vector<double> background;
+  /// Row by row.
+  std::vector<double> color_matrix;
+  std::vector<double> color_offset;
 };
 
 struct SsimInputs {
@@ -67,12 +88,23 @@ struct SsimInputs {
   /// For the loss: a second image that takes the place of x in the L1 term. It has the shape of x,
   /// and also its dtype unless both are floating point.
   std::optional<InputView> adjusted = std::nullopt;
+  /// x becomes `x + (1 - alpha) * background`, and y `target_alpha * y + (1 - target_alpha) *
+  /// background`. They are shaped as a mask; uint8 and uint16 are fractions of their maximum.
+  std::optional<InputView> alpha = std::nullopt;
+  std::optional<InputView> target_alpha = std::nullopt;
+  /// A scalar, (C,) or (N, C); or an image that broadcasts to x, and may lack only its batch axis.
+  std::optional<InputView> background = std::nullopt;
+  /// Then channel i of x becomes `sum over j of color_matrix[i, j] * x[j] + color_offset[i]`. They
+  /// are (C, C) and (C,), or one for each image, with up to four channels.
+  std::optional<InputView> color_matrix = std::nullopt;
+  std::optional<InputView> color_offset = std::nullopt;
+  ColorNumbers numbers = {};
 };
 
 /// Any of these may be asked for; one pass writes them all. None may overlap an input.
 struct SsimOutputs {
   std::optional<OutputView> result = std::nullopt;
-  /// The terms of the loss, shaped as the result: mean |x - y| / data_range, and SSIM.
+  /// The terms of the loss, shaped as the result: that of the pixels, and SSIM.
   std::optional<OutputView> l1_term = std::nullopt;
   std::optional<OutputView> ssim_term = std::nullopt;
   /// With the shape and dtype of their images.
@@ -88,6 +120,13 @@ struct SsimOutputs {
   /// none, it gets the sum over the channels; any other broadcasting is for the caller to undo.
   std::optional<OutputView> grad_pixel_weight = std::nullopt;
   std::optional<OutputView> grad_adjusted = std::nullopt;
+  /// As `grad_pixel_weight`.
+  std::optional<OutputView> grad_alpha = std::nullopt;
+  /// With the shape and dtype of their tensors; but that of a background which is an image has as
+  /// many elements as x, in the result's dtype.
+  std::optional<OutputView> grad_background = std::nullopt;
+  std::optional<OutputView> grad_color_matrix = std::nullopt;
+  std::optional<OutputView> grad_color_offset = std::nullopt;
 };
 
 /// Checked options for images of one shape and dtype. Immutable, and cheap to copy.
@@ -100,7 +139,7 @@ class SsimPlan {
   static SsimPlan l1_ssim_loss(const TensorSpec& x, const TensorSpec& y, double ssim_weight = 0.2,
                                const SsimOptions& options = {});
 
-  /// This loss with another weight, for a schedule. A new plan would wait for a GPU once more, to
+  /// Either loss with another weight, for a schedule. A new plan would wait for a GPU once more, to
   /// check the images' values.
   SsimPlan with_ssim_weight(double ssim_weight) const;
 
@@ -111,7 +150,8 @@ class SsimPlan {
                           const SsimOptions& options = {});
 
   /// The result is 1 less a score that is MS-SSIM, but for a channel with terms at or below 0. That
-  /// scores their sum rather than 0, and so keeps a gradient.
+  /// scores their sum rather than 0, and so keeps a gradient. Its `ssim_weight` is 1; a lower
+  /// one adds the pixel term of `l1_ssim_loss`.
   static SsimPlan ms_ssim_loss(const TensorSpec& x, const TensorSpec& y, const Scales& scales = {},
                                const SsimOptions& options = {});
 

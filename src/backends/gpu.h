@@ -49,7 +49,7 @@ void submit(const Context& context, const Launch& launch);
 template <class Parameters>
 std::span<const std::byte> words_of(const Parameters& parameters) {
   static_assert(std::is_trivially_copyable_v<Parameters>);
-  static_assert(sizeof(parameters) % 4 == 0 && sizeof(parameters) <= 3584,
+  static_assert(sizeof(parameters) % 4 == 0 && sizeof(parameters) + sizeof(Buffers) <= 4096,
                 "parameters travel as 32-bit words, in the 4 KB that every API passes inline");
   return std::as_bytes(std::span(&parameters, 1));
 }

@@ -172,8 +172,7 @@ void Planner::widen_gradient(std::string_view name, DType dtype, const ShapeRule
   prepared_.outputs[first_gradient() + at] = std::move(wide);
 }
 
-Planner::AnyPlan Planner::remembered(const std::function<AnyPlan()>& make,
-                                     std::string_view scheduled) const {
+Planner::AnyPlan Planner::remembered(const std::function<AnyPlan()>& make, Names scheduled) const {
   std::string key;
   key.reserve(512);
   append(key, declared_.forward.name);
@@ -183,7 +182,7 @@ Planner::AnyPlan Planner::remembered(const std::function<AnyPlan()>& make,
   }
   for (std::size_t at = 0; at < declared_.forward.options.size(); ++at) {
     append(key, request_.options[at].index());
-    if (declared_.forward.options[at].name == scheduled) continue;
+    if (std::ranges::count(scheduled, declared_.forward.options[at].name) > 0) continue;
     std::visit([&](const auto& value) { append(key, value); }, request_.options[at]);
   }
 

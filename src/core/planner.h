@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -27,6 +28,8 @@ struct Declared {
 // Tensors and outputs go by their declared names.
 class Planner {
  public:
+  using Names = std::initializer_list<std::string_view>;
+
   // Checks that the request fits its signature, and lays out each wanted gradient as its tensor.
   Planner(const Declared& declared, const Request& request);
 
@@ -52,9 +55,9 @@ class Planner {
   void allow_early_gradients(double scale) { prepared_.early_scale = scale; }
 
   // One plan for all calls whose first two tensors have these dtypes and shapes, and whose options
-  // are these, but for the value of `scheduled`. See `forget_plans`.
+  // are these, but for the values of the `scheduled` ones. See `forget_plans`.
   template <class Make>
-  auto shared_plan(const Make& make, std::string_view scheduled = {}) const {
+  auto shared_plan(const Make& make, Names scheduled = {}) const {
     using Plan = decltype(make());
     return *std::static_pointer_cast<const Plan>(
         remembered([&] { return std::make_shared<const Plan>(make()); }, scheduled));
@@ -65,7 +68,7 @@ class Planner {
  private:
   using AnyPlan = std::shared_ptr<const void>;
 
-  AnyPlan remembered(const std::function<AnyPlan()>& make, std::string_view scheduled) const;
+  AnyPlan remembered(const std::function<AnyPlan()>& make, Names scheduled) const;
   void plan_gradients();
   const InputView& tensor(std::size_t index) const;
   std::size_t first_tensor() const { return pass_ == Pass::backward ? 1 : 0; }

@@ -21,6 +21,11 @@ enum Element : int32_t {
   kAbsent
 };
 
+template <class Real>
+HF_FUNCTION constexpr Element element_for() {
+  return sizeof(Real) == 4 ? kFloat32 : kFloat64;
+}
+
 // How each dtype is stored, and how it converts to and from the type of the arithmetic.
 template <class T>
 struct Plain {

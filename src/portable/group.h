@@ -19,7 +19,7 @@ HF_CONSTEXPR int kWarpSize = 32;  // on CUDA: no portable kernel may depend on i
 HF_CONSTEXPR int kGroupSize = 256;
 HF_CONSTEXPR int kSharedBytes = 32768;
 HF_CONSTEXPR int kSharedBytesInFloat64 = 49152;  // which Metal does not run
-HF_CONSTEXPR int kMaxBuffers = 20;
+HF_CONSTEXPR int kMaxBuffers = 25;               // Metal binds at most 30
 
 struct Buffers {
   HF_DEVICE uint8_t* at[kMaxBuffers];

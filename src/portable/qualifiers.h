@@ -53,6 +53,13 @@
 #define HF_UNROLL
 #endif
 
+// A loop over a few registers on a GPU, and on a CPU over a stretch of a row, which is vectorised.
+#if defined(HALOFUSE_INSTRUCTION_SET)
+#define HF_EACH
+#else
+#define HF_EACH HF_UNROLL
+#endif
+
 #if defined(__CUDA_ARCH__)
 #define HF_NO_UNROLL _Pragma("unroll 1")
 #else

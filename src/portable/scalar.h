@@ -124,7 +124,19 @@ HF_FUNCTION Real reciprocal(Real value) {
   return Real(1) / value;
 }
 
+// A square root, likewise.
+template <class Real>
+HF_FUNCTION Real quick_root(Real value) {
+  return square_root(value);
+}
+
 #if defined(__CUDA_ARCH__)
+HF_FUNCTION float quick_root(float value) {
+  float result;
+  asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
 HF_FUNCTION float reciprocal(float value) {
   float result;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));

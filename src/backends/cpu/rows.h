@@ -68,7 +68,18 @@ class Rows {
   Real* destination(int row, Real* spare) const { return in_place() ? at<Real>(row) : spare; }
 
   void commit(int row, const Real* values) const {
-    if (in_place()) return;
+    if (!in_place()) store(row, values);
+  }
+
+  // These two always copy.
+  void convert(int row, Real* __restrict values) const {
+    with_format(layout_.type, [&]<class Format>(Format) {
+      for_each(at<const typename Format::Stored>(row),
+               [values](auto stored, int i) { values[i] = Format::template decode<Real>(stored); });
+    });
+  }
+
+  void store(int row, const Real* values) const {
     with_floating_format(layout_.type, [&]<class Format>(Format) {
       for_each(at<typename Format::Stored>(row),
                [values](auto& stored, int i) { stored = Format::encode(values[i]); });
@@ -93,13 +104,6 @@ class Rows {
   template <class Stored>
   Stored* at(int row) const {
     return reinterpret_cast<Stored*>(buffer_) + origin_ + row * layout_.row;
-  }
-
-  void convert(int row, Real* __restrict values) const {
-    with_format(layout_.type, [&]<class Format>(Format) {
-      for_each(at<const typename Format::Stored>(row),
-               [values](auto stored, int i) { values[i] = Format::template decode<Real>(stored); });
-    });
   }
 
   // Calls visit(element, its flat index).

@@ -13,6 +13,7 @@
 #include "core/workspace.h"
 #include "ops/ssim/cpu/pyramid.h"
 #include "ops/ssim/exact/plan.h"
+#include "ops/ssim/gpu/launch.h"
 #include "ops/ssim/plan.h"
 #include "ops/ssim/product.h"
 
@@ -21,17 +22,19 @@ namespace {
 
 using Checked = SsimPlan::Checked;
 
+constexpr std::string_view kHeader = "ops/ssim/pyramid.h";
+
 // One wave of a large GPU. Nearly always they find nothing to do, and should be quick to leave.
 constexpr int kRecountGroups = 256;
 
 template <class Real, class Operation, class OnCpu>
-void sweep(const Context& context, std::string_view name, std::string_view type,
-           const typename Operation::Parameters& step, const Buffers& buffers, OnCpu on_cpu) {
+void sweep(const Context& context, KernelSpec kernel, const typename Operation::Parameters& step,
+           const Buffers& buffers, OnCpu on_cpu) {
   const Extents& size = Operation::extents(step);
   const int64_t slices = size.images * size.channels * size.slices;
   if (context.device != Device::cpu) {
     using Kernel = Sweep<Operation>;
-    return launch(context, KernelSpec(name, "ops/ssim/pyramid.h", type).with_real<Real>(),
+    return launch(context, kernel.with_real<Real>(),
                   slices * Kernel::groups_down(size) * Kernel::groups_across(size), step, buffers);
   }
   const int bands = ceil_div<int>(size.rows, Operation::kRows);
@@ -57,11 +60,16 @@ class Pyramid {
         planes_(extents_.images * extents_.channels),
         chunks_(static_cast<int>(ceil_div<int64_t>(kRecountGroups, std::max<int64_t>(planes_, 1)))),
         values_(workspace_.take<Real>(count_ * planes_)),
-        recounts_(workspace_.take<Real>(2 * count_ * planes_ * chunks_)) {}
+        recounts_(workspace_.take<Real>(2 * count_ * planes_ * chunks_)),
+        whole_{problem_of<Real>(plan, in, out, context), ssim::buffers_of(in, out),
+               plan.result.shape.product(), context, Workspace(context)} {}
 
   void run() {
     scales_.reserve(count_);
-    add_scale(plan_, {in_.x, in_.y, in_.mask, in_.data_range});
+    SsimInputs finest = in_;
+    finest.upstream.reset();
+    finest.gain = 1;
+    add_scale(plan_, finest);
     const bool finest_waits = !spare_.empty();
     for (int index = 0; index < count_; ++index) {
       if (index > 0 || !finest_waits) evaluate(index);
@@ -69,9 +77,10 @@ class Pyramid {
     }
     if (finest_waits) evaluate(0);
     multiply();
+    if (out_.grad_adjusted) unpool(0, kImageAdjusted, &SsimOutputs::grad_adjusted);
     for (int index = std::max(count_ - 2, 0); index >= 0; --index) {
-      if (out_.grad_x) unpool(index, &SsimOutputs::grad_x);
-      if (out_.grad_y) unpool(index, &SsimOutputs::grad_y);
+      if (out_.grad_x) unpool(index, kImageX, &SsimOutputs::grad_x);
+      if (out_.grad_y) unpool(index, kImageY, &SsimOutputs::grad_y);
     }
   }
 
@@ -99,6 +108,7 @@ class Pyramid {
   void add_scale(Checked plan, const SsimInputs& inputs) {
     const bool is_finest = scales_.empty();
     plan.formula = kSimilarity;
+    plan.is_scale = true;
     plan.options.reduction = Reduction::channel;
     plan.plan_result();
     // An infinite C1 makes the luminance term exactly 1.
@@ -115,6 +125,7 @@ class Pyramid {
     };
     SsimOutputs outputs;
     outputs.result = OutputView(values_, plan.result.dtype, plan.result.shape);
+    if (is_finest && needs_l1(whole_.problem)) outputs.l1_term = temporary(plan.result.shape);
     outputs.grad_x = own(out_.grad_x);
     outputs.grad_y = own(out_.grad_y);
     std::uint8_t* residues =
@@ -122,24 +133,23 @@ class Pyramid {
     scales_.push_back({std::move(plan), inputs, outputs, residues});
   }
 
-  Step<Real> step_of(int index) const {
+  Step<Real> step_of(int index, Image image = kImageX) const {
     const Scale& fine = scales_[index];
     const Scale& coarse = scales_[std::min(index + 1, count_ - 1)];
-    return {problem_of<Real>(fine.plan, fine.inputs, {}, context_),
+    return {index == 0 ? whole_.problem : problem_of<Real>(fine.plan, fine.inputs, {}, context_),
             coarse.plan.axes.extents(coarse.plan.x.shape),
             coarse.plan.axes.layout(coarse.inputs.x),
             kNoLayout,
             kNoLayout,
             plan_.scales->pads_odd_sides,
             index,
-            count_};
+            count_,
+            image};
   }
 
   Buffers buffers_of(int index) const {
-    const SsimInputs& in = scales_[index].inputs;
-    Buffers buffers = {
-        {bytes_of(in.x), bytes_of(in.y), bytes_of(in.mask), bytes_of(in.data_range)}};
-    buffers.at[kResidues] = scales_[index].residues;
+    Buffers buffers = index == 0 ? whole_.buffers : ssim::buffers_of(scales_[index].inputs, {});
+    if (index > 0) buffers.at[kResidues] = scales_[index].residues;
     buffers.at[kScaleValues] = values_;
     buffers.at[kRecounts] = recounts_;
     return buffers;
@@ -174,6 +184,8 @@ class Pyramid {
     Checked plan = plan_;
     plan.x = plan.y = {plan_.result.dtype, shape};
     plan.holds_difference_and_sum = true;
+    plan.options.clamp.reset();
+    plan.options.pixel_loss = PixelLoss::l1;
     plan.axes = ImageAxes::of(plan.check, "x", shape, is_volume ? 3 : 2, false);
     const auto image = [&] {
       return InputView(take_briefly(shape.product() * sizeof(Real)), plan_.result.dtype, shape);
@@ -187,17 +199,24 @@ class Pyramid {
     buffers.at[kCoarseSum] = bytes_of(coarse.y);
     buffers.at[kCoarseMask] = bytes_of(coarse.mask);
     buffers.at[kCoarseResidues] = scales_.back().residues;
-    sweep<Real, Pool<Real>>(context_, "ssim_pool", "ssim::Sweep<ssim::Pool<Real>>", step_of(index),
-                            buffers, HF_CHOOSE(context_, ssim_pool<Real>));
+    const Step<Real> step = step_of(index);
+    sweep<Real, Pool<Real>>(
+        context_,
+        KernelSpec("ssim_pool", kHeader, "ssim::Sweep<ssim::Pool<Real, composites>>")
+            .with("composites", step.fine.composites != 0),
+        step, buffers, HF_CHOOSE(context_, ssim_pool<Real>));
   }
 
-  void multiply() const {
-    Product<Real> product = {problem_of<Real>(plan_, in_, out_, context_), count_, chunks_, {}};
+  // Each scale has surveyed its own mask, for the means of its planes. The pixel term's is pooled.
+  void multiply() {
+    whole_.problem.totals_centres = 0;
+    if (!needs_l1(whole_.problem)) whole_.problem.totals_pixels = 0;
+    context_.device == Device::cpu ? survey_on_cpu(whole_) : survey_on_gpu(whole_);
+    Product<Real> product = {whole_.problem, count_, chunks_, {}};
     std::copy_n(plan_.scales->weights.begin(), count_, product.exponents);
     Buffers buffers = buffers_of(0);
-    buffers.at[kUpstream] = bytes_of(in_.upstream);
-    buffers.at[kResult] = bytes_of(out_.result);
-    const int64_t results = plan_.result.shape.product();
+    buffers.at[kPixelMeans] = bytes_of(scales_[0].outputs.l1_term);
+    const int64_t results = whole_.results;
     if (context_.device != Device::cpu)
       return launch(context_,
                     KernelSpec("ssim_multiply", "ops/ssim/product.h", "ssim::Multiply<Real>")
@@ -208,11 +227,11 @@ class Pyramid {
     }
   }
 
-  void unpool(int index, std::optional<OutputView> SsimOutputs::*image) const {
+  void unpool(int index, Image which, std::optional<OutputView> SsimOutputs::*image) const {
     const Scale& fine = scales_[index];
     const Scale& coarse = scales_[std::min(index + 1, count_ - 1)];
     const std::optional<OutputView>& gradient = index == 0 ? out_.*image : fine.outputs.*image;
-    Step<Real> step = step_of(index);
+    Step<Real> step = step_of(index, which);
     step.own_gradient = fine.plan.axes.layout(fine.outputs.*image);
     step.gradient = fine.plan.axes.layout(gradient);
     Buffers buffers = buffers_of(index);
@@ -220,8 +239,22 @@ class Pyramid {
     buffers.at[kOwnGradient] = bytes_of(fine.outputs.*image);
     buffers.at[kCoarseGradient] = bytes_of(coarse.outputs.*image);
     buffers.at[kGradient] = bytes_of(gradient);
-    sweep<Real, Unpool<Real>>(context_, "ssim_unpool", "ssim::Sweep<ssim::Unpool<Real>>", step,
-                              buffers, HF_CHOOSE(context_, ssim_unpool<Real>));
+    const Problem<Real>& images = step.fine;
+    if (images.l1_factor == 0 && images.composites == 0 && which != kImageAdjusted) {
+      return sweep<Real, Unpool<Real>>(context_,
+                                       {"ssim_unpool", kHeader, "ssim::Sweep<ssim::Unpool<Real>>"},
+                                       step, buffers, HF_CHOOSE(context_, ssim_unpool<Real>));
+    }
+    using Pixelwise = Unpool<Real, true>;
+    sweep<Real, Pixelwise>(
+        context_,
+        knowing_images(
+            {"ssim_unpool", kHeader, "ssim::Sweep<ssim::Unpool<Real, true, Known, composites>>"},
+            images),
+        step, buffers, [&](const auto&, const auto&, Plane plane, int slice, int top) {
+          for (int column = 0; column < images.extents.columns; ++column)
+            Pixelwise::at(step, buffers, plane, slice, top, column);
+        });
   }
 
   const Checked& plan_;
@@ -235,6 +268,7 @@ class Pyramid {
   int chunks_;
   std::uint8_t* values_;
   std::uint8_t* recounts_;
+  Call<Real> whole_;  // as the caller made it
   std::vector<Scale> scales_;
   std::span<std::uint8_t> spare_;
   std::size_t borrowed_ = 0;

@@ -27,7 +27,7 @@ struct Call {
   void reserve_survey(int chunks) {
     problem.survey_chunks = chunks;
     buffers.at[kSurvey] = workspace.take<Real>(2 * planes() * chunks);
-    if (problem.writes_map == 0) buffers.at[kMaskTotals] = workspace.take<Real>(2 * results);
+    buffers.at[kMaskTotals] = workspace.take<Real>(2 * results);
   }
 
   // Of any reduced result, for this many tiles in each plane. Room for `spare` more numbers
@@ -55,6 +55,13 @@ using WideProblem = std::function<Problem<double>()>;
 
 template <class Real>
 void run_on_cpu(Call<Real>& call, const WideProblem& wide_problem);
+
+// These two leave a mask's totals in the slot kMaskTotals, if the call needs them.
+template <class Real>
+void survey_on_cpu(Call<Real>& call);
+
+template <class Real>
+void survey_on_gpu(Call<Real>& call);
 
 template <class Real>
 void run_on_gpu(Call<Real>& call);

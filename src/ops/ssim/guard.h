@@ -85,7 +85,7 @@ HF_FUNCTION Real verdict_of(Pair<Real> doubts, bool has_gradient) {
 
 // Beside a black image the other's gradient all but vanishes, and s and d cannot resolve it. And
 // samples that are far apart foretell what the windows would show. No shift takes away the
-// rounding of a soft mask's products.
+// rounding of a soft mask's products, or of compositing.
 template <class Real>
 HF_FUNCTION Real doubt_of_samples(HF_CONSTANT Problem<Real>& problem, Sampled<Real> sampled,
                                   Real range) {
@@ -98,7 +98,8 @@ HF_FUNCTION Real doubt_of_samples(HF_CONSTANT Problem<Real>& problem, Sampled<Re
       64 * magnitude(sum_squared - difference_squared) < sum_squared + difference_squared;
   const bool are_far_apart =
       sampled.count > 0 && magnitude(means.sum - sampled.least.sum) > 8 * range;
-  const bool products_round = present(problem.multiplier) && problem.multiplier.type != kBool &&
+  const bool products_round = (problem.composites != 0 ||
+                               (present(problem.multiplier) && problem.multiplier.type != kBool)) &&
                               max(magnitude(means.sum), magnitude(means.difference)) > 256 * range;
   return sizeof(Real) == 4 && (vanishes || are_far_apart || products_round) ? Real(kGraveDoubt) : 0;
 }

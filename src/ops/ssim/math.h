@@ -195,24 +195,6 @@ HF_FUNCTION MomentDerivatives<T> moment_derivatives(HF_THREAD const T (&slopes)[
           4 * (bs - bd)};
 }
 
-// value, negated if `sign` is negative.
-template <class Real>
-HF_FUNCTION Real times_sign(Real value, Real sign) {
-  return sign < 0 ? -value : value;
-}
-
-#if defined(__CUDA_ARCH__)
-HF_FUNCTION float times_sign(float value, float sign) {
-  return bits_as<float>(bits_as<uint32_t>(value) ^ (bits_as<uint32_t>(sign) & 0x80000000U));
-}
-#endif
-
-// The derivative of weight * |difference|, which is 0 at 0.
-template <class Real>
-HF_FUNCTION Real l1_gradient(Real difference, Real weight) {
-  return difference == 0 ? Real(0) : times_sign(weight, difference);
-}
-
 // A result is bias + l1 * (mean |x - y| / data_range) + dissimilarity * (1 - ssim).
 template <class Real>
 struct Formula {

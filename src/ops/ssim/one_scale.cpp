@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <utility>
 #include <vector>
 
 #include "backends/cpu/pages.h"
 #include "ops/ssim/call.h"
+#include "ops/ssim/compositing/plan.h"
 #include "ops/ssim/pixels.h"
 #include "ops/ssim/plan.h"
 
@@ -62,7 +62,16 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
   problem.grad_x = plan.axes.layout(out.grad_x);
   problem.grad_y = plan.axes.layout(out.grad_y);
   problem.multiplier = kNoLayout;
-  if (plan.options.mask_mode == MaskMode::multiply) std::swap(problem.mask, problem.multiplier);
+  const MaskMode mode = plan.options.mask_mode;
+  if (mode != MaskMode::hide) {
+    if (mode != MaskMode::render) problem.multiplier = problem.mask;
+    problem.mask = kNoLayout;
+  }
+  problem.composites = composites(plan.options, in);
+  if (problem.composites != 0) problem.compositing = compositing_of<Real>(plan, in);
+  problem.selects = in.mask && mode == MaskMode::select && plan.is_loss;
+  problem.pixel_loss = static_cast<PenaltyKind>(plan.options.pixel_loss);
+  problem.pixel_eps = static_cast<Real>(plan.options.pixel_eps);
   const auto weights_layout = [&](const auto& view) {
     return view ? plan.axes.weights_layout(plan.check, "pixel_weight", *view, plan.x.shape)
                 : kNoLayout;
@@ -80,6 +89,9 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
   }
   problem.planes_per_result = plan.planes_per_result;
   problem.writes_map = plan.options.reduction == Reduction::none;
+  problem.totals_centres = present(problem.mask) && problem.writes_map == 0;
+  problem.totals_pixels =
+      (present(problem.mask) || problem.selects != 0) && problem.writes_map == 0 && !plan.is_scale;
 
   problem.border = border_of(plan.options.padding);
   problem.radius = static_cast<int>(plan.taps.size() / 2);
@@ -107,19 +119,26 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
   return problem;
 }
 
+Buffers buffers_of(const SsimInputs& in, const SsimOutputs& out) {
+  Buffers buffers = {
+      {bytes_of(in.x), bytes_of(in.y), bytes_of(in.mask), bytes_of(in.data_range),
+       bytes_of(in.upstream), bytes_of(out.result), bytes_of(out.l1_term), bytes_of(out.ssim_term),
+       bytes_of(out.derivatives ? out.derivatives : out.grad_x), bytes_of(out.grad_y),
+       bytes_of(in.pixel_weight), bytes_of(in.adjusted), bytes_of(out.error_map),
+       bytes_of(out.grad_pixel_weight), bytes_of(out.grad_adjusted)}};
+  buffers.at[kAlpha] = bytes_of(in.alpha);
+  buffers.at[kTargetAlpha] = bytes_of(in.target_alpha);
+  buffers.at[kBackground] = bytes_of(in.background);
+  buffers.at[kColorMatrix] = bytes_of(in.color_matrix);
+  buffers.at[kColorOffset] = bytes_of(in.color_offset);
+  return buffers;
+}
+
 template <class Real>
 void run_one_scale(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
                    const Context& context, PlaceInPyramid scale) {
-  Call<Real> call = {
-      problem_of<Real>(plan, in, out, context),
-      {{bytes_of(in.x), bytes_of(in.y), bytes_of(in.mask), bytes_of(in.data_range),
-        bytes_of(in.upstream), bytes_of(out.result), bytes_of(out.l1_term), bytes_of(out.ssim_term),
-        bytes_of(out.derivatives ? out.derivatives : out.grad_x), bytes_of(out.grad_y),
-        bytes_of(in.pixel_weight), bytes_of(in.adjusted), bytes_of(out.error_map),
-        bytes_of(out.grad_pixel_weight), bytes_of(out.grad_adjusted)}},
-      plan.result.shape.product(),
-      context,
-      Workspace(context)};
+  Call<Real> call = {problem_of<Real>(plan, in, out, context), buffers_of(in, out),
+                     plan.result.shape.product(), context, Workspace(context)};
   call.problem.first_result = scale.first_result;
   if (scale.residues != nullptr) call.buffers.at[kResidues] = scale.residues;
   if (context.device != Device::cpu) return run_on_gpu(call);

@@ -4,7 +4,9 @@
 #include <string_view>
 #include <utility>
 
+#include "core/clamp.h"
 #include "core/taps.h"
+#include "ops/ssim/compositing/plan.h"
 #include "ops/ssim/plan.h"
 #include "ops/ssim/pyramid.h"
 
@@ -37,6 +39,16 @@ void SsimPlan::Checked::plan_result() {
   }
 }
 
+void SsimPlan::Checked::check_for_each_pixel(std::string_view name, const OutputView& gradient,
+                                             const Context& context) const {
+  check.writable(name, gradient, {result.dtype, gradient.shape}, context);
+  const Layout own = axes.weights_layout(check, name, gradient, x.shape);
+  const std::int64_t channels = own.channel == 0 ? axes.extents(x.shape).channels : 1;
+  check.that(gradient.shape.product() * channels == x.shape.product(), name,
+             " must have a number for every pixel of every image; got ", gradient.shape, " beside ",
+             x.shape);
+}
+
 namespace {
 
 using Checked = SsimPlan::Checked;
@@ -46,13 +58,18 @@ void check_constants(const Checked& plan) {
   check.positive("data_range", plan.data_range);
   check.positive("k1", plan.options.k1);
   check.positive("k2", plan.options.k2);
+  check.positive("pixel_eps", plan.options.pixel_eps);
+  check_clamp(check, plan.options.clamp, plan.data_range);
   if (plan.result.dtype == DType::float64) return;
-  for (const double k : {plan.options.k1, plan.options.k2}) {
-    check.that(k * plan.data_range >= 1e-15 && k * plan.data_range <= 1e15,
-               "k1 and k2 times data_range must be from 1e-15 to 1e15, for their squares to fit "
-               "float32; got ",
-               k * plan.data_range);
-  }
+  const auto check_square = [&](std::string_view name, double factor) {
+    const double value = factor * plan.data_range;
+    check.that(value >= 1e-15 && value <= 1e15, name,
+               " times data_range must be from 1e-15 to 1e15, for the square to fit float32; got ",
+               value);
+  };
+  for (const double k : {plan.options.k1, plan.options.k2}) check_square("k1 and k2", k);
+  if (plan.options.pixel_loss == PixelLoss::charbonnier)
+    check_square("pixel_eps", plan.options.pixel_eps);
 }
 
 // The coarsest scale must still hold the window.
@@ -91,7 +108,8 @@ Checked check_options(const Checker& check, ssim::Formula<double> formula, const
                       const Scales* scales = nullptr) {
   check.enumerator("padding", options.padding, Padding::replicate);
   check.enumerator("reduction", options.reduction, Reduction::none);
-  check.enumerator("mask_mode", options.mask_mode, MaskMode::multiply);
+  check.enumerator("mask_mode", options.mask_mode, MaskMode::select);
+  check.enumerator("pixel_loss", options.pixel_loss, PixelLoss::charbonnier);
   const ImageAxes axes =
       ImageAxes::of(check, "x", x.shape, options.volumes ? 3 : 2, options.channels_last);
   check.that(y.shape == x.shape, "y must have the shape of x, ", x.shape, "; got ", y.shape);
@@ -137,7 +155,8 @@ void check_tensors(const Checked& plan, const SsimInputs& in, const SsimOutputs&
   check.matches("y", in.y, plan.y, context);
   if (in.upstream) check.matches("upstream", *in.upstream, plan.result, context);
   if (out.result) check.writable("result", *out.result, plan.result, context);
-  check.that(!plan.scales || (!out.l1_term && !out.ssim_term), "there are no terms to write");
+  check.that(!plan.scales || plan.is_loss || (!out.l1_term && !out.ssim_term),
+             "there are no terms to write");
   if (out.l1_term) check.writable("l1_term", *out.l1_term, plan.result, context);
   if (out.ssim_term) check.writable("ssim_term", *out.ssim_term, plan.result, context);
   if (out.grad_x) check.writable("grad_x", *out.grad_x, plan.x, context);
@@ -179,20 +198,21 @@ void check_pixel_weight(const Checked& plan, const SsimInputs& in, const SsimOut
                         "pixel_weight must be floating point or bool; got ", weights.dtype);
   check.readable("pixel_weight", weights, context);
   plan.axes.weights_layout(check, "pixel_weight", weights, plan.x.shape);
-  if (!out.grad_pixel_weight) return;
-  const OutputView& gradient = *out.grad_pixel_weight;
-  check.writable("grad_pixel_weight", gradient, {plan.result.dtype, gradient.shape}, context);
-  const Layout own = plan.axes.weights_layout(check, "grad_pixel_weight", gradient, plan.x.shape);
-  const std::int64_t channels = own.channel == 0 ? plan.axes.extents(plan.x.shape).channels : 1;
-  check.that(gradient.shape.product() * channels == plan.x.shape.product(),
-             "grad_pixel_weight must have a number for every pixel of every image; got ",
-             gradient.shape, " beside ", plan.x.shape);
+  if (out.grad_pixel_weight)
+    plan.check_for_each_pixel("grad_pixel_weight", *out.grad_pixel_weight, context);
 }
 
 void check_extras(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
                   const Context& context) {
   plan.check.that(plan.is_loss || !(in.pixel_weight || in.adjusted || out.error_map),
                   "only l1_ssim_loss has a pixel_weight, an adjusted image or an error map");
+  for (const auto& [name, is_given] : {std::pair{"pixel_weight", in.pixel_weight.has_value()},
+                                       std::pair{"adjust_luminance", plan.options.adjust_luminance},
+                                       std::pair{"return_map", out.error_map.has_value()}}) {
+    plan.check.that(!is_given || !plan.scales, name,
+                    " does not go with multiscale, which has no one map");
+  }
+  ssim::check_compositing(plan, in, out, context);
   check_adjusted(plan, in, out, context);
   check_pixel_weight(plan, in, out, context);
   if (out.error_map) plan.check.writable("error_map", *out.error_map, plan.map, context);
@@ -204,7 +224,7 @@ void check_derivatives(const Checked& plan, bool has_them, const SsimInputs& in,
   plan.check.that(has_them,
                   "derivatives need a GPU, and a float32 map of images with a window of 11");
   plan.check.that(out.result && !in.mask && !in.pixel_weight && !in.adjusted && !out.error_map &&
-                      !out.grad_x && !out.grad_y,
+                      !out.grad_x && !out.grad_y && !ssim::composites(plan.options, in),
                   "derivatives go with the map, and with no other tensor");
   TensorSpec stacked = {plan.result.dtype, {3}};
   for (const std::int64_t side : plan.result.shape) stacked.shape.push_back(side);
@@ -213,11 +233,8 @@ void check_derivatives(const Checked& plan, bool has_them, const SsimInputs& in,
 
 void run_checked(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
                  const Context& context) {
-  const auto run_as = [&]<class Real>(Real /*type*/) {
-    if (plan.scales) return ssim::run_all_scales<Real>(plan, in, out, context);
-    ssim::run_one_scale<Real>(plan, in, out, context);
-  };
-  plan.result.dtype == DType::float64 ? run_as(double{}) : run_as(float{});
+  plan.result.dtype == DType::float64 ? ssim::run_with_adjoint<double>(plan, in, out, context)
+                                      : ssim::run_with_adjoint<float>(plan, in, out, context);
 }
 
 }  // namespace
@@ -243,7 +260,7 @@ SsimPlan SsimPlan::l1_ssim_loss(const TensorSpec& x, const TensorSpec& y, double
 
 SsimPlan SsimPlan::with_ssim_weight(double ssim_weight) const {
   Checked plan = *checked_;
-  plan.check.that(plan.is_loss, "only l1_ssim_loss has an ssim_weight");
+  plan.check.that(plan.is_loss, "only a loss has an ssim_weight");
   plan.formula = formula_of_loss(plan.check, ssim_weight);
   return SsimPlan(std::move(plan));
 }
@@ -255,7 +272,9 @@ SsimPlan SsimPlan::ms_ssim(const TensorSpec& x, const TensorSpec& y, const Scale
 
 SsimPlan SsimPlan::ms_ssim_loss(const TensorSpec& x, const TensorSpec& y, const Scales& scales,
                                 const SsimOptions& options) {
-  return SsimPlan(check_options(Checker("ms_ssim_loss"), {0, 0, 1}, x, y, options, &scales));
+  Checked plan = check_options(Checker("ms_ssim_loss"), {0, 0, 1}, x, y, options, &scales);
+  plan.is_loss = true;
+  return SsimPlan(std::move(plan));
 }
 
 const TensorSpec& SsimPlan::result() const { return checked_->result; }
@@ -298,7 +317,8 @@ void SsimPlan::run(const SsimInputs& inputs, const SsimOutputs& outputs,
   const bool is_backward = inputs.upstream && !outputs.result;  // Its forward pass has looked.
   if (!is_backward)
     plan.inspector.inspect(inputs.x, inputs.y, inputs.mask, inputs.data_range, context);
-  if (outputs.grad_x || !outputs.grad_y || inputs.adjusted)
+  if (outputs.grad_x || !outputs.grad_y || inputs.adjusted ||
+      ssim::composites(plan.options, inputs))
     return run_checked(plan, inputs, outputs, context);
 
   // The result is then symmetric in the images, so no tuned kernel needs to give y's gradient

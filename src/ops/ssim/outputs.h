@@ -54,11 +54,15 @@ struct RunOutputs {
     read(kPixelWeight, Calls::weight_type(problem->pixel_weight), problem->pixel_weight, values);
   }
 
+  HF_FUNCTION void read_multipliers(HF_THREAD Real (&values)[N]) const {
+    read(kMask, Calls::multiplier_type(problem->multiplier), problem->multiplier, values);
+  }
+
   HF_FUNCTION Pixels<Real, N> pixels(bool adjusted) const {
     int rows[N];
     clamp_rows(0, rows);
-    return read_pixels<Calls>(*problem, *buffers, range, plane, slice, rows, clamped_column(0),
-                              adjusted);
+    return read_pixels<Calls, true>(*problem, *buffers, range, plane, slice, rows,
+                                    clamped_column(0), adjusted);
   }
 
   // How much each position counts in the gradient, before its pixel_weight.
@@ -155,10 +159,13 @@ struct RunOutputs {
     if (owned == 0) return sums;
     Pixels<Real, N> pair = {};
     if (needs_l1(*problem)) pair = pixels(true);
+    const Penalty<Real> penalty = Calls::penalty(*problem, range);
+    Real multipliers[N] = {};
+    if (penalty.selects) read_multipliers(multipliers);
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
       const bool is_visible = terms.mask[i] != 0;
-      terms.distances[i] = is_visible ? magnitude(pair.difference[i]) : 0;
+      terms.distances[i] = is_visible ? penalty.of(pair.difference[i], multipliers[i]) : 0;
       if (!is_visible || !has_bit(centres, i)) terms.dissimilarities[i] = 0;
       if (!has_bit(owned, i)) continue;
       const Real weight = terms.mask[i] * terms.pixel_weights[i];
@@ -176,21 +183,24 @@ struct RunOutputs {
     return sums;
   }
 
-  // Applies the mask to SSIM's gradients, adds those of the L1 term, and stores the rows that are
-  // in `owned`. `compared` is what that term compares.
+  // Applies the mask to SSIM's gradients, adds those of the pixel term, and stores the rows that
+  // are in `owned`. `compared` is `pixels(image != kImageX)`.
   HF_FUNCTION void store_gradient(Image image, Span owned, HF_THREAD const Terms& terms,
                                   Pixels<Real, N> compared, HF_THREAD Real (&gradients)[N]) const {
     Real multipliers[N];
-    read(kMask, Calls::multiplier_type(problem->multiplier), problem->multiplier, multipliers);
+    read_multipliers(multipliers);
     const bool has_l1 =
         problem->l1_factor != 0 && !(image == kImageX && Calls::has(problem->adjusted));
     const Real l1_weight = image == kImageY ? -weights.l1 : weights.l1;
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
       const Real from_l1 =
-          l1_gradient(compared.difference[i], l1_weight * terms.counts[i] * terms.pixel_weights[i]);
+          gradient_of(Calls::penalty(*problem, range), compared.difference[i], multipliers[i],
+                      l1_weight * terms.counts[i] * terms.pixel_weights[i]);
       const Real gradient = terms.mask[i] * gradients[i] + (has_l1 ? from_l1 : 0);
       gradients[i] = terms.mask[i] == 0 ? 0 : unless_hidden(multipliers[i], gradient);
+      if (Calls::composites(*problem) && image != kImageY)
+        gradients[i] = unless_hidden(compared.slope[i], gradients[i]);
     }
     HF_CONSTANT Layout& layout = gradient_layout(*problem, image);
     scatter(image == kImageX

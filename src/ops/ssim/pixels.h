@@ -1,67 +1,10 @@
 // Reading pixels.
 #pragma once
 
-#include "ops/ssim/problem.h"
+#include "ops/ssim/compositing/layers.h"
 
 namespace halofuse {
 namespace ssim {
-
-// What shared code may be told of a call: see knowing_images. This tells it nothing, so that it
-// asks the problem.
-HF_CONSTEXPR int kUnknown = -1;
-
-struct NoFacts {
-  HF_KNOWN(int, x, kUnknown)
-  HF_KNOWN(int, y, kUnknown)
-  HF_KNOWN(int, grad_x, kUnknown)
-  HF_KNOWN(int, grad_y, kUnknown)
-  HF_KNOWN(int, mask, kUnknown)
-  HF_KNOWN(int, multiplier, kUnknown)
-  HF_KNOWN(int, pixel_weight, kUnknown)
-  HF_KNOWN(int, border, kUnknown)
-  HF_KNOWN(bool, pooled, true)  // whether it may be one of MS-SSIM's coarser scales
-};
-
-// The calls that a kernel serves; shared code leaves the rest out of it. `Images` is how many can
-// have a gradient. Without `Extras` it has no trainer's additions, but those that `Facts` tells of.
-template <bool Masked = true, bool Extras = true, bool Maps = true, int Images = 3,
-          class Facts = NoFacts>
-struct Serves {
-  enum : int32_t { kMasked = Masked, kExtras = Extras, kMaps = Maps, kImages = Images };
-
-  static HF_FUNCTION bool has(HF_CONSTANT Layout& extra) { return Extras && present(extra); }
-  static HF_FUNCTION bool may_be_pooled() { return Facts::pooled(); }
-  static HF_FUNCTION bool may_rescale(Image image) {
-    return known_or(image == kImageY ? Facts::y() : Facts::x(), kUint8) >= kUint8;
-  }
-  static HF_FUNCTION Border border(Border given) { return known_or(Facts::border(), given); }
-
-  // Each of these is kAbsent if the call has no such tensor.
-  static HF_FUNCTION Element mask_type(HF_CONSTANT Layout& mask) {
-    return Masked ? known_or(Facts::mask(), mask.type) : kAbsent;
-  }
-  static HF_FUNCTION Element multiplier_type(HF_CONSTANT Layout& multiplier) {
-    return known_or(Facts::multiplier(), Extras ? multiplier.type : kAbsent);
-  }
-  static HF_FUNCTION Element weight_type(HF_CONSTANT Layout& weights) {
-    return known_or(Facts::pixel_weight(), Extras ? weights.type : kAbsent);
-  }
-  static HF_FUNCTION Element type_of(Image image, HF_CONSTANT Layout& layout) {
-    return known_or(fact_of(image, Facts::x(), Facts::y()), layout.type);
-  }
-  static HF_FUNCTION Element gradient_type_of(Image image, HF_CONSTANT Layout& layout) {
-    return known_or(fact_of(image, Facts::grad_x(), Facts::grad_y()), layout.type);
-  }
-
- private:
-  template <class Value>
-  static HF_FUNCTION Value known_or(int fact, Value given) {
-    return fact == kUnknown ? given : Value(fact);
-  }
-  static HF_FUNCTION int fact_of(Image image, int of_x, int of_y) {
-    return image == kImageY ? of_y : (Extras && image == kImageAdjusted ? kUnknown : of_x);
-  }
-};
 
 // Some pixels of one column, in the units of data_range.
 template <class Real, int N>
@@ -69,7 +12,21 @@ struct Pixels {
   Real x[N];
   Real y[N];
   Real difference[N];  // see difference_of
+  Real slope[N];       // if they are Composited
 };
+
+template <class T, class Real, int N>
+HF_FUNCTION Pixels<Real, N> pixels_of(HF_THREAD const Composited<T, Real, N>& composited) {
+  Pixels<Real, N> pixels;
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) {
+    pixels.x[i] = Real(composited.x[i]);
+    pixels.y[i] = Real(composited.y[i]);
+    pixels.difference[i] = Real(composited.x[i] - composited.y[i]);
+    pixels.slope[i] = composited.slope[i];
+  }
+  return pixels;
+}
 
 // Under a multiplying mask. The products' own difference would be mostly their rounding wherever
 // the images are close, and might even lose its sign.
@@ -124,7 +81,7 @@ HF_FUNCTION Pixels<Real, N> read_stored_pixels(HF_CONSTANT Problem<Real>& proble
                                                Plane plane, int slice,
                                                HF_THREAD const int (&rows)[N], int column,
                                                bool adjusted = false) {
-  Pixels<Real, N> pixels;
+  Pixels<Real, N> pixels = {};
   const bool is_x = !adjusted || !Calls::has(problem.adjusted);
   HF_CONSTANT Layout& first = is_x ? problem.x : problem.adjusted;
   gather(is_x ? buffers.at[kX] : buffers.at[kAdjusted],
@@ -138,14 +95,23 @@ HF_FUNCTION Pixels<Real, N> read_stored_pixels(HF_CONSTANT Problem<Real>& proble
   return pixels;
 }
 
-// Likewise, and times any multiplying mask.
-template <class Calls, class Real, int N>
+// Likewise, but composited, and times any multiplying mask. Unless it `IsCareful`, bright pixels'
+// roundings may be much of their difference.
+template <class Calls, bool IsCareful = false, class Real, int N>
 HF_FUNCTION Pixels<Real, N> read_pixels(HF_CONSTANT Problem<Real>& problem,
                                         HF_THREAD const Buffers& buffers, Real range, Plane plane,
                                         int slice, HF_THREAD const int (&rows)[N], int column,
                                         bool adjusted = false) {
-  Pixels<Real, N> pixels =
-      read_stored_pixels<Calls>(problem, buffers, range, plane, slice, rows, column, adjusted);
+  Pixels<Real, N> pixels;
+  if (Calls::composites(problem)) {
+    Composited<Conditional<IsCareful, Twofold<Real>, Real>, Real, N> composited;
+    composite<Calls>(problem, buffers, range, plane, column_of(slice, rows, column), adjusted,
+                     composited);
+    pixels = pixels_of(composited);
+  } else {
+    pixels =
+        read_stored_pixels<Calls>(problem, buffers, range, plane, slice, rows, column, adjusted);
+  }
   const Element type = Calls::multiplier_type(problem.multiplier);
   if (type == kAbsent) return pixels;
   Real multipliers[N];

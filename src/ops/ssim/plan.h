@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "core/check.h"
@@ -32,6 +33,7 @@ struct SsimPlan::Checked {
   units::Inspector inspector;
   bool holds_difference_and_sum = false;  // in place of x and y
   bool is_loss = false;
+  bool is_scale = false;  // of MS-SSIM, which itself divides any pixel term by the mask's sum
   TensorSpec map = {};
   ShapeRule map_rule = {};  // NOLINT(readability-redundant-member-init): GCC wants it.
 
@@ -40,6 +42,10 @@ struct SsimPlan::Checked {
 
   // Sets the members that follow from the images and the reduction.
   void plan_result();
+
+  // Of the gradient of a tensor that is shaped as a mask.
+  void check_for_each_pixel(std::string_view name, const OutputView& gradient,
+                            const Context& context) const;
 };
 
 namespace ssim {
@@ -50,6 +56,8 @@ constexpr Formula<double> kSimilarity = {1, 0, -1};
 template <class Real>
 Problem<Real> problem_of(const SsimPlan::Checked& plan, const SsimInputs& in,
                          const SsimOutputs& out, const Context& context);
+
+Buffers buffers_of(const SsimInputs& in, const SsimOutputs& out);
 
 struct PlaceInPyramid {
   std::int64_t first_result = 0;  // how far into their tensor the reduced results go

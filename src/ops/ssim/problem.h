@@ -1,7 +1,9 @@
 // One call, as every kernel on every back end receives it.
 #pragma once
 
+#include "ops/ssim/compositing/steps.h"
 #include "ops/ssim/math.h"
+#include "ops/ssim/penalty.h"
 #include "portable/border.h"
 #include "portable/layout.h"
 #include "portable/mask.h"
@@ -33,6 +35,11 @@ enum Slot : int32_t {
   kMaskTotals,  // (result, 2): the mask's sums over window centres and over pixels
   kFieldsIn,    // between passes: (field, plane, slice, row, column)
   kFieldsOut,
+  kAlpha,
+  kTargetAlpha,
+  kBackground,
+  kColorMatrix,
+  kColorOffset,
 };
 
 // Those that can have a gradient.
@@ -75,7 +82,7 @@ struct PartialSums {
 };
 
 // If only y wants a gradient the images are swapped, so grad_y implies grad_x; but not beside an
-// adjusted image, with which the result is not symmetric.
+// adjusted image or compositing, with which the result is not symmetric.
 template <class Real>
 struct Problem {
   Extents extents;
@@ -97,6 +104,7 @@ struct Problem {
   Layout grad_adjusted;
   Layout derivatives;  // of the first of the three, which take the slot kGradX
   int64_t derivative_stride;
+  Compositing<Real> compositing;
 
   PartialSums dissimilarity_sums;
   PartialSums l1_sums;
@@ -105,6 +113,8 @@ struct Problem {
   int64_t first_result;
   int32_t survey_chunks;
   int32_t writes_map;
+  int32_t totals_centres;  // whether the mask's sum divides that of 1 - ssim
+  int32_t totals_pixels;   // and that of the pixel term
 
   Border border;
   int32_t radius;
@@ -114,11 +124,15 @@ struct Problem {
   int32_t rescales_x;  // an integer image beside one of another dtype
   int32_t rescales_y;
   int32_t adjusts_luminance;
+  int32_t composites;
+  int32_t selects;  // these two and pixel_eps are the Penalty's
+  PenaltyKind pixel_loss;
 
   Real mixing;  // see shifted_sum
   Real range;   // unless data_range is present
   Real k1;
   Real k2;
+  Real pixel_eps;
   Real bias;  // these three are the result's Formula
   Real l1_factor;
   Real dissimilarity_factor;
@@ -138,7 +152,18 @@ HF_FUNCTION bool is_centre(int index, int size, int margin) {
 template <class Real>
 HF_FUNCTION bool has_extras(HF_CONSTANT Problem<Real>& problem) {
   return present(problem.multiplier) || present(problem.pixel_weight) ||
-         present(problem.adjusted) || present(problem.error_map);
+         present(problem.adjusted) || present(problem.error_map) || problem.composites != 0 ||
+         problem.pixel_loss != kL1;
+}
+
+template <class Real>
+HF_FUNCTION bool has_survey(HF_CONSTANT Problem<Real>& problem) {
+  return problem.totals_centres != 0 || problem.totals_pixels != 0;
+}
+
+template <class Real>
+HF_FUNCTION HF_CONSTANT Layout& surveyed_mask(HF_CONSTANT Problem<Real>& problem) {
+  return present(problem.mask) ? problem.mask : problem.multiplier;
 }
 
 // Whether an image has one. The weights' gradient needs only the windows' values.
@@ -216,19 +241,18 @@ HF_FUNCTION Formula<Real> weight_slopes(Weights<Real> weights) {
 template <class Real>
 HF_FUNCTION Pair<Real> normalisers_of(HF_CONSTANT Problem<Real>& problem,
                                       HF_THREAD const Buffers& buffers, int64_t result) {
-  if (!present(problem.mask) || problem.writes_map) {
-    return {problem.inverse_centres, problem.inverse_pixels};
-  }
+  if (!has_survey(problem)) return {problem.inverse_centres, problem.inverse_pixels};
   const Real centres = buffer_of<Real>(buffers, kMaskTotals)[2 * result];
   const Real pixels = buffer_of<Real>(buffers, kMaskTotals)[2 * result + 1];
-  return {centres == 0 ? 0 : 1 / centres, pixels == 0 ? 0 : 1 / pixels};
+  return {problem.totals_centres == 0 ? problem.inverse_centres : (centres == 0 ? 0 : 1 / centres),
+          problem.totals_pixels == 0 ? problem.inverse_pixels : (pixels == 0 ? 0 : 1 / pixels)};
 }
 
 template <class Real>
 HF_FUNCTION Pair<Real> normalisers_of(HF_CONSTANT Problem<Real>& problem,
                                       HF_THREAD const Buffers& buffers, Plane plane) {
   const int64_t result =
-      present(problem.mask) ? index_of(problem.extents, plane) / problem.planes_per_result : 0;
+      has_survey(problem) ? index_of(problem.extents, plane) / problem.planes_per_result : 0;
   return normalisers_of(problem, buffers, result);
 }
 

@@ -26,7 +26,7 @@ struct Product {
   Real exponents[kMaxScales];
 };
 
-// A result's sum, over its planes, of the product of mean^exponent.
+// A result's sums, over its planes, of the product of mean^exponent and of any pixel term's mean.
 template <class Real>
 struct ProductTerms {
   using Parameters = Product<Real>;
@@ -59,7 +59,7 @@ struct ProductTerms {
       value *= mean <= 0 ? 0 : exponential(product.exponents[scale] * logarithm(mean));
       deficit += mean <= 0 ? mean : 0;
     }
-    const bool is_loss = product.problem.dissimilarity_factor > 0;
+    const bool is_loss = product.problem.bias == 0;
     for (int scale = 0; scale < product.scales; ++scale) {
       const Real mean = means[scale * planes];
       const Real exponent = product.exponents[scale];
@@ -75,6 +75,7 @@ struct ProductTerms {
     HF_CONSTANT Problem<Real>& problem = product.problem;
     const int64_t planes = problem.extents.images * problem.extents.channels;
     Total<Real> total = {0, 0};
+    Total<Real> of_pixels = {0, 0};
     for (int64_t i = first; i < problem.planes_per_result; i += step) {
       const int64_t index = result * problem.planes_per_result + i;
       HF_DEVICE Real* means = buffer_of<Real>(buffers, kScaleValues) + index;
@@ -89,18 +90,28 @@ struct ProductTerms {
                        offset_of(problem.upstream, plane_at(problem.extents, index), 0, 0, 0));
       }
       accumulate(total, score(product, means, planes, weight));
+      if (needs_l1(problem)) accumulate(of_pixels, buffer_of<Real>(buffers, kPixelMeans)[index]);
     }
-    return {rounded(total), 0};
+    return {rounded(total), rounded(of_pixels)};
   }
 
   static HF_FUNCTION void write(HF_CONSTANT Parameters& product, HF_THREAD const Buffers& buffers,
                                 int64_t result, Pair<Real> sums) {
     HF_CONSTANT Problem<Real>& problem = product.problem;
-    if (!present(problem.result)) return;
-    const Plane plane = plane_at(problem.extents, result * problem.planes_per_result);
+    HF_CONSTANT Extents& size = problem.extents;
+    const Plane plane = plane_at(size, result * problem.planes_per_result);
     const Real mean = sums.first / Real(problem.planes_per_result);
-    buffer_of<Real>(buffers, kResult)[offset_of(problem.result, plane, 0, 0, 0)] =
-        problem.dissimilarity_factor > 0 ? 1 - mean : mean;
+    const Real pixels = Real(size.slices) * Real(size.rows) * Real(size.columns);
+    const Real l1 = sums.second * (pixels * normalisers_of(problem, buffers, result).second);
+    HF_UNROLL
+    for (int slot = kResult; slot <= kSsimTerm; ++slot) {
+      HF_CONSTANT Layout& layout = result_layout(problem, slot);
+      if (!present(layout)) continue;
+      // 1 - (1 - mean) would lose a small one.
+      const Formula<Real> formula = formula_of(problem, slot);
+      result_buffer<Real>(buffers, slot)[offset_of(layout, plane, 0, 0, 0)] =
+          formula.bias == 0 ? combined(formula, 1 - mean, l1) : mean;
+    }
   }
 };
 

@@ -24,6 +24,7 @@ enum PyramidSlot : int32_t {
   kGradient,
   kScaleValues,  // (scale, plane): first each scale's value, then the weight of its gradient
   kRecounts,     // (scale, 2, plane, chunk)
+  kPixelMeans = kFieldsIn,  // of each plane's pixel terms
 };
 
 // One scale, and the next coarser one, whose tensors are all planar with these strides. Along an
@@ -39,6 +40,7 @@ struct Step {
   int32_t pads_odd_sides;
   int32_t scale;
   int32_t scales;
+  Image image;  // whose gradient is carried up
 };
 
 // The two pixels of a pool along one axis; -1 for a black one.
@@ -58,7 +60,7 @@ HF_FUNCTION int times_pooled(int pixel, int size, bool pads_odd_sides) {
 // Writes kRows coarse pixels of one column: the mean of the mask, and those of d and s under it.
 // These are taken about the pool's first visible pixel, so that a flat area stays exactly flat and
 // an offset is rounded only once.
-template <class Real>
+template <class Real, bool Composites = false>
 struct Pool {
   using Parameters = Step<Real>;
   enum : int32_t { kRows = 2 };
@@ -91,7 +93,7 @@ struct Pool {
     HF_CONSTANT Problem<Real>& fine = step.fine;
     const bool pads = step.pads_odd_sides != 0;
     const bool is_volume = fine.slice_radius > 0;
-    const exact::Reader<Real, Serves<Masked, true, false, 1>, true> reader = {
+    const exact::Reader<Real, Serves<Masked, true, false, 1, NoFacts, Composites>, true> reader = {
         &fine, &buffers, plane, range_of(fine, buffers, plane), kImageX};
     int rows[2 * kRows];
     HF_UNROLL
@@ -140,13 +142,41 @@ struct Pool {
 
 // Writes kRows gradients of one column: the scale's own, weighted, plus pooling's adjoint of the
 // coarser ones. Only the coarsest scale has yet to be weighted when it is read as the coarse one.
-template <class Real>
+//
+// Only with `Pixelwise` does it read the images: at the finest scale, for a loss's pixel term or
+// for the slopes of compositing.
+template <class Real, bool Pixelwise = false, class Known = NoFacts, bool Composites = Pixelwise>
 struct Unpool {
   using Parameters = Step<Real>;
+  using Calls = Serves<true, true, false, 3, Known, Composites>;
   enum : int32_t { kRows = 8 };
 
   static HF_FUNCTION HF_CONSTANT Extents& extents(HF_CONSTANT Parameters& step) {
     return step.fine.extents;
+  }
+
+  // Adds the pixel term's gradients, and takes the sum back through the clamp.
+  static HF_FUNCTION void add_pixel_terms(HF_CONSTANT Parameters& step,
+                                          HF_THREAD const Buffers& buffers, Plane plane, int slice,
+                                          HF_THREAD const int (&rows)[kRows], int column,
+                                          HF_THREAD const Real (&mask)[kRows],
+                                          HF_THREAD const Real (&multipliers)[kRows],
+                                          HF_THREAD Real (&gradients)[kRows]) {
+    HF_CONSTANT Problem<Real>& fine = step.fine;
+    const Real range = range_of(fine, buffers, plane);
+    const Pixels<Real, kRows> pixels = read_pixels<Calls, true>(
+        fine, buffers, range, plane, slice, rows, column, step.image != kImageX);
+    const bool has_term = fine.l1_factor != 0 && !(step.image == kImageX && present(fine.adjusted));
+    const Real weight =
+        weights_of(fine, buffers, plane, range).l1 * (step.image == kImageY ? -1 : 1);
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const Real own = gradient_of(Calls::penalty(fine, range), pixels.difference[i],
+                                   multipliers[i], weight * mask[i]);
+      if (has_term) gradients[i] += unless_hidden(multipliers[i], own);
+      if (Calls::composites(fine) && step.image != kImageY)
+        gradients[i] = unless_hidden(pixels.slope[i], gradients[i]);
+    }
   }
 
   static HF_FUNCTION void at(HF_CONSTANT Parameters& step, HF_THREAD const Buffers& buffers,
@@ -156,22 +186,25 @@ struct Unpool {
     HF_DEVICE const Real* weights =
         buffer_of<Real>(buffers, kScaleValues) + step.scale * planes + index_of(size, plane);
     int rows[kRows];
-    Real gradients[kRows];
+    Real gradients[kRows] = {};
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) rows[i] = min(top + i, size.rows - 1);
-    gather_as<Plain<Real>>(buffers.at[kOwnGradient],
-                           offset_of(step.own_gradient, plane, slice, 0, column),
-                           step.own_gradient.row, rows, gradients);
-    const Real own_weight = weights[0];
+    const bool has_windows = !Pixelwise || step.image != kImageAdjusted;
+    if (has_windows) {
+      gather_as<Plain<Real>>(buffers.at[kOwnGradient],
+                             offset_of(step.own_gradient, plane, slice, 0, column),
+                             step.own_gradient.row, rows, gradients);
+    }
+    const Real own_weight = has_windows ? weights[0] : 0;
     Real mask[kRows];
-    gather_rows(buffers, kMask, step.fine.mask.type, step.fine.mask, plane, slice, rows, column,
-                mask);
+    gather_rows(buffers, kMask, Calls::mask_type(step.fine.mask), step.fine.mask, plane, slice,
+                rows, column, mask);
     Real multipliers[kRows];
-    gather_rows(buffers, kMask, step.fine.multiplier.type, step.fine.multiplier, plane, slice, rows,
-                column, multipliers);
+    gather_rows(buffers, kMask, Calls::multiplier_type(step.fine.multiplier), step.fine.multiplier,
+                plane, slice, rows, column, multipliers);
 
     Real from_coarse[kRows] = {};
-    if (step.scale + 1 < step.scales) {
+    if (has_windows && step.scale + 1 < step.scales) {
       const bool pads = step.pads_odd_sides != 0;
       const bool is_volume = step.fine.slice_radius > 0;
       const int copies = times_pooled(column, size.columns, pads) *
@@ -189,13 +222,15 @@ struct Unpool {
       HF_UNROLL
       for (int i = 0; i < kRows; ++i)
         from_coarse[i] *= multipliers[i] * fraction * Real(times_pooled(rows[i], size.rows, pads));
-      if (present(step.fine.mask)) {
+      if (Calls::mask_type(step.fine.mask) != kAbsent) {
         Real coverage[kRows];
         gather_as<Plain<Real>>(buffers.at[kCoarseMask], first, step.coarse.row, pools, coverage);
         HF_UNROLL
         for (int i = 0; i < kRows; ++i) from_coarse[i] *= mask[i] * inverse_coverage(coverage[i]);
       }
     }
+    if (Pixelwise)
+      add_pixel_terms(step, buffers, plane, slice, rows, column, mask, multipliers, from_coarse);
     HF_UNROLL
     for (int i = 0; i < kRows; ++i)
       gradients[i] = mask[i] == 0 ? 0 : own_weight * gradients[i] + from_coarse[i];

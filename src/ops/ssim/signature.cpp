@@ -1,14 +1,17 @@
 // The SSIM family, as every front end calls it.
 #include <cmath>
+#include <utility>
 
+#include "core/clamp.h"
 #include "core/declare.h"
 #include "core/image_axes.h"
-#include "halofuse/ssim.h"
+#include "ops/ssim/compositing/plan.h"
 
 namespace halofuse {
 namespace {
 
-constexpr Choice kMaskModes[] = {{"hide", 0}, {"multiply", 1}};
+constexpr Choice kMaskModes[] = {{"hide", 0}, {"multiply", 1}, {"render", 2}, {"select", 3}};
+constexpr Choice kPixelLosses[] = {{"l1", 0}, {"l2", 1}, {"charbonnier", 2}};
 
 class Ssim {
  public:
@@ -20,10 +23,12 @@ class Ssim {
     std::vector<double> taps;
     std::int64_t spatial_dims = 2;
     std::optional<double> ssim_weight;           // Makes it a loss,
-    std::optional<std::vector<double>> weights;  // and these MS-SSIM, whose loss has a weight of 1.
+    std::optional<std::vector<double>> weights;  // and these MS-SSIM.
     bool pads_odd_sides = false;
     bool return_terms = false;
     bool return_map = false;
+    ColorNumbers numbers;
+    ClampOption bounds;
   };
 
   struct Tensors {
@@ -43,6 +48,17 @@ class Ssim {
     list.option("mask_mode", options.mask_mode, kMaskModes);
     list.option("adjust_luminance", options.adjust_luminance);
     list.option("return_map", options.return_map);
+    list.tensor("alpha", in.alpha, Role::per_pixel, &out.grad_alpha);
+    list.tensor("target_alpha", in.target_alpha, Role::per_pixel);
+    list.tensor("background", in.background, Role::other, &out.grad_background);
+    list.tensor("color_matrix", in.color_matrix, Role::other, &out.grad_color_matrix);
+    list.tensor("color_offset", in.color_offset, Role::other, &out.grad_color_offset);
+    list.option("background", options.numbers.background);
+    list.option("color_matrix", options.numbers.color_matrix);
+    list.option("color_offset", options.numbers.color_offset);
+    list.option("clamp", options.bounds);
+    list.option("pixel_loss", options.pixel_loss, kPixelLosses);
+    list.option("pixel_eps", options.pixel_eps);
 
     list.output("result", out.result);
     list.output("l1_term", out.l1_term);
@@ -52,8 +68,11 @@ class Ssim {
   }
 
   Ssim(const Options& options, const Tensors& tensors, Planner& planner)
-      : plan_(plan_of(options, tensors.in, planner)), scale_(planner.scale()) {
-    const SsimInputs& in = tensors.in;
+      : plan_(plan_of(options, tensors.in, planner)),
+        scale_(planner.scale()),
+        numbers_(options.numbers) {
+    SsimInputs in = tensors.in;
+    in.numbers = numbers_;
     const DType dtype = plan_.result().dtype;
     planner.check().that(std::isfinite(scale_), "scale must be finite; got ", scale_);
     if (planner.is_thorough()) plan_.check(in);
@@ -63,19 +82,16 @@ class Ssim {
       planner.output("l1_term", dtype, plan_.result_rule());
       planner.output("ssim_term", dtype, plan_.result_rule());
     }
+    planner.check().that(!options.return_map || !options.weights,
+                         "return_map does not go with multiscale, which has no one map");
     if (options.return_map) planner.output("error_map", dtype, plan_.map_rule());
-    if (in.pixel_weight && planner.wants("pixel_weight")) {
-      const ImageAxes axes =
-          ImageAxes::of(planner.check(), "x", in.x.shape, options.spatial_dims == 3 ? 3 : 2,
-                        options.channels_last);
-      planner.widen_gradient("pixel_weight", dtype,
-                             each_pixel(axes.channel, in.x.shape, in.pixel_weight->shape));
-    }
+    widen_gradients(options, in, planner);
     planner.allow_early_gradients(early_scale(options.reduction, in, planner));
   }
 
   void run(Tensors tensors, const Context& context) const {
     tensors.in.gain = scale_;
+    tensors.in.numbers = numbers_;
     plan_.run(tensors.in, tensors.out, context);
   }
 
@@ -100,7 +116,8 @@ class Ssim {
   const SsimPlan& plan() const { return plan_; }
 
  private:
-  static SsimPlan new_plan(Options options, const SsimInputs& in) {
+  static SsimPlan new_plan(Options options, const SsimInputs& in, const Checker& check) {
+    options.clamp = clamp_of(check, options.bounds);
     options.window.size = options.size.value_or(0);
     if (!options.size) options.window.taps = options.taps;
     options.volumes = options.spatial_dims == 3;
@@ -113,9 +130,25 @@ class Ssim {
   }
 
   static SsimPlan plan_of(const Options& options, const SsimInputs& in, const Planner& planner) {
-    const SsimPlan plan = planner.shared_plan([&] { return new_plan(options, in); }, "ssim_weight");
-    return options.ssim_weight && !options.weights ? plan.with_ssim_weight(*options.ssim_weight)
-                                                   : plan;
+    const SsimPlan plan =
+        planner.shared_plan([&] { return new_plan(options, in, planner.check()); },
+                            {"ssim_weight", "background", "color_matrix", "color_offset"});
+    return options.ssim_weight ? plan.with_ssim_weight(*options.ssim_weight) : plan;
+  }
+
+  void widen_gradients(const Options& options, const SsimInputs& in, Planner& planner) const {
+    const DType dtype = plan_.result().dtype;
+    const Dims& shape = in.x.shape;
+    const ImageAxes axes = ImageAxes::of(planner.check(), "x", shape,
+                                         options.spatial_dims == 3 ? 3 : 2, options.channels_last);
+    for (const auto& [name, view] :
+         {std::pair{"pixel_weight", &in.pixel_weight}, std::pair{"alpha", &in.alpha}}) {
+      if (*view && planner.wants(name))
+        planner.widen_gradient(name, dtype, each_pixel(axes.channel, shape, (*view)->shape));
+    }
+    if (in.background && planner.wants("background") &&
+        ssim::is_backdrop(axes, shape, in.background->shape))
+      planner.widen_gradient("background", dtype, same_shape(shape.rank()));
   }
 
   // The images' shape, with the channels of these weights: kernels sum over that axis alone.
@@ -135,14 +168,21 @@ class Ssim {
   // it is lifted; unless its size depends on values that only the device has.
   double early_scale(Reduction reduction, const SsimInputs& in, const Planner& planner) const {
     if (planner.pass() == Pass::forward) return 0;
-    const bool mixes = reduction == Reduction::none || planner.wants("pixel_weight");
+    const bool has_sums = planner.wants("alpha") || planner.wants("background") ||
+                          planner.wants("color_matrix") || planner.wants("color_offset");
+    const bool unmixes = in.color_matrix || !in.numbers.color_matrix.empty();
+    const bool mixes = reduction == Reduction::none || planner.wants("pixel_weight") || has_sums ||
+                       (unmixes && reduction == Reduction::channel);
     if (reduction != Reduction::mean && mixes) return 0;
     if (!planner.wants_any(DType::float16)) return 1;
-    return in.pixel_weight || in.mask || in.data_range ? 0 : plan_.float16_gain();
+    return in.pixel_weight || in.mask || in.data_range || has_sums || unmixes
+               ? 0
+               : plan_.float16_gain();
   }
 
   SsimPlan plan_;
   double scale_;
+  ColorNumbers numbers_;
 };
 
 // The map, and `SsimOutputs::derivatives` on a device that can write them.
@@ -180,6 +220,7 @@ Request ssim_request(const SsimOptions& options) {
   declared.size = options.window.taps ? std::nullopt : std::optional(options.window.size);
   declared.taps = options.window.taps.value_or(std::vector<double>());
   declared.spatial_dims = options.volumes ? 3 : 2;
+  declared.bounds = option_of(options.clamp);
   return request_of<Ssim>(declared);
 }
 

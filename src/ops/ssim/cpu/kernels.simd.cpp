@@ -244,9 +244,9 @@ void survey_chunk(const ssim::Problem<Real>& problem, const Buffers& buffers, in
                                ssim::is_centre(slice, extents.slices, problem.slice_margin);
       for (int left = 0; left < extents.columns; left += ssim::kCpuRowLength) {
         const int count = min(ssim::kCpuRowLength, extents.columns - left);
-        const Real* mask =
-            Rows<Real>(buffers.at[ssim::kMask], problem.mask, plane, slice, left, count, 1)
-                .read(row, spare.at);
+        const Real* mask = Rows<Real>(buffers.at[ssim::kMask], surveyed_mask(problem), plane, slice,
+                                      left, count, 1)
+                               .read(row, spare.at);
         const int first = min(max(problem.margin - left, 0), count);
         const int end = max(min(extents.columns - problem.margin - left, count), first);
         const double centres = total_weight(mask + first, end - first);

@@ -31,26 +31,17 @@ struct Cut {
   }
 };
 
-template <class Real>
-int channels_in_tile(const Problem<Real>& problem, int halo, int most) {
-  const int64_t channels = problem.extents.channels;
-  const bool fits = channels <= most && channels * 8 * halo <= kCpuRowLength;
-  return is_interleaved(problem) && problem.slice_radius == 0 && fits ? static_cast<int>(channels)
-                                                                      : 1;
+double elements_of(const Extents& size) {
+  return static_cast<double>(size.images * size.channels) * size.slices * size.rows * size.columns;
 }
 
 template <class Real>
-void survey_mask(Call<Real>& call, const CpuKernels<Real>& kernels, double elements) {
-  const int chunks = min(ceil_div(call.problem.extents.rows, 64), 16);
-  call.reserve_survey(chunks);
-  cpu::run_tasks(call.context, "ssim_survey_mask", call.planes() * chunks, 8 * elements, 0,
-                 [&](int64_t task, void*) {
-                   kernels.survey_chunk(call.problem, call.buffers, task / chunks,
-                                        static_cast<int>(task % chunks));
-                 });
-  for (int64_t result = 0; call.problem.writes_map == 0 && result < call.results; ++result) {
-    sum_alone<MaskTerms<Real>>(call.problem, call.buffers, result);
-  }
+int channels_in_tile(const Problem<Real>& problem, int halo, int most) {
+  const int64_t channels = problem.extents.channels;
+  const bool fits =
+      channels <= most && channels * 8 * halo <= kCpuRowLength && problem.composites == 0;
+  return is_interleaved(problem) && problem.slice_radius == 0 && fits ? static_cast<int>(channels)
+                                                                      : 1;
 }
 
 // For the planes that `is_wanted` says so of, in tiles of up to so many channels.
@@ -59,9 +50,8 @@ void run_tiles(Call<Real>& call, int most_channels, const IsWanted& is_wanted) {
   const Problem<Real>& problem = call.problem;
   const Extents& extents = problem.extents;
   const CpuKernels<Real> kernels = HF_CHOOSE(call.context, ssim_kernels<Real>)();
-  const double elements =
-      static_cast<double>(call.planes()) * extents.slices * extents.rows * extents.columns;
-  if (present(problem.mask)) survey_mask(call, kernels, elements);
+  const double elements = elements_of(extents);
+  survey_on_cpu(call);
 
   // Tiles are tall enough to make their halos cheap, and still many enough to share out evenly.
   const int halo = has_gradient(problem) ? 2 * problem.radius : problem.radius;
@@ -133,6 +123,22 @@ void repeat_in_float64(const Call<float>& call, const WideProblem& wide_problem)
 }  // namespace
 
 template <class Real>
+void survey_on_cpu(Call<Real>& call) {
+  const Problem<Real>& problem = call.problem;
+  if (!has_survey(problem)) return;
+  const auto survey_chunk = HF_CHOOSE(call.context, ssim_kernels<Real>)().survey_chunk;
+  const int chunks = min(ceil_div(problem.extents.rows, 64), 16);
+  call.reserve_survey(chunks);
+  cpu::run_tasks(call.context, "ssim_survey_mask", call.planes() * chunks,
+                 8 * elements_of(problem.extents), 0, [&](int64_t task, void*) {
+                   survey_chunk(problem, call.buffers, task / chunks,
+                                static_cast<int>(task % chunks));
+                 });
+  for (int64_t result = 0; result < call.results; ++result)
+    sum_alone<MaskTerms<Real>>(problem, call.buffers, result);
+}
+
+template <class Real>
 void run_on_cpu(Call<Real>& call, const WideProblem& wide_problem) {
   run_tiles(call, kCpuMostChannels, [](int64_t /*plane*/) { return true; });
   if constexpr (std::is_same_v<Real, float>) repeat_in_float64(call, wide_problem);
@@ -142,6 +148,8 @@ void run_on_cpu(Call<Real>& call, const WideProblem& wide_problem) {
   }
 }
 
+template void survey_on_cpu(Call<float>&);
+template void survey_on_cpu(Call<double>&);
 template void run_on_cpu(Call<float>&, const WideProblem&);
 template void run_on_cpu(Call<double>&, const WideProblem&);
 

@@ -2,7 +2,7 @@
 // needs pairs of floats for.
 #include "ops/ssim/cpu/pyramid.h"
 
-#include "backends/cpu/rows.h"
+#include "ops/ssim/cpu/row_access.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 namespace {
@@ -94,6 +94,16 @@ class PoolColumns {
 
   void read_pixels(int slice, int row, double* __restrict differences,
                    double* __restrict sums) const {
+    if (fine_.composites != 0) {
+      return for_each_composited<double>(fine_, buffers_, plane_,
+                                         {slice, row, columns_.first, columns_.count}, false,
+                                         [&](int first, int count, const auto& pixels) {
+                                           for (int i = 0; i < count; ++i) {
+                                             differences[first + i] = pixels.x[i] - pixels.y[i];
+                                             sums[first + i] = pixels.x[i] + pixels.y[i];
+                                           }
+                                         });
+    }
     Real spares[2][2 * kMostPools];
     const Real* x = read(ssim::kX, fine_.x, slice, row, spares[0]);
     const Real* y = read(ssim::kY, fine_.y, slice, row, spares[1]);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/ssim/cpu/columns.h"
+#include "ops/ssim/cpu/row_access.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 
@@ -22,12 +23,11 @@ class SsimReader {
     const int first = columns_.index(columns_.loaded, columns_.inputs);
     Real* mask = input.mask.at + first;
     if (Masked || present(problem_.multiplier)) read_mask(source, mask);
-    const Real* y = read_image(ssim::kY, problem_.y, problem_.rescales_y, source, 1);
-    stage(read_image(ssim::kX, problem_.x, problem_.rescales_x, source, 0), y, mask,
-          input.sum.at + first, input.difference.at + first);
+    const Images images = read_images(ssim::kImageX, source, input.slopes[0].at + first);
+    stage(images.x, images.y, mask, input.sum.at + first, input.difference.at + first);
     if (present(problem_.adjusted)) {
-      subtract(read_image(ssim::kAdjusted, problem_.adjusted, problem_.rescales_x, source, 0), y,
-               mask, input.adjusted.at + first);
+      const Images pair = read_images(ssim::kImageAdjusted, source, input.slopes[1].at + first);
+      subtract(pair.x, pair.y, mask, input.adjusted.at + first);
     }
     for (int i = 0; i < first; i += columns_.step) pad(input, i);
     for (int i = first + count(); i < length; i += columns_.step) pad(input, i);
@@ -37,6 +37,11 @@ class SsimReader {
   struct Source {
     int slice;
     int row;
+  };
+
+  struct Images {
+    const Real* x;
+    const Real* y;
   };
 
   int count() const { return columns_.length(columns_.loaded); }
@@ -56,16 +61,31 @@ class SsimReader {
                          int spare) const {
     Real* out = scratch_.spare[spare].at;
     const Real* values = read(slot, layout, source, out);
-    const int end = count();
     const Element type = layout.type;
     const Real range = columns_.range;
-    if (sizeof(Real) == 8 && !has_float64_image(problem_)) {  // k / 255 must round as in float32
-      for (int i = 0; rescales != 0 && i < end; ++i)
-        out[i] = fraction_of(static_cast<float>(out[i]), type) * static_cast<float>(range);
-    } else {
-      for (int i = 0; rescales != 0 && i < end; ++i) out[i] = fraction_of(out[i], type) * range;
-    }
+    for (int i = 0, end = rescales != 0 ? count() : 0; i < end; ++i)
+      out[i] = in_range(problem_, type, range, out[i]);
     return values;
+  }
+
+  // y, and x or the adjusted image. A tile that composites them has one channel.
+  Images read_images(ssim::Image first, Source source, Real* slopes) const {
+    const bool is_x = first == ssim::kImageX;
+    if (problem_.composites == 0) {
+      return {read_image(is_x ? ssim::kX : ssim::kAdjusted, is_x ? problem_.x : problem_.adjusted,
+                         problem_.rescales_x, source, 0),
+              read_image(ssim::kY, problem_.y, problem_.rescales_y, source, 1)};
+    }
+    Real* x = scratch_.spare[0].at;
+    Real* y = scratch_.spare[1].at;
+    for_each_composited<Real>(problem_, columns_.buffers, columns_.tile.plane,
+                              {source.slice, source.row, columns_.loaded.first, count()}, !is_x,
+                              [&](int at, int length, const auto& pixels) {
+                                std::memcpy(x + at, pixels.x, length * sizeof(Real));
+                                std::memcpy(y + at, pixels.y, length * sizeof(Real));
+                                std::memcpy(slopes + at, pixels.slope, length * sizeof(Real));
+                              });
+    return {x, y};
   }
 
   void stage(const Real* xs, const Real* ys, const Real* mask, Real* __restrict sums,

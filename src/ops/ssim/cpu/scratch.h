@@ -26,6 +26,7 @@ struct SsimScratch {
     Line<Real> difference;  // not shifted, because L1 needs its exact sign
     Line<Real> mask;        // which hides or multiplies
     Line<Real> adjusted;    // that image less y
+    Line<Real> slopes[2];   // of x and of that image, if they are composited
   };
   struct Moments {
     Line<Real> field[6];
@@ -48,7 +49,7 @@ struct SsimScratch {
   Line<Real> dissimilarity;
   Slopes slopes;
   Slopes filtered[kBatch];
-  Line<Real> spare[3];
+  Line<Real> spare[4];
   Input neighbour;   // a row of another slice
   Line<Real> reach;  // the furthest so far
   Line<Real> mean_doubt;

@@ -27,7 +27,7 @@ class SsimWriter {
   // Takes in a row of pixels that the tile owns. It comes before that row of windows.
   void record_pixels(int row, const Input& input) const {
     const Span span = columns_.owned;
-    const Real* differences = l1_differences(input, span);
+    const Real* differences = penalties(input, span);
     if (present(problem_.grad_weight)) {
       const Real* slopes = weighted(scratch_.l1_weight.at, row, input, span, false);
       add_to_weight_gradients(row, span, true, [&](int i) {
@@ -61,7 +61,8 @@ class SsimWriter {
   void store_gradients(int row, const Input& input, const Slopes& slopes) const {
     const Span span = columns_.owned;
     const Real* l1_weights = scratch_.l1_weight.at;
-    if (problem_.l1_factor != 0) l1_weights = weighted(l1_weights, row, input, span, true);
+    if (problem_.l1_factor != 0)
+      l1_weights = steepened(weighted(l1_weights, row, input, span, true), input, span);
     const Real* l1 = l1_differences(input, span);
     const Real* mask = mask_of(input, span);
     const Real* sums = input.sum.at + columns_.index(span, columns_.inputs);
@@ -83,16 +84,16 @@ class SsimWriter {
                                    sign * (differences[i] - shifts[i]));
       };
       if (has_l1 && problem_.l1_factor != 0) {
-        store_gradient(slot, layout, row, mask,
+        store_gradient(slot, layout, row, input,
                        [&](int i) { return with_l1(i, from_ssim(i), sign); });
       } else {
-        store_gradient(slot, layout, row, mask, [&](int i) { return masked(i, from_ssim(i)); });
+        store_gradient(slot, layout, row, input, [&](int i) { return masked(i, from_ssim(i)); });
       }
     };
     store_image(ssim::kGradX, problem_.grad_x, ssim::kConstantForX, 1, !present(problem_.adjusted));
     store_image(ssim::kGradY, problem_.grad_y, slope_count(problem_) - 1, -1, true);
     const bool has_luminance = problem_.adjusts_luminance != 0;
-    store_gradient(ssim::kGradAdjusted, problem_.grad_adjusted, row, mask, [&](int i) {
+    store_gradient(ssim::kGradAdjusted, problem_.grad_adjusted, row, input, [&](int i) {
       const Real slope = slopes.field[ssim::kForAdjusted].at[i];
       return with_l1(i, has_luminance ? slope : 0, 1);
     });
@@ -126,6 +127,39 @@ class SsimWriter {
   const Real* l1_differences(const Input& input, Span span) const {
     const Line<Real>& line = present(problem_.adjusted) ? input.adjusted : input.difference;
     return line.at + columns_.index(span, columns_.inputs);
+  }
+
+  // Calls each(penalty, difference, multiplier, i) along a span, and returns what it gives. A
+  // penalty of a known kind lets the loop be vectorised.
+  template <class Each>
+  const Real* with_penalty(const Input& input, Span span, const Each& each) const {
+    const Real* differences = l1_differences(input, span);
+    const Real* multipliers = problem_.selects != 0 ? mask_of(input, span) : scratch_.ones.at;
+    Real* __restrict out = scratch_.spare[3].at;
+    const auto as_kind = [&]<ssim::PenaltyKind Kind>() {
+      const ssim::Penalty<Real> penalty = {Kind, true, columns_.range, problem_.pixel_eps};
+      for (int i = 0, end = columns_.length(span); i < end; ++i)
+        out[i] = each(penalty, differences[i], multipliers[i], i);
+    };
+    problem_.pixel_loss == ssim::kL2 ? as_kind.template operator()<ssim::kL2>()
+                                     : as_kind.template operator()<ssim::kCharbonnier>();
+    return out;
+  }
+
+  // The pixel terms, but for their signs.
+  const Real* penalties(const Input& input, Span span) const {
+    if (problem_.pixel_loss == ssim::kL1) return l1_differences(input, span);
+    return with_penalty(input, span, [](auto penalty, Real difference, Real multiplier, int) {
+      return penalty.of(difference, multiplier);
+    });
+  }
+
+  // Weights with which `l1_gradient` gives the gradient of any penalty.
+  const Real* steepened(const Real* weights, const Input& input, Span span) const {
+    if (problem_.pixel_loss == ssim::kL1) return weights;
+    return with_penalty(input, span, [=](auto penalty, Real difference, Real multiplier, int i) {
+      return weights[i] * penalty.steepness(difference, multiplier);
+    });
   }
 
   const Real* pixel_weights(int row, Span span) const {
@@ -204,16 +238,20 @@ class SsimWriter {
   }
 
   template <class Value>
-  HF_FUNCTION void store_gradient(ssim::Slot slot, const Layout& layout, int row, const Real* mask,
-                                  const Value& value) const {
+  HF_FUNCTION void store_gradient(ssim::Slot slot, const Layout& layout, int row,
+                                  const Input& input, const Value& value) const {
     if (!present(layout)) return;
     const Rows<Real> rows = columns_.rows_of(slot, layout, columns_.tile.slice, columns_.owned);
     Real* __restrict out = rows.destination(row, scratch_.spare[1].at);
     const int end = columns_.length(columns_.owned);
     for (int i = 0; i < end; ++i) out[i] = value(i);
-    if (present(problem_.multiplier)) {
-      for (int i = 0; i < end; ++i) out[i] = unless_hidden(mask[i], out[i]);
-    }
+    const auto scale = [&](const Line<Real>& line) {
+      const Real* factors = line.at + columns_.index(columns_.owned, columns_.inputs);
+      for (int i = 0; i < end; ++i) out[i] = unless_hidden(factors[i], out[i]);
+    };
+    if (present(problem_.multiplier)) scale(input.mask);
+    if (problem_.composites != 0 && slot != ssim::kGradY)
+      scale(input.slopes[slot == ssim::kGradX ? 0 : 1]);
     rows.commit(row, out);
   }
 
@@ -229,7 +267,7 @@ class SsimWriter {
   void store_result_maps(int row, const Input& centre, const Real* dissimilarities) const {
     const Span span = columns_.counted;
     const Real* mask = mask_of(centre, span);
-    const Real* differences = l1_differences(centre, span);
+    const Real* differences = penalties(centre, span);
     const Real* weights =
         present(problem_.pixel_weight) ? pixel_weights(row, span) : scratch_.ones.at;
     const Real range = columns_.range;

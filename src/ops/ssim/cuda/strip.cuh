@@ -136,10 +136,13 @@ class StripKernel {
     const RowIo<Shape> io(problem_, buffers_, grid_, strip, lane);
     typename RowIo<Shape>::Inputs inputs = {};
     bool has_pixels = io.fetch_inputs(first + warp, inputs);
+    const int64_t channel = strip.plane.channel + lane % Shape::kChannels;
+    const RowDecoder<Shape> decoder(
+        problem_, buffers_, {strip.plane.image, min(channel, problem_.extents.channels - 1)});
     if constexpr (Shape::kSideBySide) sync_block();
     sync_block();
 
-    const RowWarp<Shape> worker(problem_, grid_, io, strip.left, shared_, lane);
+    const RowWarp<Shape> worker(problem_, grid_, io, decoder, strip.left, shared_, lane);
     const bool wants_l1 =
         !Shape::kUpstreamMap && (problem_.l1_factor != 0 || present(problem_.l1_term));
     const int top = compiler_keep_uniform(strip.top);

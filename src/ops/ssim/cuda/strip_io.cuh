@@ -1,8 +1,10 @@
 // How a warp of the tuned kernel moves one row between device memory and registers.
 //
-// Loading is split from decoding, so that a row can be in flight while other work goes on.
+// Loading is split from decoding (strip_pixels.cuh), so that a row can be in flight while other
+// work goes on.
 #pragma once
 
+#include "ops/ssim/cuda/strip_pixels.cuh"
 #include "ops/ssim/cuda/strip_segments.cuh"
 
 namespace halofuse::ssim {
@@ -44,14 +46,11 @@ class RowIo {
   static constexpr int kLanes = Shape::kLanes;
   // How far the first output is from the first input.
   static constexpr int kOutputShift = Shape::kRadius + Shape::kInset;
+  static constexpr int kUsedLoads = Shape::kComposites        ? kLoads
+                                    : Shape::kMask == kNoMask ? kMaskStream
+                                                              : kAlphaStream;
 
  public:
-  // A lane's pixels of one row, as loaded.
-  template <int Steps>
-  struct Fetched {
-    uint32_t bits[kGradXStream][Steps];
-    uint32_t upstream[Steps];
-  };
   using Inputs = Fetched<Shape::kInputSteps>;
   using Outputs = Fetched<Shape::kOutputSteps>;
 
@@ -59,7 +58,9 @@ class RowIo {
                    const Strip& strip, int lane)
       : problem_(problem), grid_(grid) {
     constexpr Slot kSlots[kStreams] = {
-        kX, kY, Shape::kMask == kWeighs ? kPixelWeight : kMask, kGradX, kGradY, kUpstream};
+        kX,     kY,           Shape::kMask == kWeighs ? kPixelWeight : kMask,
+        kAlpha, kTargetAlpha, kGradX,
+        kGradY, kUpstream};
     const Segments<Shape> segments = {problem, grid, strip};
     const Plane plane = segments[0].plane;
     const int pixel = lane / Shape::kChannels;
@@ -68,8 +69,9 @@ class RowIo {
     for (int stream = 0; stream < kStreams; ++stream) {
       if (!Shape::uses(stream)) continue;
       const ByteStrides& strides = grid.strides[stream];
+      const bool is_mixed = stream == kXStream && Shape::Calls::known_recipe().mixed > 1;
       uint8_t* row = buffers.at[kSlots[stream]] + plane.image * strides.image +
-                     (plane.channel + lane % Shape::kChannels) * strides.channel;
+                     (is_mixed ? 0 : plane.channel + lane % Shape::kChannels) * strides.channel;
       first_[stream] = Shape::kSideBySide ? row : advanced(row, left + pixel, strides.column);
     }
     if constexpr (Shape::kSideBySide) {
@@ -103,8 +105,9 @@ class RowIo {
   // Opaque zeros keep this behind its branch, rather than in a select for each register.
   static __device__ void clear(Inputs& inputs) {
     HF_UNROLL
-    for (int i = 0; i < Shape::kInputStreams * Shape::kInputSteps; ++i) {
-      inputs.bits[i / Shape::kInputSteps][i % Shape::kInputSteps] = compiler_no_hoist(0);
+    for (int i = 0; i < kUsedLoads * Shape::kInputSteps; ++i) {
+      if (Shape::loads(i / Shape::kInputSteps))
+        inputs.bits[i / Shape::kInputSteps][i % Shape::kInputSteps] = compiler_no_hoist(0);
     }
   }
 
@@ -112,7 +115,7 @@ class RowIo {
   __device__ Outputs fetch_outputs(int row) const {
     Outputs outputs;
     HF_UNROLL
-    for (int i = 0; i < kGradXStream * Shape::kOutputSteps; ++i) {
+    for (int i = 0; i < kUsedLoads * Shape::kOutputSteps; ++i) {
       outputs.bits[i / Shape::kOutputSteps][i % Shape::kOutputSteps] =
           bits_as<uint32_t>(compiler_undefined());
     }
@@ -126,54 +129,8 @@ class RowIo {
       HF_UNROLL
       for (uint32_t& bits : outputs.upstream) bits = 0;
       if (problem_.l1_factor == 0) return;
-      fetch_as<uint32_t, kOutputShift>(kUpstreamStream, row, compiler_no_hoist(owned_outputs_),
+      fetch_as<uint32_t, kOutputShift>(kUpstreamStream, 0, row, compiler_no_hoist(owned_outputs_),
                                        outputs.upstream);
-    }
-  }
-
-  // Also gives the third tensor, if there is one.
-  template <int Steps>
-  __device__ Pixels<float, Steps> pixels_of(const Fetched<Steps>& fetched, float range,
-                                            float (&mask)[Steps]) const {
-    Pixels<float, Steps> pixels;
-    decode(kXStream, fetched.bits[kXStream], pixels.x);
-    decode(kYStream, fetched.bits[kYStream], pixels.y);
-    if (type_of(kXStream) >= kUint8 && problem_.rescales_x != 0) {
-      to_range(type_of(kXStream), range, pixels.x);
-    }
-    if (type_of(kYStream) >= kUint8 && problem_.rescales_y != 0) {
-      to_range(type_of(kYStream), range, pixels.y);
-    }
-    if constexpr (Shape::kMask != kNoMask) decode_mask(fetched, mask);
-    subtract(problem_.mixing, pixels);
-    if constexpr (Shape::kMask == kMultiplies) multiply(mask, pixels);
-    return pixels;
-  }
-
-  template <int Steps>
-  __device__ void decode_mask(const Fetched<Steps>& fetched, float (&weights)[Steps]) const {
-    if (type_of(kMaskStream) == kBool)
-      return decode_as<Boolean>(fetched.bits[kMaskStream], weights);
-    decode(kMaskStream, fetched.bits[kMaskStream], weights);
-    HF_UNROLL
-    for (float& weight : weights) weight = Shape::kMask == kWeighs ? weight : mask_weight(weight);
-  }
-
-  template <int Steps>
-  __device__ void decode(Stream stream, const uint32_t (&bits)[Steps],
-                         float (&values)[Steps]) const {
-    const Element type = type_of(stream);
-    if (type == kFloat32) {
-      HF_UNROLL
-      for (int i = 0; i < Steps; ++i) values[i] = bits_as<float>(bits[i]);
-    } else if (type == kFloat16) {
-      decode_as<Float16>(bits, values);
-    } else if (type == kBFloat16) {
-      decode_as<BFloat16>(bits, values);
-    } else if (type == kInt16) {
-      decode_as<Plain<int16_t>>(bits, values);
-    } else {
-      decode_as<Plain<int32_t>>(bits, values);
     }
   }
 
@@ -186,9 +143,6 @@ class RowIo {
 
  private:
   static __device__ Element type_of(Stream stream) { return Shape::type_of(stream); }
-  static __device__ bool is_packed(Stream stream) {
-    return has_bit(Shape::Known::packed(), stream);
-  }
 
   static __device__ uint32_t steps_within(int pixel, int first, int count) {
     uint32_t steps = 0;
@@ -224,17 +178,19 @@ class RowIo {
     return compiler_keep_in_register(steps);
   }
 
-  // Calls visit(step, address) for the lane's `live` pixels of a row, from input `Skip` on. In a
-  // row without gaps the distances are constants, which go into the instructions.
+  // Calls visit(step, address) for the lane's `live` pixels of a row, from input `Skip` on. If
+  // their spacing is known the distances are constants, which go into the instructions.
   template <class Stored, int Skip, int Steps, class Visit>
-  __device__ void for_each_pixel(Stream stream, int row, uint32_t live, const Visit& visit) const {
+  __device__ void for_each_pixel(Stream stream, int channel, int row, uint32_t live,
+                                 const Visit& visit) const {
     const ByteStrides& strides = grid_.strides[stream];
-    uint8_t* first = advanced(first_[stream], row, strides.row);
+    uint8_t* first = advanced(first_[stream], row, strides.row) + channel * strides.channel;
+    const int spacing = Shape::Known::spacings() / place_of_digit(stream) % 10;
     HF_UNROLL
     for (int i = 0; i < Steps; ++i) {
       const int pixel = Skip + i * kLanes;
-      uint8_t* address = is_packed(stream) ? first + pixel * Shape::kChannels * sizeof(Stored)
-                                           : advanced(first, pixel, strides.column);
+      uint8_t* address = spacing > 0 ? first + pixel * spacing * sizeof(Stored)
+                                     : advanced(first, pixel, strides.column);
       if constexpr (Shape::kSideBySide)
         address =
             advanced(first, Skip == 0 ? input_offsets_[i] : output_offsets_[i], strides.column);
@@ -243,31 +199,28 @@ class RowIo {
   }
 
   template <class Stored, int Skip, int Steps>
-  __device__ void fetch_as(Stream stream, int row, uint32_t live, uint32_t (&bits)[Steps]) const {
-    for_each_pixel<Stored, Skip, Steps>(stream, row, live,
+  __device__ void fetch_as(Stream stream, int channel, int row, uint32_t live,
+                           uint32_t (&bits)[Steps]) const {
+    for_each_pixel<Stored, Skip, Steps>(stream, channel, row, live,
                                         [&](int i, const Stored* from) { bits[i] = __ldg(from); });
   }
 
   template <int Skip, int Steps>
   __device__ void fetch(int row, uint32_t live, Fetched<Steps>& fetched) const {
     HF_UNROLL
-    for (int index = 0; index < Shape::kInputStreams; ++index) {
-      const auto stream = static_cast<Stream>(index);
+    for (int load = 0; load < kUsedLoads; ++load) {
+      if (!Shape::loads(load)) continue;
+      const auto stream = static_cast<Stream>(load < kGradXStream ? load : kXStream);
+      const int channel = max(load - kGradXStream + 1, 0);
       const Element type = type_of(stream);
       if (type == kFloat32 || type == kInt32) {
-        fetch_as<uint32_t, Skip>(stream, row, live, fetched.bits[stream]);
+        fetch_as<uint32_t, Skip>(stream, channel, row, live, fetched.bits[load]);
       } else if (type == kUint8 || type == kBool) {
-        fetch_as<uint8_t, Skip>(stream, row, live, fetched.bits[stream]);
+        fetch_as<uint8_t, Skip>(stream, channel, row, live, fetched.bits[load]);
       } else {
-        fetch_as<uint16_t, Skip>(stream, row, live, fetched.bits[stream]);
+        fetch_as<uint16_t, Skip>(stream, channel, row, live, fetched.bits[load]);
       }
     }
-  }
-
-  template <class Format, int Steps>
-  static __device__ void decode_as(const uint32_t (&bits)[Steps], float (&values)[Steps]) {
-    HF_UNROLL
-    for (int i = 0; i < Steps; ++i) values[i] = Format::template decode<float>(bits[i]);
   }
 
   // Stores bypass L1, which is holding inputs that will be read again.
@@ -275,7 +228,7 @@ class RowIo {
   __device__ void store_as(Stream stream, int row, const float (&values)[Steps]) const {
     using Stored = typename Format::Stored;
     for_each_pixel<Stored, kOutputShift, Steps>(
-        stream, row, compiler_no_hoist(owned_outputs_),
+        stream, 0, row, compiler_no_hoist(owned_outputs_),
         [&](int i, Stored* to) { __stcg(to, Format::encode(values[i])); });
   }
 

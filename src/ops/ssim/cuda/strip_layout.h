@@ -29,20 +29,35 @@ constexpr int kMostPieces = 32;
 // Of planes side by side. Each has a warp of column threads to add up its sums.
 constexpr int kMostSegments = kColumnWarps;
 
-// What a third tensor, which streams along with the images, does: it is a mask of either mode, or
+// What a third tensor, which streams along with the images, does: it is a mask of some mode, or
 // the pixel weights.
-enum MaskRole : int32_t { kNoMask, kHides, kMultiplies, kWeighs };
+enum MaskRole : int32_t { kNoMask, kHides, kMultiplies, kWeighs, kMasksRender };
 
 // The tensors that a strip streams through.
 enum Stream : int32_t {
   kXStream,
   kYStream,
   kMaskStream,
+  kAlphaStream,
+  kTargetAlphaStream,
   kGradXStream,
   kGradYStream,
   kUpstreamStream,
   kStreams
 };
+
+// For each pixel a lane loads those before kGradXStream. Under a colour matrix, kXStream is the
+// first channel of x, and the others follow.
+constexpr int kLoads = kGradXStream + kMostMixed - 1;
+constexpr int load_of_channel(int j) { return j == 0 ? kXStream : kGradXStream + j - 1; }
+
+// A kernel knows how many elements apart the pixels of a row lie, if that is from 1 to 9: a decimal
+// digit for each stream, the first one's last.
+constexpr int place_of_digit(int stream) {
+  int place = 1;
+  for (int i = 0; i < stream; ++i) place *= 10;
+  return place;
+}
 
 // How a call is cut up. Its strips are laid end to end, each padded to `strip_rows`, and every
 // block takes the next `chunk_rows` rows of that line: one piece of each strip that they fall in.

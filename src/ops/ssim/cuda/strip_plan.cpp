@@ -25,28 +25,46 @@ bool serves_map(const Candidate& tuned, const Problem<float>& problem) {
                      "planar images, for a map");
 }
 
+bool masks_render(const Problem<float>& problem) {
+  return problem.composites != 0 && present(problem.compositing.mask);
+}
+
 MaskRole role_of(const Problem<float>& problem) {
   if (present(problem.pixel_weight)) return kWeighs;
+  if (masks_render(problem)) return kMasksRender;
   return present(problem.mask) ? kHides : present(problem.multiplier) ? kMultiplies : kNoMask;
 }
 
-const Layout& third_tensor(const Problem<float>& problem) {
-  const MaskRole role = role_of(problem);
-  return role == kWeighs  ? problem.pixel_weight
-         : role == kHides ? problem.mask
-                          : problem.multiplier;
+std::array<const Layout*, kStreams> streams_of(const Problem<float>& problem) {
+  const Compositing<float>& steps = problem.compositing;
+  const std::array thirds = {&kNoLayout, &problem.mask, &problem.multiplier, &problem.pixel_weight,
+                             &steps.mask};
+  return {&problem.x,
+          &problem.y,
+          thirds[role_of(problem)],
+          problem.composites != 0 ? &steps.alpha : &kNoLayout,
+          problem.composites != 0 ? &steps.target_alpha : &kNoLayout,
+          &problem.grad_x,
+          &problem.grad_y,
+          problem.writes_map != 0 ? &problem.upstream : &kNoLayout};
 }
 
 bool serves(const Candidate& tuned, const Problem<float>& problem) {
   const int size = 2 * problem.radius + 1;
   const bool mirrors_once = std::min(problem.extents.rows, problem.extents.columns) >= size;
-  return tuned.needs(third_tensor(problem).type != kFloat64, kNarrowNeed) &&
+  const auto is_narrow = [](const Layout* layout) { return layout->type != kFloat64; };
+  return tuned.needs(std::ranges::all_of(streams_of(problem), is_narrow), kNarrowNeed) &&
+         tuned.needs(problem.composites == 0 || problem.compositing.recipe.backdrop == kAbsent,
+                     "a background that is no image") &&
          tuned.needs(!present(problem.adjusted) && !present(problem.error_map) &&
                          !present(problem.grad_weight),
                      "no adjusted image, error map or gradient of a pixel_weight") &&
-         tuned.needs(!present(problem.pixel_weight) ||
-                         !(present(problem.mask) || present(problem.multiplier)),
-                     "a mask or a pixel_weight, not both") &&
+         tuned.needs(
+             !present(problem.pixel_weight) ||
+                 !(present(problem.mask) || present(problem.multiplier) || masks_render(problem)),
+             "a mask or a pixel_weight, not both") &&
+         tuned.needs(present(problem.grad_x) || !present(problem.grad_y),
+                     "a gradient for x, if y has one") &&
          (problem.writes_map == 0 || serves_map(tuned, problem)) &&
          tuned.needs(problem.slice_radius == 0, "images, not volumes") &&
          tuned.needs(problem.radius <= kMostUnitRadius && is_symmetric(problem),
@@ -95,8 +113,8 @@ bool can_lie_side_by_side(const Call<float>& call, const StripGrid& grid) {
   const int pitch = size.columns + 2 * problem.radius;
   const int64_t most = std::numeric_limits<int>::max() / 2;
   return !repeats_pixels(problem.border) && role_of(problem) == kNoMask &&
-         !present(problem.grad_y) && is_like_x(kXStream) && is_like_x(kYStream) &&
-         is_like_x(kGradXStream) &&
+         problem.composites == 0 && !present(problem.grad_y) && is_like_x(kXStream) &&
+         is_like_x(kYStream) && is_like_x(kGradXStream) &&
          (kMostSegments - 1) * int64_t{pitch} >= kStripColumns + 2 * problem.radius &&
          std::max(std::abs(apart), int64_t{4} * pitch) <= most / kMostSegments &&
          call.planes() <= most / pitch;
@@ -176,17 +194,17 @@ void reserve_sums(Call<float>& call, int strips_in_plane, StripGrid& grid) {
 
 KernelSpec spec_of(const Problem<float>& problem, const StripGeometry& geometry,
                    const StripGrid& grid, int row_groups) {
-  constexpr std::array kRoles = {"none", "hides", "multiplies", "weighs"};
-  int packed = 0;
+  constexpr std::array kRoles = {"none", "hides", "multiplies", "weighs", "masks_render"};
+  int spacings = 0;
   for (int stream = 0; stream < kStreams; ++stream) {
     const ByteStrides& strides = grid.strides[stream];
-    if (strides.type != kAbsent && strides.column == geometry.channels * size_of(strides.type))
-      packed |= 1 << stream;
+    const int spacing = strides.type == kAbsent ? 0 : strides.column / size_of(strides.type);
+    if (within(spacing, 10)) spacings += spacing * place_of_digit(stream);
   }
   return knowing_images(KernelSpec(kStripKernel, "ops/ssim/cuda/strip.cuh",
                                    "ssim::StripKernel<ssim::StripShape<radius, channels, "
                                    "gradients, ssim::MaskRole(role), "
-                                   "side_by_side, upstream_map, Known>>"),
+                                   "side_by_side, upstream_map, composites, Known>>"),
                         problem)
       .with("radius", geometry.radius)
       .with("channels", geometry.channels)
@@ -194,7 +212,7 @@ KernelSpec spec_of(const Problem<float>& problem, const StripGeometry& geometry,
       .with("role", +geometry.mask, kRoles[geometry.mask])
       .with("side_by_side", geometry.side_by_side)
       .with("upstream_map", problem.writes_map != 0)
-      .knowing("packed", packed)
+      .knowing("spacings", spacings)
       .knowing("ragged", problem.extents.channels % geometry.channels != 0)
       .knowing("row_groups", row_groups);
 }
@@ -208,12 +226,9 @@ bool launch_strips(Call<float>& call) {
   if (call.planes() == 0 || !serves(tuned, problem)) return false;
   StripGrid grid = {};
   grid.taps = unit_taps_of(problem);
-  const std::array layouts = {&problem.x,      &problem.y,      &third_tensor(problem),
-                              &problem.grad_x, &problem.grad_y, &problem.upstream};
+  const std::array layouts = streams_of(problem);
   for (int stream = 0; stream < kStreams; ++stream) {
-    const bool is_read = stream != kUpstreamStream || problem.writes_map != 0;
-    if (!tuned.needs(to_bytes(is_read ? *layouts[stream] : kNoLayout, grid.strides[stream]),
-                     kByteStridesNeed))
+    if (!tuned.needs(to_bytes(*layouts[stream], grid.strides[stream]), kByteStridesNeed))
       return false;
   }
 

@@ -71,11 +71,13 @@ class RowWarp {
   using Row = typename Shape::Row;
 
  public:
-  __device__ RowWarp(const Problem<float>& problem, const StripGrid& grid, const Io& io, int left,
+  __device__ RowWarp(const Problem<float>& problem, const StripGrid& grid, const Io& io,
+                     const RowDecoder<Shape>& decoder, int left,
                      const typename Shape::Shared& shared, int lane)
       : problem_(problem),
         taps_(grid.taps),
         io_(io),
+        decoder_(decoder),
         left_(left),
         active_(kWarpSize % kChannels == 0 || lane < kLanes * kChannels),
         pixel_(lane / kChannels),
@@ -97,16 +99,16 @@ class RowWarp {
     }
   }
 
-  // Puts the shifted s and d of the inputs in the row, and adds the |x - y| of the pixels that the
-  // strip owns to `l1`, if asked. Idle lanes write to the row's unused half.
+  // Puts the shifted s and d of the inputs in the row, and adds the penalties of the pixels that
+  // the strip owns to `l1`, if asked. Idle lanes write to the row's unused half.
   template <class Sum>
   __device__ void stage(bool has_pixels, const typename Io::Inputs& fetched, Row& row, bool sums_l1,
                         Sum& l1) const {
     constexpr int kSteps = Shape::kInputSteps;
     float mask[kSteps];
-    Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range, mask);
-    if constexpr (Shape::kMasked) hide(mask, problem_.mixing, pixels);
     const uint32_t live = compiler_no_hoist(has_pixels ? io_.live_inputs() : 0);
+    Pixels<float, kSteps> pixels = decoder_.pixels_of(fetched, facts_.range, live, mask);
+    if constexpr (Shape::kMasked) hide(mask, Shape::mixing(problem_), pixels);
     HF_UNROLL
     for (int i = 0; i < kSteps; ++i) {
       const int slot = input_slot_ + Shape::slot(i * kLanes);
@@ -117,18 +119,20 @@ class RowWarp {
       }
       const Shift<float> shift = facts_at(i * kLanes).shift;
       staged(row)[slot + (active_ ? 0 : Shape::kPitch)] = {
-          shifted_sum(pixels.x[i], pixels.y[i], problem_.mixing, shift.sum),
+          shifted_sum(pixels.x[i], pixels.y[i], Shape::mixing(problem_), shift.sum),
           pixels.difference[i] - shift.difference};
     }
     if (sums_l1) {
       HF_UNROLL
       for (int i = 0; i < kSteps; ++i) {
-        // Beyond the image x and y are zero, so only the halos need to be left out.
-        const bool no_halo = i * kLanes >= Shape::kInputHalo &&
+        const Penalty<float> penalty = penalty_at(i * kLanes);
+        // Beyond the image x and y are zero, so that mostly only the halos need to be left out.
+        const bool no_halo = penalty.kind != kCharbonnier && i * kLanes >= Shape::kInputHalo &&
                              (i + 1) * kLanes <= Shape::kInputHalo + Shape::kStride;
         if (!Shape::kSideBySide && !no_halo && !has_bit(io_.owned_inputs(), Shape::bit_of_step(i)))
           continue;
-        l1.add(i, (Shape::kScalesCentres ? mask[i] : 1) * magnitude(pixels.difference[i]));
+        l1.add(i, (Shape::kScalesCentres ? mask[i] : 1) *
+                      penalty.of(pixels.difference[i], Shape::kMask == kMultiplies ? mask[i] : 1));
       }
       l1.end_row();
     }
@@ -187,7 +191,7 @@ class RowWarp {
                                   const Row& row) const {
     constexpr int kSteps = Shape::kOutputSteps;
     float mask[kSteps];
-    const Pixels<float, kSteps> pixels = io_.pixels_of(fetched, facts_.range, mask);
+    const Pixels<float, kSteps> pixels = decoder_.pixels_of(fetched, facts_.range, ~0U, mask);
     const bool is_edge = image_row == 0 || image_row == problem_.extents.rows - 1;
     const float factor = taps_.scale * (Shape::reflects() && is_edge ? 0.5F : 1);
     float gradients[Shape::kGradients][kSteps];
@@ -198,7 +202,8 @@ class RowWarp {
       unpack(row.cells[output_slot_ + Shape::slot(i * kLanes)], slopes);
       const PixelFacts facts = facts_at(kRadius + i * kLanes);
       l1_weights[i] = facts.l1_weight * (Shape::kMask == kWeighs ? mask[i] : 1);
-      const float sum = shifted_sum(pixels.x[i], pixels.y[i], problem_.mixing, facts.shift.sum);
+      const float sum =
+          shifted_sum(pixels.x[i], pixels.y[i], Shape::mixing(problem_), facts.shift.sum);
       const float shifted = pixels.difference[i] - facts.shift.difference;
       HF_UNROLL
       for (int image = 0; image < Shape::kGradients; ++image) {
@@ -212,7 +217,9 @@ class RowWarp {
       HF_UNROLL
       for (int i = 0; i < kSteps; ++i) {
         const float upstream = Shape::kUpstreamMap ? bits_as<float>(fetched.upstream[i]) : 1;
-        const float from_l1 = l1_gradient(pixels.difference[i], l1_weights[i] * upstream);
+        const float from_l1 =
+            gradient_of(penalty_at(kRadius + i * kLanes), pixels.difference[i],
+                        Shape::kMask == kMultiplies ? mask[i] : 1, l1_weights[i] * upstream);
         gradients[0][i] += from_l1;
         if constexpr (Shape::kGradients == 2) gradients[1][i] -= from_l1;
       }
@@ -224,6 +231,11 @@ class RowWarp {
         gradient = mask[i % kSteps] == 0 ? 0 : mask[i % kSteps] * gradient;
       }
     }
+    if constexpr (Shape::kComposites) {
+      HF_UNROLL
+      for (int i = 0; i < kSteps; ++i)
+        gradients[0][i] = unless_hidden(pixels.slope[i], gradients[0][i]);
+    }
     io_.store(kGradXStream, image_row, gradients[0]);
     if constexpr (Shape::kGradients == 2) io_.store(kGradYStream, image_row, gradients[1]);
     __syncwarp();
@@ -233,6 +245,10 @@ class RowWarp {
   // For the input this far beyond the lane's first.
   __device__ PixelFacts facts_at(int input) const {
     return Shape::kSideBySide ? facts_of_inputs_[input] : facts_;
+  }
+
+  __device__ Penalty<float> penalty_at(int input) const {
+    return Shape::Calls::penalty(problem_, facts_at(input).range);
   }
 
   static __device__ float2* staged(Row& row) { return reinterpret_cast<float2*>(row.cells); }
@@ -291,6 +307,7 @@ class RowWarp {
   const Problem<float>& problem_;
   const UnitTaps& taps_;
   const Io& io_;
+  const RowDecoder<Shape>& decoder_;
   int left_;
   bool active_;
   int pixel_;

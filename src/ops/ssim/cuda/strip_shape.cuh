@@ -27,12 +27,12 @@ struct Strip {
 
 // With `UpstreamMap` the gradient is that of a map, and there is no result. Beside what NoFacts
 // lists, `Facts` has the number of row groups, and says whether the last group of
-// channels is `ragged`; `packed` has a bit for each stream with no gaps along a row.
+// channels is `ragged`; `spacings` has the digits of `place_of_digit`.
 template <int Radius, int Channels, int Gradients, MaskRole Mask, bool SideBySide, bool UpstreamMap,
-          class Facts>
+          bool Composites, class Facts>
 struct StripShape {
   using Known = Facts;
-  using Calls = Serves<Mask == kHides, false, UpstreamMap, Gradients, Known>;
+  using Calls = Serves<Mask == kHides, false, UpstreamMap, Gradients, Known, Composites>;
   static constexpr StripGeometry geometry() {
     return {Radius, Channels, Gradients, Mask, SideBySide};
   }
@@ -44,27 +44,38 @@ struct StripShape {
   static constexpr MaskRole kMask = Mask;
   static constexpr bool kMasked = Mask == kHides;
   static constexpr bool kScalesCentres = Mask == kHides || Mask == kWeighs;
-  static constexpr int kInputStreams = Mask == kNoMask ? 2 : 3;
+  static constexpr bool kComposites = Composites;
   static constexpr bool kUpstreamMap = UpstreamMap;
   static_assert(!UpstreamMap || (Channels == 1 && Gradients == 1 && !kMasked));
   static constexpr bool kSideBySide = SideBySide;
-  static_assert(!SideBySide || (Channels == 1 && Mask == kNoMask && !UpstreamMap));
+  static_assert(!SideBySide || (Channels == 1 && Mask == kNoMask && !UpstreamMap && !Composites));
   static constexpr int kSegments = SideBySide ? kMostSegments : Channels;
   static constexpr int kMoments = kMasked ? 5 : 4;
   static constexpr int kSlopes = Gradients == 0 ? 0 : 2 + Gradients;
 
-  static constexpr bool uses(int stream) {
+  static __device__ Element type_of(Stream stream) {
+    const Recipe recipe = Calls::known_recipe();
+    const Element thirds[] = {kAbsent, Known::mask(), Known::multiplier(), Known::pixel_weight(),
+                              recipe.mask};
+    const Element types[kStreams] = {
+        Known::x(),          Known::y(),      thirds[Mask],    recipe.alpha,
+        recipe.target_alpha, Known::grad_x(), Known::grad_y(), kFloat32};
+    return types[stream];
+  }
+
+  static __device__ bool uses(int stream) {
     if (stream == kUpstreamStream) return UpstreamMap;
+    if (stream == kAlphaStream || stream == kTargetAlphaStream)
+      return Composites && type_of(static_cast<Stream>(stream)) != kAbsent;
     return stream == kMaskStream ? Mask != kNoMask : stream < kGradXStream + Gradients;
   }
 
-  static __device__ Element type_of(Stream stream) {
-    const Element third = Mask == kHides    ? Known::mask()
-                          : Mask == kWeighs ? Known::pixel_weight()
-                                            : Known::multiplier();
-    const Element types[kStreams] = {Known::x(),      Known::y(),      third,
-                                     Known::grad_x(), Known::grad_y(), kFloat32};
-    return types[stream];
+  static __device__ bool loads(int load) {
+    return load < kGradXStream ? uses(load) : load - kGradXStream + 1 < Calls::known_recipe().mixed;
+  }
+
+  static __device__ float mixing(const Problem<float>& problem) {
+    return Known::pooled() ? problem.mixing : 1;
   }
 
   static __device__ bool reflects() { return Known::border() == kReflect; }

@@ -158,7 +158,8 @@ struct Lane {
     typename Outputs<kRun>::Terms terms;
     outputs.read_weights(terms);
     Pixels<Real, kRun> compared = {};
-    if (problem().l1_factor != 0) compared = outputs.pixels(true);
+    if (problem().l1_factor != 0 || Shape::Calls::composites(problem()))
+      compared = outputs.pixels(image() != kImageX);
     outputs.store_gradient(image(), seat.piece.rows, terms, compared, gradients);
   }
 

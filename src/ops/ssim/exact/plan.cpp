@@ -44,11 +44,14 @@ KernelSpec spec_of(const Problem<typename Shape::Real>& problem) {
     return knowing_images(KernelSpec("ssim_small_planes", kHeader,
                                      "ssim::exact::Kernel<ssim::exact::SmallPlanes<Known>>"),
                           problem);
-  if (std::is_same_v<Shape, SharedAnchors>)
-    return {"ssim_exact", kHeader, "ssim::exact::Kernel<ssim::exact::SharedAnchors>"};
+  if (std::is_same_v<Shape, SharedAnchors<>>)
+    return KernelSpec("ssim_exact", kHeader,
+                      "ssim::exact::Kernel<ssim::exact::SharedAnchors<composites>>")
+        .with("composites", problem.composites != 0);
   return KernelSpec("ssim_exact_general", kHeader,
-                    "ssim::exact::Kernel<ssim::exact::OwnAnchors<Real>>")
-      .with_real<typename Shape::Real>();
+                    "ssim::exact::Kernel<ssim::exact::OwnAnchors<Real, composites>>")
+      .with("composites", problem.composites != 0)
+      .template with_real<typename Shape::Real>();
 }
 
 // On the CPU one thread takes all the lanes of a team in turn.
@@ -106,7 +109,7 @@ template <class Real>
 void run(const Call<Real>& call, const Pass<Real>& pass, std::uint8_t* evidence) {
   if (call.planes() == 0) return;
   if constexpr (std::is_same_v<Real, float>) {
-    if (shares_anchors(call.problem)) return run_as<SharedAnchors>(call, pass, evidence);
+    if (shares_anchors(call.problem)) return run_as<SharedAnchors<>>(call, pass, evidence);
   }
   run_as<OwnAnchors<Real>>(call, pass, evidence);
 }
@@ -153,7 +156,8 @@ void settle_doubts(const Call<Real>& call) {
 template <class Real>
 void recount(const Call<Real>& call, std::uint8_t* means, std::int64_t first_mean, Real limit) {
   Pass<Real> pass = {call.problem, kIfNearZero, limit, {first_mean, 1}, 1, 0, {}, {}, {}};
-  pass.problem.writes_map = 1;  // which needs no totals of a mask
+  pass.problem.writes_map = 1;
+  pass.problem.totals_centres = pass.problem.totals_pixels = 0;
   run(call, pass, means);
 }
 
@@ -163,7 +167,7 @@ bool launch_small_planes(Call<float>& call) {
   if (!shares_anchors(problem)) return launch_side_by_side<OwnAnchors<float>>(1800, call);
   if (problem.radius != SmallPlanes<NoFacts>::kRadius || has_extras(problem) ||
       problem.writes_map != 0 || present(problem.grad_y))
-    return launch_side_by_side<SharedAnchors>(900, call);
+    return launch_side_by_side<SharedAnchors<>>(900, call);
   return launch_side_by_side<SmallPlanes<NoFacts>>(370, call);
 }
 

@@ -50,8 +50,11 @@ struct Reader {
   template <int N>
   HF_FUNCTION Inputs<Real, N> read_rows(int slice, HF_THREAD const int (&rows)[N], int column,
                                         uint32_t live) const {
-    Pixels<Real, N> pixels =
-        read_stored_pixels<Calls>(*problem, *buffers, range, plane, slice, rows, column);
+    const bool composites = Calls::composites(*problem);
+    Pixels<Real, N> lows = {};
+    Pixels<Real, N> pixels = composites ? read_composited(slice, rows, column, lows)
+                                        : read_stored_pixels<Calls>(*problem, *buffers, range,
+                                                                    plane, slice, rows, column);
     Real coverages[N];
     uint32_t visible = live;
     const Element mask_type = Calls::mask_type(problem->mask);
@@ -66,7 +69,7 @@ struct Reader {
     if (visible != (1U << N) - 1) {
       HF_UNROLL
       for (int i = 0; i < N; ++i) {
-        if (!has_bit(visible, i)) pixels.x[i] = pixels.y[i] = 0;
+        if (!has_bit(visible, i)) pixels.x[i] = pixels.y[i] = lows.x[i] = lows.y[i] = 0;
       }
     }
 
@@ -80,12 +83,15 @@ struct Reader {
       inputs.moments[i] = no_moments<Real>();
       inputs.moments[i].offset.difference = difference.low;
       inputs.moments[i].coverage = coverages[i];
+      if (!composites) continue;
+      inputs.moments[i].offset.other = is_y ? lows.x[i] : lows.y[i];
+      inputs.moments[i].offset.difference += is_y ? lows.y[i] - lows.x[i] : lows.x[i] - lows.y[i];
     }
     if (Calls::may_be_pooled() && problem->mixing == 0)
       unmix(slice, rows, column, pixels, is_y, inputs);
     if (Calls::kMasked && Calls::kExtras && problem->adjusts_luminance != 0) {
       const Pixels<Real, N> pair =
-          read_pixels<Calls>(*problem, *buffers, range, plane, slice, rows, column, true);
+          read_pixels<Calls, true>(*problem, *buffers, range, plane, slice, rows, column, true);
       HF_UNROLL
       for (int i = 0; i < N; ++i)
         inputs.moments[i].adjusted = has_bit(visible, i) ? pair.difference[i] : 0;
@@ -142,6 +148,24 @@ struct Reader {
   HF_FUNCTION void clamp_all(HF_THREAD int (&rows)[N]) const {
     HF_UNROLL
     for (int i = 0; i < N; ++i) rows[i] = max(min(rows[i], problem->extents.rows - 1), 0);
+  }
+
+  // Only x and y; and in `lows`, what they lack.
+  template <int N>
+  HF_FUNCTION Pixels<Real, N> read_composited(int slice, HF_THREAD const int (&rows)[N], int column,
+                                              HF_THREAD Pixels<Real, N>& lows) const {
+    Composited<Twofold<Real>, Real, N> composited;
+    composite<Calls>(*problem, *buffers, range, plane, column_of(slice, rows, column), false,
+                     composited);
+    Pixels<Real, N> highs = {};
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) {
+      highs.x[i] = composited.x[i].parts.high;
+      highs.y[i] = composited.y[i].parts.high;
+      lows.x[i] = composited.x[i].parts.low;
+      lows.y[i] = composited.y[i].parts.low;
+    }
+    return highs;
   }
 
   static HF_FUNCTION void multiply(Real factor, HF_THREAD Real& high, HF_THREAD Real& low) {

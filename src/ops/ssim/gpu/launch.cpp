@@ -12,30 +12,6 @@
 namespace halofuse::ssim {
 namespace {
 
-template <class Real>
-void survey_mask(Call<Real>& call) {
-  using Survey = SurveyMask<Real>;
-  // One wave: the survey is short, so its time is mostly latency. Its sums are added by one group,
-  // which should not have many more.
-  const int64_t wave = int64_t{Survey::kGroupsPerCore} * core_count(call.context);
-  const int64_t sharing = std::max<int64_t>(Survey::sharing_channels(call.problem), 1);
-  const int64_t masks = call.planes() / sharing;
-  const int64_t chunks =
-      std::clamp<int64_t>(wave / std::max<int64_t>(masks, 1) / ceil_div<int64_t>(sharing, 3), 1,
-                          Survey::patches_in_plane(call.problem.extents));
-  call.reserve_survey(static_cast<int>(chunks));
-  launch(call.context,
-         KernelSpec("ssim_survey_mask", "ops/ssim/gpu/survey.h", "ssim::SurveyMask<Real, Known>")
-             .with_real<Real>()
-             .knowing("mask", call.problem.mask.type),
-         masks * chunks, call.problem, call.buffers);
-  if (call.problem.writes_map != 0) return;
-  launch(
-      call.context,
-      KernelSpec("ssim_total_mask", "ops/ssim/reduce.h", "ssim::TotalMask<Real>").with_real<Real>(),
-      call.results, call.problem, call.buffers);
-}
-
 void launch_fastest(Call<float>& call) {
   // The tuned kernel fills its strips with planes that are any wider.
   const bool is_narrow = call.problem.extents.columns <= 32;
@@ -59,6 +35,30 @@ void launch_fastest(Call<double>& call) {
 }  // namespace
 
 template <class Real>
+void survey_on_gpu(Call<Real>& call) {
+  if (!has_survey(call.problem)) return;
+  using Survey = SurveyMask<Real>;
+  // One wave: the survey is short, so its time is mostly latency. Its sums are added by one group,
+  // which should not have many more.
+  const int64_t wave = int64_t{Survey::kGroupsPerCore} * core_count(call.context);
+  const int64_t sharing = std::max<int64_t>(Survey::sharing_channels(call.problem), 1);
+  const int64_t masks = call.planes() / sharing;
+  const int64_t chunks =
+      std::clamp<int64_t>(wave / std::max<int64_t>(masks, 1) / ceil_div<int64_t>(sharing, 3), 1,
+                          Survey::patches_in_plane(call.problem.extents));
+  call.reserve_survey(static_cast<int>(chunks));
+  launch(call.context,
+         KernelSpec("ssim_survey_mask", "ops/ssim/gpu/survey.h", "ssim::SurveyMask<Real, Known>")
+             .with_real<Real>()
+             .knowing("mask", surveyed_mask(call.problem).type),
+         masks * chunks, call.problem, call.buffers);
+  launch(
+      call.context,
+      KernelSpec("ssim_total_mask", "ops/ssim/reduce.h", "ssim::TotalMask<Real>").with_real<Real>(),
+      call.results, call.problem, call.buffers);
+}
+
+template <class Real>
 void launch_finish(const Call<Real>& call) {
   if (!call.reduces()) return;
   launch(call.context,
@@ -68,10 +68,12 @@ void launch_finish(const Call<Real>& call) {
 
 template <class Real>
 void run_on_gpu(Call<Real>& call) {
-  if (present(call.problem.mask)) survey_mask(call);
+  survey_on_gpu(call);
   launch_fastest(call);
 }
 
+template void survey_on_gpu(Call<float>&);
+template void survey_on_gpu(Call<double>&);
 template void launch_finish(const Call<float>&);
 template void run_on_gpu(Call<float>&);
 template void run_on_gpu(Call<double>&);

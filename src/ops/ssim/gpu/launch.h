@@ -1,6 +1,7 @@
 // The GPU kernels that can do the main work of a call, fastest first.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 
@@ -35,9 +36,10 @@ inline KernelSpec& knowing_border(KernelSpec& kernel, Border border) {
   return kernel.knowing("border", +kZeros, "zeros");
 }
 
-// Adds all that NoFacts lists.
+// Adds all that NoFacts lists, and the constant `composites`.
 template <class Real>
 KernelSpec knowing_images(KernelSpec kernel, const Problem<Real>& problem) {
+  constexpr std::array kPixelLosses = {"l1", "l2", "charbonnier"};
   knowing_border(kernel, problem.border)
       .knowing("x", problem.x.type)
       .knowing("y", problem.y.type)
@@ -46,7 +48,18 @@ KernelSpec knowing_images(KernelSpec kernel, const Problem<Real>& problem) {
       .knowing("mask", problem.mask.type)
       .knowing("multiplier", problem.multiplier.type)
       .knowing("pixel_weight", problem.pixel_weight.type)
-      .knowing("pooled", problem.mixing == 0);
+      .knowing("pixel_loss", +problem.pixel_loss, kPixelLosses[problem.pixel_loss])
+      .knowing("selects", problem.selects != 0)
+      .knowing("pooled", problem.mixing == 0)
+      .with("composites", problem.composites != 0);
+  if (problem.composites == 0) return kernel;
+  const Recipe& recipe = problem.compositing.recipe;
+  kernel.knowing("alpha", recipe.alpha)
+      .knowing("target_alpha", recipe.target_alpha)
+      .knowing("backdrop", recipe.backdrop)
+      .knowing("render_mask", recipe.mask)
+      .knowing("mixed", recipe.mixed)
+      .knowing("clamps", recipe.clamps != 0);
   return kernel;
 }
 

@@ -59,9 +59,9 @@ enum TileFields : int32_t { kPlainFields = 4, kMaskedFields, kAdjustedFields };
 
 // The later kinds serve with or without a mask and a trainer's extras. The plain one has no code
 // for them, whose registers would cost a volume an eighth more time.
-template <int Fields, class Known>
+template <int Fields, class Known, bool Composites>
 using TileCalls = Serves<(Fields > kPlainFields), (Fields > kPlainFields), true,
-                         (Fields > kPlainFields ? 3 : 2), Known>;
+                         (Fields > kPlainFields ? 3 : 2), Known, Composites>;
 
 // A kernel is compiled for its stages and radii. It may know its tile too, and then has a third
 // fewer instructions; but most tiles are chosen for the image's size.

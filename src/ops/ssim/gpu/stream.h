@@ -105,13 +105,14 @@ struct StreamKernel {
 
     const StreamStrip strip = strip_of(pass, plane, piece);
     StreamThread<Shape> worker = {};
-    worker.io = decltype(worker.io){&pass, &buffers, &shared};
+    worker.io = decltype(worker.io){&pass, &buffers, &shared, plane};
     worker.thread_id = thread_id;
     worker.take_up(strip);
     const int first = strip.rows.first - Shape::kInputHalo;
     const int end = strip.rows.first + strip.rows.count + Shape::kInputHalo;
-    if (Shape::kFetchesAhead) worker.fetch_inputs(first);
+    if (Shape::kFetchesAhead && !Shape::kComposites) worker.fetch_inputs(first);
     prepare(pass, buffers, shared, strip, thread_id);
+    if (Shape::kFetchesAhead && Shape::kComposites) worker.fetch_inputs(first);  // with the range
     HF_NO_UNROLL
     for (int row = first; row < end; row += Shape::kRows) {
       worker.thread_id = compiler_no_hoist(worker.thread_id);

@@ -1,4 +1,4 @@
-// What a thread of the streaming kernel does for pixel weights, an adjusted image and an error map.
+// What a thread of the streaming kernel does for a trainer's additions to the loss.
 //
 // A window is evaluated some rows ahead of the gradient at its centre, and the pixels are at hand
 // only for the second. So the L1 term is summed there, and a weight's gradient is added to twice.
@@ -92,7 +92,11 @@ struct StreamExtras {
     if (io.has(kErrorMap)) store_as<Plain<Real>>(io.view(kErrorMap), owned, errors);
   }
 
-  // From differences to the L1 term: each one's magnitude, times how much it counts. Gives the
+  HF_FUNCTION Penalty<Real> penalty() const {
+    return Shape::Calls::penalty(io.pass->problem, Real(io.shared->range));
+  }
+
+  // From differences to the pixel term: each one's penalty, times how much it counts. Gives the
   // pixel weights too.
   HF_FUNCTION void weigh_distances(HF_THREAD Fetched& fetched, HF_THREAD const Real (&mask)[kRows],
                                    HF_THREAD const Real (&upstream)[kRows],
@@ -101,7 +105,7 @@ struct StreamExtras {
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
       weights[i] = 1;
-      distances[i] = magnitude(distances[i]);
+      distances[i] = penalty().of(distances[i], mask[i]);
     }
     add_to_weight_gradients(fetched, slopes_of_weights().l1, mask, upstream, distances);
     weigh(fetched, weights);
@@ -131,13 +135,11 @@ struct StreamExtras {
 
   // Adds the L1 term's gradients to SSIM's, which are still to be multiplied by the mask, and
   // stores them. The term itself goes to `distances`.
-  HF_FUNCTION void finish_pixels(Positions<kRows> at, Fetched fetched,
-                                 HF_THREAD const Real (&mask)[kRows],
-                                 HF_THREAD const Real (&upstream)[kRows],
-                                 HF_THREAD const Real (&differences)[kRows],
-                                 HF_THREAD Real (&gradients)[kRows],
-                                 HF_THREAD const Real (&slopes)[kRows][4],
-                                 HF_THREAD Real (&distances)[kRows]) const {
+  HF_FUNCTION void finish_pixels(
+      Positions<kRows> at, Fetched fetched, HF_THREAD const Real (&clamp_slopes)[2][kRows],
+      HF_THREAD const Real (&mask)[kRows], HF_THREAD const Real (&upstream)[kRows],
+      HF_THREAD const Real (&differences)[kRows], HF_THREAD Real (&gradients)[kRows],
+      HF_THREAD const Real (&slopes)[kRows][4], HF_THREAD Real (&distances)[kRows]) const {
     Real weights[kRows];
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) distances[i] = differences[i];
@@ -151,11 +153,14 @@ struct StreamExtras {
     for (int i = 0; i < kRows; ++i) {
       // In a map a visible pixel counts as 1, whatever the mask's value.
       const Real factor = Shape::kMasked && Shape::Known::is_map() ? 1 : mask[i];
-      const Real from_l1 =
-          factor * l1_gradient(differences[i], weights[i] * upstream[i] * l1_weight);
+      const Real from_l1 = factor * gradient_of(penalty(), differences[i], mask[i],
+                                                weights[i] * upstream[i] * l1_weight);
       const Real from_luminance = Shape::kAdjustsLuminance ? slopes[i][kForAdjusted] : 0;
       gradients[i] = mask[i] == 0 ? 0 : mask[i] * gradients[i] + (is_for_adjusted ? 0 : from_l1);
       adjusted_gradients[i] = mask[i] == 0 ? 0 : mask[i] * from_luminance + from_l1;
+      if (!Shape::kComposites || io.pass->sign < 0) continue;
+      gradients[i] = unless_hidden(clamp_slopes[0][i], gradients[i]);
+      adjusted_gradients[i] = unless_hidden(clamp_slopes[1][i], adjusted_gradients[i]);
     }
     if (io.has(kGradX)) io.store_gradient(kGradX, at, gradients);
     if (io.has(kGradAdjusted)) io.store_gradient(kGradAdjusted, at, adjusted_gradients);

@@ -130,6 +130,7 @@ struct StreamIo {
   HF_CONSTANT StreamPass<Real>* pass;
   HF_THREAD const Buffers* buffers;
   HF_SHARED typename Shape::Shared* shared;
+  Plane plane;
 
   template <int N>
   struct Fetched {
@@ -137,15 +138,19 @@ struct StreamIo {
     Bits<Real> y[N];
     Bits<Real> mask[N];  // which hides or multiplies
     Bits<Real> adjusted[N];
+    Real slopes[2][N];  // of x and of the adjusted image, if the three have been composited
     uint32_t live;
   };
 
   HF_FUNCTION PlaneView view(Slot slot) const {
-    HF_SHARED const PlaneStrides& plane = shared->planes[slot];
-    return {buffers->at[slot] + plane.origin, plane.row, plane.column, Shape::type_of(slot)};
+    HF_SHARED const PlaneStrides& strides = shared->planes[slot];
+    return {buffers->at[slot] + strides.origin, strides.row, strides.column, Shape::type_of(slot)};
   }
 
   static HF_FUNCTION bool has(Slot slot) { return Shape::type_of(slot) != kAbsent; }
+  static HF_FUNCTION Element fetched_type(Slot image) {
+    return Shape::kComposites ? element_for<Real>() : Shape::type_of(image);
+  }
   static HF_FUNCTION bool multiplies() {
     return Shape::kHasExtras && !Shape::kMasked && has(kMask);
   }
@@ -153,17 +158,41 @@ struct StreamIo {
   template <int N>
   HF_FUNCTION Fetched<N> fetch_pixels(Positions<N> at, bool with_adjusted = false) const {
     Fetched<N> fetched = {};
-    fetch(view(kX), at, fetched.x);
-    fetch(view(kY), at, fetched.y);
     if (has(kMask)) fetch(view(kMask), at, fetched.mask);
-    if (with_adjusted) fetch(view(kAdjusted), at, fetched.adjusted);
+    if (Shape::kComposites) {
+      fetch_composited(at, false, fetched);
+      if (with_adjusted) fetch_composited(at, true, fetched);
+    } else {
+      fetch(view(kX), at, fetched.x);
+      fetch(view(kY), at, fetched.y);
+      if (with_adjusted) fetch(view(kAdjusted), at, fetched.adjusted);
+    }
     fetched.live = at.live;
     return fetched;
   }
 
+  // This waits for its loads: so many layers in flight would take more registers than there are.
+  template <int N>
+  HF_FUNCTION void fetch_composited(Positions<N> at, bool adjusted,
+                                    HF_THREAD Fetched<N>& fetched) const {
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) at.rows[i] = has_bit(at.live, i) ? at.rows[i] : 0;
+    Composited<Real, Real, N> pixels;
+    composite<typename Shape::Calls>(pass->problem, *buffers, shared->range, plane,
+                                     column_of(0, at.rows, at.live != 0 ? max(at.column, 0) : 0),
+                                     adjusted, pixels);
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const bool is_live = has_bit(at.live, i);
+      (adjusted ? fetched.adjusted : fetched.x)[i] = is_live ? bits_as<Bits<Real>>(pixels.x[i]) : 0;
+      fetched.y[i] = is_live ? bits_as<Bits<Real>>(pixels.y[i]) : 0;
+      fetched.slopes[adjusted ? 1 : 0][i] = pixels.slope[i];
+    }
+  }
+
   template <int N>
   HF_FUNCTION void rescale(Slot slot, int32_t rescales, HF_THREAD Real (&values)[N]) const {
-    const Element type = Shape::type_of(slot);
+    const Element type = fetched_type(slot);
     if (type >= kUint8 && rescales != 0) to_range(type, shared->range, values);
   }
 
@@ -172,9 +201,9 @@ struct StreamIo {
   HF_FUNCTION Pixels<Real, N> pixels_of(Fetched<N> fetched, HF_THREAD Real (&mask)[N],
                                         Slot first = kX) const {
     HF_CONSTANT Problem<Real>& problem = pass->problem;
-    Pixels<Real, N> pixels;
-    decode(Shape::type_of(first), first == kX ? fetched.x : fetched.adjusted, pixels.x);
-    decode(Shape::type_of(kY), fetched.y, pixels.y);
+    Pixels<Real, N> pixels = {};
+    decode(fetched_type(first), first == kX ? fetched.x : fetched.adjusted, pixels.x);
+    decode(fetched_type(kY), fetched.y, pixels.y);
     rescale(kX, problem.rescales_x, pixels.x);
     rescale(kY, problem.rescales_y, pixels.y);
     subtract(problem.mixing, pixels);

@@ -3,6 +3,7 @@
 #include <array>
 #include <initializer_list>
 #include <limits>
+#include <utility>
 
 #include "backends/gpu.h"
 #include "core/image_axes.h"
@@ -63,8 +64,8 @@ KernelSpec spec_of(const StreamPass<Real>& pass, const Variant& variant) {
   KernelSpec kernel(
       kStreamKernel, "ops/ssim/gpu/stream.h",
       "ssim::StreamKernel<ssim::StreamShape<Real, radius, ssim::StreamOutput(output), "
-      "ssim::FifthMoment(fifth), extras, Known>>");
-  return knowing_border(kernel, pass.problem.border)
+      "ssim::FifthMoment(fifth), extras, composites, Known>>");
+  return knowing_images(std::move(kernel), pass.problem)
       .template with_real<Real>()
       .with("radius", variant.radius)
       .with("output", +variant.output, kOutputs[variant.output])
@@ -72,15 +73,11 @@ KernelSpec spec_of(const StreamPass<Real>& pass, const Variant& variant) {
       .with("extras", has_extras(pass.problem))
       .knowing("result", +variant.result, kResults[variant.result])
       .knowing("is_map", pass.problem.writes_map != 0)
-      .knowing("x", type(kX))
-      .knowing("y", type(kY))
-      .knowing("mask", type(kMask))
       .knowing("upstream", type(kUpstream))
       .knowing("map", type(kResult))
       .knowing("l1_map", type(kL1Term))
       .knowing("ssim_map", type(kSsimTerm))
       .knowing("gradient", type(kGradX))
-      .knowing("pixel_weight", type(kPixelWeight))
       .knowing("adjusted", type(kAdjusted))
       .knowing("error_map", type(kErrorMap))
       .knowing("grad_weight", type(kGradWeight))

@@ -71,10 +71,11 @@ HF_FUNCTION constexpr int stream_groups_per_core(int radius, StreamOutput output
 // `Extras` says that the call has some of what trainers add to the loss. `Facts` has the type of
 // each tensor, the border, the StreamResult, and whether the call `is_map`.
 template <class Number, int Radius, StreamOutput Output, FifthMoment Fifth, bool Extras,
-          class Facts>
+          bool Composites, class Facts>
 struct StreamShape {
   using Real = Number;
   using Known = Facts;
+  using Calls = Serves<Fifth == kOfMask, Extras, true, 3, Facts, Composites>;
 
   enum : int32_t {
     kRadius = Radius,
@@ -83,6 +84,7 @@ struct StreamShape {
     kAdjustsLuminance = Fifth == kOfAdjusted,
     kHasFifth = Fifth != kNoFifth,
     kHasExtras = Extras,
+    kComposites = Composites,
     kHasGradient = Output == kWithGradient,
     kHasDerivatives = Output == kWithDerivatives,
 
@@ -115,7 +117,7 @@ struct StreamShape {
     switch (slot) {
       case kX: return Known::x();
       case kY: return Known::y();
-      case kMask: return Known::mask();
+      case kMask: return Fifth == kOfMask ? Known::mask() : Known::multiplier();
       case kUpstream: return Known::upstream();
       case kResult: return Known::map();
       case kL1Term: return Known::l1_map();
@@ -132,15 +134,6 @@ struct StreamShape {
 
   static HF_FUNCTION Border border() { return Border(Known::border()); }
   static HF_FUNCTION StreamResult result() { return StreamResult(Known::result()); }
-
-  // For the samples, which shared code reads.
-  struct Images : NoFacts {
-    static HF_FUNCTION Element x() { return Known::x(); }
-    static HF_FUNCTION Element y() { return Known::y(); }
-    static HF_FUNCTION Element mask() { return Known::mask(); }
-    static HF_FUNCTION Element multiplier() { return Fifth == kOfMask ? kAbsent : Known::mask(); }
-  };
-  using Calls = Serves<kMasked != 0, Extras, true, 3, Images>;
 
   struct alignas(2 * sizeof(Real)) Staged {
     Real sum;

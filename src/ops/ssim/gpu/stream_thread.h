@@ -338,7 +338,8 @@ struct StreamThread {
     if (!Shape::kHasExtras) return finish_pixels(at, mask, upstream, differences, gradients);
     if (io.has(kAdjusted)) io.adjusted_differences(fetched, differences);
     Real distances[kRows];
-    Extras{io}.finish_pixels(at, extras, mask, upstream, differences, gradients, slopes, distances);
+    Extras{io}.finish_pixels(at, extras, fetched.slopes, mask, upstream, differences, gradients,
+                             slopes, distances);
     if (Shape::result() == kLossSums) l1.add(at.live, distances);
   }
 

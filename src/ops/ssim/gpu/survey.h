@@ -1,4 +1,5 @@
-// Adds up a hiding mask, ahead of the kernel whose gradients are divided by that sum.
+// Adds up a mask that hides or selects, ahead of the kernel whose gradients are divided by that
+// sum.
 #pragma once
 
 #include "ops/ssim/reduce.h"
@@ -25,7 +26,7 @@ struct SurveyMask {
   }
 
   static HF_FUNCTION int64_t sharing_channels(HF_CONSTANT Parameters& problem) {
-    return problem.mask.channel == 0 ? problem.extents.channels : 1;
+    return surveyed_mask(problem).channel == 0 ? problem.extents.channels : 1;
   }
 
   // One column of a patch.
@@ -37,8 +38,8 @@ struct SurveyMask {
     Real weights[kPatchRows];
     HF_UNROLL
     for (int i = 0; i < kPatchRows; ++i) rows[i] = min(top + i, height - 1);
-    gather_rows(buffers, kMask, Element(Known::mask()), problem.mask, plane, slice, rows, column,
-                weights);
+    gather_rows(buffers, kMask, Element(Known::mask()), surveyed_mask(problem), plane, slice, rows,
+                column, weights);
     const uint32_t inside = bits_within(top, kPatchRows, height);
     const uint32_t counts =
         bits_within(top - problem.margin, kPatchRows, height - 2 * problem.margin);

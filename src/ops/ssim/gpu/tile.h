@@ -12,11 +12,11 @@
 namespace halofuse {
 namespace ssim {
 
-template <class Real, TileFields Fields, class Known = NoFacts>
+template <class Real, TileFields Fields, class Known = NoFacts, bool Composites = false>
 struct TileKernel {
   enum : int32_t { kFields = Fields, kSlopeFields = Fields == kAdjustedFields ? 5 : 4 };
   enum : int32_t { kGroupsPerCore = sizeof(Real) == 4 ? 3 : 1 };  // A double takes two registers.
-  using Calls = TileCalls<Fields, Known>;
+  using Calls = TileCalls<Fields, Known, Composites>;
   using Outputs = RunOutputs<Real, kRun, Calls>;
   using TileCell = Cell<Real, kFields>;
   enum : int32_t { kCells = (kSharedBytes - 2 * kShiftSamples * sizeof(Real)) / sizeof(TileCell) };
@@ -164,7 +164,8 @@ struct TileKernel {
         if (Calls::kExtras && image == kImageAdjusted)
           gradients[i] = Fields == kAdjustedFields ? slopes[i][kForAdjusted] : 0;
       }
-      outputs.store_gradient(Image(image), Span{run.row, run.count}, terms, compared, gradients);
+      outputs.store_gradient(Image(image), Span{run.row, run.count}, terms,
+                             image == kImageX ? pair : compared, gradients);
     }
   }
 

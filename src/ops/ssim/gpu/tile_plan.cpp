@@ -100,12 +100,28 @@ TileShape best_shape(const Stretch& stretch, int cells, int rows, int columns) {
 template <class Real>
 void swap_slices_and_rows(Pass<Real>& pass) {
   Problem<Real>& problem = pass.problem;
+  Compositing<Real>& steps = problem.compositing;
   std::swap(problem.extents.slices, problem.extents.rows);
-  for (Layout* layout :
-       {&problem.x, &problem.y, &problem.mask, &problem.upstream, &problem.result, &problem.l1_term,
-        &problem.ssim_term, &problem.grad_x, &problem.grad_y, &problem.multiplier,
-        &problem.pixel_weight, &problem.adjusted, &problem.error_map, &problem.grad_weight,
-        &problem.grad_adjusted, &pass.fields}) {
+  for (Layout* layout : {&problem.x,
+                         &problem.y,
+                         &problem.mask,
+                         &problem.upstream,
+                         &problem.result,
+                         &problem.l1_term,
+                         &problem.ssim_term,
+                         &problem.grad_x,
+                         &problem.grad_y,
+                         &problem.multiplier,
+                         &problem.pixel_weight,
+                         &problem.adjusted,
+                         &problem.error_map,
+                         &problem.grad_weight,
+                         &problem.grad_adjusted,
+                         &steps.alpha,
+                         &steps.target_alpha,
+                         &steps.background,
+                         &steps.mask,
+                         &pass.fields}) {
     std::swap(layout->slice, layout->row);
   }
 }
@@ -160,9 +176,10 @@ KernelSpec spec_of(const Pass<Real>& pass, TileFields fields) {
   const TileShape& shape = pass.shape;
   constexpr std::array kStages = {"images", "moments", "slopes", "outputs"};
   const bool knows_tile = is_default_volume(problem);
-  return knowing_images(KernelSpec("ssim_tile", "ops/ssim/gpu/tile.h",
-                                   "ssim::TileKernel<Real, ssim::TileFields(fields), Known>"),
-                        problem)
+  return knowing_images(
+             KernelSpec("ssim_tile", "ops/ssim/gpu/tile.h",
+                        "ssim::TileKernel<Real, ssim::TileFields(fields), Known, composites>"),
+             problem)
       .template with_real<Real>()
       .with("fields", +fields)
       .knowing("from", +shape.from, kStages[shape.from])
