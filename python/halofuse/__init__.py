@@ -18,9 +18,10 @@ from halofuse._api.active_row import (
 from halofuse._api.conv import conv2d, integrated_conv
 from halofuse._api.explain import Explanation, explain
 from halofuse._api.filter import gaussian_blur, separable_filter
+from halofuse._api.loss import l1_ssim_loss, l1_ssim_loss_and_grad
 from halofuse._api.moments import ssim_from_moments
 from halofuse._api.psnr import psnr
-from halofuse._api.ssim import l1_ssim_loss, l1_ssim_loss_and_grad, ms_ssim, ssim, ssim3d
+from halofuse._api.ssim import ms_ssim, ssim, ssim3d
 from halofuse._base import core as _core
 from halofuse._base.backends import Backend, Backends, backends, force_kernels
 

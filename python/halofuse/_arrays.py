@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -117,6 +118,19 @@ def _layout(array: Any) -> core.Layout:
     return core.Layout(_DTYPES[array.dtype], array.shape, strides)
 
 
+def _summed_into(terms: Any, like: Any) -> Any:
+    """In the dtype and shape of an array that broadcasts to them."""
+    shape = (1,) * (terms.ndim - like.ndim) + like.shape
+    axes = tuple(axis for axis, size in enumerate(shape) if size == 1)
+    return terms.sum(axes, keepdims=True).reshape(like.shape).astype(like.dtype, copy=False)
+
+
+def _with_sums(run: Runner, owners: Sequence[int | None], *arrays: Any) -> Arrays:
+    """For gradients that the kernel writes in a wider shape or dtype than their arrays'."""
+    pairs = zip(run(*arrays), owners, strict=True)
+    return tuple([out if at is None else _summed_into(out, arrays[at]) for out, at in pairs])
+
+
 class OnArrays:
     """An operator, with the plans of its calls so far."""
 
@@ -151,6 +165,9 @@ class OnArrays:
             prepared = signature.native.prepare(layouts, options)
             allocators = [library.allocator(o, first) if o else None for o in prepared.outputs]
             run = library.runner(Plan(prepared.run, *allocators))
+            owners = [output.summed_into if output else None for output in prepared.outputs]
+            if any(owner is not None for owner in owners):
+                run = functools.partial(_with_sums, run, owners)
             results = run(*arrays)
         remember(self._runners, core.fingerprint(signature.places, given), run)
         return results

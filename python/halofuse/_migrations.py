@@ -33,8 +33,9 @@ _FIRST_OPTIONS = (
 
 def alias_modules() -> None:
     """A pickle names a class or a function by its module."""
-    for name in ("active_row", "conv", "filter", "moments", "psnr", "ssim"):
+    for name in ("active_row", "conv", "filter", "moments", "psnr"):
         sys.modules[f"halofuse._{name}"] = sys.modules[f"halofuse._api.{name}"]
+    sys.modules["halofuse._ssim"] = sys.modules["halofuse"]  # Its functions are in two files.
     sys.modules["halofuse._backends"] = sys.modules["halofuse._base.backends"]
 
 

@@ -16,6 +16,7 @@ FAMILY = ["ssim", "ssim3d", "ms_ssim", "l1_ssim_loss", "l1_ssim_loss_and_grad"]
 def test_every_keyword_is_passed_on(name):
     function, x = getattr(halofuse, name), np.zeros(1)
     keywords = {key: object() for key in function.__kwdefaults__} | {"spatial_dims": 3}
+    keywords |= {"wrt": ()} if "wrt" in keywords else {}
     with mock.patch.object(OnArrays, "call", return_value=(None,)) as call:
         function(x, x, **keywords)
     assert call.call_args == mock.call(name, x=x, y=x, **keywords)

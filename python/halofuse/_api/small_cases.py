@@ -11,9 +11,10 @@ from typing import Any
 from halofuse._api.active_row import active_row_linear
 from halofuse._api.conv import conv2d, integrated_conv
 from halofuse._api.filter import gaussian_blur, separable_filter
+from halofuse._api.loss import l1_ssim_loss
 from halofuse._api.moments import ssim_from_moments
 from halofuse._api.psnr import psnr
-from halofuse._api.ssim import l1_ssim_loss, ms_ssim, ssim, ssim3d
+from halofuse._api.ssim import ms_ssim, ssim, ssim3d
 from halofuse._base.backends import small_cases
 
 Noise = Callable[..., Any]

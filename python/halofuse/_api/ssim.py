@@ -1,4 +1,4 @@
-"""SSIM, its forms for volumes and for several scales, and the L1 + SSIM loss."""
+"""SSIM, and its forms for volumes and for several scales."""
 
 from __future__ import annotations
 
@@ -8,19 +8,16 @@ from typing import Any, Literal, TypeAlias
 from halofuse import _torch
 from halofuse._api.front_ends import FrontEnd, Image, without_torch
 from halofuse._base.arguments import Padding, integer, is_tensor
-from halofuse._base.operators import LOSS_AND_GRAD, MS_SSIM_WEIGHTS, SSIM
+from halofuse._base.operators import MS_SSIM_WEIGHTS, SSIM
 
 Reduction: TypeAlias = Literal["mean", "image", "channel", "none"]
-MaskMode: TypeAlias = Literal["hide", "multiply"]
+MaskMode: TypeAlias = Literal["hide", "multiply", "render", "select"]
+Clamp: TypeAlias = bool | Sequence[float]
 
 
 def family(x: object) -> FrontEnd:
     """The one operator behind every member."""
     return _torch.ssim.SSIM if is_tensor(x) else without_torch(SSIM, x)
-
-
-def _present(*outputs: Any) -> tuple[Any, ...]:
-    return tuple([output for output in outputs if output is not None])
 
 
 def ssim(
@@ -35,6 +32,7 @@ def ssim(
     k2: float = 0.03,
     mask: Image | None = None,
     mask_mode: MaskMode = "hide",
+    clamp: Clamp = False,
     reduction: Reduction = "mean",
     channel_axis: int | None = None,
     spatial_dims: int = 2,
@@ -60,7 +58,10 @@ def ssim(
             rank and broadcastable to them.
         mask_mode: Under "hide", windows and means see only what is visible, and hidden pixels,
             even NaN, change nothing. "multiply" gives the plain result for `mask * x` and
-            `mask * y`, as most splatting trainers do; only such a mask may require a gradient.
+            `mask * y`, as most splatting trainers do, and "render" that for `mask * x` and y; only
+            those masks may require a gradient. "select" differs from "multiply" only in a loss.
+        clamp: True clamps x to [0, `data_range`], and `(low, high)` to those bounds, before any
+            mask. The gradient passes within the bounds, and at them.
         reduction: "mean" gives a scalar, "image" (N,), "channel" (N, C), and "none" the map.
         channel_axis: -1 for (H, W, C) and (N, H, W, C). A shape that looks like one of those needs
             it, or else the axis that does hold the channels.
@@ -88,6 +89,7 @@ def ssim(
         k2=k2,
         mask=mask,
         mask_mode=mask_mode,
+        clamp=clamp,
         reduction=reduction,
         channel_axis=channel_axis,
         spatial_dims=spatial_dims,
@@ -107,146 +109,6 @@ def with_defaults(op: str, given: Mapping[str, object]) -> dict[str, Any]:
     return merged
 
 
-def l1_ssim_loss(
-    x: Image,
-    y: Image,
-    *,
-    ssim_weight: float = 0.2,
-    return_terms: bool = False,
-    return_map: bool = False,
-    pixel_weight: Image | None = None,
-    adjusted: Image | None = None,
-    adjust_luminance: bool = False,
-    data_range: float | Image | None = None,
-    padding: Padding = "valid",
-    window: int | Sequence[float] = 11,
-    sigma: float | Sequence[float] | None = 1.5,
-    k1: float = 0.01,
-    k2: float = 0.03,
-    mask: Image | None = None,
-    mask_mode: MaskMode = "hide",
-    reduction: Reduction = "mean",
-    channel_axis: int | None = None,
-    spatial_dims: int = 2,
-) -> Any:
-    """`(1 - ssim_weight) * mean|x - y| / data_range + ssim_weight * (1 - ssim(x, y))`, in one pass.
-
-    With `padding="zeros"` this is the objective of 3D Gaussian Splatting. The L1 mean covers every
-    pixel, whatever the padding. Arguments that are not listed here are those of `ssim`.
-
-    Args:
-        ssim_weight: From 0 to 1.
-        return_terms: Return `(loss, l1, ssim)`, the last two detached, for logging.
-        return_map: Also return `1 - ssim` of each window, detached and unweighted, after any terms.
-        pixel_weight: Shaped as a mask, with any values, and differentiable. It multiplies each
-            pixel's L1 term and each centre's `1 - ssim`; windows and divisors do not change.
-        adjusted: A second render, shaped as x and differentiable. The L1 term uses it, and SSIM x.
-        adjust_luminance: SSIM's luminance factor uses `adjusted` too.
-
-    Returns:
-        The loss, as `ssim` returns its result; or a tuple, with terms or a map.
-
-    Example:
-        >>> render, target = torch.rand(3, 64, 64, requires_grad=True), torch.rand(3, 64, 64)
-        >>> halofuse.l1_ssim_loss(render, target, padding="zeros").backward()
-        >>> render.grad.shape
-        torch.Size([3, 64, 64])
-    """
-    outputs = family(x).call(
-        "l1_ssim_loss",
-        x=x,
-        y=y,
-        ssim_weight=ssim_weight,
-        return_terms=return_terms,
-        return_map=return_map,
-        pixel_weight=pixel_weight,
-        adjusted=adjusted,
-        adjust_luminance=adjust_luminance,
-        data_range=data_range,
-        padding=padding,
-        window=window,
-        sigma=sigma,
-        k1=k1,
-        k2=k2,
-        mask=mask,
-        mask_mode=mask_mode,
-        reduction=reduction,
-        channel_axis=channel_axis,
-        spatial_dims=spatial_dims,
-    )
-    return _present(*outputs) if return_terms or return_map else outputs[0]
-
-
-def l1_ssim_loss_and_grad(
-    x: Image,
-    y: Image,
-    *,
-    scale: float | Image = 1.0,
-    ssim_weight: float = 0.2,
-    return_terms: bool = False,
-    return_map: bool = False,
-    pixel_weight: Image | None = None,
-    adjusted: Image | None = None,
-    adjust_luminance: bool = False,
-    data_range: float | Image | None = None,
-    padding: Padding = "valid",
-    window: int | Sequence[float] = 11,
-    sigma: float | Sequence[float] | None = 1.5,
-    k1: float = 0.01,
-    k2: float = 0.03,
-    mask: Image | None = None,
-    mask_mode: MaskMode = "hide",
-    reduction: Reduction = "mean",
-    channel_axis: int | None = None,
-    spatial_dims: int = 2,
-) -> tuple[Image, ...]:
-    """`l1_ssim_loss` and its gradient, from one pass and with no autograd history.
-
-    Go on with `x.backward(grad_x)`. The other arguments are those of `l1_ssim_loss`, but x must be
-    floating point and the reduction "mean", and none of y, `pixel_weight`, `mask` and `data_range`
-    may require a gradient.
-
-    Args:
-        scale: The gradients are those of `scale * loss`; the loss itself is not scaled. One that
-            changes from step to step is best a scalar on the device.
-
-    Returns:
-        `(loss, grad_x)`, the gradient in the dtype and layout of `x`; then the gradient of any
-        adjusted image, any terms, and any map.
-
-    Example:
-        >>> x, target = numpy.random.rand(2, 3, 64, 64)
-        >>> loss, gradient = halofuse.l1_ssim_loss_and_grad(x, target)
-        >>> bool(halofuse.l1_ssim_loss(x - 100 * gradient, target) < loss)
-        True
-    """
-    operator = _torch.ssim.LOSS_AND_GRAD if is_tensor(x) else without_torch(LOSS_AND_GRAD, x)
-    outputs = operator.call(
-        "l1_ssim_loss_and_grad",
-        x=x,
-        y=y,
-        scale=scale,
-        ssim_weight=ssim_weight,
-        return_terms=return_terms,
-        return_map=return_map,
-        pixel_weight=pixel_weight,
-        adjusted=adjusted,
-        adjust_luminance=adjust_luminance,
-        data_range=data_range,
-        padding=padding,
-        window=window,
-        sigma=sigma,
-        k1=k1,
-        k2=k2,
-        mask=mask,
-        mask_mode=mask_mode,
-        reduction=reduction,
-        channel_axis=channel_axis,
-        spatial_dims=spatial_dims,
-    )
-    return _present(outputs[0], *outputs[SSIM.outputs :], *outputs[1 : SSIM.outputs])
-
-
 def ssim3d(
     x: Image,
     y: Image,
@@ -259,6 +121,7 @@ def ssim3d(
     k2: float = 0.03,
     mask: Image | None = None,
     mask_mode: MaskMode = "hide",
+    clamp: Clamp = False,
     reduction: Reduction = "mean",
     channel_axis: int | None = None,
     spatial_dims: int = 3,
@@ -289,6 +152,7 @@ def ssim3d(
         k2=k2,
         mask=mask,
         mask_mode=mask_mode,
+        clamp=clamp,
         reduction=reduction,
         channel_axis=channel_axis,
         spatial_dims=spatial_dims,
@@ -309,6 +173,7 @@ def ms_ssim(
     k2: float = 0.03,
     mask: Image | None = None,
     mask_mode: MaskMode = "hide",
+    clamp: Clamp = False,
     reduction: Reduction = "mean",
     channel_axis: int | None = None,
     spatial_dims: int = 2,
@@ -341,6 +206,7 @@ def ms_ssim(
         k2=k2,
         mask=mask,
         mask_mode=mask_mode,
+        clamp=clamp,
         reduction=reduction,
         channel_axis=channel_axis,
         spatial_dims=spatial_dims,

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,8 @@ from halofuse._base import arguments, core
 from halofuse._base.signature import Given, Signature, is_array
 
 MS_SSIM_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
+COLOURS = ("background", "color_matrix", "color_offset")
+"""What the loss takes as an array or as numbers."""
 
 
 def _for_every_axis(op: str, name: str, values: tuple[Any, ...], rank: int, hint: str = "") -> Any:
@@ -61,17 +66,63 @@ def spatial_rank_of(op: str, given: Given) -> int:
     return rank
 
 
+def _colour_of(op: str, name: str, value: object) -> tuple[float, ...]:
+    """The numbers that stand for one of COLOURS; a matrix's row by row."""
+    if value is None or is_array(value):
+        return ()
+    is_matrix = name == "color_matrix"
+    forms = "an array, or " + ("a list of rows" if is_matrix else "a number or a list of numbers")
+    if isinstance(value, numbers.Real) and not is_matrix:
+        return (arguments.number(op, name, value),)
+    if not isinstance(value, (tuple, list)):
+        raise TypeError(f"{op}: {name} must be {forms}; got {arguments.type_name(value)}")
+    if not value:
+        raise ValueError(f"{op}: {name} must not be empty; leave it out, or pass None")
+    if not is_matrix:
+        return arguments.numbers_of(op, name, value)
+    rows = [arguments.numbers_of(op, f"each row of {name}", row) for row in value]
+    if any(len(row) != len(rows) for row in rows):
+        lengths = [len(row) for row in rows]
+        raise ValueError(f"{op}: {name} must be square; got rows of the lengths {lengths}")
+    return tuple([number for row in rows for number in row])
+
+
+def _scales_of(op: str, multiscale: object) -> tuple[float, ...] | None:
+    if multiscale is None or isinstance(multiscale, (bool, np.bool_)):
+        return MS_SSIM_WEIGHTS if multiscale else None
+    if not arguments.is_sequence(multiscale):
+        raise TypeError(
+            f"{op}: multiscale must be True, False or a weight for each scale; "
+            f"got {arguments.type_name(multiscale)}"
+        )
+    weights = arguments.numbers_of(op, "multiscale", multiscale)
+    # The core would refuse these too, but as the `weights` of ms_ssim.
+    if not weights or not all(0 <= weight < math.inf for weight in weights):
+        raise ValueError(f"{op}: multiscale must hold finite weights, none negative; got {weights}")
+    return weights
+
+
+def _check_constants(op: str, given: Given) -> None:
+    if (mode := given.get("mask_mode", "hide")) in ("hide", "select"):
+        remedy = 'learn it with mask_mode="multiply" or as the pixel_weight of l1_ssim_loss'
+        remedy += '; mask_mode="select" gives it none' if mode == "select" else ""
+        arguments.check_constant(op, "mask", given.get("mask"), remedy)
+    remedy = "composite y with it before the call"
+    arguments.check_constant(op, "target_alpha", given.get("target_alpha"), remedy)
+
+
 def _ssim(op: str, given: Given) -> Given:
     """With `unit_floats`, floats have a range of 1 whatever their values, as a drop-in's must."""
     rank = spatial_rank_of(op, given)
     if given.get("adjust_luminance") and given.get("adjusted") is None:
         raise ValueError(f"{op}: adjust_luminance needs an adjusted image; got None")
-    if given.get("mask_mode", "hide") == "hide":
-        remedy = 'learn it with mask_mode="multiply" or as the pixel_weight of l1_ssim_loss'
-        arguments.check_constant(op, "mask", given.get("mask"), remedy)
+    _check_constants(op, given)
 
     x, axis = given["x"], given.get("channel_axis")
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = {name: _colour_of(op, name, given.get(name)) for name in COLOURS}
+    options["clamp"] = bounds_of(op, given.get("clamp"))
+    if "multiscale" in given:
+        options["weights"] = _scales_of(op, given["multiscale"])
     if "ssim_weight" in given:  # The core takes None for no loss.
         options["ssim_weight"] = arguments.number(op, "ssim_weight", given["ssim_weight"])
     if "window" in given:
@@ -83,13 +134,40 @@ def _ssim(op: str, given: Given) -> Given:
     return {**options, "channels_last": arguments.channels_last(op, axis, x.shape, rank)}
 
 
+def sources_of(wrt: Any, adjusted: object) -> Any:
+    """The names that `wrt` stands for."""
+    if wrt is None:
+        return ("x",) if adjusted is None else ("x", "adjusted")
+    return (wrt,) if isinstance(wrt, str) else wrt
+
+
+def _checked_sources(op: str, given: Given) -> Sequence[str]:
+    wrt = sources_of(given.get("wrt"), given.get("adjusted"))
+    if not isinstance(wrt, (tuple, list)) or not all(isinstance(name, str) for name in wrt):
+        raise TypeError(f"{op}: wrt must be a name, or a tuple or list of names; got {wrt!r}")
+    if not wrt or len(set(wrt)) < len(wrt):
+        raise ValueError(f"{op}: wrt must name at least one input, and each once; got {wrt!r}")
+    for name in wrt:
+        if name not in _SOURCES:
+            known = ", ".join(_SOURCES)
+            hint = ". l1_ssim_loss gives that one" if name in ("mask", "data_range") else ""
+            raise ValueError(f"{op}: wrt must name some of {known}; got {name!r}{hint}")
+        if not is_array(given.get(name)):
+            raise ValueError(
+                f"{op}: {name} must be an array, since wrt names it; "
+                f"got {arguments.type_name(given.get(name))}"
+            )
+    return wrt
+
+
 def _loss_and_grad(op: str, given: Given) -> Given:
-    options, wrt = _ssim(op, given), ("x", "adjusted")
+    options, wrt = _ssim(op, given), _checked_sources(op, given)
     if arguments.choice(op, "reduction", given["reduction"], REDUCTIONS) != MEAN:
         raise ValueError(f"{op}: reduction must be 'mean'; got {given['reduction']!r}")
     for name in SSIM.names:
         if name not in wrt:
-            arguments.check_constant(op, name, given.get(name), "call l1_ssim_loss")
+            remedy = "call l1_ssim_loss" + (", or name it in wrt" if name in _SOURCES else "")
+            arguments.check_constant(op, name, given.get(name), remedy)
     return {**options, "wanted": SSIM.wanting(given, *wrt)}
 
 
@@ -163,5 +241,8 @@ MOMENTS = Signature(_DECLARED["ssim_from_moments"])
 CONV2D = Signature(_DECLARED["conv2d"], _conv2d)
 INTEGRATED_CONV = Signature(_DECLARED["integrated_conv"])
 
+_SOURCES = tuple(itertools.compress(SSIM.names, SSIM.sources))
+
+PIXEL_LOSSES = SSIM.choices("pixel_loss")
 PADDINGS, REDUCTIONS, MASK_MODES = map(SSIM.choices, ("padding", "reduction", "mask_mode"))
 MEAN, IMAGE, CHANNEL, NONE = (REDUCTIONS[name] for name in ("mean", "image", "channel", "none"))

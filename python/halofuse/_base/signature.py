@@ -84,10 +84,11 @@ class Signature:
     def settled(self, op: str, given: Given, settle: Callable[..., Any]) -> Given:
         """With each array that may stand for an option as what kernels will read: an array of the
         framework's own, or that option. `settle(op, name, is_list, given)` decides for its own
-        arrays, and returns None for any other."""
+        arrays, and returns None for any other. One that can have a gradient from the kernels is
+        taken as it is, like any other array."""
         settled = dict(given)
         for name, is_list in self._either.items():
-            if not is_array(value := given.get(name)):
+            if not is_array(value := given.get(name)) or self.sources[self.places[name]]:
                 continue
             if (own := settle(op, name, is_list, given)) is not None:
                 settled[name] = own

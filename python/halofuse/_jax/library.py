@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,7 +14,11 @@ from halofuse._base.plan import Arrays
 DTYPES = {code: jnp.dtype(code.name) for code in core.DType}
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 
-detach, broadcast_to = jax.lax.stop_gradient, jnp.broadcast_to
+detach, broadcast_to, where = jax.lax.stop_gradient, jnp.broadcast_to, jnp.where
+
+
+def constant(values: Sequence[float], like: jax.Array) -> jax.Array:
+    return jnp.asarray(values, like.dtype)
 
 
 def dtype_of(array: jax.Array) -> core.DType:

@@ -120,6 +120,12 @@ def _forward(signature: Signature, options: Options, primals: Any) -> tuple[Arra
     learned = [
         n for n, w, s in zip(signature.names, wanted, signature.sources, strict=True) if w > s
     ]
+    if "target_alpha" in learned:
+        raise ValueError(
+            f"{signature.native.name}: target_alpha must not require a gradient, because it would "
+            f"get none; pass jax.lax.stop_gradient(target_alpha), or composite y with it before "
+            f"the call"
+        )
     if "mask" in learned or "data_range" in learned:
         # The result is from the caller's own images, so that their units are judged.
         restated = partial(_restated, signature, options, "mask" in learned)
@@ -154,7 +160,7 @@ def _restated(signature: Signature, options: Options, learns_mask: bool, arrays:
     raise ValueError(
         f"{signature.native.name}: mask must not require a gradient, because it would get none; "
         f'pass jax.lax.stop_gradient(mask), or learn it with mask_mode="multiply" or as the '
-        f"pixel_weight of l1_ssim_loss"
+        f'pixel_weight of l1_ssim_loss; mask_mode="hide" and "select" give it none'
     )
 
 

@@ -1,4 +1,7 @@
-"""What the image operators' formulas share."""
+"""What the image operators' formulas share.
+
+The module itself is the `Library` of `_base/metrics.py` and `_base/steps.py`.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,17 @@ import torch
 from torch import Tensor
 
 from halofuse._base import core
-from halofuse._base.metrics import with_channels
 from halofuse._base.operators import CHANNEL, IMAGE, MEAN, PADDINGS
-from halofuse._torch.tensors import DTYPES, dtype_of
+from halofuse._base.steps import with_channels
+from halofuse._torch import tensors as library
+from halofuse._torch.tensors import DTYPES
+
+dtype_of, cast, grown = library.dtype_of, library.cast, library.grown
+detach, broadcast_to, where = library.detach, library.broadcast_to, torch.where
+
+
+def constant(values: Sequence[float], like: Tensor) -> Tensor:
+    return torch.tensor(values, dtype=like.dtype, device=like.device)
 
 
 def _mirrored_repeatedly(image: Tensor, axis: int, radius: int) -> Tensor:

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from halofuse._base import core, metrics
+from halofuse._base import core, metrics, steps
 from halofuse._base.plan import Plan
 from halofuse._base.signature import Signature
+from halofuse._torch import images
 from halofuse._torch import tensors as library
 from halofuse._torch.declared import Declared, Differentiable
 from halofuse._torch.node import Step
@@ -20,28 +21,34 @@ from halofuse._torch.operator import Options, Tensors, Wanted, detached
 class Metric(Differentiable):
     def __init__(self, signature: Signature) -> None:
         super().__init__(signature)
-        self.constants = signature.places["mask"], signature.places["data_range"]
+        names = "mask", "data_range", "target_alpha"
+        self.constants = [signature.places[name] for name in names if name in signature.places]
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         if not metrics.can_join(self.signature, batch, options):
             return None
-        return metrics.as_more_images(library, self.signature, size, batch, options, self.dispatch)
+        return metrics.as_more_images(images, self.signature, size, batch, options, self.dispatch)
 
     def as_restated(
         self, tensors: Tensors, options: Options, evaluate: Callable[[Tensors], Tensors]
     ) -> Tensors | None:
         """Only floats with a range are taken at their word. Other units are judged on the caller's
         own images; the result is taken from there, so that no compiler drops that pass."""
-        (mask, ranges), span = self.constants, self.signature.named(options).data_range
+        (mask, ranges, *_), named = self.constants, self.signature.named(options)
+        if not self.learns(tensors, mask, ranges):
+            return None
+        has_range = tensors[ranges] is not None or named.data_range is not None
+        is_sound = has_range and all(image.is_floating_point() for image in tensors[:2])
+        # The shapes of the steps' tensors are checked there too, before they can broadcast.
+        has_steps = steps.has_steps(dict(zip(self.names, tensors, strict=True)), named)
+        value = None if is_sound and not has_steps else evaluate(detached(tensors))[0]
         call = metrics.restated(
-            library, self.signature, tensors, options, self.learns(tensors, mask)
+            images, self.signature, tensors, options, self.learns(tensors, mask)
         )
         if call is None:
             return None
-        has_range = tensors[ranges] is not None or span is not None
-        if has_range and all(image.is_floating_point() for image in tensors[:2]):
+        if value is None:
             return self(*call)
-        value = evaluate(detached(tensors))[0]
         result, *others = self(*call)
         return value + (result - result.detach()).nan_to_num(), *others
 

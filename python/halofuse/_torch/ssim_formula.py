@@ -13,7 +13,9 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from halofuse._base.operators import CHANNEL, IMAGE, MASK_MODES, MEAN, NONE, PADDINGS
+from halofuse._base import core, steps
+from halofuse._base.metrics import in_units
+from halofuse._base.operators import CHANNEL, IMAGE, MASK_MODES, MEAN, NONE, PADDINGS, PIXEL_LOSSES
 from halofuse._base.windows import Taps, filtered_by, taps_of
 from halofuse._torch import images
 from halofuse._torch.filter import with_taps
@@ -108,24 +110,32 @@ def _reduced(values: Tensor, weights: Tensor, reduction: int) -> Tensor:
     return images.weighted_mean(values, weights, reduction)
 
 
+def _selected(values: Tensor, mask: Tensor, reduction: int) -> Tensor:
+    return mask * values if reduction == NONE else images.weighted_mean(values, mask, reduction)
+
+
+def _penalties(pair: _Pair, options: Options) -> Tensor:
+    difference = pair.difference
+    if options.pixel_loss == PIXEL_LOSSES["l1"]:
+        # The second derivative of `abs` is a zero that AOTAutograd cannot trace.
+        return difference * difference.detach().sign()
+    if options.pixel_loss == PIXEL_LOSSES["l2"]:
+        return difference * difference
+    return torch.sqrt(difference * difference + options.pixel_eps**2)
+
+
 def _one_scale(pair: _Pair, extras: _Extras, weights: Tensor, options: Options) -> Tensor:
+    """SSIM; or for a loss, 1 less that."""
     terms = _terms(pair, extras.adjusted if options.adjust_luminance else pair, weights, options)
     losses = terms.luminance_loss + terms.luminance * terms.contrast_loss
-    if options.ssim_weight is None:
-        return 1 - _reduced(losses, terms.weights, options.reduction)
-    # The second derivative of `abs` is a zero that AOTAutograd cannot trace.
-    distances = extras.adjusted.difference * extras.adjusted.difference.detach().sign()
     if extras.pixel_weight is not None:
         factors = torch.where(weights == 0, 0, extras.pixel_weight)
-        distances = factors * distances
         for axis in range(2, factors.ndim):
             margin = (factors.shape[axis] - losses.shape[axis]) // 2
             factors = factors.narrow(axis, margin, losses.shape[axis])
         losses = factors * losses
-    l1 = _reduced(distances, weights, options.reduction)
     dissimilarity = _reduced(losses, terms.weights, options.reduction)
-    weight: float = options.ssim_weight
-    return (1 - weight) * l1 + weight * dissimilarity
+    return 1 - dissimilarity if options.ssim_weight is None else dissimilarity
 
 
 def _halved(image: Tensor, pads_odd_sides: bool, fill: float = 0.0) -> Tensor:
@@ -164,33 +174,67 @@ def _all_scales(
     return result.mean(1) if options.reduction == IMAGE else result
 
 
+def _images(tensors: Mapping[str, Any], options: Options) -> tuple[Tensor, Tensor, Any, Any]:
+    """x and y after the steps, any adjusted image, and the range: in float64, and as they lie."""
+    x, y, adjusted, ranges = (tensors[name] for name in ("x", "y", "adjusted", "data_range"))
+    units = core.pixel_units(images.dtype_of(x), images.dtype_of(y), options.data_range)
+    span: Any = units.data_range
+    if ranges is not None:
+        span = images.cast(ranges, units.arithmetic).reshape(-1, *[1] * (x.ndim - 1))
+
+    def read(image: Tensor, maximum: float | None) -> Any:
+        return in_units(images, image, maximum, span, units.arithmetic).double()
+
+    x, y = read(x, units.x_maximum), read(y, units.y_maximum)
+    adjusted = None if adjusted is None else read(adjusted, units.x_maximum)
+    if ranges is not None:
+        span = span.double().reshape(-1, *[1] * (1 + options.spatial_dims))
+    if steps.has_steps(tensors, options):
+        x, y = steps.after_steps(images, x, y, span, tensors, options)
+    return x, y, adjusted, span
+
+
 def _in_float64(tensors: Mapping[str, Any], options: Options) -> Tensor:
-    x, y, mask = tensors["x"], tensors["y"], tensors["mask"]
-    rank, last = options.spatial_dims, options.channels_last
-    multiplies = mask is not None and options.mask_mode == MASK_MODES["multiply"]
+    rank, last, axes = options.spatial_dims, options.channels_last, tensors["x"].ndim
+    mode = None if tensors["mask"] is None else options.mask_mode
+    x, y, adjusted, span = _images(tensors, options)
+    mask, pixel_weight = (
+        None if t is None else images.as_weights(t.double(), axes, rank, last)
+        for t in (tensors["mask"], tensors["pixel_weight"])
+    )
+    y = images.as_batch(y, rank, last)
+    weights = y.new_ones(()).expand_as(y)
+    if mask is not None and mode == MASK_MODES["hide"]:
+        weights = images.floored(mask).expand_as(y)
 
-    def read(image: Tensor) -> tuple[_Pair, Tensor]:
-        given = image, y, None if multiplies else mask, tensors["data_range"]
-        a, b, weights, span = images.read_pair(given, options.data_range, rank, last)
-        a, b = a.double(), b.double()
-        if multiplies:
-            factors = images.as_weights(mask.double(), x.ndim, rank, last)
-            a, b = factors * a, factors * b
-        return _Pair(a / span, b / span, (a - b) / span), weights.double()
+    def paired(image: Tensor, masks: bool = True) -> _Pair:
+        a, b = images.as_batch(image, rank, last), y
+        if mode == MASK_MODES["hide"]:
+            a, b = torch.where(weights == 0, 0, a), torch.where(weights == 0, 0, b)
+        elif mask is not None and masks:
+            a, b = mask * a, b if mode == MASK_MODES["render"] else mask * b
+        return _Pair(a / span, b / span, (a - b) / span)
 
-    pair, weights = read(x)
-    if options.weights is not None:
-        return _all_scales(pair, weights, options.weights, options)
-    pixel_weight, adjusted = tensors["pixel_weight"], tensors["adjusted"]
-    if pixel_weight is not None:
-        pixel_weight = images.as_weights(pixel_weight.to(weights.dtype), x.ndim, rank, last)
-    if adjusted is not None and adjusted.is_floating_point():
-        adjusted = adjusted.to(arithmetic_dtype(x, y))
-    extras = _Extras(pair if adjusted is None else read(adjusted)[0], pixel_weight)
-    result = _one_scale(pair, extras, weights, options)
+    pair = paired(x)
+    extras = _Extras(pair if adjusted is None else paired(adjusted), pixel_weight)
+    if options.weights is None:
+        result = _one_scale(pair, extras, weights, options)
+    else:
+        result = _all_scales(pair, weights, options.weights, options)
+    if (share := options.ssim_weight) is not None and (share < 1 or options.weights is None):
+        if mask is not None and mode == MASK_MODES["select"]:
+            errors = _penalties(paired(x if adjusted is None else adjusted, False), options)
+            errors = errors if pixel_weight is None else pixel_weight * errors
+            pixel_term = _selected(errors, mask.expand_as(y), options.reduction)
+        else:
+            errors = _penalties(extras.adjusted, options)
+            if pixel_weight is not None:
+                errors = torch.where(weights == 0, 0, pixel_weight) * errors
+            pixel_term = _reduced(errors, weights, options.reduction)
+        result = (1 - share) * pixel_term + share * result
     if options.reduction != NONE:
         return result
-    result = result[(0,) * (result.ndim - x.ndim)]
+    result = result[(0,) * (result.ndim - axes)]
     return result.movedim(-1 - rank, -1) if last else result
 
 

@@ -15,7 +15,7 @@ import halofuse
 from halofuse._api.ssim import with_defaults
 from halofuse._base import arguments as _arguments
 from halofuse._base import core
-from halofuse._base.operators import sigma_of, window_of
+from halofuse._base.operators import bounds_of, sigma_of, window_of
 from halofuse._torch.tensors import spec
 from halofuse.distributed._dtensor import DTensor, Replicate, Shard, shard_of
 from halofuse.distributed._shards import AXIS_NAMES, BATCH, CHANNEL, HEIGHT, WIDTH
@@ -32,6 +32,9 @@ _REFUSED = {
     "adjusted": "add two calls, with an ssim_weight of 0 and of 1",
     "adjust_luminance": "gather the images for halofuse.l1_ssim_loss",
     "return_map": "call ssim with reduction='none'",
+    **dict.fromkeys(("alpha", "target_alpha", "background"), "composite the images first"),
+    **dict.fromkeys(("color_matrix", "color_offset"), "correct the colours of x first"),
+    "multiscale": "gather the images for halofuse.l1_ssim_loss",
 }
 
 
@@ -165,7 +168,16 @@ def _options_of(op: str, given: Mapping[str, object]) -> dict[str, Any]:
     for name, remedy in _REFUSED.items() if op == "l1_ssim_loss" else ():
         if (value := options.pop(name, None)) is not None and value is not False:
             raise ValueError(f"{op}: sharded images cannot take {name}; {remedy}")
-    options = with_defaults(op, options)
+    own = ("pixel_loss", "pixel_eps") if op == "l1_ssim_loss" else ()
+    of_pixels = {name: options.pop(name) for name in own}
+    options = with_defaults(op, options) | of_pixels
+    if own and options["mask_mode"] == "select":
+        raise ValueError(
+            f"{op}: sharded images cannot take mask_mode='select'; add two calls, one under 'hide' "
+            f"with an ssim_weight of 0 and one under 'multiply' with an ssim_weight of 1"
+        )
+    bounds = bounds_of(op, options["clamp"])
+    options["clamp"] = bounds or bounds is not None
     if (rank := options["spatial_dims"]) != 2:
         raise ValueError(f"{op}: spatial_dims must be 2 for sharded images; got {rank!r}")
     return options

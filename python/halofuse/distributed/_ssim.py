@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 import halofuse
-from halofuse._api.ssim import MaskMode, Reduction
+from halofuse._api.loss import PixelLoss
+from halofuse._api.ssim import Clamp, MaskMode, Reduction
 from halofuse._base.arguments import Padding
 from halofuse.distributed._agreement import agree, sharing_errors
 from halofuse.distributed._dtensor import DTensor, Replicate, sharded_like
@@ -77,6 +78,7 @@ def ssim(
     k2: float = 0.03,
     mask: Tensor | None = None,
     mask_mode: MaskMode = "hide",
+    clamp: Clamp = False,
     reduction: Reduction = "mean",
     channel_axis: int | None = None,
     spatial_dims: int = 2,
@@ -103,6 +105,7 @@ def ssim(
         "k2": k2,
         "mask": mask,
         "mask_mode": mask_mode,
+        "clamp": clamp,
         "reduction": reduction,
         "channel_axis": channel_axis,
         "spatial_dims": spatial_dims,
@@ -116,6 +119,8 @@ def l1_ssim_loss(
     *,
     ssim_weight: float = 0.2,
     return_terms: bool = False,
+    pixel_loss: PixelLoss = "l1",
+    pixel_eps: float = 1e-3,
     data_range: float | Tensor | None = None,
     padding: Padding = "valid",
     window: int | Sequence[float] = 11,
@@ -124,6 +129,7 @@ def l1_ssim_loss(
     k2: float = 0.03,
     mask: Tensor | None = None,
     mask_mode: MaskMode = "hide",
+    clamp: Clamp = False,
     reduction: Reduction = "mean",
     channel_axis: int | None = None,
     spatial_dims: int = 2,
@@ -132,6 +138,8 @@ def l1_ssim_loss(
     """`halofuse.l1_ssim_loss` of images that are sharded as for `halofuse.distributed.ssim`. Any
     other option of that function gets an error that says what to do instead."""
     options = {
+        "pixel_loss": pixel_loss,
+        "pixel_eps": pixel_eps,
         "data_range": data_range,
         "padding": padding,
         "window": window,
@@ -140,6 +148,7 @@ def l1_ssim_loss(
         "k2": k2,
         "mask": mask,
         "mask_mode": mask_mode,
+        "clamp": clamp,
         "reduction": reduction,
         "channel_axis": channel_axis,
         "spatial_dims": spatial_dims,

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from halofuse import _migrations
-from halofuse._api.ssim import DEFAULTS, MaskMode, Reduction, with_defaults
+from halofuse._api.ssim import DEFAULTS, Clamp, MaskMode, Reduction, with_defaults
 from halofuse._base import arguments
-from halofuse._base.operators import SSIM
+from halofuse._base.operators import COLOURS
 
-_TENSORS = SSIM.names
-_SEQUENCES = ("window", "sigma", "weights")
+_TENSORS = ("pixel_weight", "mask", "data_range", *COLOURS)
+_SEQUENCES = ("window", "sigma", "weights", "clamp", "multiscale")
 # Options are tried on a batch of no images, whose sides are long enough for any window.
 _TRIAL_SIDE = 10**6
 
@@ -31,6 +31,7 @@ class SsimKeywords(TypedDict, total=False):
     k2: float
     mask: Tensor | None
     mask_mode: MaskMode
+    clamp: Clamp
     reduction: Reduction
     channel_axis: int | None
     spatial_dims: int
@@ -63,7 +64,7 @@ class Loss(torch.nn.Module):
     def _run(self, x: Tensor, y: Tensor, **of_call: Any) -> Any:
         options = {**self.options, **self._buffers, **given(**of_call)}
         for key in _TENSORS if self._parameters else ():
-            if key in self._parameters:
+            if key in self._parameters and (key in DEFAULTS or key in self._own_defaults):
                 options.setdefault(key, self._parameters[key])
         if self._is_from_0_1 and "float" in f"{x.dtype} {y.dtype}":
             options.setdefault("data_range", 1.0)
@@ -78,7 +79,11 @@ class Loss(torch.nn.Module):
         trial = {key: value for key, value in options.items() if not isinstance(value, np.ndarray)}
         if (axis := trial.pop("channel_axis", None)) is not None:
             arguments.integer(type(self).__name__, "channel_axis", axis)
-        nothing = np.empty((0, 1, *[_TRIAL_SIDE] * (3 if trial.get("spatial_dims") == 3 else 2)))
+        lists = [trial[key] for key in COLOURS if isinstance(trial.get(key), (tuple, list))]
+        channels, rank = max([1, *map(len, lists)]), 3 if trial.get("spatial_dims") == 3 else 2
+        nothing = np.empty((0, channels, *[_TRIAL_SIDE // channels] * rank))
+        if "background" in trial:
+            trial["alpha"] = nothing
         if trial.get("adjust_luminance"):
             trial["adjusted"] = nothing
         with arguments.errors_named(type(self).__name__):

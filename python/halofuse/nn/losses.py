@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from torch import Tensor
 
 import halofuse
+from halofuse._api.loss import PixelLoss
 from halofuse._api.ssim import family
-from halofuse._base.operators import MS_SSIM_WEIGHTS
+from halofuse._base.operators import COLOURS, MS_SSIM_WEIGHTS
 from halofuse.nn.loss_options import Loss, SsimKeywords, given
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 
 _OF_THE_LOSS = {"return_map": False, "pixel_weight": None, "adjust_luminance": False}
+_OF_THE_TERMS = {"pixel_loss": "l1", "pixel_eps": 1e-3, "multiscale": False}
 
 
 class SSIMLoss(Loss):
@@ -69,6 +71,8 @@ class L1SSIMLoss(Loss):
         "ssim_weight": 0.2,
         "return_terms": False,
         **_OF_THE_LOSS,
+        **dict.fromkeys(COLOURS),
+        **_OF_THE_TERMS,
     }
 
     def __init__(
@@ -79,11 +83,25 @@ class L1SSIMLoss(Loss):
         return_map: bool = False,
         pixel_weight: Tensor | None = None,
         adjust_luminance: bool = False,
+        background: float | Sequence[float] | Tensor | None = None,
+        color_matrix: Sequence[Sequence[float]] | Tensor | None = None,
+        color_offset: Sequence[float] | Tensor | None = None,
+        pixel_loss: PixelLoss = "l1",
+        pixel_eps: float = 1e-3,
+        multiscale: bool | Sequence[float] = False,
         **ssim_options: Unpack[SsimKeywords],
     ) -> None:
         extras = given(
-            return_map=return_map, pixel_weight=pixel_weight, adjust_luminance=adjust_luminance
+            return_map=return_map,
+            pixel_weight=pixel_weight,
+            adjust_luminance=adjust_luminance,
+            background=background,
+            color_matrix=color_matrix,
+            color_offset=color_offset,
+            multiscale=multiscale,
         )
+        if (pixel_loss, pixel_eps) != (_OF_THE_TERMS["pixel_loss"], _OF_THE_TERMS["pixel_eps"]):
+            extras.update(pixel_loss=pixel_loss, pixel_eps=pixel_eps)
         super().__init__(ssim_options, ssim_weight=ssim_weight, return_terms=return_terms, **extras)
 
     def forward(
@@ -95,9 +113,24 @@ class L1SSIMLoss(Loss):
         pixel_weight: Tensor | None = None,
         adjusted: Tensor | None = None,
         data_range: float | Tensor | None = None,
+        alpha: Tensor | None = None,
+        target_alpha: Tensor | None = None,
+        background: float | Sequence[float] | Tensor | None = None,
+        color_matrix: Sequence[Sequence[float]] | Tensor | None = None,
+        color_offset: Sequence[float] | Tensor | None = None,
     ) -> Any:
         return self._run(
-            x, y, mask=mask, pixel_weight=pixel_weight, adjusted=adjusted, data_range=data_range
+            x,
+            y,
+            mask=mask,
+            pixel_weight=pixel_weight,
+            adjusted=adjusted,
+            data_range=data_range,
+            alpha=alpha,
+            target_alpha=target_alpha,
+            background=background,
+            color_matrix=color_matrix,
+            color_offset=color_offset,
         )
 
     def _loss(self, x: Any, y: Any, options: dict[str, Any]) -> Any:
