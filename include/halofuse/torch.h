@@ -6,8 +6,10 @@
 // derivatives only, and none of a mask or a data range.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -42,6 +44,13 @@ struct LossOptions : SsimOptions {
   /// Whether `Loss` has these.
   bool return_terms = false;
   bool return_map = false;
+  at::Tensor alpha, target_alpha, background, color_matrix, color_offset;
+  /// In place of the last three, so that nothing is copied to a device.
+  ColorNumbers numbers;
+  /// Makes the structural term that of `SsimPlan::ms_ssim_loss`.
+  std::optional<Scales> multiscale;
+  /// For `l1_ssim_loss_and_grad`: the tensors that get gradients. By default x, and any `adjusted`.
+  std::vector<std::string> wrt;
 };
 
 struct PsnrOptions : halofuse::PsnrOptions, MetricTensors {};
@@ -54,7 +63,8 @@ struct FilterOptions : ChannelsFirst {
 /// What was not asked for is undefined. Only `loss` can have a history.
 struct Loss {
   at::Tensor loss, l1, ssim, map;
-  at::Tensor grad_x, grad_adjusted;
+  at::Tensor grad_x{}, grad_adjusted{}, grad_y{}, grad_pixel_weight{};
+  at::Tensor grad_alpha{}, grad_background{}, grad_color_matrix{}, grad_color_offset{};
 };
 
 namespace detail {
@@ -77,9 +87,19 @@ inline Tensors images_of(std::string_view op, const at::Tensor& x, const at::Ten
                              {"mask", options.mask},
                              {"data_range", options.data_ranges},
                              {"pixel_weight", loss.pixel_weight},
-                             {"adjusted", loss.adjusted}});
+                             {"adjusted", loss.adjusted},
+                             {"alpha", loss.alpha},
+                             {"target_alpha", loss.target_alpha},
+                             {"background", loss.background},
+                             {"color_matrix", loss.color_matrix},
+                             {"color_offset", loss.color_offset}});
   check_channels(op, x, options, options.volumes ? 3 : 2);
   return inputs;
+}
+
+inline void set_scales(Request& request, const Scales& scales) {
+  request.option("weights") = scales.weights;
+  request.option("pads_odd_sides") = scales.pads_odd_sides;
 }
 
 inline Request loss_request(const LossOptions& options) {
@@ -87,7 +107,32 @@ inline Request loss_request(const LossOptions& options) {
   request.option("ssim_weight") = options.ssim_weight;
   request.option("return_terms") = options.return_terms;
   request.option("return_map") = options.return_map;
+  request.option("background") = options.numbers.background;
+  request.option("color_matrix") = options.numbers.color_matrix;
+  request.option("color_offset") = options.numbers.color_offset;
+  if (options.multiscale) set_scales(request, *options.multiscale);
   return request;
+}
+
+inline std::vector<std::int64_t> wanted_by(std::string_view op, const LossOptions& options,
+                                           const Tensors& inputs) {
+  const std::vector<TensorParameter>& parameters = ssim_signature().tensors;
+  std::vector<std::string> wrt = options.wrt;
+  if (wrt.empty()) wrt = {"x"};
+  if (options.wrt.empty() && options.adjusted.defined()) wrt.emplace_back("adjusted");
+  std::vector<std::int64_t> wanted(inputs.size());
+  for (const std::string& name : wrt) {
+    const auto found = std::find_if(parameters.begin(), parameters.end(),
+                                    [&](const auto& tensor) { return tensor.name == name; });
+    const std::size_t at = found - parameters.begin();
+    check<ValueError>(found != parameters.end() && found->has_gradient && inputs[at].defined(), op,
+                      "wrt must name tensors that are given and can have a gradient; got ", name);
+    wanted[at] = 1;
+  }
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    if (wanted[at] == 0) check_constant(op, parameters[at].name, inputs[at]);
+  }
+  return wanted;
 }
 
 inline at::Tensor filtered(std::string_view op, Request request, const at::Tensor& x,
@@ -115,8 +160,7 @@ inline at::Tensor ssim3d(const at::Tensor& x, const at::Tensor& y, SsimOptions o
 inline at::Tensor ms_ssim(const at::Tensor& x, const at::Tensor& y,
                           const MsSsimOptions& options = {}) {
   Request request = ssim_request(options);
-  request.option("weights") = options.weights;
-  request.option("pads_odd_sides") = options.pads_odd_sides;
+  detail::set_scales(request, options);
   return detail::evaluate("ms_ssim", request, detail::images_of("ms_ssim", x, y, options)).front();
 }
 
@@ -126,7 +170,7 @@ inline Loss l1_ssim_loss_in_full(const at::Tensor& x, const at::Tensor& y,
   const std::string_view op = "l1_ssim_loss";
   const detail::Tensors outputs = detail::evaluate(op, detail::loss_request(options),
                                                    detail::images_of(op, x, y, options, options));
-  return {outputs[0], outputs[1], outputs[2], outputs[3], {}, {}};
+  return {outputs[0], outputs[1], outputs[2], outputs[3]};
 }
 
 inline at::Tensor l1_ssim_loss(const at::Tensor& x, const at::Tensor& y,
@@ -134,26 +178,38 @@ inline at::Tensor l1_ssim_loss(const at::Tensor& x, const at::Tensor& y,
   return l1_ssim_loss_in_full(x, y, options).loss;
 }
 
-/// With no history, and the gradients of `scale * loss`. Go on with `x.backward(grad_x)`.
+/// With no history, and the gradients of `scale * loss` that `LossOptions::wrt` names. Go on with
+/// `x.backward(grad_x)`.
 inline Loss l1_ssim_loss_and_grad(const at::Tensor& x, const at::Tensor& y,
                                   const LossOptions& options = {}, double scale = 1) {
   const std::string_view op = "l1_ssim_loss_and_grad";
   detail::check<ValueError>(options.reduction == Reduction::mean, op, "reduction must be the mean");
   const Signature& signature = ssim_signature();
   detail::Tensors inputs = detail::images_of(op, x, y, options, options);
-  const std::size_t adjusted = signature.tensor("adjusted");
-  std::vector<std::int64_t> wanted(inputs.size());
-  for (std::size_t at = 0; at < inputs.size(); ++at) {
-    wanted[at] = (at == 0 || at == adjusted) && inputs[at].defined();
-    if (wanted[at] == 0) detail::check_constant(op, signature.tensors[at].name, inputs[at]);
-  }
-  Request request =
-      detail::for_pass(*signature.with_gradients, detail::loss_request(options), wanted);
+  Request request = detail::for_pass(*signature.with_gradients, detail::loss_request(options),
+                                     detail::wanted_by(op, options, inputs));
   request.option("scale") = scale;
   inputs.emplace_back();
   const detail::Tensors out = detail::run(detail::prepare(request, inputs), inputs);
-  return {
-      out[0], out[1], out[2], out[3], out[signature.outputs], out[signature.outputs + adjusted]};
+  const auto gradient = [&](std::string_view name) {
+    const std::size_t at = signature.tensor(name);
+    const at::Tensor& terms = out[signature.outputs + at];
+    if (!terms.defined()) return terms;
+    // That of a tensor which is broadcast was written for every pixel.
+    return terms.sum_to_size(inputs[at].sizes()).to(inputs[at].scalar_type());
+  };
+  return {out[0],
+          out[1],
+          out[2],
+          out[3],
+          gradient("x"),
+          gradient("adjusted"),
+          gradient("y"),
+          gradient("pixel_weight"),
+          gradient("alpha"),
+          gradient("background"),
+          gradient("color_matrix"),
+          gradient("color_offset")};
 }
 
 inline at::Tensor psnr(const at::Tensor& x, const at::Tensor& y, const PsnrOptions& options = {}) {

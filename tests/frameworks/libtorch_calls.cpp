@@ -1,6 +1,8 @@
 // Calls of halofuse/torch.h, as an operator through which test_libtorch.py makes them.
 #include <torch/library.h>
 
+#include <limits>
+
 #include "halofuse/torch.h"
 
 namespace {
@@ -65,6 +67,32 @@ Tensors call(const std::string& name, const Tensors& t) {
     options.window.size = 3;
     const ours::Loss loss = ours::l1_ssim_loss_and_grad(t[0], t[1], options, t[2].item<double>());
     return {loss.loss, loss.grad_x};
+  }
+  if (name == "l1_ssim_loss-steps") {
+    options.alpha = t[2];
+    options.background = t[3];
+    options.color_matrix = t[4];
+    options.color_offset = t[5];
+    options.target_alpha = t[6];
+    options.window.size = 3;
+    options.clamp.emplace();
+    options.pixel_loss = halofuse::PixelLoss::charbonnier;
+    options.pixel_eps = 0.1;
+    return {ours::l1_ssim_loss(t[0], t[1], options)};
+  }
+  if (name == "l1_ssim_loss_and_grad-numbers") {
+    options.alpha = t[2];
+    options.numbers = {{0.2, 0.5, 0.9}, {0.9, 0.1, 0, 0, 1, 0, 0.2, 0, 0.7}, {}};
+    options.clamp = {0.25, std::numeric_limits<double>::infinity()};
+    options.multiscale.emplace().weights = {0.4, 0.6};
+    options.window.size = 3;
+    options.wrt = {"alpha", "x"};
+    const ours::Loss loss = ours::l1_ssim_loss_and_grad(t[0], t[1], options);
+    return {loss.loss, loss.grad_alpha, loss.grad_x};
+  }
+  if (name == "wrt") {
+    options.wrt = {"alpha"};
+    return {ours::l1_ssim_loss_and_grad(t[0], t[1], options).loss};
   }
   if (name == "ms_ssim") {
     ours::MsSsimOptions scales;

@@ -28,7 +28,9 @@ SAME = [
     *(
         "l1_ssim_loss",
         "l1_ssim_loss-extras",
+        "l1_ssim_loss-steps",
         "l1_ssim_loss_and_grad",
+        "l1_ssim_loss_and_grad-numbers",
         "psnr-bytes",
         "psnr-clamped-volumes",
         "gaussian_blur",
@@ -116,6 +118,8 @@ def check_errors(device):
         loss(x, y.long())
     with refused(match=r"^l1_ssim_loss: channels_last or channels_first must"):
         loss(x.movedim(1, -1), y.movedim(1, -1))
+    with refused(match=r"^l1_ssim_loss_and_grad: wrt must name .* got alpha"):
+        in_cpp("wrt")(x, y)
     with refused(match=r"^psnr: mask must not require a gradient"):
         in_cpp("psnr")(x, y, y.clone().requires_grad_())
 
