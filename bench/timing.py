@@ -46,6 +46,19 @@ def gpu_time(work: Work, repeats: int = REPEATS) -> float:
     return statistics.median(times)
 
 
+def busy_time(work: Work, repeats: int = REPEATS) -> float:
+    """The mean sum of the kernels' own times, for work that waits for the GPU part of the way.
+
+    After such a wait the GPU idles while the host catches up, and `gpu_time` counts that.
+    """
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(repeats):
+            work()
+        torch.cuda.synchronize()
+    on_gpu = [e for e in profile.events() if e.device_type == torch.profiler.DeviceType.CUDA]
+    return sum(event.time_range.elapsed_us() for event in on_gpu) / repeats
+
+
 def alternating_times(works: Mapping[str, Work], repeats: int = REPEATS) -> dict[str, float]:
     """Median wall times. The sides take turns, so that a noisy spell falls on all of them."""
     for work in works.values():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -115,21 +116,38 @@ def _gpu_rows(libraries: dict[str, tuple[Metric, str]], trains: bool) -> Iterato
             }
 
 
-def _loss_rows(fused: Metric) -> Iterator[Row]:
-    def composed(x: Tensor, y: Tensor) -> Tensor:
-        return 0.8 * torch.nn.functional.l1_loss(x, y) + 0.2 * (1 - fused(x, y))
+def _loss_peers(fused: Metric | None) -> dict[str, Metric]:
+    """fused-ssim's pull request 33 fuses L1 in. Beside the release it needs another name."""
+    found: dict[str, Metric] = {}
+    if fused:
+        found["L1 and fused-ssim"] = lambda x, y: (
+            0.8 * torch.nn.functional.l1_loss(x, y) + 0.2 * (1 - fused(x, y))
+        )
+    proposed = sys.modules.get("fused_ssim")
+    if hasattr(proposed, "fused_l1_ssim_loss") or (proposed := peer("fused_ssim_pr33")):
+        found["fused-ssim's pull request 33"] = proposed.fused_l1_ssim_loss
+    return found
 
+
+def _loss_rows(rivals: dict[str, Metric]) -> Iterator[Row]:
     loss = partial(halofuse.l1_ssim_loss, padding="zeros")
     for shape in SHAPES:
         x, y = images(shape, "cuda")
-        check_agreement("the composed loss", composed, loss, x, y)
-        mine, theirs = (timing.gpu_time(training(metric, x, y)) for metric in (loss, composed))
-        yield {
-            "shape": shape_name(shape),
-            "l1_ssim_loss, µs": mine,
-            "L1 and fused-ssim, µs": theirs,
-            "ratio": theirs / mine,
-        }
+        for name, rival in rivals.items():
+            check_agreement(name, rival, loss, x, y)
+        works = {name: training(side, x, y) for name, side in {"halofuse": loss, **rivals}.items()}
+        gpu = {name: timing.gpu_time(work) for name, work in works.items()}
+        wall = timing.gpu_wall_times(works)
+        for name, work in works.items():
+            yield {
+                "shape": shape_name(shape),
+                "library": name,
+                "wall µs": wall[name],
+                "wall ratio": wall[name] / wall["halofuse"],
+                "GPU µs": gpu[name],
+                "GPU ratio": gpu[name] / gpu["halofuse"],
+                "MiB": timing.peak_mib(work),
+            }
 
 
 def _variants(shape: tuple[int, ...], device: str) -> dict[str, timing.Work]:
@@ -167,8 +185,8 @@ def on_cuda(report: Report) -> None:
     libraries = sides("cuda")
     report.table("SSIM, value and gradient", _gpu_rows(libraries, trains=True))
     report.table("SSIM, value only", _gpu_rows(libraries, trains=False))
-    if "fused-ssim" in libraries:
-        report.table("L1 + SSIM, value and gradient", _loss_rows(libraries["fused-ssim"][0]))
+    if rivals := _loss_peers(libraries["fused-ssim"][0] if "fused-ssim" in libraries else None):
+        report.table("L1 + SSIM, value and gradient", _loss_rows(rivals))
 
     times = {
         shape: {name: timing.gpu_time(work) for name, work in _variants(shape, "cuda").items()}
