@@ -1,7 +1,8 @@
 """Fit a photograph with 2-D Gaussian splats twice: with the usual L1 + SSIM loss, and with ours.
 
-The usual loss takes its SSIM from fused-ssim where that is installed, and otherwise from plain
-PyTorch. Both fits start from the same splats, and should follow the same curve.
+As in 3D Gaussian Splatting, a learned exposure and a clamp come between the render and the loss.
+The usual way composes them, with fused-ssim if that is installed and otherwise in plain PyTorch;
+ours is one call. Both fits start from the same splats, and should follow the same curve.
 """
 
 from __future__ import annotations
@@ -24,8 +25,8 @@ from torch.nn import functional as F
 
 import halofuse
 
-Backward = Callable[[Tensor, Tensor], None]
-"""Takes the loss of a render against its target, and runs the backward pass."""
+Backward = Callable[[Tensor, Tensor, Tensor, Tensor], None]
+"""Takes a render, its colour matrix and offset, and its target, and runs the backward pass."""
 
 
 class Splats(torch.nn.Module):
@@ -40,6 +41,8 @@ class Splats(torch.nn.Module):
         self.centres = torch.nn.Parameter(centres)  # (count, 2), as fractions of the sides
         self.log_widths = torch.nn.Parameter(torch.full((count, 2), 0.6 * count**-0.5).log())
         self.colours = torch.nn.Parameter(colours / (2 * torch.pi * 0.6**2))  # (3, count)
+        self.matrix = torch.nn.Parameter(torch.eye(3))
+        self.offset = torch.nn.Parameter(torch.zeros(3))
 
     def profiles(self, axis: int) -> Tensor:
         """(pixels along the axis, count)"""
@@ -49,6 +52,10 @@ class Splats(torch.nn.Module):
 
     def forward(self) -> Tensor:
         return ((self.colours[:, None] * self.profiles(0)) @ self.profiles(1).T)[None]
+
+
+def exposed(render: Tensor, matrix: Tensor, offset: Tensor) -> Tensor:
+    return (matrix @ render.flatten(2) + offset[:, None]).view_as(render).clamp(0, 1)
 
 
 def plain_ssim(x: Tensor, y: Tensor) -> Tensor:
@@ -75,12 +82,25 @@ def usual_loss(device: str) -> tuple[str, Backward]:
             name, ssim = "fused-ssim", fused_ssim
         except ImportError:
             pass
-    return name, lambda x, y: (0.8 * F.l1_loss(x, y) + 0.2 * (1 - ssim(x, y))).backward()
+
+    def backward(render: Tensor, matrix: Tensor, offset: Tensor, target: Tensor) -> None:
+        image = exposed(render, matrix, offset)
+        (0.8 * F.l1_loss(image, target) + 0.2 * (1 - ssim(image, target))).backward()
+
+    return name, backward
 
 
-def fused_loss(render: Tensor, target: Tensor) -> None:
-    _, gradient = halofuse.l1_ssim_loss_and_grad(render, target, padding="zeros")
-    render.backward(gradient)
+def fused_loss(render: Tensor, matrix: Tensor, offset: Tensor, target: Tensor) -> None:
+    _, *gradients = halofuse.l1_ssim_loss_and_grad(
+        render,
+        target,
+        color_matrix=matrix,
+        color_offset=offset,
+        clamp=True,
+        padding="zeros",
+        wrt=("x", "color_matrix", "color_offset"),
+    )
+    torch.autograd.backward([render, matrix, offset], gradients)
 
 
 def milliseconds(work: Callable[[], object], device: str) -> float:
@@ -124,26 +144,28 @@ def fit(backward: Backward, target: Tensor, count: int, steps: int) -> Fit:
     device = target.device.type
     splats = Splats(count, target).to(device)
     rates = {splats.centres: 0.1 * count**-0.5, splats.log_widths: 0.1, splats.colours: 0.02}
+    exposure = splats.matrix, splats.offset
+    rates |= dict.fromkeys(exposure, 1e-3)
     optimiser = torch.optim.Adam([{"params": [p], "lr": rate} for p, rate in rates.items()])
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
 
     def step() -> None:
-        backward(splats(), target)
+        backward(splats(), *exposure, target)
         optimiser.step()
         optimiser.zero_grad()
 
     curve = {}
     for done in range(steps + 1):
         if done % max(steps // 20, 1) == 0 or done == steps:
-            image = splats().detach()
+            render = splats().detach()
+            image = exposed(render, *exposure).detach()
             curve[done] = halofuse.psnr(image, target).item()
         if done < steps:
             step()
             schedule.step()
 
     def loss_alone() -> None:
-        render = image.detach().requires_grad_()
-        backward(render, target)
+        backward(render.detach().requires_grad_(), *exposure, target)
 
     costs = {
         f"{name}, {unit}": measure(work, device)
@@ -160,7 +182,7 @@ def draw(fits: dict[str, Fit], path: Path) -> None:
     curves, *panels = figure.subplots(1, 3)
     for (name, result), panel, style in zip(fits.items(), panels, ("o", "-"), strict=True):
         curves.plot(list(result.curve), list(result.curve.values()), style, label=name)
-        panel.imshow(result.image[0].clamp(0, 1).permute(1, 2, 0).cpu())
+        panel.imshow(result.image[0].permute(1, 2, 0).cpu())
         panel.set(title=name, xticks=[], yticks=[])
     curves.set(xlabel="step", ylabel="PSNR, dB")
     curves.legend()

@@ -32,6 +32,33 @@ def box_ssim(x, y, size, span=1.0, correction=1.0):
     return (2 * mx * my + c1) / (mx**2 + my**2 + c1) * (2 * covariance + c2) / (variances + c2)
 
 
+def original(v):
+    exposed = v.render.movedim(1, -1) @ v.exposure[:, :3] + v.exposure[:, 3]
+    return mix(exposed.movedim(-1, 1).clamp(0, 1) * v.alpha_mask, v.target, "zeros")
+
+
+def gsplat(v):
+    x, y = v.colors + (1 - v.alphas) * v.bkgd, v.pixels / 255
+    planes = ((image * v.masks[..., None]).movedim(-1, 1) for image in (x, y))
+    return 0.8 * (x - y)[v.masks > 0].abs().mean() + 0.2 * errors(*planes).mean()
+
+
+def splatfacto(v):
+    colours, opacity = (v.image / 255).split(3, -1)
+    x = (v.rgb + (1 - v.alpha) * v.background).clamp(0, 1)
+    y = opacity * colours + (1 - opacity) * v.background
+    return mix(*((v.mask * image).movedim(-1, 0)[None] for image in (x, y)))
+
+
+def basicsr(v):
+    distance = ((v.render - v.target) ** 2 + 1e-12).sqrt().mean()
+    return distance + 0.25 * errors(v.render, v.target).mean()
+
+
+def multiscale(v):
+    return 0.16 * F.l1_loss(v.output, v.truth) + 0.84 * (1 - reference.ms_ssim(v.output, v.truth))
+
+
 def depth(v):
     x, y = (F.pad(image, (1, 1, 1, 1), mode="reflect") for image in (v.render, v.target))
     return 0.15 * (v.render - v.target).abs() + 0.85 * (1 - box_ssim(x, y, 3)) / 2
@@ -48,9 +75,11 @@ def fastmri(v):
 
 
 FORMULAS = {
-    "3D Gaussian Splatting": lambda v: mix(v.render, v.target, "zeros"),
-    "gsplat": lambda v: mix(v.render, v.target),
-    "splatfacto": lambda v: mix(v.mask[..., 0] * v.render, v.mask[..., 0] * v.target),
+    "3D Gaussian Splatting": original,
+    "gsplat": gsplat,
+    "splatfacto": splatfacto,
+    "BasicSR": basicsr,
+    "L1 with MS-SSIM": multiscale,
     "An appearance model": lambda v: mix(v.render, v.target, "zeros", in_l1=v.exposed),
     "A confidence map": confidence,
     "Self-supervised depth": depth,
