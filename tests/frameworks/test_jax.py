@@ -23,6 +23,21 @@ CASES = IMAGE_CASES | {
         lambda n: (*images(n), noise(images(n)[0].shape[2:], 4)),
         3,
     ),
+    "steps before a learned mask": Case(
+        lambda x, y, mask, alpha: halofuse.l1_ssim_loss(
+            x,
+            y,
+            mask=mask,
+            mask_mode="render",
+            alpha=alpha,
+            background=0.5,
+            color_offset=[0, 0.1, -0.1],
+            clamp=True,
+            window=3,
+        ),
+        lambda n: (*images(n), *noise((2, *images(n)[0].shape[2:]), 4)),
+        4,
+    ),
     "a learned range": Case(
         lambda x, y, span: halofuse.psnr(x, y, data_range=span),
         lambda n: (*images(n), torch.tensor(1.5)),
@@ -128,6 +143,14 @@ def test_the_loss_and_its_gradient_at_once():
     assert_alike(jax.jit(call)(*to_jax(*tensors)), call(*tensors))
     batch = to_jax(*(tensor[None] for tensor in tensors))
     assert_alike(jax.vmap(call)(*batch), [tensor[None] for tensor in call(*tensors)])
+
+
+@pytest.mark.parametrize("name", ["mask", "target_alpha"])
+def test_a_selection_and_a_target_s_alpha_get_no_gradient(name):
+    x, y, plane = to_jax(X, Y, X[0, 0])
+    given = {"mask": plane, "mask_mode": "select", "target_alpha": plane, "background": 1}
+    with pytest.raises(ValueError, match=f"{name} must not require a gradient"):
+        jax.grad(lambda plane: loss(x, y, **given | {name: plane}))(plane)
 
 
 def test_scan_and_checkpoint():

@@ -1,5 +1,6 @@
 """A call of every public operator, module and drop-in, for the tests of PyTorch's machinery."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -107,6 +108,27 @@ def with_extras(function, **options):
     )
 
 
+def of_a_renderer(n):
+    """With an alpha, a background, each image's colour matrix, an offset and the target's alpha."""
+    x, y = images(n)
+    alpha, target_alpha = (noise((len(x), *x.shape[2:]), seed) for seed in (2, 3))
+    matrices = 0.8 * torch.eye(3) + 0.2 * noise((len(x), 3, 3), 4)
+    return x, y, alpha, noise((3,), 5), matrices, 0.1 * noise((3,), 6), target_alpha
+
+
+def with_steps(function, **options):
+    return lambda x, y, alpha, background, matrix, offset, target_alpha: function(
+        x,
+        y,
+        alpha=alpha,
+        target_alpha=target_alpha,
+        background=background,
+        color_matrix=matrix,
+        color_offset=offset,
+        **options,
+    )
+
+
 def beside_bytes(n):
     x, y = images(n)
     return 255 * x, as_dtype(y, torch.uint8)
@@ -189,6 +211,13 @@ OPERATORS = {
         of_a_trainer,
         4,
     ),
+    "l1_ssim_loss-steps": Case(
+        with_steps(
+            halofuse.l1_ssim_loss, window=3, clamp=True, pixel_loss="charbonnier", pixel_eps=0.1
+        ),
+        of_a_renderer,
+        6,
+    ),
     "ssim-learned": Case(
         lambda x, y, mask, span: halofuse.ssim(
             x, y, window=3, mask=mask, mask_mode="multiply", data_range=span
@@ -249,6 +278,21 @@ WRAPPERS = {
     "l1_ssim_loss_and_grad": Case(
         lambda x, y, scale: halofuse.l1_ssim_loss_and_grad(x, y, scale=scale, window=3),
         lambda n: (*images(n), torch.tensor(2.5)),
+        0,
+    ),
+    "l1_ssim_loss_and_grad-numbers": Case(
+        lambda x, y, alpha: halofuse.l1_ssim_loss_and_grad(
+            x,
+            y,
+            wrt=("alpha", "x"),
+            alpha=alpha,
+            background=[0.2, 0.5, 0.9],
+            color_matrix=[[0.9, 0.1, 0], [0, 1, 0], [0.2, 0, 0.7]],
+            clamp=(0.25, math.inf),
+            multiscale=(0.4, 0.6),
+            window=3,
+        ),
+        lambda n: (*images(n), noise(images(n)[0].shape[2:], 2)),
         0,
     ),
     "SSIMLoss": Case(nn.SSIMLoss(window=3), masked, 2),

@@ -58,6 +58,15 @@ def test_other_axes_and_meshes(line, square, dims, padding):
             check(name, x, y, mesh, dims, padding=padding, reduction=reduction)
 
 
+@pytest.mark.parametrize("padding", ["valid", "zeros"])
+@pytest.mark.parametrize("mask_mode", ["hide", "render"])
+def test_a_clamp_and_another_pixel_loss(line, padding, mask_mode):
+    x, y = images((2, 3, 45, 13))
+    options = {"padding": padding, "mask": y[0, 0], "mask_mode": mask_mode, "clamp": (0.2, 0.9)}
+    check("ssim", x, y, line, [2], **options)
+    check("l1_ssim_loss", x, y, line, [2], pixel_loss="charbonnier", pixel_eps=0.1, **options)
+
+
 def test_a_mesh_of_some_ranks_has_its_own_images(square):
     x, y = images((1, 1, 25 + square.get_coordinate()[0], 12))
     check("ssim", x, y, square["inner"], [2])
