@@ -25,7 +25,7 @@ TEST_OPTIONS := -DHALOFUSE_TESTS=ON -DHALOFUSE_EMULATION_CACHE=$(abspath build/e
 # Every core is busy, so an idle thread of OpenMP's must not spin.
 PYTEST := OMP_WAIT_POLICY=passive $(PY) -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-gpu test-sanitized test-package bench wheel lint tidy format clean
+.PHONY: demo test test-gpu test-sanitized test-package bench wheel lint tidy format clean ci-packages
 
 demo: $(VENV)/has-demo build/installed
 	$(PY) examples/recover_photograph.py
@@ -100,6 +100,8 @@ $(VENV)/has-%: pyproject.toml | $(PY)
 	$(PY) -m pip install --quiet --group $*
 	$(if $(filter test,$*),rm -f build/installed)
 	touch $@
+
+ci-packages: $(VENV)/has-test $(VENV)/has-compilers $(VENV)/has-lint build/peers
 
 # For HALOFUSE_TEST_PEERS. BasicSR's build needs torch.
 build/peers: $(VENV)/has-test
