@@ -7,6 +7,7 @@ else()
   set(list_symbols ${NM} --defined-only --extern-only)
   set(function " [TW] [^\n]*")
 endif()
+list(FILTER OBJECTS EXCLUDE REGEX "/cmake_pch")
 execute_process(COMMAND ${list_symbols} ${OBJECTS} OUTPUT_VARIABLE listing
                 COMMAND_ERROR_IS_FATAL ANY)
 string(REGEX MATCHALL "${function}" functions "${listing}")
