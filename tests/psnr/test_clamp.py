@@ -73,10 +73,13 @@ def by_definition(x, y, ranges, clamp):
 
 
 @pytest.mark.parametrize("clamp", [True, (0.25, 0.75)], ids=str)
-def test_a_range_for_each_image(backend, clamp):
+@pytest.mark.parametrize("case", ["fixed", "learned", "learned, of bytes"])
+def test_a_range_for_each_image(backend, case, clamp):
     x, y = overshooting()
     inputs = x, y, torch.tensor([1, 0.5])
-    wanted = True, True, clamp is True
+    if "bytes" in case:  # Beside floats they can have no other range.
+        inputs = as_dtype(y.flip(0), torch.uint8), y, torch.ones(2)
+    wanted = "bytes" not in case, True, case != "fixed"
     ours = [backend.put(t).requires_grad_(w) for t, w in zip(inputs, wanted, strict=True)]
     exact = [t.double().requires_grad_() if w else t for t, w in zip(inputs, wanted, strict=True)]
     actual = halofuse.psnr(*ours[:2], data_range=ours[2], clamp=clamp, reduction="image")
@@ -107,3 +110,16 @@ def test_the_formula_takes_bounds_beyond_float32():
         for psnr in (halofuse.psnr, filter_reference.psnr)
     )
     assert_close(ours, exact, check_dtype=False, rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("clamp", [True, (0.25, 0.75)], ids=str)
+def test_jax_learns_the_range(clamp):
+    jax = pytest.importorskip("jax")
+    inputs = *overshooting(), torch.tensor([1, 0.5])
+    gradients = jax.grad(
+        lambda x, y, ranges: halofuse.psnr(x, y, data_range=ranges, clamp=clamp), (0, 1, 2)
+    )(*(jax.numpy.asarray(t.numpy()) for t in inputs))
+    exact = [t.double().requires_grad_() for t in inputs]
+    by_definition(*exact, clamp).mean().backward()
+    for gradient, wide in zip(gradients, exact, strict=True):
+        compare.assert_gradient(torch.tensor(gradient.tolist()), wide.grad)
