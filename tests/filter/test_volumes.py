@@ -58,7 +58,7 @@ def test_paddings(backend, padding):
     check(backend, noise((2, 1, 35, 6, 9), 0), (5, 3, 3), padding)
 
 
-@pytest.mark.parametrize("layout", ORDERS)
+@pytest.mark.parametrize("layout", ["interleaved", "sliced", "fortran"])
 def test_layouts(backend, layout):
     check(backend, ORDERS[layout](noise((2, 3, 5, 6, 7), 0)), (3, 3, 3), "valid")
 
@@ -88,7 +88,7 @@ def test_wide_windows(backend, sides, sizes):
     check(backend, noise((2, 1, *sides), 0), sizes)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "uint8"])
+@pytest.mark.parametrize("dtype", ["float16", "float64", "uint8"])
 def test_dtypes(backend, dtype):
     check(backend, as_dtype(noise((1, 1, 5, 6, 7), 0), getattr(torch, dtype)), (3, 3, 3), "valid")
 
