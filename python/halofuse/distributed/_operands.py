@@ -26,6 +26,7 @@ Axes = tuple[int, ...]
 
 _PLANAR = (BATCH, CHANNEL, HEIGHT, WIDTH)
 _INTERLEAVED = (BATCH, HEIGHT, WIDTH, CHANNEL)
+_OF_THE_PIXEL_TERM = ("pixel_loss", "pixel_eps")
 # The loss's arguments that shards cannot take, and what serves in their place.
 _REFUSED = {
     "pixel_weight": "multiply the map of reduction='none' by it",
@@ -168,7 +169,7 @@ def _options_of(op: str, given: Mapping[str, object]) -> dict[str, Any]:
     for name, remedy in _REFUSED.items() if op == "l1_ssim_loss" else ():
         if (value := options.pop(name, None)) is not None and value is not False:
             raise ValueError(f"{op}: sharded images cannot take {name}; {remedy}")
-    own = ("pixel_loss", "pixel_eps") if op == "l1_ssim_loss" else ()
+    own = _OF_THE_PIXEL_TERM if op == "l1_ssim_loss" else ()
     of_pixels = {name: options.pop(name) for name in own}
     options = with_defaults(op, options) | of_pixels
     if own and options["mask_mode"] == "select":
@@ -247,6 +248,7 @@ def checked(
         "the dtypes of x and y": (x.dtype, y.dtype),
         "the shape and dtype of mask": _summary(mask),
         "reduction": reduction,
+        **dict.fromkeys(_OF_THE_PIXEL_TERM),  # Either function lists the same facts.
         **{name: _summary(value) for name, value in options.items() if name != "channel_axis"},
         "ssim_weight": _summary(ssim_weight),
         # Only a map's backward pass needs the other ranks.
