@@ -88,3 +88,16 @@ def test_only_metal_and_amd_are_checked_and_by_the_public_functions_case(uncheck
         halofuse.ms_ssim(*pair((30, 31 + backend.value)), weights=(0.5, 0.5))
     is_untried = backend.name in ("metal", "hip")
     assert unchecked.call_args_list == [mock.call("ms_ssim")] * is_untried
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_the_steps_have_a_case_that_the_plain_loss_is_spared(unchecked, trains):
+    x, y = pair((30, 41))
+    with (
+        mock.patch.object(torch.mps, "compile_shader", create=True),
+        mock.patch.object(first_use, "backend_of", return_value=core.Device.metal),
+    ):
+        halofuse.l1_ssim_loss(x.requires_grad_(trains), y)
+        unchecked.assert_called_once_with("l1_ssim_loss")
+        halofuse.l1_ssim_loss(x, y, color_offset=[0.1])
+    assert unchecked.call_args_list[1:] == [mock.call("ssim_after_steps")]

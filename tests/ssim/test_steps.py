@@ -167,7 +167,7 @@ def test_the_spans_of_trainers(backend, name):
     assert_span(backend, spans((1, 3, 30, 270) if backend.is_emulated else (2, 3, 150, 530))[name])
 
 
-def test_every_step_in_the_exact_routine(backend):
+def test_an_exposure_in_the_exact_routine(backend):
     """The configuration of the exposure span, on a light that its guard doubts."""
     given = spans((1, 3, 30, 270))["exposure"] | {"clamp": (-5000, 5000), "data_range": 1}
     given["x"][..., 8:20, 100:140] *= 9000

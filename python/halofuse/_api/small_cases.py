@@ -26,6 +26,25 @@ def _similar(noise: Noise, shape: tuple[int, ...] = _IMAGE) -> tuple[Any, Any]:
     return x, (0.75 * x + 0.25 * noise(*shape)).detach()
 
 
+def _after_steps(noise: Noise) -> Any:
+    """Charbonnier, since a difference within a rounding of 0 could give L1 either slope."""
+    plane = _IMAGE[2:]
+    return l1_ssim_loss(
+        *_similar(noise),
+        alpha=noise(*plane),
+        target_alpha=noise(*plane).detach(),
+        background=noise(2),
+        color_matrix=noise(2, 2),
+        color_offset=0.1 * noise(2),
+        clamp=True,
+        mask=noise(*plane).detach(),
+        mask_mode="select",
+        pixel_loss="charbonnier",
+        pixel_eps=0.1,
+        data_range=1,
+    )
+
+
 def _moments(noise: Noise) -> Any:
     x, y = noise(*_IMAGE), noise(*_IMAGE)
     return ssim_from_moments(x, y, x * x + 0.1, x * y + 0.05, y * y, y * y + 0.1, 1e-4, 9e-4)
@@ -47,6 +66,7 @@ small_cases.update(
     l1_ssim_loss=lambda noise: l1_ssim_loss(*_similar(noise), data_range=1),
     ms_ssim=lambda noise: ms_ssim(*_similar(noise), data_range=1, weights=(0.4, 0.6)),
     ssim3d=lambda noise: ssim3d(*_similar(noise, (1, 1, 12, 13, 37)), data_range=1),
+    ssim_after_steps=_after_steps,
     ssim_from_moments=_moments,
     psnr=lambda noise: psnr(*_similar(noise), data_range=1),
     gaussian_blur=lambda noise: gaussian_blur(noise(*_IMAGE)),

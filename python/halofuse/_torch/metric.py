@@ -60,6 +60,10 @@ class WithGradients(Declared):
         super().__init__(of.signature.with_gradients, f"{of.name}_with_gradients")
         self.of, self.detached = of, of.detached
 
+    def prepared(self, tensors: Tensors, options: Options) -> core.Prepared:
+        self.of.before_planning(tensors[:-1], options[:-2])
+        return super().prepared(tensors, options)
+
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         (*inputs, factor), (*own, scale, wanted) = tensors, options
         (result,) = self.of.formula(tuple(inputs), tuple(own))
@@ -81,6 +85,13 @@ class OnePassMetric(Metric):
         # As saved tensors, the gradients are released or offloaded whenever the images are.
         count, first = len(self.names), len(self.names) + self.outputs
         self._storing = {"saved": (*range(count), *range(first, first + count)), "stored": count}
+
+    def before_planning(self, tensors: Tensors, options: Options) -> None:
+        """Of a forward pass, with gradients or without."""
+
+    def prepared(self, tensors: Tensors, options: Options) -> core.Prepared:
+        self.before_planning(tensors, options)
+        return super().prepared(tensors, options)
 
     def _early(self, tensors: Tensors, options: Options, *scale_and_wanted: Any) -> core.Prepared:
         return self.with_gradients.prepared((*tensors, None), (*options, *scale_and_wanted))

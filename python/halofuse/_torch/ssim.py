@@ -7,14 +7,21 @@ from typing import Any
 import torch
 
 from halofuse import _migrations
-from halofuse._base import operators
-from halofuse._torch import ssim_formula
+from halofuse._base import core, operators, steps
+from halofuse._torch import first_use, ssim_formula
 from halofuse._torch.metric import OnePassMetric
 from halofuse._torch.operator import Entry, Options, Runner, Tensors, detached
 from halofuse._torch.registration import register, register_alias
 
 
 class Ssim(OnePassMetric):
+    def before_planning(self, tensors: Tensors, options: Options) -> None:
+        """The steps have a check on first use of their own, which other calls are spared."""
+        named = dict(zip(self.names, tensors, strict=True))
+        is_real = type(tensors[0]) in core.host.plain_types
+        if is_real and steps.has_steps(named, self.signature.named(options)):
+            first_use.check(self.label, "ssim_after_steps", tensors[0])
+
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         named = dict(zip(self.names, tensors, strict=True))
         return (ssim_formula.formula(named, self.signature.named(options)),)
