@@ -99,7 +99,7 @@ def test_a_gradient_that_was_handed_over_may_be_changed(backend):
 def test_a_leaf_takes_the_stored_gradient_without_a_copy(hardware):
     x = hardware.put(X).requires_grad_()
     loss = halofuse.ssim(x, hardware.put(Y))
-    stored = loss.grad_fn.saved_tensors[6].data_ptr()
+    *_, stored = (saved.data_ptr() for saved in loss.grad_fn.saved_tensors if saved is not None)
     loss.backward()
     assert x.grad.data_ptr() == stored
 
