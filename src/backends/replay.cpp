@@ -76,12 +76,14 @@ class Recording {
   }
 
   bool fits(const Inputs& inputs, const Outputs& outputs, const Context& context) const {
-    auto next = key_.begin();
+    std::size_t next = 0;
     bool is_same = true;
-    describe(inputs, outputs, context, [&](auto... numbers) {
-      is_same =
-          is_same && ((next != key_.end() && *next++ == static_cast<std::int64_t>(numbers)) && ...);
-    });
+    const auto compare = [&](std::int64_t number) {
+      is_same = is_same && next < key_.size() && key_[next] == number;
+      ++next;
+    };
+    describe(inputs, outputs, context,
+             [&](auto... numbers) { (compare(static_cast<std::int64_t>(numbers)), ...); });
     return is_same;
   }
 
