@@ -96,6 +96,8 @@ def combination(seed, has_float64):
         if draw.random() < 0.25:
             given["pixel_weight"] = 2 * _per_pixel(draw, shape, 8)
         given["adjust_luminance"] = "adjusted" in given and draw.random() < 0.5
+        if given["adjust_luminance"] and not given["clamp"]:
+            given.pop("color_offset", None)  # Contrast ignores it: its gradient can be 0.
     for name in ("x", "y", "alpha", "background"):
         if getattr(given.get(name), "ndim", 0) == len(shape):
             given[name] = LAYOUTS[draw.choice(list(LAYOUTS))](given[name])
