@@ -38,6 +38,10 @@ def _trainers_loss(x, y, adjusted, weight):
     return halofuse.l1_ssim_loss(x, y, window=5, padding="replicate", **extras)
 
 
+def _composited(x, alpha, matrix, y):
+    return loss(x, y, alpha=alpha, background=0.3, color_matrix=matrix, clamp=(0, 1))
+
+
 def _optimiser_step(x):
     layer = halofuse.nn.ActiveRowLinear(32, 24, active=mask_of(24, 9)).to(x)
     layer(x).sum().backward()
@@ -66,6 +70,10 @@ CALLS = {
         torch.float16,
     ),
     "trainer": (_case(_trainers_loss, X, Y, 0.9 * X, Y[:, 0]), torch.float32),
+    "composited": (
+        _case(_composited, X, Y[0, 0], torch.eye(3) + 0.05 * noise((3, 3), 4), Y, sources=3),
+        torch.float32,
+    ),
     "partials": (_case(partial(fusedssim, 1e-4, 9e-4), X, Y, sources=0), torch.float32),
     "volume": (OPERATORS["ssim3d"], torch.float32),
     "ms_ssim": (OPERATORS["ms_ssim"], torch.float32),
