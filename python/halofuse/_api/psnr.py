@@ -34,8 +34,8 @@ def psnr(
             gives each channel's, (N, C).
         channel_axis: -1 for (H, W, C) and (N, H, W, C).
         spatial_dims: 3 for volumes, which have (D, H, W) in place of (H, W).
-        clamp: True clamps `x` to [0, `data_range`] first, and `(low, high)` to those bounds. Its
-            gradient is that of `torch.clamp`.
+        clamp: True clamps `x` to [0, `data_range`] first, and `(low, high)` to those bounds. The
+            gradient passes within the bounds, and at them.
 
     Returns:
         float64 if either image is, and otherwise float32.

@@ -158,10 +158,8 @@ def restated(
     if ranges is not None:
         span = library.cast(ranges, units.arithmetic).reshape((-1, *[1] * (x.ndim - 1)))
 
-    roles, has_steps = (
-        zip(signature.names, signature.roles, strict=True),
-        steps.has_steps(given, named),
-    )
+    has_steps = steps.has_steps(given, named)
+    roles = zip(signature.names, signature.roles, strict=True)
     images = {}
     for name in [name for name, role in roles if role is core.Role.image]:
         maximum = units.y_maximum if name == "y" else units.x_maximum

@@ -79,7 +79,7 @@ class _Axes(NamedTuple):
         return [image[:, at : at + 1] for at in range(image.shape[1])]
 
 
-def _clamped(library: Library, image: Any, low: Any, high: Any) -> Any:
+def clamped(library: Library, image: Any, low: Any, high: Any) -> Any:
     """Only a value within the bounds, or at one, has a gradient. Frameworks' own differ there."""
     beyond = library.where(image > high, high, library.detach(image))
     beyond = library.where(image < low, low, beyond)
@@ -140,8 +140,8 @@ def after_steps(
         x = x + axes.of_colours(offset)
     if options.clamp:  # As an array, a bound beyond the dtype's range becomes infinite.
         bounds = library.constant(options.clamp, x)
-        x = _clamped(library, x, bounds[0], bounds[1])
+        x = clamped(library, x, bounds[0], bounds[1])
     elif options.clamp is not None:
         white = axes.of_colours(span.reshape((-1, 1))) if hasattr(span, "reshape") else span
-        x = _clamped(library, x, 0.0, white)
+        x = clamped(library, x, 0.0, white)
     return x.reshape(shape), y.reshape(shape)

@@ -6,7 +6,7 @@ import math
 
 import torch
 
-from halofuse._base import operators
+from halofuse._base import operators, steps
 from halofuse._base.operators import IMAGE, MEAN
 from halofuse._torch import images
 from halofuse._torch.metric import Metric
@@ -19,12 +19,8 @@ class Psnr(Metric):
         data_range, reduction, last, rank, clamp = options
         x, y, weights, span = images.read_pair(tensors, data_range, rank, last)
         if clamp is not None:
-            most = torch.finfo(x.dtype).max
-            bounds = [bound * math.inf if abs(bound) > most else bound for bound in clamp or (0.0,)]
-            low, high = (*bounds, span)[:2]
-            # Whether `torch.clamp` passes a gradient at its bounds depends on torch's version.
-            held = torch.where(x < low, low, torch.where(x > high, high, x.detach()))
-            x = torch.where((x >= low) & (x <= high), x, held)
+            low, high = images.constant(clamp, x) if clamp else (0.0, span)
+            x = steps.clamped(images, x, low, high)
         root = span**0.5  # Dividing by the range in two steps keeps the squares within float32.
         each = IMAGE if reduction == MEAN else reduction  # The mean is that of the images' ratios.
         errors = images.weighted_mean(((x - y) / root) ** 2, weights, each)
