@@ -1,6 +1,5 @@
 """The manual's snippets run, its signatures are the real ones, and its links lead somewhere."""
 
-import doctest
 import functools
 import importlib
 import inspect
@@ -9,11 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy
 import pytest
-import torch
 
 import halofuse
+from support.docstrings import assert_example_holds, example_of, for_this_torch
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,10 +37,7 @@ def blocks(page, programs):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, True)], ids=lambda page: page.name)
 def test_snippets_run(page, tmp_path):
     script = tmp_path / "snippets.py"
-    program = "\n".join([PRELUDE, *blocks(page, True)])
-    if torch.__version__ < "2.5":  # as the page tells its reader to
-        program = program.replace("distributed.tensor", "distributed._tensor")
-    script.write_text(program, "utf-8")
+    script.write_text(for_this_torch("\n".join([PRELUDE, *blocks(page, True)])), "utf-8")
     options = {"cwd": tmp_path, "capture_output": True, "text": True, "timeout": 600}
     done = subprocess.run([sys.executable, script], check=False, **options)
     assert done.returncode == 0, done.stderr
@@ -70,23 +65,30 @@ def test_signatures_are_the_real_ones(text):
         assert stated == real
 
 
-FUNCTIONS = [name for name in halofuse.__all__ if inspect.isfunction(getattr(halofuse, name))]
+CALLABLES = {
+    f"{module.__name__}.{name}": value
+    for module in (halofuse, halofuse.nn, halofuse.distributed, halofuse.optim)
+    for name in module.__all__
+    # Only `explain` makes an Explanation, and its example shows one.
+    if callable(value := getattr(module, name)) and value is not halofuse.Explanation
+}
 
 
-@pytest.mark.parametrize("name", [*FUNCTIONS, "ActiveRows"])
+@pytest.mark.parametrize("name", CALLABLES)
 def test_a_docstring_has_an_example_that_holds(name):
-    names = {"halofuse": halofuse, "numpy": numpy, "torch": torch}
-    text = inspect.getdoc(getattr(halofuse, name))
-    examples = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
-    failed, attempted = doctest.DocTestRunner().run(examples)
-    assert attempted > 0
-    assert failed == 0
+    if name.startswith("halofuse.distributed"):  # tests/distributed/ runs these, on two ranks.
+        assert example_of(CALLABLES[name]).examples
+    else:
+        assert_example_holds(CALLABLES[name])
 
 
-@pytest.mark.parametrize("name", sorted({*FUNCTIONS} - {"explain"}))
-def test_a_function_spells_its_options_out(name):
-    kinds = [p.kind for p in inspect.signature(getattr(halofuse, name)).parameters.values()]
-    assert inspect.Parameter.VAR_KEYWORD not in kinds
+# The keywords of `explain` are those of the function that it calls.
+@pytest.mark.parametrize("name", sorted({*CALLABLES} - {"halofuse.explain"}))
+def test_every_option_is_spelled_out(name):
+    value = CALLABLES[name]
+    for function in (value, getattr(value, "forward", value)):
+        kinds = {p.kind for p in inspect.signature(function).parameters.values()}
+        assert not kinds & {inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL}
 
 
 @pytest.mark.parametrize("module", ["", ".nn", ".optim", ".distributed", ".compat"])

@@ -133,6 +133,15 @@ class ActiveRowAdamW(torch.optim.Optimizer):
 
     Args:
         params, lr, betas, eps, weight_decay, capturable: As for `torch.optim.AdamW`.
+
+    Example:
+        >>> layer = halofuse.nn.ActiveRowLinear(8, 3, active=torch.tensor([True, False, True]))
+        >>> optimiser = halofuse.optim.ActiveRowAdamW(layer.parameters())
+        >>> before = layer.bias.clone()
+        >>> layer(torch.rand(5, 8)).sum().backward()
+        >>> optimiser.step()
+        >>> layer.bias != before
+        tensor([ True, False,  True])
     """
 
     _sharded: frozenset[ActiveRowLinear] = frozenset()

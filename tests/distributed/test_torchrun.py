@@ -45,7 +45,7 @@ def test_sharded_images_on_four_ranks():
 
 
 def test_data_parallel_training_on_two_ranks():
-    torchrun(2, "gloo", "data_parallel.py", "fully_sharded.py")
+    torchrun(2, "gloo", "data_parallel.py", "fully_sharded.py", "docstring_examples.py")
 
 
 @pytest.mark.large

@@ -48,7 +48,7 @@ def test_tensor_options_move_with_the_module_and_are_not_saved(backend):
 
 
 def test_an_unknown_option_is_refused_at_once():
-    with pytest.raises(TypeError, match="SSIMLoss: got the unexpected argument 'window_size'"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'window_size'"):
         nn.SSIMLoss(window_size=7)
 
 
@@ -73,7 +73,7 @@ def test_assigning_to_an_option_takes_effect(backend, is_compiled):
     assert run(x, y).item() == pytest.approx(0.063069, abs=1e-6)
     loss.ssim_weight, loss.data_range = 0.8, 2.0
     assert run(x, y).item() == pytest.approx(0.044196, abs=1e-6)
-    assert repr(loss) == "L1SSIMLoss(ssim_weight=0.8, return_terms=False, data_range=2.0)"
+    assert repr(loss) == "L1SSIMLoss(ssim_weight=0.8, data_range=2.0)"
 
 
 def test_an_option_may_change_its_kind():

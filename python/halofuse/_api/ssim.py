@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from halofuse import _torch
 from halofuse._api.front_ends import FrontEnd, Image, without_torch
@@ -99,14 +99,6 @@ def ssim(
 
 DEFAULTS: Mapping[str, object] = dict(ssim.__kwdefaults__ or {})
 """The options that every member has."""
-
-
-def with_defaults(op: str, given: Mapping[str, object]) -> dict[str, Any]:
-    merged = {**DEFAULTS, **given}
-    if len(merged) > len(DEFAULTS):
-        unknown, known = list(merged)[len(DEFAULTS)], ", ".join(DEFAULTS)
-        raise TypeError(f"{op}: got the unexpected argument {unknown!r}; the options are {known}")
-    return merged
 
 
 def ssim3d(

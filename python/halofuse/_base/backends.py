@@ -15,7 +15,12 @@ from halofuse._base import core
 
 @dataclass(frozen=True)
 class Backend:
-    """`detail` says what compiles the kernels, and for what; or, if they cannot run, why not."""
+    """`detail` says what compiles the kernels, and for what; or, if they cannot run, why not.
+
+    Example:
+        >>> cuda = halofuse.backends().cuda
+        >>> advice = "ready" if cuda.available else cuda.detail
+    """
 
     built: bool
     available: bool
@@ -35,7 +40,13 @@ class KernelCache:
 
 @dataclass(frozen=True)
 class Backends:
-    """`instruction_set` is the one in use, and `instruction_sets` all that could be."""
+    """`instruction_set` is the one in use, and `instruction_sets` all that could be.
+
+    Example:
+        >>> found = halofuse.backends()
+        >>> found.instruction_set in found.instruction_sets
+        True
+    """
 
     cpu: Backend
     cuda: Backend

@@ -61,6 +61,12 @@ def keep_rows_equal(model: DistributedDataParallel) -> RemovableHandle:
 
     Returns:
         A handle whose `remove()` ends the comparing, which equal policies do not need.
+
+    Example:
+        >>> layer = halofuse.nn.ActiveRowLinear(16, 64, active=torch.rand(64) < 0.25)
+        >>> model = torch.nn.parallel.DistributedDataParallel(layer)  # in a process group
+        >>> handle = halofuse.distributed.keep_rows_equal(model)
+        >>> model(torch.randn(8, 16)).sum().backward()
     """
     if not isinstance(model, DistributedDataParallel):
         raise TypeError(

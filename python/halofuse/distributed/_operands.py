@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 import halofuse
-from halofuse._api.ssim import with_defaults
 from halofuse._base import arguments as _arguments
 from halofuse._base import core
 from halofuse._base.operators import bounds_of, sigma_of, window_of
@@ -164,15 +163,21 @@ def _check_pair(op: str, x: object, y: object) -> tuple[DTensor, DTensor]:
     return x, y
 
 
+def check_unknown(op: str, given: Mapping[str, object], known: Sequence[str]) -> None:
+    """Only what the unsharded loss takes may be given besides, and only as None or False."""
+    for name, value in given.items():
+        if op == "l1_ssim_loss" and name in _REFUSED:
+            if value is not None and value is not False:
+                raise ValueError(f"{op}: sharded images cannot take {name}; {_REFUSED[name]}")
+        elif name not in known:
+            raise TypeError(
+                f"{op}: got the unexpected argument {name!r}; it takes {', '.join(known)}"
+            )
+
+
 def _options_of(op: str, given: Mapping[str, object]) -> dict[str, Any]:
     options = dict(given)
-    for name, remedy in _REFUSED.items() if op == "l1_ssim_loss" else ():
-        if (value := options.pop(name, None)) is not None and value is not False:
-            raise ValueError(f"{op}: sharded images cannot take {name}; {remedy}")
-    own = _OF_THE_PIXEL_TERM if op == "l1_ssim_loss" else ()
-    of_pixels = {name: options.pop(name) for name in own}
-    options = with_defaults(op, options) | of_pixels
-    if own and options["mask_mode"] == "select":
+    if op == "l1_ssim_loss" and options["mask_mode"] == "select":
         raise ValueError(
             f"{op}: sharded images cannot take mask_mode='select'; add two calls, one under 'hide' "
             f"with an ssim_weight of 0 and one under 'multiply' with an ssim_weight of 1"

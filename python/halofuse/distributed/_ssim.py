@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
 
 import halofuse
 from halofuse._api.loss import PixelLoss
@@ -15,21 +17,25 @@ from halofuse._base.arguments import Padding
 from halofuse.distributed._agreement import agree, sharing_errors
 from halofuse.distributed._dtensor import DTensor, Replicate, sharded_like
 from halofuse.distributed._halo import Part
-from halofuse.distributed._operands import checked, from_planar
-from halofuse.distributed._shards import (
-    HEIGHT,
-    Shards,
-)
+from halofuse.distributed._operands import check_unknown, checked, from_planar
+from halofuse.distributed._shards import HEIGHT, Shards
 from halofuse.distributed._units import check_units
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+def _mesh_among(op: str, values: Iterable[object]) -> DeviceMesh | None:
+    mesh = next((value.device_mesh for value in values if isinstance(value, DTensor)), None)
+    if mesh is not None and mesh.get_coordinate() is None:
+        raise ValueError(f"{op}: only the ranks of x's mesh may call it; got {mesh}")
+    return mesh
 
 
 def _evaluate_eagerly(
     op: str, x: Any, y: Any, given: Mapping[str, Any], ssim_weight: float, with_terms: bool
 ) -> list[DTensor]:
-    meshes = [value.device_mesh for value in (x, y, *given.values()) if isinstance(value, DTensor)]
-    if meshes and meshes[0].get_coordinate() is None:
-        raise ValueError(f"{op}: only the ranks of x's mesh may call it; got {meshes[0]}")
-    with sharing_errors(meshes[0] if meshes else None):
+    with sharing_errors(_mesh_among(op, (x, y, *given.values()))):
         operands = checked(op, x, y, given, ssim_weight)
         facts = {**operands.facts, "return_terms": bool(with_terms)}
     mesh = x.device_mesh
@@ -62,10 +68,34 @@ def _evaluate_eagerly(
     return [sharded_like(x, from_planar(local, axes).contiguous(), whole) for local in maps]
 
 
+def _refuse_eagerly(
+    op: str, images: Sequence[object], given: Mapping[str, object], known: Sequence[str]
+) -> None:
+    with sharing_errors(_mesh_among(op, (*images, *given.values()))):
+        check_unknown(op, given, known)
+
+
 # What a rank does depends on what the others tell it, which no graph can hold.
 _evaluate: Callable[..., list[DTensor]] = torch.compiler.disable(_evaluate_eagerly)
+_refuse: Callable[..., None] = torch.compiler.disable(_refuse_eagerly)
 
 
+def _refusing_on_all_ranks(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Python would refuse an unknown keyword on one rank alone, and leave the others waiting."""
+    op, known = function.__name__, ("x", "y", *(function.__kwdefaults__ or ()))
+
+    @functools.wraps(function)
+    def call(*images: Parameters.args, **given: Parameters.kwargs) -> Result:
+        if unknown := [name for name in given if name not in known]:
+            _refuse(op, images, given, known)
+            for name in unknown:  # These are idle, as in `pixel_weight=None`.
+                del given[name]
+        return function(*images, **given)
+
+    return call
+
+
+@_refusing_on_all_ranks
 def ssim(
     x: DTensor,
     y: DTensor,
@@ -82,7 +112,6 @@ def ssim(
     reduction: Reduction = "mean",
     channel_axis: int | None = None,
     spatial_dims: int = 2,
-    **refused: object,
 ) -> DTensor:
     """`halofuse.ssim` of sharded images. Every rank of their mesh must call it.
 
@@ -91,10 +120,17 @@ def ssim(
         y: Sharded as x is.
         mask: Along each axis, sharded as x is or whole; a plain tensor counts as replicated. The
             other arguments are those of `halofuse.ssim`, the same on every rank.
-        **refused: Any other raises on every rank, so that none is left waiting.
 
     Returns:
         A replicated result, or for `reduction="none"` a map with the placements of x.
+
+    Example:
+        >>> from torch.distributed.tensor import Shard, distribute_tensor
+        >>> ranks = torch.distributed.get_world_size()  # in a process group
+        >>> mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (ranks,))
+        >>> x = distribute_tensor(torch.rand(3, 64, 64), mesh, [Shard(1)])
+        >>> halofuse.distributed.ssim(x, x).to_local().item()
+        1.0
     """
     options = {
         "data_range": data_range,
@@ -110,9 +146,10 @@ def ssim(
         "channel_axis": channel_axis,
         "spatial_dims": spatial_dims,
     }
-    return _evaluate("ssim", x, y, options | refused, 1.0, False)[0]
+    return _evaluate("ssim", x, y, options, 1.0, False)[0]
 
 
+@_refusing_on_all_ranks
 def l1_ssim_loss(
     x: DTensor,
     y: DTensor,
@@ -133,10 +170,19 @@ def l1_ssim_loss(
     reduction: Reduction = "mean",
     channel_axis: int | None = None,
     spatial_dims: int = 2,
-    **refused: object,
 ) -> Any:
     """`halofuse.l1_ssim_loss` of images that are sharded as for `halofuse.distributed.ssim`. Any
-    other option of that function gets an error that says what to do instead."""
+    other option of that function gets an error that says what to do instead.
+
+    Example:
+        >>> from torch.distributed.tensor import Shard, distribute_tensor
+        >>> ranks = torch.distributed.get_world_size()  # in a process group
+        >>> mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (ranks,))
+        >>> x, y = (distribute_tensor(torch.rand(3, 64, 64), mesh, [Shard(1)]) for _ in range(2))
+        >>> halofuse.distributed.l1_ssim_loss(x.requires_grad_(), y, padding="zeros").backward()
+        >>> x.grad.placements
+        (Shard(dim=1),)
+    """
     options = {
         "pixel_loss": pixel_loss,
         "pixel_eps": pixel_eps,
@@ -153,5 +199,5 @@ def l1_ssim_loss(
         "channel_axis": channel_axis,
         "spatial_dims": spatial_dims,
     }
-    results = _evaluate("l1_ssim_loss", x, y, options | refused, ssim_weight, return_terms)
+    results = _evaluate("l1_ssim_loss", x, y, options, ssim_weight, return_terms)
     return tuple(results) if return_terms else results[0]

@@ -47,6 +47,12 @@ class ActiveRowLinear(torch.nn.Linear):
         active: See the attribute.
         policy: Chooses the rows instead.
         exact_input_grad: As for `active_row_linear`.
+
+    Example:
+        >>> layer = halofuse.nn.ActiveRowLinear(8, 3, active=torch.tensor([True, False, True]))
+        >>> layer(torch.rand(5, 8)).sum().backward()
+        >>> layer.bias.grad
+        tensor([5., 0., 5.])
     """
 
     def __init__(

@@ -14,7 +14,12 @@ torch.fx.wrap("gaussian_blur")  # A symbolic trace records the call, and does no
 
 
 class GaussianBlur(torch.nn.Module):
-    """`halofuse.gaussian_blur` with fixed options. It has no state, and takes any channels."""
+    """`halofuse.gaussian_blur` with fixed options. It has no state, and takes any channels.
+
+    Example:
+        >>> halofuse.nn.GaussianBlur(2.0, 9, padding="valid")(torch.rand(3, 64, 64)).shape
+        torch.Size([3, 56, 56])
+    """
 
     def __init__(
         self,

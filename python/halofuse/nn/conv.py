@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -24,17 +24,35 @@ torch.fx.wrap("integrated_conv")
 
 
 class Conv2d(torch.nn.Conv2d):
-    """`torch.nn.Conv2d` through `halofuse.conv2d`, with the same arguments and state dict."""
+    """`torch.nn.Conv2d` through `halofuse.conv2d`, with the same arguments and state dict.
+
+    Example:
+        >>> layer = halofuse.nn.Conv2d(8, 8, 13, padding="same", groups=8)
+        >>> layer(torch.rand(2, 8, 32, 32)).shape
+        torch.Size([2, 8, 32, 32])
+    """
 
     backend: ConvBackend
 
     def __init__(
-        self, *arguments: Any, device: Any = None, backend: ConvBackend = "auto", **keywords: Any
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int | tuple[int, int],
+        stride: int | tuple[int, int] = 1,
+        padding: str | int | tuple[int, int] = 0,
+        dilation: int | tuple[int, int] = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        backend: ConvBackend = "auto",
     ) -> None:
         is_native("Conv2d", backend)
-        if device is not None:  # It is named because `skip_init` looks for it in the signature.
-            keywords["device"] = device
-        super().__init__(*arguments, **keywords)
+        options = stride, padding, dilation, groups, bias, padding_mode
+        super().__init__(in_channels, out_channels, kernel_size, *options, device, dtype)
         self.backend = backend
 
     def forward(self, input: Tensor) -> Tensor:
@@ -71,6 +89,10 @@ class IntegratedConv(torch.nn.Module):
             (N, 2C, W) inputs.
         device: Of the parameters.
         dtype: Of the parameters.
+
+    Example:
+        >>> halofuse.nn.IntegratedConv(4, 5)(torch.rand(2, 8, 32, 32)).shape
+        torch.Size([2, 4, 32, 32])
     """
 
     def __init__(
@@ -120,6 +142,12 @@ def convert(model: Model, *, backend: ConvBackend = "auto") -> Model:
     Only the layers' class changes, so their parameters, hooks and names stay, and so does an
     optimiser that already holds them. Subclasses of `torch.nn.Conv2d` may compute something else,
     and are left alone, as are parametrized layers; a warning names each, and says why.
+
+    Example:
+        >>> depthwise, pointwise = torch.nn.Conv2d(8, 8, 7, groups=8), torch.nn.Conv2d(8, 16, 1)
+        >>> model = halofuse.nn.convert(torch.nn.Sequential(depthwise, pointwise))
+        >>> [isinstance(layer, halofuse.nn.Conv2d) for layer in model]
+        [True, False]
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"convert: model must be a module; got {_arguments.type_name(model)}")

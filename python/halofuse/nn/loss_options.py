@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, TypedDict
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from halofuse import _migrations
-from halofuse._api.ssim import DEFAULTS, Clamp, MaskMode, Reduction, with_defaults
+from halofuse._api.ssim import DEFAULTS
 from halofuse._base import arguments
 from halofuse._base.operators import COLOURS
 
@@ -20,49 +20,36 @@ _SEQUENCES = ("window", "sigma", "weights", "clamp", "multiscale")
 _TRIAL_SIDE = 10**6
 
 
-class SsimKeywords(TypedDict, total=False):
-    """See `halofuse.ssim`."""
-
-    data_range: float | Tensor | None
-    padding: arguments.Padding
-    window: int | Sequence[float]
-    sigma: float | Sequence[float] | None
-    k1: float
-    k2: float
-    mask: Tensor | None
-    mask_mode: MaskMode
-    clamp: Clamp
-    reduction: Reduction
-    channel_axis: int | None
-    spatial_dims: int
-
-
-def given(**options: Any) -> dict[str, Any]:
+def _given(**options: Any) -> dict[str, Any]:
     return {
         key: value for key, value in options.items() if value is not None and value is not False
     }
 
 
+def _is_default(value: object, default: object) -> bool:
+    return type(value) is type(default) and value == default
+
+
 class Loss(torch.nn.Module):
     """Options that are tensors become buffers, to move with the module, but are not saved. One that
-    is a parameter stays one. The rest are in `options`."""
+    is a parameter stays one. The rest, if they were set, are in `options`."""
 
     _own_defaults: ClassVar[Mapping[str, object]]
     _version = 2  # Of the state dict.
     _is_from_0_1 = False  # Whether that release pickled it, so that it must compute as it did.
 
-    def __init__(self, ssim_options: SsimKeywords, **own: object) -> None:
+    def __init__(self, **options: object) -> None:
         super().__init__()
-        with_defaults(type(self).__name__, ssim_options)
         self.options: dict[str, Any] = {}
         self._pickle_version = 2
-        self._set({**own, **ssim_options})
+        defaults = {**DEFAULTS, **self._own_defaults}
+        self._set({k: value for k, value in options.items() if not _is_default(value, defaults[k])})
 
     def _loss(self, x: Any, y: Any, options: dict[str, Any]) -> Any:
         raise NotImplementedError
 
     def _run(self, x: Tensor, y: Tensor, **of_call: Any) -> Any:
-        options = {**self.options, **self._buffers, **given(**of_call)}
+        options = {**self.options, **self._buffers, **_given(**of_call)}
         for key in _TENSORS if self._parameters else ():
             if key in self._parameters and (key in DEFAULTS or key in self._own_defaults):
                 options.setdefault(key, self._parameters[key])
@@ -98,7 +85,7 @@ class Loss(torch.nn.Module):
                 options[key] = arguments.elements_of(type(self).__name__, key, value)
             elif key in _TENSORS and isinstance(value, Tensor):
                 tensors[key] = options.pop(key)
-            elif key in ("return_map", "adjust_luminance", *_TENSORS) and not given(value=value):
+            elif key in ("return_map", "adjust_luminance", *_TENSORS) and not _given(value=value):
                 del options[key]
         if not torch.compiler.is_dynamo_compiling():
             self._check(options)

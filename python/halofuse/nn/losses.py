@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 import halofuse
 from halofuse._api.loss import PixelLoss
-from halofuse._api.ssim import family
+from halofuse._api.ssim import Clamp, MaskMode, Reduction, family
+from halofuse._base.arguments import Padding
 from halofuse._base.operators import COLOURS, MS_SSIM_WEIGHTS
-from halofuse.nn.loss_options import Loss, SsimKeywords, given
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
+from halofuse.nn.loss_options import Loss
 
 _OF_THE_LOSS = {"return_map": False, "pixel_weight": None, "adjust_luminance": False}
-_OF_THE_TERMS = {"pixel_loss": "l1", "pixel_eps": 1e-3, "multiscale": False}
 
 
 class SSIMLoss(Loss):
-    """`1 - halofuse.ssim(x, y, **ssim_options)`. The other arguments are as for `l1_ssim_loss`."""
+    """`1 - halofuse.ssim` with these options. Those that it lacks are as for `l1_ssim_loss`.
+
+    Example:
+        >>> loss, x = halofuse.nn.SSIMLoss(window=7), torch.rand(3, 64, 64)
+        >>> loss(x, x).item()
+        0.0
+    """
 
     _own_defaults: ClassVar[Mapping[str, object]] = _OF_THE_LOSS
 
@@ -32,12 +34,36 @@ class SSIMLoss(Loss):
         return_map: bool = False,
         pixel_weight: Tensor | None = None,
         adjust_luminance: bool = False,
-        **ssim_options: Unpack[SsimKeywords],
+        data_range: float | Tensor | None = None,
+        padding: Padding = "valid",
+        window: int | Sequence[float] = 11,
+        sigma: float | Sequence[float] | None = 1.5,
+        k1: float = 0.01,
+        k2: float = 0.03,
+        mask: Tensor | None = None,
+        mask_mode: MaskMode = "hide",
+        clamp: Clamp = False,
+        reduction: Reduction = "mean",
+        channel_axis: int | None = None,
+        spatial_dims: int = 2,
     ) -> None:
-        extras = given(
-            return_map=return_map, pixel_weight=pixel_weight, adjust_luminance=adjust_luminance
+        super().__init__(
+            return_map=return_map,
+            pixel_weight=pixel_weight,
+            adjust_luminance=adjust_luminance,
+            data_range=data_range,
+            padding=padding,
+            window=window,
+            sigma=sigma,
+            k1=k1,
+            k2=k2,
+            mask=mask,
+            mask_mode=mask_mode,
+            clamp=clamp,
+            reduction=reduction,
+            channel_axis=channel_axis,
+            spatial_dims=spatial_dims,
         )
-        super().__init__(ssim_options, **extras)
 
     def forward(
         self,
@@ -65,14 +91,25 @@ class SSIMLoss(Loss):
 
 
 class L1SSIMLoss(Loss):
-    """`halofuse.l1_ssim_loss` with these options. Those of a call take their place."""
+    """`halofuse.l1_ssim_loss` with these options. Those of a call take their place.
+
+    Example:
+        >>> loss = halofuse.nn.L1SSIMLoss(padding="zeros", clamp=True)
+        >>> render, target = torch.rand(3, 64, 64, requires_grad=True), torch.rand(3, 64, 64)
+        >>> loss(render, target).backward()
+        >>> loss.ssim_weight = 0.8
+        >>> loss
+        L1SSIMLoss(padding='zeros', clamp=True, ssim_weight=0.8)
+    """
 
     _own_defaults: ClassVar[Mapping[str, object]] = {
         "ssim_weight": 0.2,
         "return_terms": False,
         **_OF_THE_LOSS,
         **dict.fromkeys(COLOURS),
-        **_OF_THE_TERMS,
+        "pixel_loss": "l1",
+        "pixel_eps": 1e-3,
+        "multiscale": False,
     }
 
     def __init__(
@@ -89,20 +126,44 @@ class L1SSIMLoss(Loss):
         pixel_loss: PixelLoss = "l1",
         pixel_eps: float = 1e-3,
         multiscale: bool | Sequence[float] = False,
-        **ssim_options: Unpack[SsimKeywords],
+        data_range: float | Tensor | None = None,
+        padding: Padding = "valid",
+        window: int | Sequence[float] = 11,
+        sigma: float | Sequence[float] | None = 1.5,
+        k1: float = 0.01,
+        k2: float = 0.03,
+        mask: Tensor | None = None,
+        mask_mode: MaskMode = "hide",
+        clamp: Clamp = False,
+        reduction: Reduction = "mean",
+        channel_axis: int | None = None,
+        spatial_dims: int = 2,
     ) -> None:
-        extras = given(
+        super().__init__(
+            ssim_weight=ssim_weight,
+            return_terms=return_terms,
             return_map=return_map,
             pixel_weight=pixel_weight,
             adjust_luminance=adjust_luminance,
             background=background,
             color_matrix=color_matrix,
             color_offset=color_offset,
+            pixel_loss=pixel_loss,
+            pixel_eps=pixel_eps,
             multiscale=multiscale,
+            data_range=data_range,
+            padding=padding,
+            window=window,
+            sigma=sigma,
+            k1=k1,
+            k2=k2,
+            mask=mask,
+            mask_mode=mask_mode,
+            clamp=clamp,
+            reduction=reduction,
+            channel_axis=channel_axis,
+            spatial_dims=spatial_dims,
         )
-        if (pixel_loss, pixel_eps) != (_OF_THE_TERMS["pixel_loss"], _OF_THE_TERMS["pixel_eps"]):
-            extras.update(pixel_loss=pixel_loss, pixel_eps=pixel_eps)
-        super().__init__(ssim_options, ssim_weight=ssim_weight, return_terms=return_terms, **extras)
 
     def forward(
         self,
@@ -138,19 +199,52 @@ class L1SSIMLoss(Loss):
 
 
 class MSSSIMLoss(Loss):
-    """`1 - halofuse.ms_ssim(x, y, weights=weights, **ssim_options)`, with no dead channel.
+    """`1 - halofuse.ms_ssim` with these options, and no dead channel.
 
     A channel with terms at or below 0 has an MS-SSIM of 0 and no gradient. Here it scores the sum
     of those terms instead, so the loss exceeds 1 there and its gradient raises them. A module
     that release 0.1 pickled keeps the score of 0.
+
+    Example:
+        >>> loss, x = halofuse.nn.MSSSIMLoss(), torch.rand(3, 192, 192)
+        >>> bool(loss(x, 0.9 * x) < 1 < loss(x, 1 - x))
+        True
     """
 
     _own_defaults: ClassVar[Mapping[str, object]] = {"weights": None}
 
     def __init__(
-        self, weights: Sequence[float] | None = None, **ssim_options: Unpack[SsimKeywords]
+        self,
+        weights: Sequence[float] | None = None,
+        *,
+        data_range: float | Tensor | None = None,
+        padding: Padding = "valid",
+        window: int | Sequence[float] = 11,
+        sigma: float | Sequence[float] | None = 1.5,
+        k1: float = 0.01,
+        k2: float = 0.03,
+        mask: Tensor | None = None,
+        mask_mode: MaskMode = "hide",
+        clamp: Clamp = False,
+        reduction: Reduction = "mean",
+        channel_axis: int | None = None,
+        spatial_dims: int = 2,
     ) -> None:
-        super().__init__(ssim_options, weights=weights)
+        super().__init__(
+            weights=weights,
+            data_range=data_range,
+            padding=padding,
+            window=window,
+            sigma=sigma,
+            k1=k1,
+            k2=k2,
+            mask=mask,
+            mask_mode=mask_mode,
+            clamp=clamp,
+            reduction=reduction,
+            channel_axis=channel_axis,
+            spatial_dims=spatial_dims,
+        )
 
     def forward(
         self,

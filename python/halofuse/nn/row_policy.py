@@ -28,6 +28,11 @@ class TopRows:
         refresh_every: The optimiser steps between choices.
         decay: The weight of the past in the running norm, from 0 to below 1.
         seed: Breaks ties. No random generator is used.
+
+    Example:
+        >>> layer = halofuse.nn.ActiveRowLinear(8, 100, policy=halofuse.nn.TopRows(0.1))
+        >>> layer.active.count
+        10
     """
 
     share: float

@@ -89,6 +89,11 @@ def test_one_rank_with_other_images(line, rank, arguments, error, message):
         ssim(*(arguments(line) if rank == ODD_RANK else pair(line)))
 
 
+def test_a_refused_option_may_be_idle(line):
+    loss = l1_ssim_loss(*pair(line), pixel_weight=None, return_map=False)
+    torch.testing.assert_close(loss.to_local(), halofuse.l1_ssim_loss(X, Y))
+
+
 def test_units_are_judged_by_the_whole_image(line):
     top = (torch.arange(48) < 12).view(48, 1)
     for x, y in (
