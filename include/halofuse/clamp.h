@@ -5,8 +5,8 @@
 
 namespace halofuse {
 
-/// In the units of the data range; either bound may be infinite. Its gradient is that of
-/// `torch.clamp`: 1 from `low` to `high`, and 0 elsewhere. A NaN stays NaN.
+/// In the units of the data range; either bound may be infinite. Its gradient is 1 from
+/// `low` to `high`, both included, and 0 elsewhere. A NaN stays NaN.
 struct Clamp {
   double low = 0;
   /// Each image's data range, if it is left out.

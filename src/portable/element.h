@@ -181,11 +181,17 @@ HF_FUNCTION Real fraction_of(Real count, Element type) {
   return count / Real(maximum_of(type));
 }
 
-// Reads integer pixels as fractions of the range.
+// Reads an integer pixel as a fraction of the range. The 0 keeps the product from fusing with a
+// later sum, so that it equals a float image's pixel that was made the same way.
+template <class Real>
+HF_FUNCTION Real in_range(Element type, Real range, Real count) {
+  return fraction_of(count, type) * range + Real(0);
+}
+
 template <class Real, int N>
 HF_FUNCTION void to_range(Element type, Real range, HF_THREAD Real (&values)[N]) {
   HF_UNROLL
-  for (int i = 0; i < N; ++i) values[i] = fraction_of(values[i], type) * range;
+  for (int i = 0; i < N; ++i) values[i] = in_range(type, range, values[i]);
 }
 
 }  // namespace halofuse

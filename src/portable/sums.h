@@ -17,6 +17,7 @@ template <class Real>
 HF_FUNCTION Real sum_sixteen(HF_SHARED const Real* terms, int stride) {
   Real sums[31];
   HF_UNROLL
+  // NOLINTNEXTLINE(*-widening-of-*)
   for (int i = 0; i < 16; ++i) sums[i] = terms[i * stride];
   HF_UNROLL
   for (int i = 0; i < 15; ++i) sums[16 + i] = sums[2 * i] + sums[2 * i + 1];

@@ -64,6 +64,7 @@ HF_FUNCTION void filter_run(HF_SHARED const Cell<Real, Fields>* cells, Run run,
     HF_UNROLL
     for (int i = 0; i < kRun; ++i) {
       HF_UNROLL
+      // NOLINTNEXTLINE(*-widening-of-*)
       for (int f = 0; f < Used; ++f) sums[i][f] = cells[i * run.stride].field[f];
     }
     return;

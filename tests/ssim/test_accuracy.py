@@ -92,15 +92,17 @@ def test_no_result_exceeds_one(backend):
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16])
-@pytest.mark.parametrize("is_normalised", [True, False])
-def test_every_integer_equals_its_true_quotient(backend, dtype, is_normalised):
+@pytest.mark.parametrize(("is_normalised", "clamp"), [(True, False), (False, False), (False, True)])
+def test_every_integer_equals_its_true_quotient(backend, dtype, is_normalised, clamp):
     most = torch.iinfo(dtype).max
     data_range = 1.0 if is_normalised else float(most)
     counts = torch.arange(most + 1, dtype=torch.int32).view(1, 1, -1, 16 if most == 255 else 256)
     x = backend.put(counts.float() / most * data_range).requires_grad_()
-    loss = halofuse.l1_ssim_loss(x, backend.put(counts.to(dtype)), data_range=data_range)
+    y = backend.put(counts.to(dtype))
+    loss = halofuse.l1_ssim_loss(x, y, data_range=data_range, clamp=clamp)
     loss.backward()
     assert loss == 0
+    assert halofuse.psnr(x, y, data_range=data_range, clamp=clamp).isposinf()
     assert not x.grad.any()
 
 

@@ -216,7 +216,7 @@ class Adjoint(Operator):
         ]
 
     def flops(self, tensors: Tensors, options: Options, outputs: Tensors) -> int:
-        return _flops(tensors[0], tensors[1:], options)
+        return _flops(tensors[0], tensors[1:], options[:-1])
 
     def batched(self, size: int, batch: Tensors, options: Options) -> Tensors | None:
         return _filter_batch(self, batch, options[:-1], ())

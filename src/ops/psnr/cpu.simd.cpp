@@ -65,7 +65,7 @@ class Pixels {
     if (!rescales) return values;
     const Element type = operand.type;
     const Real range = range_;
-    for (int i = 0; i < piece.count; ++i) spare[i] = fraction_of(spare[i], type) * range;
+    for (int i = 0; i < piece.count; ++i) spare[i] = in_range(type, range, spare[i]);
     return spare;
   }
 

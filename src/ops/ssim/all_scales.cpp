@@ -22,8 +22,6 @@ namespace {
 
 using Checked = SsimPlan::Checked;
 
-constexpr std::string_view kHeader = "ops/ssim/pyramid.h";
-
 // One wave of a large GPU. Nearly always they find nothing to do, and should be quick to leave.
 constexpr int kRecountGroups = 256;
 
@@ -60,7 +58,7 @@ class Pyramid {
         planes_(extents_.images * extents_.channels),
         chunks_(static_cast<int>(ceil_div<int64_t>(kRecountGroups, std::max<int64_t>(planes_, 1)))),
         values_(workspace_.take<Real>(count_ * planes_)),
-        recounts_(workspace_.take<Real>(2 * count_ * planes_ * chunks_)),
+        recounts_(workspace_.take<Real>(2 * planes_ * count_ * chunks_)),
         whole_{problem_of<Real>(plan, in, out, context), ssim::buffers_of(in, out),
                plan.result.shape.product(), context, Workspace(context)} {}
 
@@ -200,11 +198,11 @@ class Pyramid {
     buffers.at[kCoarseMask] = bytes_of(coarse.mask);
     buffers.at[kCoarseResidues] = scales_.back().residues;
     const Step<Real> step = step_of(index);
-    sweep<Real, Pool<Real>>(
-        context_,
-        KernelSpec("ssim_pool", kHeader, "ssim::Sweep<ssim::Pool<Real, composites>>")
-            .with("composites", step.fine.composites != 0),
-        step, buffers, HF_CHOOSE(context_, ssim_pool<Real>));
+    sweep<Real, Pool<Real>>(context_,
+                            knowing_steps({"ssim_pool", "ops/ssim/pyramid.h",
+                                           "ssim::Sweep<ssim::Pool<Real, Facts, composites>>"},
+                                          step.fine),
+                            step, buffers, HF_CHOOSE(context_, ssim_pool<Real>));
   }
 
   // Each scale has surveyed its own mask, for the means of its planes. The pixel term's is pooled.
@@ -239,22 +237,15 @@ class Pyramid {
     buffers.at[kOwnGradient] = bytes_of(fine.outputs.*image);
     buffers.at[kCoarseGradient] = bytes_of(coarse.outputs.*image);
     buffers.at[kGradient] = bytes_of(gradient);
-    const Problem<Real>& images = step.fine;
-    if (images.l1_factor == 0 && images.composites == 0 && which != kImageAdjusted) {
-      return sweep<Real, Unpool<Real>>(context_,
-                                       {"ssim_unpool", kHeader, "ssim::Sweep<ssim::Unpool<Real>>"},
-                                       step, buffers, HF_CHOOSE(context_, ssim_unpool<Real>));
-    }
-    using Pixelwise = Unpool<Real, true>;
-    sweep<Real, Pixelwise>(
+    constexpr std::string_view kHeader = "ops/ssim/unpool.h";
+    sweep<Real, Unpool<Real>>(
         context_,
-        knowing_images(
-            {"ssim_unpool", kHeader, "ssim::Sweep<ssim::Unpool<Real, true, Known, composites>>"},
-            images),
-        step, buffers, [&](const auto&, const auto&, Plane plane, int slice, int top) {
-          for (int column = 0; column < images.extents.columns; ++column)
-            Pixelwise::at(step, buffers, plane, slice, top, column);
-        });
+        reads_images(step)
+            ? knowing_images({"ssim_unpool", kHeader,
+                              "ssim::Sweep<ssim::Unpool<Real, true, Known, composites>>"},
+                             step.fine)
+            : KernelSpec("ssim_unpool", kHeader, "ssim::Sweep<ssim::Unpool<Real>>"),
+        step, buffers, HF_CHOOSE(context_, ssim_unpool<Real>));
   }
 
   const Checked& plan_;

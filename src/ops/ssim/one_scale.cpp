@@ -68,7 +68,7 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
     problem.mask = kNoLayout;
   }
   problem.composites = composites(plan.options, in);
-  if (problem.composites != 0) problem.compositing = compositing_of<Real>(plan, in);
+  problem.compositing = compositing_of<Real>(plan, in);
   problem.selects = in.mask && mode == MaskMode::select && plan.is_loss;
   problem.pixel_loss = static_cast<PenaltyKind>(plan.options.pixel_loss);
   problem.pixel_eps = static_cast<Real>(plan.options.pixel_eps);

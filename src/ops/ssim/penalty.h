@@ -65,5 +65,19 @@ HF_FUNCTION Real gradient_of(Penalty<Real> penalty, Real difference, Real multip
   return penalty.kind == kL1 ? l1_gradient(difference, slope) : times_sign(slope, difference);
 }
 
+// From differences to their penalties' derivatives. A loop is vectorised only if it knows the kind.
+template <class Real, int N>
+HF_FUNCTION void to_gradients(Penalty<Real> penalty, HF_THREAD const Real (&multipliers)[N],
+                              HF_THREAD Real (&values)[N]) {
+  HF_UNROLL
+  for (int kind = kL1; kind <= kCharbonnier; ++kind) {
+    if (kind != penalty.kind) continue;
+    const Penalty<Real> known = {PenaltyKind(kind), true, penalty.range, penalty.eps};
+    HF_EACH
+    for (int i = 0; i < N; ++i)
+      values[i] = gradient_of(known, values[i], penalty.selects ? multipliers[i] : 1, Real(1));
+  }
+}
+
 }  // namespace ssim
 }  // namespace halofuse

@@ -103,7 +103,7 @@ HF_FUNCTION Pixels<Real, N> read_pixels(HF_CONSTANT Problem<Real>& problem,
                                         int slice, HF_THREAD const int (&rows)[N], int column,
                                         bool adjusted = false) {
   Pixels<Real, N> pixels;
-  if (Calls::composites(problem)) {
+  if (Calls::kComposites && Calls::composites(problem)) {
     Composited<Conditional<IsCareful, Twofold<Real>, Real>, Real, N> composited;
     composite<Calls>(problem, buffers, range, plane, column_of(slice, rows, column), adjusted,
                      composited);

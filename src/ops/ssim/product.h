@@ -36,7 +36,7 @@ struct ProductTerms {
     const int64_t each =
         product.problem.extents.images * product.problem.extents.channels * product.chunks;
     HF_DEVICE const Real* sums =
-        buffer_of<Real>(buffers, kRecounts) + 2 * scale * each + plane * product.chunks;
+        buffer_of<Real>(buffers, kRecounts) + 2 * each * scale + plane * product.chunks;
     Total<Real> similarity = {0, 0};
     Total<Real> weight = {0, 0};
     for (int chunk = 0; chunk < product.chunks; ++chunk) {

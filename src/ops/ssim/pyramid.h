@@ -1,5 +1,4 @@
-// MS-SSIM's pyramid: pooling the images down it, and carrying the gradients back up. Each step is a
-// function of one position, for every back end.
+// MS-SSIM's pyramid, and pooling the images down it; unpool.h carries the gradients back up.
 //
 // The coarser scales hold d = x - y and s = x + y. Pooled apart, x and y would each be rounded, and
 // as the images converge that rounding would be most of their difference. Their residues (see
@@ -60,7 +59,7 @@ HF_FUNCTION int times_pooled(int pixel, int size, bool pads_odd_sides) {
 // Writes kRows coarse pixels of one column: the mean of the mask, and those of d and s under it.
 // These are taken about the pool's first visible pixel, so that a flat area stays exactly flat and
 // an offset is rounded only once.
-template <class Real, bool Composites = false>
+template <class Real, class Facts = NoFacts, bool Composites = false>
 struct Pool {
   using Parameters = Step<Real>;
   enum : int32_t { kRows = 2 };
@@ -93,7 +92,7 @@ struct Pool {
     HF_CONSTANT Problem<Real>& fine = step.fine;
     const bool pads = step.pads_odd_sides != 0;
     const bool is_volume = fine.slice_radius > 0;
-    const exact::Reader<Real, Serves<Masked, true, false, 1, NoFacts, Composites>, true> reader = {
+    const exact::Reader<Real, Serves<Masked, true, false, 1, Facts, Composites>, true> reader = {
         &fine, &buffers, plane, range_of(fine, buffers, plane), kImageX};
     int rows[2 * kRows];
     HF_UNROLL
@@ -135,112 +134,13 @@ struct Pool {
 
   static HF_FUNCTION void at(HF_CONSTANT Parameters& step, HF_THREAD const Buffers& buffers,
                              Plane plane, int slice, int top, int column) {
-    if (present(step.fine.mask)) return pool<true>(step, buffers, plane, slice, top, column);
+    if (known_or(Facts::mask(), step.fine.mask.type) != kAbsent)
+      return pool<true>(step, buffers, plane, slice, top, column);
     pool<false>(step, buffers, plane, slice, top, column);
   }
 };
 
-// Writes kRows gradients of one column: the scale's own, weighted, plus pooling's adjoint of the
-// coarser ones. Only the coarsest scale has yet to be weighted when it is read as the coarse one.
-//
-// Only with `Pixelwise` does it read the images: at the finest scale, for a loss's pixel term or
-// for the slopes of compositing.
-template <class Real, bool Pixelwise = false, class Known = NoFacts, bool Composites = Pixelwise>
-struct Unpool {
-  using Parameters = Step<Real>;
-  using Calls = Serves<true, true, false, 3, Known, Composites>;
-  enum : int32_t { kRows = 8 };
-
-  static HF_FUNCTION HF_CONSTANT Extents& extents(HF_CONSTANT Parameters& step) {
-    return step.fine.extents;
-  }
-
-  // Adds the pixel term's gradients, and takes the sum back through the clamp.
-  static HF_FUNCTION void add_pixel_terms(HF_CONSTANT Parameters& step,
-                                          HF_THREAD const Buffers& buffers, Plane plane, int slice,
-                                          HF_THREAD const int (&rows)[kRows], int column,
-                                          HF_THREAD const Real (&mask)[kRows],
-                                          HF_THREAD const Real (&multipliers)[kRows],
-                                          HF_THREAD Real (&gradients)[kRows]) {
-    HF_CONSTANT Problem<Real>& fine = step.fine;
-    const Real range = range_of(fine, buffers, plane);
-    const Pixels<Real, kRows> pixels = read_pixels<Calls, true>(
-        fine, buffers, range, plane, slice, rows, column, step.image != kImageX);
-    const bool has_term = fine.l1_factor != 0 && !(step.image == kImageX && present(fine.adjusted));
-    const Real weight =
-        weights_of(fine, buffers, plane, range).l1 * (step.image == kImageY ? -1 : 1);
-    HF_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      const Real own = gradient_of(Calls::penalty(fine, range), pixels.difference[i],
-                                   multipliers[i], weight * mask[i]);
-      if (has_term) gradients[i] += unless_hidden(multipliers[i], own);
-      if (Calls::composites(fine) && step.image != kImageY)
-        gradients[i] = unless_hidden(pixels.slope[i], gradients[i]);
-    }
-  }
-
-  static HF_FUNCTION void at(HF_CONSTANT Parameters& step, HF_THREAD const Buffers& buffers,
-                             Plane plane, int slice, int top, int column) {
-    HF_CONSTANT Extents& size = step.fine.extents;
-    const int64_t planes = size.images * size.channels;
-    HF_DEVICE const Real* weights =
-        buffer_of<Real>(buffers, kScaleValues) + step.scale * planes + index_of(size, plane);
-    int rows[kRows];
-    Real gradients[kRows] = {};
-    HF_UNROLL
-    for (int i = 0; i < kRows; ++i) rows[i] = min(top + i, size.rows - 1);
-    const bool has_windows = !Pixelwise || step.image != kImageAdjusted;
-    if (has_windows) {
-      gather_as<Plain<Real>>(buffers.at[kOwnGradient],
-                             offset_of(step.own_gradient, plane, slice, 0, column),
-                             step.own_gradient.row, rows, gradients);
-    }
-    const Real own_weight = has_windows ? weights[0] : 0;
-    Real mask[kRows];
-    gather_rows(buffers, kMask, Calls::mask_type(step.fine.mask), step.fine.mask, plane, slice,
-                rows, column, mask);
-    Real multipliers[kRows];
-    gather_rows(buffers, kMask, Calls::multiplier_type(step.fine.multiplier), step.fine.multiplier,
-                plane, slice, rows, column, multipliers);
-
-    Real from_coarse[kRows] = {};
-    if (has_windows && step.scale + 1 < step.scales) {
-      const bool pads = step.pads_odd_sides != 0;
-      const bool is_volume = step.fine.slice_radius > 0;
-      const int copies = times_pooled(column, size.columns, pads) *
-                         (is_volume ? times_pooled(slice, size.slices, pads) : 1);
-      const Real fraction = (step.scale + 2 == step.scales ? weights[planes] : 1) * Real(copies) *
-                            (is_volume ? Real(0.125F) : Real(0.25F));
-      const int64_t first =
-          offset_of(step.coarse, plane, is_volume ? pool_of(slice, size.slices, pads) : 0, 0,
-                    pool_of(column, size.columns, pads));
-      int pools[kRows];
-      HF_UNROLL
-      for (int i = 0; i < kRows; ++i) pools[i] = pool_of(rows[i], size.rows, pads);
-      gather_as<Plain<Real>>(buffers.at[kCoarseGradient], first, step.coarse.row, pools,
-                             from_coarse);
-      HF_UNROLL
-      for (int i = 0; i < kRows; ++i)
-        from_coarse[i] *= multipliers[i] * fraction * Real(times_pooled(rows[i], size.rows, pads));
-      if (Calls::mask_type(step.fine.mask) != kAbsent) {
-        Real coverage[kRows];
-        gather_as<Plain<Real>>(buffers.at[kCoarseMask], first, step.coarse.row, pools, coverage);
-        HF_UNROLL
-        for (int i = 0; i < kRows; ++i) from_coarse[i] *= mask[i] * inverse_coverage(coverage[i]);
-      }
-    }
-    if (Pixelwise)
-      add_pixel_terms(step, buffers, plane, slice, rows, column, mask, multipliers, from_coarse);
-    HF_UNROLL
-    for (int i = 0; i < kRows; ++i)
-      gradients[i] = mask[i] == 0 ? 0 : own_weight * gradients[i] + from_coarse[i];
-    scatter(buffers.at[kGradient], step.gradient.type,
-            offset_of(step.gradient, plane, slice, top, column), step.gradient.row, size.rows - top,
-            gradients);
-  }
-};
-
-// Runs one of those two at every position. Channels vary fastest, in case they share cache lines.
+// Runs Pool or Unpool at every position. Channels vary fastest, in case they share cache lines.
 template <class Operation>
 struct Sweep {
   using Parameters = typename Operation::Parameters;

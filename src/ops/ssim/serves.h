@@ -43,6 +43,9 @@ template <bool Masked = true, bool Extras = true, bool Maps = true, int Images =
           class Facts = NoFacts, bool Composites = Extras>
 struct Serves {
   enum : int32_t { kMasked = Masked, kExtras = Extras, kMaps = Maps, kImages = Images };
+  // Test this before `composites` to read any layers: code that a constant rules out takes no time
+  // to compile.
+  enum : int32_t { kComposites = Composites };
 
   static HF_FUNCTION bool has(HF_CONSTANT Layout& extra) { return Extras && present(extra); }
   static HF_FUNCTION bool may_be_pooled() { return Facts::pooled(); }

@@ -67,6 +67,7 @@ HF_FUNCTION Sampled<Real> merged(Sampled<Real> a, Sampled<Real> b) {
 // Samples are stored as (sample, 2).
 template <class Real>
 HF_FUNCTION void store_sample(HF_SHARED Real* samples, int index, Shift<Real> sample) {
+  // NOLINTNEXTLINE(*-widening-of-*)
   samples[2 * index] = sample.sum;
   samples[2 * index + 1] = sample.difference;
 }
@@ -77,6 +78,7 @@ HF_FUNCTION Sampled<Real> summary_of(HF_SHARED const Real* samples) {
   Sampled<Real> tree[2 * kShiftSamples - 1];
   HF_UNROLL
   for (int i = 0; i < kShiftSamples; ++i)
+    // NOLINTNEXTLINE(*-widening-of-*)
     tree[i] = summary_of(Shift<Real>{samples[2 * i], samples[2 * i + 1]});
   HF_UNROLL
   for (int i = 0; i < kShiftSamples - 1; ++i)

@@ -78,6 +78,10 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
 }
 
 template <class T>
+T __ldca(const T* address) {
+  return *address;
+}
+template <class T>
 T __ldg(const T* address) {
   return *address;
 }

@@ -28,6 +28,7 @@ HF_FUNCTION void slide(HF_SHARED const Real* cells, int stride, HF_SHARED const 
   HF_UNROLL
   for (int i = 0; i < N; ++i) {
     sums[i] = 0;
+    // NOLINTNEXTLINE(*-widening-of-*)
     window[i] = i < N - 1 ? cells[i * stride] : 0;
   }
   cells += (N - 1) * stride;

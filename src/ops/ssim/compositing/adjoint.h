@@ -102,8 +102,7 @@ struct PullBack {
   Plane first;
   Real range;
   Real matrix[kMostMixed][kMostMixed];
-  Real sums[kColorSums][Lanes];
-  Channel held[kMostMixed];
+  alignas(Lanes == 1 ? sizeof(Real) : 64) Real sums[kColorSums][Lanes];
 
   HF_FUNCTION void start() {
     range = range_of(adjoint->problem, *buffers, first);
@@ -116,9 +115,9 @@ struct PullBack {
     }
   }
 
-  // All the loads come first, since none could pass a store.
+  // All the loads come first, since none could pass a store. `held` is room for them.
   template <class Access>
-  HF_FUNCTION void take(Access access) {
+  HF_FUNCTION void take(Access access, HF_THREAD Channel (&held)[kMostMixed]) {
     HF_EACH
     for (int j = 0; j < kMostMixed; ++j) {
       if (j < channels) read_channel(access, j, held[j]);
@@ -130,8 +129,8 @@ struct PullBack {
     HF_EACH
     for (int j = 0; j < kMostMixed; ++j) {
       if (j >= channels) continue;
-      if (does(kReadsByRender)) add_color_terms(j);
-      write_channel(access, j, of_alpha);
+      if (does(kReadsByRender)) add_color_terms(held, j);
+      write_channel(access, held, j, of_alpha);
     }
   }
 
@@ -180,7 +179,7 @@ struct PullBack {
   }
 
   // Of a row of the matrix, and of its offset.
-  HF_FUNCTION void add_color_terms(int row) {
+  HF_FUNCTION void add_color_terms(HF_THREAD const Channel (&held)[kMostMixed], int row) {
     if (does(kSumsOffset)) add(kOffsetSums + row, held[row].by_render);
     HF_EACH
     for (int j = 0; j < kMostMixed; ++j) {
@@ -193,7 +192,8 @@ struct PullBack {
     }
   }
 
-  HF_FUNCTION void unmix(int j, HF_THREAD Real (&gradients)[N]) const {
+  HF_FUNCTION void unmix(HF_THREAD const Channel (&held)[kMostMixed], int j,
+                         HF_THREAD Real (&gradients)[N]) const {
     HF_EACH
     for (int i = 0; i < N; ++i) gradients[i] = does(kUnmixes) ? 0 : held[j].by_render[i];
     HF_EACH
@@ -228,11 +228,12 @@ struct PullBack {
   }
 
   template <class Access>
-  HF_FUNCTION void write_channel(Access access, int j, HF_THREAD Real (&of_alpha)[N]) {
+  HF_FUNCTION void write_channel(Access access, HF_THREAD const Channel (&held)[kMostMixed], int j,
+                                 HF_THREAD Real (&of_alpha)[N]) {
     HF_THREAD const Channel& own = held[j];
     Real gradients[N] = {};
     if (does(kReadsByRender)) {
-      unmix(j, gradients);
+      unmix(held, j, gradients);
       write_image(access, kImageX, j, gradients);
       if (does(kWritesAlpha)) write_alpha(access, own, j, gradients, of_alpha);
     }

@@ -6,41 +6,49 @@
 namespace halofuse {
 namespace ssim {
 
-// One group a chunk. A thread takes a few rows of one column at a time, and a chunk every so many
-// stretches of kGroupSize such runs.
+// One group a chunk: a band of columns of one slice, in which it takes every so many patches. A
+// thread keeps to its column, so most of each address is worked out only once.
 template <class Real, class Known>
 struct AdjointKernel {
   using Parameters = Adjoint<Real>;
   struct Shared {
-    SumScratch<Real> halves[2];
+    SumScratch<Real> sides[2];  // which take turns, to save a barrier
   };
-  enum : int32_t { kRows = 4, kGroupsPerCore = sizeof(Real) == 4 ? 3 : 1 };
+  enum : int32_t { kGroupsPerCore = sizeof(Real) == 4 ? 2 : 1 };
+  enum : int32_t { kRows = 4, kPatchColumns = 64, kPatchRows = kGroupSize / kPatchColumns * kRows };
   using Worker = PullBack<Serves<false, false, false, 2, Known, true>, Real, kRows, 1>;
 
-  static HF_FUNCTION int64_t runs_in_image(HF_CONSTANT Extents& size) {
-    return int64_t(size.slices) * ceil_div(size.rows, int(kRows)) * size.columns;
+  static HF_FUNCTION int bands_in_slice(HF_CONSTANT Extents& size) {
+    return ceil_div(size.columns, int(kPatchColumns));
   }
 
-  static HF_FUNCTION ColumnAccess<kRows> run_at(HF_CONSTANT Extents& size, int64_t index) {
-    const uint32_t bands = uint32_t(ceil_div(size.rows, int(kRows)));
-    const uint32_t band = uint32_t(index / size.columns);
-    const int top = int(band % bands) * kRows;
-    ColumnAccess<kRows> access = {
-        int(band / bands), {}, int(index - int64_t(band) * size.columns), size.rows - top};
-    HF_UNROLL
-    for (int i = 0; i < kRows; ++i) access.rows[i] = min(top + i, size.rows - 1);
-    return access;
+  static HF_FUNCTION void walk(HF_THREAD Worker& worker, uint32_t chunk, int thread_id) {
+    HF_CONSTANT Extents& size = worker.adjoint->problem.extents;
+    const uint32_t across = uint32_t(bands_in_slice(size));
+    const uint32_t down = uint32_t(worker.adjoint->chunks) / across / uint32_t(size.slices);
+    const int slice = int(chunk / across / down);
+    const int column = int(chunk % across) * kPatchColumns + thread_id % kPatchColumns;
+    if (column >= size.columns) return;
+    HF_NO_UNROLL
+    for (int top = int(chunk / across % down) * kPatchRows + thread_id / kPatchColumns * kRows;
+         top < size.rows; top += int(down) * kPatchRows) {
+      ColumnAccess<kRows> access = {slice, {}, column, size.rows - top};
+      HF_UNROLL
+      for (int i = 0; i < kRows; ++i) access.rows[i] = min(top + i, size.rows - 1);
+      typename Worker::Channel held[kMostMixed] = {};
+      worker.take(access, held);
+    }
   }
 
   static HF_FUNCTION void leave_sums(HF_THREAD const Worker& worker, HF_SHARED Shared& shared,
                                      uint32_t chunk, int thread_id) {
-    int half = 0;
+    int side = 0;
     HF_UNROLL
     for (int sum = 0; sum < kColorSums; sum += 2) {
       if (!is_summed(worker.tasks, worker.channels, sum)) continue;
-      const Pair<Real> totals = group_sum(shared.halves[half].terms, thread_id,
+      const Pair<Real> totals = group_sum(shared.sides[side].terms, thread_id,
                                           Pair<Real>{worker.sums[sum][0], worker.sums[sum + 1][0]});
-      half = 1 - half;
+      side = 1 - side;
       if (thread_id != 0) continue;
       partial_sums_of(*worker.adjoint, *worker.buffers, worker.first, sum)[chunk] = totals.first;
       partial_sums_of(*worker.adjoint, *worker.buffers, worker.first, sum + 1)[chunk] =
@@ -50,9 +58,9 @@ struct AdjointKernel {
 
   static HF_FUNCTION void run(HF_CONSTANT Parameters& adjoint, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& shared, Place place) {
-    HF_CONSTANT Extents& size = adjoint.problem.extents;
     const uint32_t chunk = place.group % uint32_t(adjoint.chunks);
-    const int64_t channels = Known::channels() > 0 ? Known::channels() : size.channels;
+    const int64_t channels =
+        Known::channels() > 0 ? Known::channels() : adjoint.problem.extents.channels;
     HF_NO_UNROLL
     for (int64_t channel = 0; channel < channels; channel += kMostMixed) {
       if (channel > 0) group_barrier();
@@ -63,13 +71,9 @@ struct AdjointKernel {
                        {place.group / uint32_t(adjoint.chunks), channel},
                        0,
                        {},
-                       {},
                        {}};
       worker.start();
-      HF_NO_UNROLL
-      for (int64_t index = int64_t(chunk) * kGroupSize + place.thread_id;
-           index < runs_in_image(size); index += int64_t(adjoint.chunks) * kGroupSize)
-        worker.take(run_at(size, index));
+      walk(worker, chunk, place.thread_id);
       leave_sums(worker, shared, chunk, place.thread_id);
     }
   }

@@ -6,7 +6,8 @@
 namespace halofuse {
 namespace ssim {
 
-// Some rows of one column. An `Access` has these two functions, for some N positions of a plane.
+// Some rows of one column. An `Access` has these functions, for some N positions of a plane; or
+// on a CPU, of neighbouring planes that are interleaved.
 template <int N>
 struct ColumnAccess {
   int slice;
@@ -14,10 +15,19 @@ struct ColumnAccess {
   int column;
   int count;  // of the rows, which must be consecutive, that `write` stores
 
+  static HF_FUNCTION int planes() { return 1; }
+
+  template <class Real>
+  static HF_FUNCTION void fill(int /*plane*/, Real value, HF_THREAD Real (&values)[N]) {
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) values[i] = value;
+  }
+
   template <class Real>
   HF_FUNCTION void read(HF_DEVICE uint8_t* buffer, Element type, HF_CONSTANT Layout& layout,
                         Plane plane, HF_THREAD Real (&values)[N]) const {
-    gather(buffer, type, offset_of(layout, plane, slice, 0, column), layout.row, rows, values);
+    const ColumnAccess own = *this;  // whose rows have an address space
+    gather(buffer, type, offset_of(layout, plane, slice, 0, column), layout.row, own.rows, values);
   }
 
   template <class Real>
@@ -51,13 +61,13 @@ HF_FUNCTION Real color_of(HF_CONSTANT Compositing<Real>& steps, HF_THREAD const 
                     layout.type, offset_of(layout, plane, 0, 0, j));
 }
 
-// Reads integer pixels as fractions of the range. Where the CPU repeats a plane in float64, they
-// must still round as in float32.
+// Where the CPU repeats a plane in float64, integer pixels must still round as in float32.
 template <class Real>
 HF_FUNCTION Real in_range(HF_CONSTANT Problem<Real>& problem, Element type, Real range,
                           Real count) {
-  if (sizeof(Real) == 4 || has_float64_image(problem)) return fraction_of(count, type) * range;
-  return fraction_of(float(count), type) * float(range);
+  if (sizeof(Real) == 4 || has_float64_image(problem))
+    return halofuse::in_range(type, range, count);
+  return halofuse::in_range(type, float(range), float(count));
 }
 
 template <class Calls, class Real, class Access>
@@ -78,7 +88,7 @@ struct StoredLayers {
       case kRenderLayer: return read_image(render, mixed, values);
       case kBackgroundLayer: return read_background(mixed, values);
       case kAlphaLayer:
-        access.read(buffers->at[kAlpha], recipe.alpha, steps.alpha, plane, values);
+        access.read(buffers->at[kAlpha], recipe.alpha, steps.alpha, mixed, values);
         return to_opacities(recipe.alpha, values);
       case kMaskLayer:
         return access.read(buffers->at[kMask], recipe.mask, steps.mask, plane, values);
@@ -88,15 +98,15 @@ struct StoredLayers {
                     values);
         return to_opacities(recipe.target_alpha, values);
       case kTargetBackgroundLayer: return read_background(plane, values);
-      default: fill(color_of(steps, *buffers, layer, plane, j), values);
+      default: read_color(layer, plane, j, values);
     }
   }
 
  private:
   template <int N>
-  static HF_FUNCTION void fill(Real value, HF_THREAD Real (&values)[N]) {
-    HF_EACH
-    for (int i = 0; i < N; ++i) values[i] = value;
+  HF_FUNCTION void read_color(Layer layer, Plane from, int j, HF_THREAD Real (&values)[N]) const {
+    for (int index = 0; index < access.planes(); ++index, ++from.channel)
+      access.fill(index, color_of(problem->compositing, *buffers, layer, from, j), values);
   }
 
   template <int N>
@@ -116,8 +126,7 @@ struct StoredLayers {
   template <int N>
   HF_FUNCTION void read_background(Plane from, HF_THREAD Real (&values)[N]) const {
     HF_CONSTANT Compositing<Real>& steps = problem->compositing;
-    if (recipe.backdrop == kAbsent)
-      return fill(color_of(steps, *buffers, kBackgroundLayer, from), values);
+    if (recipe.backdrop == kAbsent) return read_color(kBackgroundLayer, from, 0, values);
     access.read(buffers->at[kBackground], recipe.backdrop, steps.background, from, values);
   }
 };
@@ -131,7 +140,7 @@ HF_FUNCTION void composite(HF_CONSTANT Problem<Real>& problem, HF_THREAD const B
   const Recipe recipe = is_x ? Calls::recipe(problem) : for_adjusted(Calls::recipe(problem));
   const StoredLayers<Calls, Real, Access> layers = {
       &problem, &buffers, recipe, range, plane, is_x ? kImageX : kImageAdjusted, access};
-  pixels.take(recipe, bounds_of(problem.compositing.clamp, range), layers);
+  take_steps(recipe, bounds_of(problem.compositing.clamp, range), layers, pixels);
 }
 
 template <int N>

@@ -33,9 +33,10 @@ int chunks_of(const Extents& size, const Context& context) {
   if (context.device == Device::cpu) return ceil_div(size.slices * size.rows, kCpuChunkRows);
   using Kernel = AdjointKernel<Real, NoFacts>;
   const int64_t wave = int64_t{Kernel::kGroupsPerCore} * core_count(context);
-  return static_cast<int>(
-      std::clamp<int64_t>(wave / std::max<int64_t>(size.images, 1), 1,
-                          ceil_div<int64_t>(Kernel::runs_in_image(size), kGroupSize)));
+  const int bands = size.slices * Kernel::bands_in_slice(size);
+  return bands *
+         static_cast<int>(std::clamp<int64_t>(wave / std::max<int64_t>(size.images * bands, 1), 1,
+                                              ceil_div<int>(size.rows, Kernel::kPatchRows)));
 }
 
 template <class Real>

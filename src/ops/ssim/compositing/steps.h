@@ -42,13 +42,13 @@ struct Compositing {
   Real offset_numbers[kMostMixed];
 };
 
-// What the steps read. The first three are of one of the channels that are mixed.
+// What the steps read. The first four are of one of the channels that are mixed.
 enum Layer : int32_t {
   kRenderLayer,
+  kAlphaLayer,
   kBackgroundLayer,
   kWeightLayer,
   kOffsetLayer,
-  kAlphaLayer,
   kMaskLayer,
   kTargetLayer,
   kTargetAlphaLayer,
@@ -84,7 +84,8 @@ HF_FUNCTION Real clamped(Real value, Bounds<Real> bounds) {
 
 template <class T, class Real>
 HF_FUNCTION T clamped(T value, Bounds<Real> bounds) {
-  return bounds.hold(Real(value)) ? value : T(bounds.clamp(Real(value)));
+  if (bounds.hold(Real(value))) return value;
+  return T(bounds.clamp(Real(value)));
 }
 
 template <class T, class Real>
@@ -92,91 +93,84 @@ HF_FUNCTION T over(T premultiplied, Real alpha, Real background) {
   return premultiplied + (T(1) - T(alpha)) * background;
 }
 
-// N pixels of one plane, in the arithmetic of T. A `Layers` has one function,
-//
-//     void read(Layer, int j, Real (&values)[N]) const;
+// N pixels of one plane, in the arithmetic of T.
 template <class T, class Real, int N>
 struct Composited {
   T x[N];
   T y[N];
   Real slope[N];  // of x', by what enters the clamp
-
-  template <class Layers>
-  HF_FUNCTION void take(Recipe recipe, Bounds<Real> bounds, HF_THREAD const Layers& layers) {
-    take_render(recipe, layers);
-    HF_EACH
-    for (int i = 0; i < N; ++i) slope[i] = 1;
-    if (recipe.clamps != 0) clamp(bounds);
-    if (recipe.mask != kAbsent) mask(layers);
-    take_target(recipe, layers);
-  }
-
- private:
-  template <class Layers>
-  HF_FUNCTION void take_render(Recipe recipe, HF_THREAD const Layers& layers) {
-    Real alpha[N] = {};
-    if (recipe.alpha != kAbsent) layers.read(kAlphaLayer, 0, alpha);
-    if (recipe.mixed == 0) return take_channel(recipe, layers, 0, alpha, x);
-    Real numbers[N];
-    layers.read(kOffsetLayer, 0, numbers);
-    HF_EACH
-    for (int i = 0; i < N; ++i) x[i] = T(numbers[i]);
-    for (int j = 0; j < recipe.mixed; ++j) {
-      T channel[N];
-      take_channel(recipe, layers, j, alpha, channel);
-      layers.read(kWeightLayer, j, numbers);
-      HF_EACH
-      for (int i = 0; i < N; ++i) x[i] = x[i] + channel[i] * numbers[i];
-    }
-  }
-
-  template <class Layers>
-  static HF_FUNCTION void take_channel(Recipe recipe, HF_THREAD const Layers& layers, int j,
-                                       HF_THREAD const Real (&alpha)[N],
-                                       HF_THREAD T (&channel)[N]) {
-    Real values[N];
-    layers.read(kRenderLayer, j, values);
-    HF_EACH
-    for (int i = 0; i < N; ++i) channel[i] = T(values[i]);
-    if (recipe.alpha == kAbsent) return;
-    layers.read(kBackgroundLayer, j, values);
-    HF_EACH
-    for (int i = 0; i < N; ++i) channel[i] = over(channel[i], alpha[i], values[i]);
-  }
-
-  HF_FUNCTION void clamp(Bounds<Real> bounds) {
-    HF_EACH
-    for (int i = 0; i < N; ++i) {
-      slope[i] = bounds.hold(Real(x[i])) ? 1 : 0;
-      x[i] = clamped(x[i], bounds);
-    }
-  }
-
-  template <class Layers>
-  HF_FUNCTION void mask(HF_THREAD const Layers& layers) {
-    Real weights[N];
-    layers.read(kMaskLayer, 0, weights);
-    HF_EACH
-    for (int i = 0; i < N; ++i) {
-      slope[i] = slope[i] == 0 ? 0 : weights[i];
-      x[i] = x[i] * weights[i];
-    }
-  }
-
-  template <class Layers>
-  HF_FUNCTION void take_target(Recipe recipe, HF_THREAD const Layers& layers) {
-    Real values[N];
-    layers.read(kTargetLayer, 0, values);
-    HF_EACH
-    for (int i = 0; i < N; ++i) y[i] = T(values[i]);
-    if (recipe.target_alpha == kAbsent) return;
-    Real alpha[N];
-    layers.read(kTargetAlphaLayer, 0, alpha);
-    layers.read(kTargetBackgroundLayer, 0, values);
-    HF_EACH
-    for (int i = 0; i < N; ++i) y[i] = over(y[i] * alpha[i], alpha[i], values[i]);
-  }
 };
+
+template <class Real, class T, int N, class Layers>
+HF_FUNCTION void take_channel(Recipe recipe, HF_THREAD const Layers& layers, int j,
+                              HF_THREAD T (&channel)[N]) {
+  Real values[N];
+  layers.read(kRenderLayer, j, values);
+  HF_EACH
+  for (int i = 0; i < N; ++i) channel[i] = T(values[i]);
+  if (recipe.alpha == kAbsent) return;
+  Real alpha[N];
+  layers.read(kAlphaLayer, j, alpha);
+  layers.read(kBackgroundLayer, j, values);
+  HF_EACH
+  for (int i = 0; i < N; ++i) channel[i] = over(channel[i], alpha[i], values[i]);
+}
+
+template <class Real, class T, int N, class Layers>
+HF_FUNCTION void take_render(Recipe recipe, HF_THREAD const Layers& layers, HF_THREAD T (&x)[N]) {
+  if (recipe.mixed == 0) return take_channel<Real>(recipe, layers, 0, x);
+  Real numbers[N];
+  layers.read(kOffsetLayer, 0, numbers);
+  HF_EACH
+  for (int i = 0; i < N; ++i) x[i] = T(numbers[i]);
+  for (int j = 0; j < recipe.mixed; ++j) {
+    T channel[N];
+    take_channel<Real>(recipe, layers, j, channel);
+    layers.read(kWeightLayer, j, numbers);
+    HF_EACH
+    for (int i = 0; i < N; ++i) x[i] = x[i] + channel[i] * numbers[i];
+  }
+}
+
+template <class Real, class T, int N, class Layers>
+HF_FUNCTION void take_target(Recipe recipe, HF_THREAD const Layers& layers, HF_THREAD T (&y)[N]) {
+  Real values[N];
+  layers.read(kTargetLayer, 0, values);
+  HF_EACH
+  for (int i = 0; i < N; ++i) y[i] = T(values[i]);
+  if (recipe.target_alpha == kAbsent) return;
+  Real alpha[N];
+  layers.read(kTargetAlphaLayer, 0, alpha);
+  layers.read(kTargetBackgroundLayer, 0, values);
+  HF_EACH
+  for (int i = 0; i < N; ++i) y[i] = over(y[i] * alpha[i], alpha[i], values[i]);
+}
+
+// `Layers` has one function: void read(Layer, int j, Real (&values)[N]) const.
+template <class T, class Real, int N, class Layers>
+HF_FUNCTION void take_steps(Recipe recipe, Bounds<Real> bounds, HF_THREAD const Layers& layers,
+                            HF_THREAD Composited<T, Real, N>& pixels) {
+  take_render<Real>(recipe, layers, pixels.x);
+  HF_EACH
+  for (int i = 0; i < N; ++i) pixels.slope[i] = 1;
+  if (recipe.clamps != 0) {
+    HF_EACH
+    for (int i = 0; i < N; ++i) {
+      pixels.slope[i] = bounds.hold(Real(pixels.x[i])) ? 1 : 0;
+      pixels.x[i] = clamped(pixels.x[i], bounds);
+    }
+  }
+  if (recipe.mask != kAbsent) {
+    Real mask[N];
+    layers.read(kMaskLayer, 0, mask);
+    HF_EACH
+    for (int i = 0; i < N; ++i) {
+      pixels.slope[i] = pixels.slope[i] == 0 ? 0 : mask[i];
+      pixels.x[i] = pixels.x[i] * mask[i];
+    }
+  }
+  take_target<Real>(recipe, layers, pixels.y);
+}
 
 // An adjusted image is taken as it is, but for the mask.
 HF_FUNCTION Recipe for_adjusted(Recipe recipe) {

@@ -47,15 +47,6 @@ struct SsimColumns {
                    {span.first - problem.margin, span.count});
   }
 
-  // Any row will do; the nearest one in the image stands in for one outside it.
-  Upcoming upcoming(ssim::Slot slot, const Layout& layout, int row) const {
-    const bool is_output =
-        slot == ssim::kGradX || slot == ssim::kGradY || slot == ssim::kGradAdjusted;
-    if (!present(layout)) return {buffers.at[ssim::kX], 0};
-    return rows_of(slot, layout, tile.slice, is_output ? owned : loaded)
-        .upcoming(min(max(row, 0), problem.extents.rows - 1));
-  }
-
   // Fills the scratch rows that hold what depends on a column's channel or place.
   void prepare() const {
     // The slices of a volume share their slopes, so they must agree on the shift.

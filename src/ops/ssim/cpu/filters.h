@@ -42,8 +42,8 @@ class SsimFilters {
                         scratch_.moments, length);
   }
 
-  // Row j of scratch.moments, in place. Each field's loop fetches one of the upcoming rows.
-  void filter_moments_along(int j, int length, const Upcoming (&upcoming)[4]) const {
+  // Row j of scratch.moments, in place. Each field's loop fetches one of four upcoming rows.
+  void filter_moments_along(int j, int length, const Upcoming* upcoming) const {
     Line<Real>* fields = scratch_.moments[j].field;
     for (int f = 0; f < moment_count(problem_); ++f) {
       loops_.along(taps_.forward, problem_.radius, step_, fields[f].at, fields[f].at, length,
@@ -51,8 +51,8 @@ class SsimFilters {
     }
   }
 
-  // From scratch.slopes.
-  void filter_slopes_along(Slopes& out, int length, const Upcoming (&upcoming)[3]) const {
+  // From scratch.slopes, likewise with three.
+  void filter_slopes_along(Slopes& out, int length, const Upcoming* upcoming) const {
     for (int f = 0; f < slope_count(problem_); ++f) {
       loops_.along(taps_.flipped, problem_.radius, step_, scratch_.slopes.field[f].at,
                    out.field[f].at, length, upcoming[min(f, 2)]);

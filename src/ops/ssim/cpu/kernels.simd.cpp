@@ -11,6 +11,7 @@
 
 #include "ops/ssim/cpu/evaluate.h"
 #include "ops/ssim/cpu/filters.h"
+#include "ops/ssim/cpu/upcoming.h"
 #include "ops/ssim/cpu/volume.h"
 #include "ops/ssim/reduce.h"
 
@@ -35,6 +36,7 @@ class SsimTile {
         filters_(problem_, columns.taps, scratch_, tile_.channels),
         evaluator_(columns),
         volume_(columns),
+        upcoming_(columns),
         radius_(problem_.radius),
         ring_rows_(Scratch::ring_rows(radius_)),
         slope_count_(has_gradient(problem_) ? slope_count(problem_) : 0) {
@@ -97,14 +99,9 @@ class SsimTile {
       }
       return;
     }
-    const int next = row + radius_ + kBatch;  // is loaded in the next batch
-    const int length = columns_.length(columns_.centres);
-    filters_.filter_moments_along(
-        j, length,
-        {columns_.upcoming(ssim::kX, problem_.x, next),
-         columns_.upcoming(ssim::kAdjusted, problem_.adjusted, next),
-         columns_.upcoming(ssim::kY, problem_.y, next),
-         columns_.upcoming(ssim::kPixelWeight, problem_.pixel_weight, next)});
+    Upcoming upcoming[SsimUpcoming<Real>::kLoops];
+    upcoming_.at(row, upcoming);
+    filters_.filter_moments_along(j, columns_.length(columns_.centres), upcoming);
     evaluator_.evaluate(scratch_.moments[j].field,
                         slope_count_ > 0 ? writer_.slope_weights(row, centre) : scratch_.ones.at);
     if (ssim::watches_mean<Real>() && j >= 2 && row >= next_watched_row_) {
@@ -116,11 +113,7 @@ class SsimTile {
     if (owns(row)) writer_.record_windows(row, centre);
     if (slope_count_ == 0) return;
     Slopes& out = *slopes_[2 * radius_ + j];
-    filters_.filter_slopes_along(
-        out, owned_length(),
-        {columns_.upcoming(ssim::kGradX, problem_.grad_x, row - radius_),
-         columns_.upcoming(ssim::kGradAdjusted, problem_.grad_adjusted, row - radius_),
-         columns_.upcoming(ssim::kGradY, problem_.grad_y, row - radius_)});
+    filters_.filter_slopes_along(out, owned_length(), upcoming + 4);
     if (repeats_pixels(problem_.border)) fold_columns(out);
   }
 
@@ -187,6 +180,7 @@ class SsimTile {
   SsimFilters<Real, Masked> filters_;
   SsimEvaluator<Real, Masked> evaluator_;
   SsimVolume<Real, Masked> volume_;
+  SsimUpcoming<Real> upcoming_;
   int radius_;
   int ring_rows_;
   int slope_count_;

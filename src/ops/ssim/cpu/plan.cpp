@@ -38,8 +38,8 @@ double elements_of(const Extents& size) {
 template <class Real>
 int channels_in_tile(const Problem<Real>& problem, int halo, int most) {
   const int64_t channels = problem.extents.channels;
-  const bool fits =
-      channels <= most && channels * 8 * halo <= kCpuRowLength && problem.composites == 0;
+  const bool fits = channels <= most && channels * 8 * halo <= kCpuRowLength &&
+                    problem.compositing.recipe.mixed <= 1;
   return is_interleaved(problem) && problem.slice_radius == 0 && fits ? static_cast<int>(channels)
                                                                       : 1;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backends/cpu/instruction_sets.h"
-#include "ops/ssim/pyramid.h"
+#include "ops/ssim/unpool.h"
 
 namespace halofuse {
 

@@ -120,7 +120,7 @@ class PoolColumns {
     }
     const Real range = range_of(fine_, buffers_, plane_);
     const auto rescale = [&](Real* values, Element type) {
-      for (int i = 0; i < count; ++i) values[i] = fraction_of(values[i], type) * range;
+      for (int i = 0; i < count; ++i) values[i] = in_range(type, range, values[i]);
     };
     if (fine_.rescales_x != 0) rescale(spares[0], fine_.x.type);
     if (fine_.rescales_y != 0) rescale(spares[1], fine_.y.type);
@@ -158,6 +158,26 @@ void pool_row(const ssim::Step<Real>& step, const Buffers& buffers, Plane plane,
   }
 }
 
+// The Pools of a stretch, which starts at an even column.
+template <class Real>
+struct RowPools {
+  RowAccess<Real> access;
+  int black;  // pixels before the first
+  int times;
+  int twice;  // the position that its pool has twice as often, if any
+
+  HF_FUNCTION int copies(int i) const { return i == twice ? 2 * times : times; }
+
+  void read(uint8_t* buffer, const Layout& layout, Plane plane, Real (&values)[kStretch]) const {
+    Real pools[kStretch];
+    access.read(buffer, layout.type, layout, plane, pools);
+    for (int i = 0, pool = 0; i < kStretch; i += 2, ++pool) {
+      values[i] = pools[pool];
+      values[i + 1] = pools[pool + black];
+    }
+  }
+};
+
 }  // namespace
 
 template <class Real>
@@ -170,8 +190,25 @@ void ssim_pool(const ssim::Step<Real>& step, const Buffers& buffers, Plane plane
 template <class Real>
 void ssim_unpool(const ssim::Step<Real>& step, const Buffers& buffers, Plane plane, int slice,
                  int top) {
-  for (int column = 0; column < step.fine.extents.columns; ++column)
-    ssim::Unpool<Real>::at(step, buffers, plane, slice, top, column);
+  const Extents& size = step.fine.extents;
+  const bool pads = step.pads_odd_sides != 0;
+  const ssim::PooledSlice pooled = pooled_slice(step, slice);
+  for (int row = top; row < min<int>(top + ssim::Unpool<Real>::kRows, size.rows); ++row) {
+    RowAccess<Real>{slice, row, 0, size.columns}.for_each_stretch([&](RowAccess<Real> stretch) {
+      const int first = ssim::pool_of(stretch.column, size.columns, pads);
+      const int last = ssim::pool_of(stretch.column + stretch.count - 1, size.columns, pads);
+      const RowPools<Real> pools = {
+          {pooled.slice, ssim::pool_of(row, size.rows, pads), first, last + 1 - first},
+          pads ? size.columns % 2 : 0,
+          pooled.copies * ssim::times_pooled(row, size.rows, pads),
+          ssim::times_pooled(size.columns - 1, size.columns, pads) == 2
+              ? size.columns - 1 - stretch.column
+              : -1};
+      ssim::CarryUp<ssim::Serves<>, Real, Real, kStretch, RowAccess<Real>>{&step, &buffers, plane,
+                                                                           stretch}
+          .run(pools, reads_images(step));
+    });
+  }
 }
 
 template void ssim_pool(const ssim::Step<float>&, const Buffers&, Plane, int, int);

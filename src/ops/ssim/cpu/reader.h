@@ -23,11 +23,12 @@ class SsimReader {
     const int first = columns_.index(columns_.loaded, columns_.inputs);
     Real* mask = input.mask.at + first;
     if (Masked || present(problem_.multiplier)) read_mask(source, mask);
-    const Images images = read_images(ssim::kImageX, source, input.slopes[0].at + first);
-    stage(images.x, images.y, mask, input.sum.at + first, input.difference.at + first);
+    read_pairs(ssim::kImageX, source, input.slopes[0].at + first, [&](Pairs pairs) {
+      stage(pairs, mask, input.sum.at + first, input.difference.at + first);
+    });
     if (present(problem_.adjusted)) {
-      const Images pair = read_images(ssim::kImageAdjusted, source, input.slopes[1].at + first);
-      subtract(pair.x, pair.y, mask, input.adjusted.at + first);
+      read_pairs(ssim::kImageAdjusted, source, input.slopes[1].at + first,
+                 [&](Pairs pairs) { subtract(pairs, mask, input.adjusted.at + first); });
     }
     for (int i = 0; i < first; i += columns_.step) pad(input, i);
     for (int i = first + count(); i < length; i += columns_.step) pad(input, i);
@@ -39,9 +40,12 @@ class SsimReader {
     int row;
   };
 
-  struct Images {
+  // Of the loaded elements from `first` on.
+  struct Pairs {
     const Real* x;
     const Real* y;
+    int first;
+    int count;
   };
 
   int count() const { return columns_.length(columns_.loaded); }
@@ -68,38 +72,43 @@ class SsimReader {
     return values;
   }
 
-  // y, and x or the adjusted image. A tile that composites them has one channel.
-  Images read_images(ssim::Image first, Source source, Real* slopes) const {
+  // Of y with x or the adjusted image, in one stretch or several.
+  template <class Take>
+  HF_FUNCTION void read_pairs(ssim::Image first, Source source, Real* slopes,
+                              const Take& take) const {
     const bool is_x = first == ssim::kImageX;
     if (problem_.composites == 0) {
-      return {read_image(is_x ? ssim::kX : ssim::kAdjusted, is_x ? problem_.x : problem_.adjusted,
-                         problem_.rescales_x, source, 0),
-              read_image(ssim::kY, problem_.y, problem_.rescales_y, source, 1)};
+      return take(
+          {read_image(is_x ? ssim::kX : ssim::kAdjusted, is_x ? problem_.x : problem_.adjusted,
+                      problem_.rescales_x, source, 0),
+           read_image(ssim::kY, problem_.y, problem_.rescales_y, source, 1), 0, count()});
     }
-    Real* x = scratch_.spare[0].at;
-    Real* y = scratch_.spare[1].at;
+    const ssim::Span loaded = columns_.loaded;
     for_each_composited<Real>(problem_, columns_.buffers, columns_.tile.plane,
-                              {source.slice, source.row, columns_.loaded.first, count()}, !is_x,
-                              [&](int at, int length, const auto& pixels) {
-                                std::memcpy(x + at, pixels.x, length * sizeof(Real));
-                                std::memcpy(y + at, pixels.y, length * sizeof(Real));
-                                std::memcpy(slopes + at, pixels.slope, length * sizeof(Real));
+                              {source.slice, source.row, loaded.first, loaded.count, columns_.step},
+                              !is_x, [&](int at, int length, const auto& pixels) {
+                                for (int i = 0; i < length; i += Vec<Real>::kLanes)
+                                  Vec<Real>::load(pixels.slope + i).store(slopes + at + i);
+                                take({pixels.x, pixels.y, at, length});
                               });
-    return {x, y};
   }
 
-  void stage(const Real* xs, const Real* ys, const Real* mask, Real* __restrict sums,
+  void stage(Pairs pairs, const Real* mask, Real* __restrict sums,
              Real* __restrict differences) const {
-    const Real* shifts = scratch_.sum_shift.at;
+    const auto [xs, ys, first, end] = pairs;
+    const Real* shifts = scratch_.sum_shift.at + first;
     const Real mixing = problem_.mixing;
+    mask += first;
+    sums += first;
+    differences += first;
     if (!Masked && present(problem_.multiplier)) {  // as ssim::multiply does it
-      for (int i = 0, end = count(); i < end; ++i) {
+      for (int i = 0; i < end; ++i) {
         sums[i] = ssim::shifted_sum(mask[i] * xs[i], mask[i] * ys[i], mixing, shifts[i]);
         differences[i] = mask[i] * (xs[i] - ys[i]);
       }
       return;
     }
-    for (int i = 0, end = count(); i < end; ++i) {
+    for (int i = 0; i < end; ++i) {
       Real x = xs[i];
       Real y = ys[i];
       if constexpr (Masked) {
@@ -111,14 +120,16 @@ class SsimReader {
     }
   }
 
-  void subtract(const Real* adjusted, const Real* ys, const Real* mask,
-                Real* __restrict out) const {
-    for (int i = 0, end = count(); i < end; ++i) {
+  void subtract(Pairs pairs, const Real* mask, Real* __restrict out) const {
+    const auto [adjusted, ys, first, end] = pairs;
+    mask += first;
+    out += first;
+    for (int i = 0; i < end; ++i) {
       const Real difference = adjusted[i] - ys[i];
       out[i] = Masked && mask[i] == 0 ? 0 : difference;
     }
     if (!present(problem_.multiplier)) return;
-    for (int i = 0, end = count(); i < end; ++i) out[i] *= mask[i];
+    for (int i = 0; i < end; ++i) out[i] *= mask[i];
   }
 
   void fill_black(Input& input, int first, int count) const {

@@ -160,9 +160,11 @@ class StripKernel {
         const int finished = row - 2 * advance - kHalo;
         if (within(finished - top, height)) {
           // Only a small window's filter leaves registers for the upstream map to arrive in.
-          typename RowIo<Shape>::Outputs outputs = io.fetch_outputs(finished);
+          typename RowIo<Shape>::Outputs outputs = io.no_outputs();
+          io.fetch_outputs(finished, false, outputs);
           if constexpr (Shape::kRadius < 5) io.fetch_upstream(finished, outputs);
           worker.filter_slopes(cells);
+          io.fetch_outputs(finished, true, outputs);
           if constexpr (Shape::kRadius == 5) io.fetch_upstream(finished, outputs);
           worker.store_gradients(finished, outputs, cells);
         }

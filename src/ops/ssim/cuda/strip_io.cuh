@@ -98,7 +98,9 @@ class RowIo {
   __device__ bool fetch_inputs(int row, Inputs& inputs) const {
     const int height = problem_.extents.rows;
     if (Shape::reflects()) row = mirrored(row, height);
-    fetch<0>(row, within(row, height) ? live_inputs_ : 0, inputs);
+    const uint32_t live = within(row, height) ? live_inputs_ : 0;
+    HF_UNROLL
+    for (int load = 0; load < kUsedLoads; ++load) fetch<0>(load, row, live, inputs);
     return within(row, height);
   }
 
@@ -111,16 +113,24 @@ class RowIo {
     }
   }
 
-  // Only the pixels that the strip owns are loaded.
-  __device__ Outputs fetch_outputs(int row) const {
+  static __device__ Outputs no_outputs() {
     Outputs outputs;
     HF_UNROLL
     for (int i = 0; i < kUsedLoads * Shape::kOutputSteps; ++i) {
       outputs.bits[i / Shape::kOutputSteps][i % Shape::kOutputSteps] =
           bits_as<uint32_t>(compiler_undefined());
     }
-    fetch<kOutputShift>(row, compiler_no_hoist(owned_outputs_), outputs);
     return outputs;
+  }
+
+  // Only the pixels that the strip owns are loaded: some before the slopes are filtered, and the
+  // others after.
+  __device__ void fetch_outputs(int row, bool are_filtered, Outputs& outputs) const {
+    const uint32_t owned = compiler_no_hoist(owned_outputs_);
+    HF_UNROLL
+    for (int load = 0; load < kUsedLoads; ++load) {
+      if (Shape::loads_late(load) == are_filtered) fetch<kOutputShift>(load, row, owned, outputs);
+    }
   }
 
   // Adds any upstream map, which only the L1 term's gradient needs here.
@@ -185,11 +195,12 @@ class RowIo {
                                  const Visit& visit) const {
     const ByteStrides& strides = grid_.strides[stream];
     uint8_t* first = advanced(first_[stream], row, strides.row) + channel * strides.channel;
-    const int spacing = Shape::Known::spacings() / place_of_digit(stream) % 10;
+    const int spacing =
+        Shape::Known::spacings() >> stream * kSpacingBits & ((1 << kSpacingBits) - 1);
     HF_UNROLL
     for (int i = 0; i < Steps; ++i) {
       const int pixel = Skip + i * kLanes;
-      uint8_t* address = spacing > 0 ? first + pixel * spacing * sizeof(Stored)
+      uint8_t* address = spacing > 0 ? first + sizeof(Stored) * pixel * spacing
                                      : advanced(first, pixel, strides.column);
       if constexpr (Shape::kSideBySide)
         address =
@@ -198,28 +209,27 @@ class RowIo {
     }
   }
 
+  // The assembler may repeat a load that it knows to be read-only, and wait for it, to spare the
+  // predicate that says whether a mask is 0.
   template <class Stored, int Skip, int Steps>
   __device__ void fetch_as(Stream stream, int channel, int row, uint32_t live,
                            uint32_t (&bits)[Steps]) const {
-    for_each_pixel<Stored, Skip, Steps>(stream, channel, row, live,
-                                        [&](int i, const Stored* from) { bits[i] = __ldg(from); });
+    for_each_pixel<Stored, Skip, Steps>(stream, channel, row, live, [&](int i, const Stored* from) {
+      bits[i] = Skip > 0 && stream == kMaskStream ? __ldca(from) : __ldg(from);
+    });
   }
 
   template <int Skip, int Steps>
-  __device__ void fetch(int row, uint32_t live, Fetched<Steps>& fetched) const {
-    HF_UNROLL
-    for (int load = 0; load < kUsedLoads; ++load) {
-      if (!Shape::loads(load)) continue;
-      const auto stream = static_cast<Stream>(load < kGradXStream ? load : kXStream);
-      const int channel = max(load - kGradXStream + 1, 0);
-      const Element type = type_of(stream);
-      if (type == kFloat32 || type == kInt32) {
-        fetch_as<uint32_t, Skip>(stream, channel, row, live, fetched.bits[load]);
-      } else if (type == kUint8 || type == kBool) {
-        fetch_as<uint8_t, Skip>(stream, channel, row, live, fetched.bits[load]);
-      } else {
-        fetch_as<uint16_t, Skip>(stream, channel, row, live, fetched.bits[load]);
-      }
+  __device__ void fetch(int load, int row, uint32_t live, Fetched<Steps>& fetched) const {
+    if (!Shape::loads(load)) return;
+    const Stream stream = stream_of(load);
+    const Element type = type_of(stream);
+    if (type == kFloat32 || type == kInt32) {
+      fetch_as<uint32_t, Skip>(stream, channel_of(load), row, live, fetched.bits[load]);
+    } else if (type == kUint8 || type == kBool) {
+      fetch_as<uint8_t, Skip>(stream, channel_of(load), row, live, fetched.bits[load]);
+    } else {
+      fetch_as<uint16_t, Skip>(stream, channel_of(load), row, live, fetched.bits[load]);
     }
   }
 

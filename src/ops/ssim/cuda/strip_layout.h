@@ -50,14 +50,12 @@ enum Stream : int32_t {
 // first channel of x, and the others follow.
 constexpr int kLoads = kGradXStream + kMostMixed - 1;
 constexpr int load_of_channel(int j) { return j == 0 ? kXStream : kGradXStream + j - 1; }
+constexpr int channel_of(int load) { return load < kGradXStream ? 0 : load - kGradXStream + 1; }
+constexpr Stream stream_of(int load) { return load < kGradXStream ? Stream(load) : kXStream; }
 
-// A kernel knows how many elements apart the pixels of a row lie, if that is from 1 to 9: a decimal
-// digit for each stream, the first one's last.
-constexpr int place_of_digit(int stream) {
-  int place = 1;
-  for (int i = 0; i < stream; ++i) place *= 10;
-  return place;
-}
+// A kernel knows how many elements apart the pixels of a row lie, if that is from 1 to 7. Each
+// stream has so many bits for it.
+constexpr int kSpacingBits = 3;
 
 // How a call is cut up. Its strips are laid end to end, each padded to `strip_rows`, and every
 // block takes the next `chunk_rows` rows of that line: one piece of each strip that they fall in.

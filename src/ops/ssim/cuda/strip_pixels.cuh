@@ -42,8 +42,8 @@ class RowDecoder {
     Pixels<float, Steps> pixels;
     if constexpr (Shape::kComposites) {
       Composited<float, float, Steps> composited;
-      composited.take(Shape::Calls::recipe(problem_), bounds_of(problem_.compositing.clamp, range),
-                      Layers<Steps>{*this, fetched, range});
+      take_steps(Shape::Calls::recipe(problem_), bounds_of(problem_.compositing.clamp, range),
+                 Layers<Steps>{*this, fetched, range}, composited);
       pixels = ssim::pixels_of(composited);
       blacken(live, pixels);
     } else {
@@ -139,9 +139,9 @@ class RowDecoder {
   template <int Steps>
   static __device__ void decode_mask(const Fetched<Steps>& fetched, float (&weights)[Steps]) {
     decode(kMaskStream, fetched.bits[kMaskStream], weights);
-    if (Shape::kMask != kHides || Shape::type_of(kMaskStream) == kBool) return;
+    const bool are_weights = Shape::kMasked && Shape::type_of(kMaskStream) != kBool;
     HF_UNROLL
-    for (float& weight : weights) weight = mask_weight(weight);
+    for (float& weight : weights) weight = are_weights ? mask_weight(weight) : weight;
   }
 
   const Problem<float>& problem_;

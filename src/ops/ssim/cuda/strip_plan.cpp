@@ -25,13 +25,15 @@ bool serves_map(const Candidate& tuned, const Problem<float>& problem) {
                      "planar images, for a map");
 }
 
-bool masks_render(const Problem<float>& problem) {
-  return problem.composites != 0 && present(problem.compositing.mask);
+bool serves_steps(const Candidate& tuned, const Compositing<float>& steps) {
+  return tuned.needs(steps.recipe.backdrop == kAbsent, "a background that is no image") &&
+         tuned.needs(steps.recipe.mixed <= 1 || steps.alpha.channel == 0,
+                     "one alpha for all channels, beside a color_matrix");
 }
 
 MaskRole role_of(const Problem<float>& problem) {
   if (present(problem.pixel_weight)) return kWeighs;
-  if (masks_render(problem)) return kMasksRender;
+  if (present(problem.compositing.mask)) return kMasksRender;
   return present(problem.mask) ? kHides : present(problem.multiplier) ? kMultiplies : kNoMask;
 }
 
@@ -42,8 +44,8 @@ std::array<const Layout*, kStreams> streams_of(const Problem<float>& problem) {
   return {&problem.x,
           &problem.y,
           thirds[role_of(problem)],
-          problem.composites != 0 ? &steps.alpha : &kNoLayout,
-          problem.composites != 0 ? &steps.target_alpha : &kNoLayout,
+          &steps.alpha,
+          &steps.target_alpha,
           &problem.grad_x,
           &problem.grad_y,
           problem.writes_map != 0 ? &problem.upstream : &kNoLayout};
@@ -54,15 +56,14 @@ bool serves(const Candidate& tuned, const Problem<float>& problem) {
   const bool mirrors_once = std::min(problem.extents.rows, problem.extents.columns) >= size;
   const auto is_narrow = [](const Layout* layout) { return layout->type != kFloat64; };
   return tuned.needs(std::ranges::all_of(streams_of(problem), is_narrow), kNarrowNeed) &&
-         tuned.needs(problem.composites == 0 || problem.compositing.recipe.backdrop == kAbsent,
-                     "a background that is no image") &&
+         serves_steps(tuned, problem.compositing) &&
          tuned.needs(!present(problem.adjusted) && !present(problem.error_map) &&
                          !present(problem.grad_weight),
                      "no adjusted image, error map or gradient of a pixel_weight") &&
-         tuned.needs(
-             !present(problem.pixel_weight) ||
-                 !(present(problem.mask) || present(problem.multiplier) || masks_render(problem)),
-             "a mask or a pixel_weight, not both") &&
+         tuned.needs(!present(problem.pixel_weight) ||
+                         !(present(problem.mask) || present(problem.multiplier) ||
+                           present(problem.compositing.mask)),
+                     "a mask or a pixel_weight, not both") &&
          tuned.needs(present(problem.grad_x) || !present(problem.grad_y),
                      "a gradient for x, if y has one") &&
          (problem.writes_map == 0 || serves_map(tuned, problem)) &&
@@ -80,7 +81,7 @@ bool serves(const Candidate& tuned, const Problem<float>& problem) {
 }
 
 // How long a block takes, in twentieths of a row of a planar strip. A row of several channels takes
-// a quarter longer, and one of planes side by side a seventh.
+// a quarter longer, one of planes side by side a seventh, and one of an interleaved plane a tenth.
 int64_t time_of(const Call<float>& call, const StripGeometry& geometry) {
   const Extents& size = call.problem.extents;
   const int64_t strips =
@@ -88,9 +89,10 @@ int64_t time_of(const Call<float>& call, const StripGeometry& geometry) {
           ? geometry.strips_across(call.planes() * (size.columns + 2 * geometry.radius))
           : size.images * ceil_div<int64_t>(size.channels, geometry.channels) *
                 geometry.strips_across(size.columns);
-  const int each_row = geometry.side_by_side ? 23 : geometry.channels > 1 ? 25 : 20;
+  const int of_one_plane = size.channels > 1 && is_interleaved(call.problem) ? 22 : 20;
+  const int each_row = geometry.side_by_side ? 23 : geometry.channels > 1 ? 25 : of_one_plane;
   return each_row * (ceil_div<int64_t>(strips * size.rows, core_count(call.context)) +
-                     2 * geometry.input_halo());
+                     int64_t{2} * geometry.input_halo());
 }
 
 int64_t bytes_between_planes(const Extents& size, const ByteStrides& strides) {
@@ -120,9 +122,10 @@ bool can_lie_side_by_side(const Call<float>& call, const StripGrid& grid) {
          call.planes() <= most / pitch;
 }
 
-// A strip of one channel reads any layout, at the price of partly used cache sectors. One of
-// several is narrower, which suits interleaved images, and also planar ones that would leave much
-// of a wide strip empty. Many channels go in fours, which use half of each sector.
+// A strip of one channel reads any layout, at the price of partly used cache sectors, which for RGB
+// is less than that of a third of the width. One of several suits more interleaved channels, and
+// images that would leave much of a wide strip empty. Many channels go in fours, which use half of
+// each sector.
 StripGeometry choose_geometry(const Call<float>& call, const StripGrid& grid, int shared_bytes) {
   const Problem<float>& problem = call.problem;
   const int gradients = present(problem.grad_y) ? 2 : present(problem.grad_x) ? 1 : 0;
@@ -138,7 +141,8 @@ StripGeometry choose_geometry(const Call<float>& call, const StripGrid& grid, in
   const int64_t channels = problem.extents.channels;
   if (channels >= 3 && (channels <= 5 || is_interleaved(problem))) {
     const int together = channels <= 5 ? static_cast<int>(channels) : channels == 6 ? 3 : 4;
-    consider({planar.radius, together, gradients, planar.mask, false}, is_interleaved(problem));
+    consider({planar.radius, together, gradients, planar.mask, false},
+             channels > 3 && is_interleaved(problem));
   }
   if (can_lie_side_by_side(call, grid))
     consider({planar.radius, 1, gradients, kNoMask, true}, false);
@@ -199,7 +203,7 @@ KernelSpec spec_of(const Problem<float>& problem, const StripGeometry& geometry,
   for (int stream = 0; stream < kStreams; ++stream) {
     const ByteStrides& strides = grid.strides[stream];
     const int spacing = strides.type == kAbsent ? 0 : strides.column / size_of(strides.type);
-    if (within(spacing, 10)) spacings += spacing * place_of_digit(stream);
+    if (within(spacing, 1 << kSpacingBits)) spacings |= spacing << stream * kSpacingBits;
   }
   return knowing_images(KernelSpec(kStripKernel, "ops/ssim/cuda/strip.cuh",
                                    "ssim::StripKernel<ssim::StripShape<radius, channels, "

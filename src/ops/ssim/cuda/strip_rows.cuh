@@ -45,19 +45,22 @@ class L1Sums {
  public:
   explicit __device__ L1Sums(RunningSum<float>* own) : own_(own) {
     HF_UNROLL
-    for (int step = 0; step < Shape::kInputSteps; ++step) own_[step * kWarpSize] = {};
+    for (int step = 0; step < Shape::kInputSteps; ++step) at(step) = {};
   }
 
   __device__ void add(int step, float term) {
-    RunningSum<float> sum = own_[step * kWarpSize];
+    RunningSum<float> sum = at(step);
     sum.pending += term;
     sum.settle();
-    own_[step * kWarpSize] = sum;
+    at(step) = sum;
   }
   __device__ void end_row() {}
   __device__ void leave() {}
 
  private:
+  // NOLINTNEXTLINE(*-widening-of-*)
+  __device__ RunningSum<float>& at(int step) const { return own_[step * kWarpSize]; }
+
   RunningSum<float>* own_;
 };
 

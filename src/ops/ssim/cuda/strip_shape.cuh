@@ -27,7 +27,7 @@ struct Strip {
 
 // With `UpstreamMap` the gradient is that of a map, and there is no result. Beside what NoFacts
 // lists, `Facts` has the number of row groups, and says whether the last group of
-// channels is `ragged`; `spacings` has the digits of `place_of_digit`.
+// channels is `ragged`; `spacings` has the bits of kSpacingBits.
 template <int Radius, int Channels, int Gradients, MaskRole Mask, bool SideBySide, bool UpstreamMap,
           bool Composites, class Facts>
 struct StripShape {
@@ -71,7 +71,16 @@ struct StripShape {
   }
 
   static __device__ bool loads(int load) {
-    return load < kGradXStream ? uses(load) : load - kGradXStream + 1 < Calls::known_recipe().mixed;
+    return load < kGradXStream ? uses(load) : channel_of(load) < Calls::known_recipe().mixed;
+  }
+
+  // Pixels that wait while the slopes are filtered take registers, which compositing lacks; those
+  // that are loaded afterwards must be waited for. Where x has only two companions, they still fit.
+  static __device__ bool loads_late(int load) {
+    int count = 0;
+    HF_UNROLL
+    for (int each = 0; each < kLoads; ++each) count += loads(each) ? 1 : 0;
+    return Composites && (load == kXStream || count > 3);
   }
 
   static __device__ float mixing(const Problem<float>& problem) {

@@ -133,11 +133,11 @@ struct Kernel {
 template <class Facts>
 using SmallPlanes =
     Shape<float, Serves<false, false, false, 1, Facts>, kSharedRun, 5, kGroupSize, 449>;
-template <bool Composites = true>
+template <class Facts = NoFacts, bool Composites = true>
 using SharedAnchors =
-    Shape<float, Serves<false, true, true, 3, NoFacts, Composites>, kSharedRun, 0, kGroupSize>;
-template <class Real, bool Composites = true>
-using OwnAnchors = Shape<Real, Serves<true, true, true, 3, NoFacts, Composites>, 1, 0, kGroupSize>;
+    Shape<float, Serves<false, true, true, 3, Facts, Composites>, kSharedRun, 0, kGroupSize>;
+template <class Real, class Facts = NoFacts, bool Composites = true>
+using OwnAnchors = Shape<Real, Serves<true, true, true, 3, Facts, Composites>, 1, 0, kGroupSize>;
 
 }  // namespace exact
 }  // namespace ssim

@@ -89,6 +89,7 @@ struct Pending<Shape, false> {
     ring_pitch = piece.planes * piece.columns.count;
     is_volume = seat.slice_radius() > 0;
     if (!is_volume) {
+      // NOLINTNEXTLINE(*-widening-of-*)
       for (int row = 0; row < ring_rows; ++row) ring[row * ring_pitch] = 0;
       return;
     }

@@ -45,12 +45,12 @@ KernelSpec spec_of(const Problem<typename Shape::Real>& problem) {
                                      "ssim::exact::Kernel<ssim::exact::SmallPlanes<Known>>"),
                           problem);
   if (std::is_same_v<Shape, SharedAnchors<>>)
-    return KernelSpec("ssim_exact", kHeader,
-                      "ssim::exact::Kernel<ssim::exact::SharedAnchors<composites>>")
-        .with("composites", problem.composites != 0);
-  return KernelSpec("ssim_exact_general", kHeader,
-                    "ssim::exact::Kernel<ssim::exact::OwnAnchors<Real, composites>>")
-      .with("composites", problem.composites != 0)
+    return knowing_steps({"ssim_exact", kHeader,
+                          "ssim::exact::Kernel<ssim::exact::SharedAnchors<Facts, composites>>"},
+                         problem);
+  return knowing_steps({"ssim_exact_general", kHeader,
+                        "ssim::exact::Kernel<ssim::exact::OwnAnchors<Real, Facts, composites>>"},
+                       problem)
       .template with_real<typename Shape::Real>();
 }
 

@@ -52,9 +52,10 @@ struct Reader {
                                         uint32_t live) const {
     const bool composites = Calls::composites(*problem);
     Pixels<Real, N> lows = {};
-    Pixels<Real, N> pixels = composites ? read_composited(slice, rows, column, lows)
-                                        : read_stored_pixels<Calls>(*problem, *buffers, range,
-                                                                    plane, slice, rows, column);
+    Pixels<Real, N> pixels =
+        Calls::kComposites && composites
+            ? read_composited(slice, rows, column, lows)
+            : read_stored_pixels<Calls>(*problem, *buffers, range, plane, slice, rows, column);
     Real coverages[N];
     uint32_t visible = live;
     const Element mask_type = Calls::mask_type(problem->mask);

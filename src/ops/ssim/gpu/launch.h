@@ -63,6 +63,15 @@ KernelSpec knowing_images(KernelSpec kernel, const Problem<Real>& problem) {
   return kernel;
 }
 
+// For a kernel that serves all calls that do not composite, with the type `Facts` for the others'.
+// With every step and dtype in it, it would take four times as long to compile.
+template <class Real>
+KernelSpec knowing_steps(KernelSpec kernel, const Problem<Real>& problem) {
+  if (problem.composites != 0)
+    return knowing_images(kernel.with_type("Facts", "struct Known"), problem);
+  return kernel.with_type("Facts", "ssim::NoFacts").with("composites", false);
+}
+
 inline int size_of(Element type) {
   return type == kAbsent ? 0 : static_cast<int>(halofuse::size_of(static_cast<DType>(type)));
 }

@@ -114,13 +114,18 @@ struct StreamExtras {
       distances[i] = unless_hidden(count_of(mask[i], 1), weights[i] * distances[i]);
   }
 
-  // As `record_windows`, and any maps, for a pass with no gradient. `distances` comes in as the
-  // differences that the L1 term compares.
+  // As `record_windows`, and any maps, for a pass with no gradient. The pixel term goes to
+  // `distances`.
   HF_FUNCTION void record_terms(Positions<kRows> owned, uint32_t centres, Fetched fetched,
-                                HF_THREAD const Real (&mask)[kRows],
+                                typename Io::template Fetched<kRows> images,
                                 HF_THREAD const Real (&upstream)[kRows],
                                 HF_THREAD const Real (&halves)[kRows],
                                 HF_THREAD Real (&distances)[kRows]) const {
+    Real mask[kRows];
+    const Pixels<Real, kRows> pixels =
+        io.pixels_of(images, mask, io.has(kAdjusted) ? kAdjusted : kX);
+    HF_UNROLL
+    for (int i = 0; i < kRows; ++i) distances[i] = pixels.difference[i];
     Real weights[kRows];
     weigh_distances(fetched, mask, upstream, weights, distances);
     record_windows(owned, centres, fetched, mask, upstream, halves);

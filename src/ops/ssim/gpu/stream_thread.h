@@ -204,7 +204,10 @@ struct StreamThread {
     Positions<kRows> owned = centres.at;
     owned.live = owned_centres(batch);
     if (Shape::kHasExtras && !Shape::kHasGradient) {
-      finish_terms(owned, centres, halves);
+      Real distances[kRows];
+      Extras{io}.record_terms(owned, centres.at.live, centres.extras, centres.pixels,
+                              centres.upstream, halves, distances);
+      if (Shape::result() == kLossSums) l1.add(owned.live, distances);
       if (writes_map()) return;
     } else if (Shape::kHasExtras) {
       Extras{io}.record_windows(owned, centres.at.live, centres.extras, mask, centres.upstream,
@@ -221,20 +224,6 @@ struct StreamThread {
     } else if (Shape::kHasGradient) {
       filter_slopes_down(&problem().taps[0], 0, values);
     }
-  }
-
-  // All that a pass with extras and no gradient writes for its pixels, and their L1 term.
-  HF_FUNCTION void finish_terms(Positions<kRows> owned, HF_THREAD const Centres& centres,
-                                HF_THREAD const Real (&halves)[kRows]) {
-    Real mask[kRows];
-    Real distances[kRows];
-    const Pixels<Real, kRows> pixels = io.pixels_of(centres.pixels, mask);
-    HF_UNROLL
-    for (int i = 0; i < kRows; ++i) distances[i] = pixels.difference[i];
-    if (io.has(kAdjusted)) io.adjusted_differences(centres.pixels, distances);
-    Extras{io}.record_terms(owned, centres.at.live, centres.extras, mask, centres.upstream, halves,
-                            distances);
-    if (Shape::result() == kLossSums) l1.add(owned.live, distances);
   }
 
   // The guard looks at the third row of every other batch, from the strip's first own row on.
