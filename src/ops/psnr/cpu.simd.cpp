@@ -34,7 +34,7 @@ class Pixels {
       for (int i = 0; i < count; ++i) differences[i] = visible(x[i] - y[i], mask[i]) * prescale;
       for (int i = 0; i < count; ++i) weights[i] = mask_weight(mask[i]);
     }
-    for (int i = count; i % Vec<Real>::kLanes != 0; ++i) differences[i] = weights[i] = 0;
+    for (unsigned i = count; i % Vec<Real>::kLanes != 0; ++i) differences[i] = weights[i] = 0;
   }
 
   // The gradient of x as it was last read, from that of the clamped x.

@@ -1,6 +1,7 @@
 // Decides what a call needs of adjoint.h, and runs that on any back end.
 #include <algorithm>
 
+#include "backends/cpu/pages.h"
 #include "backends/cpu/team.h"
 #include "backends/gpu.h"
 #include "ops/ssim/compositing/kernels.h"
@@ -124,6 +125,9 @@ void run_with_adjoint(const Checked& plan, const SsimInputs& in, const SsimOutpu
   buffers.at[kGradBackground] = bytes_of(out.grad_background);
   buffers.at[kGradMatrix] = bytes_of(out.grad_color_matrix);
   buffers.at[kGradOffset] = bytes_of(out.grad_color_offset);
+  for (const auto* output : {&out.grad_alpha, &out.grad_background}) {
+    if (*output && context.device == Device::cpu) cpu::prefer_huge_pages(**output);
+  }
   sweep(adjoint, buffers, context);
 }
 
