@@ -40,8 +40,8 @@ def torchrun(ranks, backend, *files):
     assert output.count(" passed") == ranks, output
 
 
-def test_sharded_images_on_four_ranks():
-    torchrun(4, "gloo", "sharded_values.py", "sharded_errors.py")
+def test_sharded_images_and_volumes_on_four_ranks():
+    torchrun(4, "gloo", "sharded_values.py", "sharded_volumes.py", "sharded_errors.py")
 
 
 def test_data_parallel_training_on_two_ranks():

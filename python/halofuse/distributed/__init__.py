@@ -1,6 +1,6 @@
 """Training across processes, on torch.distributed."""
 
 from halofuse.distributed._active_rows import keep_rows_equal
-from halofuse.distributed._ssim import l1_ssim_loss, ssim
+from halofuse.distributed._ssim import l1_ssim_loss, ssim, ssim3d
 
-__all__ = ["keep_rows_equal", "l1_ssim_loss", "ssim"]
+__all__ = ["keep_rows_equal", "l1_ssim_loss", "ssim", "ssim3d"]

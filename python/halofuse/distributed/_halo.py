@@ -10,6 +10,8 @@ kernel once on that block as if it were a whole image:
 
 The gradient of the halo is dropped, since its owner computes it too. The backward pass of a reduced
 result thus needs no other rank. The halo's windows are taken back out of the value.
+
+The same holds along each spatial axis that is sharded, so a volume's block may have two halos.
 """
 
 from __future__ import annotations
@@ -29,12 +31,16 @@ from halofuse.distributed._operands import Operands, for_images
 from halofuse.distributed._shards import (
     BATCH,
     CHANNEL,
-    HEIGHT,
-    WIDTH,
+    SPATIAL,
+    Box,
     Shards,
+    Split,
+    around,
     chunks,
+    cropped,
+    grown,
     overlap,
-    rows_of,
+    pixels_in,
     widened,
 )
 
@@ -66,19 +72,17 @@ def _substitute(source: Tensor, value: Tensor, adjoint: Callable[[Tensor], Tenso
 
 @dataclasses.dataclass
 class _Block:
-    """Consecutive rows of this rank's images."""
+    """A box of this rank's images."""
 
     x: Tensor
     y: Tensor
     mask: Tensor | None
-    rows: range
+    box: Box
 
-    def part(self, rows: range) -> _Block:
-        rows = overlap(rows, self.rows)
-        mask = None if self.mask is None else rows_of(self.mask, self.rows, rows)
-        return _Block(
-            rows_of(self.x, self.rows, rows), rows_of(self.y, self.rows, rows), mask, rows
-        )
+    def part(self, box: Box) -> _Block:
+        box = tuple(map(overlap, box, self.box))
+        mask = None if self.mask is None else cropped(self.mask, self.box, box)
+        return _Block(cropped(self.x, self.box, box), cropped(self.y, self.box, box), mask, box)
 
     def zeros(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         """The result of an empty block, whose images must still get their empty gradients."""
@@ -86,8 +90,12 @@ class _Block:
         return sum((image.sum() for image in (self.x, self.y) if image.requires_grad), zeros)
 
 
-def _inner(tensor: Tensor, margin: int) -> Tensor:
-    return tensor[..., margin : tensor.shape[WIDTH] - margin]
+def _within(split: Split, sides: Sequence[int], by: int) -> Split:
+    """Every span widened, as far as the images reach."""
+    return [
+        [overlap(widened(span, by), range(side)) for span in spans]
+        for spans, side in zip(split, sides, strict=True)
+    ]
 
 
 class Part:
@@ -100,11 +108,10 @@ class Part:
         self.mask_weighs = operands.mask is not None and self.options["mask_mode"] == "hide"
         # For the sums, of which those of the halo are taken back out. Metal has no float64.
         self.wide = torch.float32 if backend_of(operands.x) is core.Device.metal else torch.float64
-        self.own = _Block(operands.x, operands.y, self._own_mask(), shards.own(HEIGHT))
+        self.own = _Block(operands.x, operands.y, self._own_mask(), shards.mine(shards.split))
         # How far the outermost windows' centres lie from the edge.
         self.margin = operands.radius if self.options["padding"] == "valid" else 0
-        whole = range(shards.shape[HEIGHT])
-        self.blocks = [overlap(widened(rows, 2 * operands.radius), whole) for rows in shards.rows]
+        self.blocks = _within(shards.split, shards.shape[SPATIAL:], 2 * operands.radius)
         self.block = self._with_halo()
 
     def _own_mask(self) -> Tensor | None:
@@ -114,27 +121,27 @@ class Part:
         for axis in shards.split_by.keys() - self.operands.mask_split_by.keys():
             if mask.shape[axis] > 1:
                 mask = mask.narrow(axis, shards.own(axis).start, len(shards.own(axis)))
-        return mask.expand(-1, -1, *self.operands.x.shape[HEIGHT:])
+        return mask.expand(-1, -1, *self.operands.x.shape[SPATIAL:])
 
     def _with_halo(self) -> _Block:
-        own, rows = self.own, self.shards.mine(self.blocks)
+        own, box = self.own, self.shards.mine(self.blocks)
         held = [tensor.detach() for tensor in (own.x, own.y, own.mask) if tensor is not None]
-        x, y, *mask = self.shards.move_rows(held, self.shards.rows, self.blocks)
-        own_rows = own.rows
+        x, y, *mask = self.shards.move(held, self.shards.split, self.blocks)
+        own_box = own.box
 
         def drop_halo(gradient: Tensor) -> Tensor:
-            return rows_of(gradient, rows, own_rows)
+            return cropped(gradient, box, own_box)
 
         x, y = _substitute(own.x, x, drop_halo), _substitute(own.y, y, drop_halo)
-        return _Block(x, y, mask[0] if mask else None, rows)
+        return _Block(x, y, mask[0] if mask else None, box)
 
-    def _weights(self, block: _Block, margin: int) -> Tensor:
-        """For each plane, the sum of the mask over the block's rows and all but the margins."""
-        planes, columns = block.x.shape[:HEIGHT], block.x.shape[WIDTH] - 2 * margin
+    def _weights(self, block: _Block) -> Tensor:
+        """For each plane, the sum of the mask over the block."""
+        planes = block.x.shape[:SPATIAL]
         if block.mask is None or not self.mask_weighs:
-            return block.x.new_full(planes, len(block.rows) * columns, dtype=self.wide)
-        by_row = _inner(block.mask, margin).sum(WIDTH, dtype=self.operands.dtype)
-        return by_row.sum(HEIGHT, dtype=self.wide).expand(planes)
+            return block.x.new_full(planes, pixels_in(block.box), dtype=self.wide)
+        by_row = block.mask.sum(-1, dtype=self.operands.dtype)
+        return by_row.flatten(SPATIAL).sum(-1, dtype=self.wide).expand(planes)
 
     @staticmethod
     def _terms(block: _Block, options: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
@@ -146,48 +153,47 @@ class Part:
 
     @torch.no_grad()
     def _sums_from_map(
-        self, block: _Block, centres: range, margin: int, options: Mapping[str, Any]
+        self, block: _Block, centres: Box, margin: int, options: Mapping[str, Any]
     ) -> Tensor:
         """The weighted sums of the three terms over a few rows of the block, for each plane."""
-        if not centres:
-            return block.x.new_zeros(3, *block.x.shape[:HEIGHT], dtype=self.wide)
-        strip = block.part(widened(centres, self.operands.radius))
+        if not all(centres):
+            return block.x.new_zeros(3, *block.x.shape[:SPATIAL], dtype=self.wide)
+        strip = block.part(grown(centres, self.operands.radius))
         padding = "zeros" if margin else options["padding"]
         _, maps = self._terms(strip, {**options, "padding": padding, "reduction": "none"})
-        first = centres.start - strip.rows.start
-        maps = maps.narrow(1 + HEIGHT, first, len(centres)).to(self.wide)
+        maps = cropped(maps, strip.box, centres).to(self.wide)
         if (mask := strip.part(centres).mask) is not None and self.mask_weighs:
             maps = maps * mask
-        return maps[..., margin : maps.shape[-1] - margin].sum((-2, -1))
+        return maps.sum(tuple(range(-len(centres), 0)))
 
     def _mean(
         self, block: _Block, margin: int, options: Mapping[str, Any]
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The three terms, averaged over all ranks' pixels that lie within the margin."""
         shards, dtype = self.shards, self.operands.dtype
-        counted = widened(block.rows, -margin)
-        centres = overlap(self.own.rows, counted)
-        in_block = self._weights(block.part(counted), margin)
+        counted = grown(block.box, -margin)
+        centres = tuple(map(overlap, self.own.box, counted))
+        in_block = self._weights(block.part(counted))
         if block.x.numel() == 0:
             loss = block.zeros(in_block.shape, dtype)
             sums = in_block.new_zeros(3, *in_block.shape)
         else:
             loss, means = self._terms(block, {**options, "reduction": "channel"})
-            if 2 * len(centres) < len(counted):  # A difference would lose precision.
+            if 2 * pixels_in(centres) < pixels_in(counted):  # A difference would lose precision.
                 sums = self._sums_from_map(block, centres, margin, options)
             else:
                 sums = means * in_block
-                for halo in range(counted.start, centres.start), range(centres.stop, counted.stop):
+                for halo in around(centres, counted):
                     sums -= self._sums_from_map(block, halo, margin, options)
 
         # Every rank adds its planes to a table of the whole batch's, already reduced.
         images, channels = shards.own(BATCH), shards.own(CHANNEL)
         planes = (..., slice(images.start, images.stop), slice(channels.start, channels.stop))
-        grid = shards.shape[:HEIGHT]
+        grid = shards.shape[:SPATIAL]
         kept = ("mean", "image", "channel").index(self.operands.reduction)
         padded = (*grid[:kept], *[1] * (2 - kept))
         table = sums.new_zeros(4, *grid)
-        table[planes] = torch.cat((sums, self._weights(block.part(centres), margin)[None]))
+        table[planes] = torch.cat((sums, self._weights(block.part(centres))[None]))
         table = table.sum_to_size(4, *padded)
         shards.sum(table)
 
@@ -216,25 +222,30 @@ class Part:
         return loss, l1.detach(), 1 - dissimilarity
 
     def maps(self, evaluate: Callable[..., Sequence[Tensor]], count: int) -> list[Tensor]:
-        """This rank's rows of `count` maps, of which the first is differentiable."""
+        """This rank's box of `count` maps, of which the first is differentiable."""
         block, shards, margin = self.block, self.shards, self.margin
-        height, width = (side - 2 * margin for side in shards.shape[HEIGHT:])
+        sides = [side - 2 * margin for side in shards.shape[SPATIAL:]]
 
-        def on_map(spans: Sequence[range]) -> list[range]:
-            return [overlap(range(s.start - margin, s.stop - margin), range(height)) for s in spans]
+        def on_map(split: Split) -> Split:
+            moved = [[range(s.start - margin, s.stop - margin) for s in spans] for spans in split]
+            return _within(moved, sides, 0)
 
-        computed, right = on_map([widened(s, -margin) for s in self.blocks]), on_map(shards.rows)
-        is_even = shards.rows == chunks(shards.shape[HEIGHT], len(shards.rows))
-        final = chunks(height, len(shards.rows)) if is_even else right
+        computed = on_map(_within(self.blocks, shards.shape[SPATIAL:], -margin))
+        right = on_map(shards.split)
+        # Where the images are split as DTensor would split them, so is the map.
+        final = [
+            chunks(side, len(spans)) if spans == chunks(side + 2 * margin, len(spans)) else centred
+            for spans, side, centred in zip(shards.split, sides, right, strict=True)
+        ]
         if block.x.numel() == 0:
-            shape = (*block.x.shape[:HEIGHT], len(shards.mine(computed)), width)
+            shape = (*block.x.shape[:SPATIAL], *map(len, shards.mine(computed)))
             maps: Sequence[Tensor] = [block.zeros(shape, self.operands.dtype)] * count
         else:
             maps = evaluate(block.x, block.y, mask=block.mask, reduction="none", **self.options)
-        ours = [rows_of(m.detach(), shards.mine(computed), shards.mine(right)) for m in maps]
-        first, *others = shards.move_rows(ours, right, final)
+        ours = [cropped(m.detach(), shards.mine(computed), shards.mine(right)) for m in maps]
+        first, *others = shards.move(ours, right, final)
 
         def to_block(upstream: Tensor) -> Tensor:
-            return shards.move_rows([upstream], final, computed)[0]
+            return shards.move([upstream], final, computed)[0]
 
         return [_substitute(maps[0], first, to_block), *others]

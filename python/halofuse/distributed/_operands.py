@@ -1,4 +1,4 @@
-"""Checks one rank's arguments to a sharded SSIM, and states them as local (N, C, H, W) views."""
+"""Checks one rank's arguments to a sharded SSIM, and states them as local (N, C, ...) views."""
 
 from __future__ import annotations
 
@@ -14,17 +14,15 @@ from torch.distributed.device_mesh import DeviceMesh
 import halofuse
 from halofuse._base import arguments as _arguments
 from halofuse._base import core
-from halofuse._base.operators import bounds_of, sigma_of, window_of
+from halofuse._base.operators import bounds_of, sigma_of, spatial_rank_of, window_of
 from halofuse._torch.tensors import spec
 from halofuse.distributed._dtensor import DTensor, Replicate, Shard, shard_of
-from halofuse.distributed._shards import AXIS_NAMES, BATCH, CHANNEL, HEIGHT, WIDTH
+from halofuse.distributed._shards import BATCH, CHANNEL, SPATIAL, axis_names
 
 T = TypeVar("T")
 Axes = tuple[int, ...]
-"""For each dimension of a caller's tensor, which of BATCH, CHANNEL, HEIGHT and WIDTH it is."""
+"""For each dimension of a caller's tensor, which axis of the view it is. The width is highest."""
 
-_PLANAR = (BATCH, CHANNEL, HEIGHT, WIDTH)
-_INTERLEAVED = (BATCH, HEIGHT, WIDTH, CHANNEL)
 _OF_THE_PIXEL_TERM = ("pixel_loss", "pixel_eps")
 # The loss's arguments that shards cannot take, and what serves in their place.
 _REFUSED = {
@@ -39,7 +37,7 @@ _REFUSED = {
 
 
 def planar_shape(shape: Sequence[int], axes: Axes) -> tuple[int, ...]:
-    return tuple(shape[axes.index(axis)] if axis in axes else 1 for axis in _PLANAR)
+    return tuple(shape[axes.index(axis)] if axis in axes else 1 for axis in range(max(axes) + 1))
 
 
 def to_planar(tensor: Tensor, axes: Axes) -> Tensor:
@@ -80,13 +78,20 @@ class Operands:
     facts: dict[str, object]  # what all ranks must agree on
 
 
-def _axes_of(op: str, shape: Sequence[int], channel_axis: object) -> Axes:
-    rank = len(shape)
-    is_last = _arguments.channels_last(op, channel_axis, shape, 2)
-    if rank not in (2, 3, 4) or (is_last and rank == 2):
-        forms = "(H, W, C) or (N, H, W, C)" if is_last else "(H, W), (C, H, W) or (N, C, H, W)"
+def _axes_of(op: str, shape: Sequence[int], channel_axis: object, spatial_rank: int) -> Axes:
+    is_last = _arguments.channels_last(op, channel_axis, shape, spatial_rank)
+    if len(shape) - spatial_rank not in ((1, 2) if is_last else (0, 1, 2)):
+        sides = ", ".join("DHW"[-spatial_rank:])
+        first = f"({sides}), (C, {sides}) or (N, C, {sides})"
+        forms = f"({sides}, C) or (N, {sides}, C)" if is_last else first
         raise ValueError(f"{op}: x must be {forms}; got {tuple(shape)}")
-    return (_INTERLEAVED if is_last else _PLANAR)[-rank:]
+    spatial = range(SPATIAL, SPATIAL + spatial_rank)
+    return ((BATCH, *spatial, CHANNEL) if is_last else (BATCH, CHANNEL, *spatial))[-len(shape) :]
+
+
+def _names_of(axes: Axes) -> str:
+    names = axis_names(max(axes) + 1 - SPATIAL)
+    return ", ".join(names[axis] for axis in axes)
 
 
 def _split_of(op: str, name: str, tensor: object, axes: Axes, mesh: DeviceMesh) -> dict[int, int]:
@@ -96,14 +101,16 @@ def _split_of(op: str, name: str, tensor: object, axes: Axes, mesh: DeviceMesh) 
     if tensor.device_mesh != mesh:
         raise ValueError(f"{op}: {name} must be on the mesh of x, {mesh}; got {tensor.device_mesh}")
     split_by: dict[int, int] = {}
+    width = max(axes)
     for dim, placement in enumerate(tensor.placements):
         if isinstance(placement, Replicate):
             continue
-        if type(placement) is not Shard or axes[placement.dim] in (WIDTH, *split_by):
+        if type(placement) is not Shard or axes[placement.dim] in (width, *split_by):
+            *others, last, _ = axis_names(width + 1 - SPATIAL)
             raise ValueError(
-                f"{op}: {name} must be replicated, or sharded on its batch, channels or height, "
-                f"each by one dimension of the mesh; got {tensor.placements} for the axes "
-                f"({', '.join(AXIS_NAMES[axis] for axis in axes)})"
+                f"{op}: {name} must be replicated, or sharded on its {', '.join(others)} or "
+                f"{last}, each by one dimension of the mesh; got {tensor.placements} for the axes "
+                f"({_names_of(axes)})"
             )
         split_by[axes[placement.dim]] = dim
     return split_by
@@ -117,21 +124,21 @@ def _mask_of(op: str, mask: object, x: DTensor, axes: Axes) -> tuple[Tensor, dic
     if not isinstance(mask, Tensor):
         raise TypeError(f"{op}: mask must be a tensor; got {_arguments.type_name(mask)}")
     shape, own = planar_shape(x.shape, axes), planar_shape(x.to_local().shape, axes)
-    sides = shape[HEIGHT:]
+    sides = shape[SPATIAL:]
     broadcasts = mask.ndim == x.ndim and all(
         size in (1, full) for size, full in zip(mask.shape, x.shape, strict=True)
     )
-    lacks_channels = x.ndim == 4 and mask.shape in ((1, *sides), (shape[BATCH], *sides))
+    lacks_channels = BATCH in axes and mask.shape in ((1, *sides), (shape[BATCH], *sides))
     if not (mask.shape == sides or broadcasts or lacks_channels):
         raise ValueError(
             f"{op}: mask must have the shape {sides}, that beside the batch, or {x.ndim} axes that "
             f"broadcast to {tuple(x.shape)}, and be a DTensor if it is sharded; "
             f"got {tuple(mask.shape)}"
         )
-    mask_axes = axes if broadcasts else (BATCH, HEIGHT, WIDTH)[-mask.ndim :]
+    mask_axes = axes if broadcasts else (BATCH, *range(SPATIAL, len(shape)))[-mask.ndim :]
     split_by = _split_of(op, "mask", mask, mask_axes, x.device_mesh)
     local, whole = to_planar(_local(mask).detach(), mask_axes), planar_shape(mask.shape, mask_axes)
-    expected = tuple(own[axis] if axis in split_by else whole[axis] for axis in _PLANAR)
+    expected = tuple(own[axis] if axis in split_by else size for axis, size in enumerate(whole))
     if (
         not split_by.items() <= _split_of(op, "x", x, axes, x.device_mesh).items()
         or any(whole[axis] != shape[axis] for axis in split_by)
@@ -184,8 +191,12 @@ def _options_of(op: str, given: Mapping[str, object]) -> dict[str, Any]:
         )
     bounds = bounds_of(op, options["clamp"])
     options["clamp"] = bounds or bounds is not None
-    if (rank := options["spatial_dims"]) != 2:
-        raise ValueError(f"{op}: spatial_dims must be 2 for sharded images; got {rank!r}")
+    if (
+        op == "ssim3d"
+        and (rank := _arguments.integer(op, "spatial_dims", given["spatial_dims"])) != 3
+    ):
+        raise ValueError(f"{op}: spatial_dims must be 3; got {rank}")
+    options["spatial_dims"] = spatial_rank_of(op, options)
     return options
 
 
@@ -218,14 +229,16 @@ def checked(
     mask, reduction = options.pop("mask"), options.pop("reduction")
     _arguments.check_constant(op, "mask", mask, "multiply the images by it")
     _arguments.check_constant(op, "data_range", options["data_range"], "divide the images by it")
-    axes = _axes_of(op, x.shape, options["channel_axis"])
+    spatial_rank = options["spatial_dims"]
+    axes = _axes_of(op, x.shape, options["channel_axis"], spatial_rank)
     shape, split_by = planar_shape(x.shape, axes), _split_of(op, "x", x, axes, mesh)
     local_x, local_y = (to_planar(shard_of(image), axes) for image in (x, y))
     local_mask, mask_split_by = (None, {}) if mask is None else _mask_of(op, mask, x, axes)
     options["data_range"] = _range_of(op, options["data_range"], shape[BATCH])
-    size, taps = window_of(op, options["window"], 2)
+    size, taps = window_of(op, options["window"], spatial_rank)
     options["window"] = taps if size is None else size
-    options["sigma"], options["channel_axis"] = sigma_of(op, options["sigma"], 2), CHANNEL
+    options["sigma"] = sigma_of(op, options["sigma"], spatial_rank)
+    options["channel_axis"] = CHANNEL
 
     # A batch of no images gets all the checks of the single-process function, at no cost.
     nothing = (0, *shape[CHANNEL:])
@@ -237,9 +250,8 @@ def checked(
         **for_images(options, range(0)),
         **({"ssim_weight": ssim_weight} if op == "l1_ssim_loss" else {}),
     )
-    if local_x.is_cuda and HEIGHT in split_by:
-        group = mesh.get_group(split_by[HEIGHT])
-        if group.size() > 1 and "cuda:gloo" in dist.get_backend_config(group):
+    for group in (mesh.get_group(dim) for axis, dim in split_by.items() if axis >= SPATIAL):
+        if local_x.is_cuda and group.size() > 1 and "cuda:gloo" in dist.get_backend_config(group):
             raise ValueError(f"{op}: rows on a GPU need NCCL to travel; got a gloo group")
 
     if options["padding"] == "same":
@@ -249,11 +261,12 @@ def checked(
         "the mesh": mesh.mesh.tolist(),
         "the shape of x": tuple(x.shape),
         "the placements of x": x.placements,
-        "channel_axis": [AXIS_NAMES[axis] for axis in axes],
+        "spatial_dims": spatial_rank,  # It changes the axes too, and so must be compared first.
+        "channel_axis": _names_of(axes),
         "the dtypes of x and y": (x.dtype, y.dtype),
         "the shape and dtype of mask": _summary(mask),
         "reduction": reduction,
-        **dict.fromkeys(_OF_THE_PIXEL_TERM),  # Either function lists the same facts.
+        **dict.fromkeys(_OF_THE_PIXEL_TERM),  # Every function lists the same facts.
         **{name: _summary(value) for name, value in options.items() if name != "channel_axis"},
         "ssim_weight": _summary(ssim_weight),
         # Only a map's backward pass needs the other ranks.

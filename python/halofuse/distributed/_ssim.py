@@ -1,4 +1,4 @@
-"""SSIM and the L1 + SSIM loss, of images that are sharded across ranks."""
+"""SSIM and the L1 + SSIM loss, of images or volumes that are sharded across ranks."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from halofuse.distributed._agreement import agree, sharing_errors
 from halofuse.distributed._dtensor import DTensor, Replicate, sharded_like
 from halofuse.distributed._halo import Part
 from halofuse.distributed._operands import check_unknown, checked, from_planar
-from halofuse.distributed._shards import HEIGHT, Shards
+from halofuse.distributed._shards import SPATIAL, Shards
 from halofuse.distributed._units import check_units
 
 Parameters = ParamSpec("Parameters")
@@ -42,10 +42,11 @@ def _evaluate_eagerly(
     held = agree(op, mesh, facts, operands.x.shape)
     part = Part(operands, Shards(op, mesh, operands.split_by, operands.shape, held))
     check_units(op, mesh, operands, part.own.mask)
+    is_loss = op == "l1_ssim_loss"
 
     if operands.reduction != "none":
         loss, *terms = part.reduced(float(ssim_weight), with_terms or ssim_weight < 1)
-        results = [1 - loss] if op == "ssim" else [loss, *terms] if with_terms else [loss]
+        results = [loss, *terms] if with_terms else [loss if is_loss else 1 - loss]
         everywhere = [Replicate()] * mesh.ndim
         return [
             DTensor.from_local(result.to(operands.dtype), mesh, everywhere, run_check=False)
@@ -53,7 +54,7 @@ def _evaluate_eagerly(
         ]
 
     def evaluate(*images: Tensor, **options: Any) -> Sequence[Tensor]:
-        if op == "ssim":
+        if not is_loss:
             return [halofuse.ssim(*images, **options)]
         if not with_terms:
             return [halofuse.l1_ssim_loss(*images, ssim_weight=ssim_weight, **options)]
@@ -62,7 +63,7 @@ def _evaluate_eagerly(
         ]
 
     axes = operands.axes
-    sides = [n - 2 * part.margin * (axis >= HEIGHT) for n, axis in zip(x.shape, axes, strict=True)]
+    sides = [n - 2 * part.margin * (axis >= SPATIAL) for n, axis in zip(x.shape, axes, strict=True)]
     whole = torch.empty(sides, device="meta")
     maps = part.maps(evaluate, 3 if with_terms else 1)
     return [sharded_like(x, from_planar(local, axes).contiguous(), whole) for local in maps]
@@ -116,7 +117,8 @@ def ssim(
     """`halofuse.ssim` of sharded images. Every rank of their mesh must call it.
 
     Args:
-        x: Sharded on any of its batch, channels and height, evenly or not.
+        x: Sharded on any of its batch, channels and height, evenly or not; with
+            `spatial_dims=3`, on its depth too.
         y: Sharded as x is.
         mask: Along each axis, sharded as x is or whole; a plain tensor counts as replicated. The
             other arguments are those of `halofuse.ssim`, the same on every rank.
@@ -150,6 +152,56 @@ def ssim(
 
 
 @_refusing_on_all_ranks
+def ssim3d(
+    x: DTensor,
+    y: DTensor,
+    *,
+    data_range: float | Tensor | None = None,
+    padding: Padding = "valid",
+    window: int | Sequence[float] = 11,
+    sigma: float | Sequence[float] | None = 1.5,
+    k1: float = 0.01,
+    k2: float = 0.03,
+    mask: Tensor | None = None,
+    mask_mode: MaskMode = "hide",
+    clamp: Clamp = False,
+    reduction: Reduction = "mean",
+    channel_axis: int | None = None,
+    spatial_dims: int = 3,
+) -> DTensor:
+    """`halofuse.ssim3d` of sharded volumes. Every rank of their mesh must call it.
+
+    Args:
+        x: Sharded on any of its batch, channels, depth and height, evenly or not. The other
+            arguments, and the result, are as for `halofuse.distributed.ssim`.
+
+    Example:
+        >>> from torch.distributed.tensor import Shard, distribute_tensor
+        >>> ranks = torch.distributed.get_world_size()  # in a process group
+        >>> mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (ranks,))
+        >>> scan = distribute_tensor(torch.rand(24, 16, 16), mesh, [Shard(0)])
+        >>> scores = halofuse.distributed.ssim3d(scan, scan / 2, window=7, reduction="none")
+        >>> tuple(scores.shape), scores.placements
+        ((18, 10, 10), (Shard(dim=0),))
+    """
+    options = {
+        "data_range": data_range,
+        "padding": padding,
+        "window": window,
+        "sigma": sigma,
+        "k1": k1,
+        "k2": k2,
+        "mask": mask,
+        "mask_mode": mask_mode,
+        "clamp": clamp,
+        "reduction": reduction,
+        "channel_axis": channel_axis,
+        "spatial_dims": spatial_dims,
+    }
+    return _evaluate("ssim3d", x, y, options, 1.0, False)[0]
+
+
+@_refusing_on_all_ranks
 def l1_ssim_loss(
     x: DTensor,
     y: DTensor,
@@ -171,7 +223,7 @@ def l1_ssim_loss(
     channel_axis: int | None = None,
     spatial_dims: int = 2,
 ) -> Any:
-    """`halofuse.l1_ssim_loss` of images that are sharded as for `halofuse.distributed.ssim`. Any
+    """`halofuse.l1_ssim_loss` of images or volumes, sharded as for `halofuse.distributed.ssim`. Any
     other option of that function gets an error that says what to do instead.
 
     Example:

@@ -19,6 +19,7 @@ from halofuse._base import core
 from halofuse._torch.tensors import spec
 from halofuse.distributed._agreement import gather
 from halofuse.distributed._operands import Operands
+from halofuse.distributed._shards import SPATIAL
 
 _GRID = 16
 _NONE = (math.inf, -math.inf, 0.0, 0.0)
@@ -49,7 +50,7 @@ def check_units(op: str, mesh: DeviceMesh, operands: Operands, mask: Tensor | No
     ranges = sorted(set(span.flatten().tolist())) if isinstance(span, Tensor) else [span]
 
     def check(steps: Sequence[int]) -> None:
-        picked = (..., slice(None, None, steps[0]), slice(None, None, steps[1]))
+        picked: tuple[slice, ...] = tuple(slice(None, None, step) for step in steps)
         weights = None if mask is None else mask[picked]
         own = [_levels_of(image[picked], weights, operands.dtype) for image in (x, y)]
         reported = [report["levels"] for report in gather(mesh, {"levels": own})]
@@ -59,7 +60,7 @@ def check_units(op: str, mesh: DeviceMesh, operands: Operands, mask: Tensor | No
 
     if x.is_cpu:
         with contextlib.suppress(ValueError):
-            return check([side // _GRID | 1 for side in x.shape[-2:]])
-    check([1, 1])
+            return check([1] * SPATIAL + [side // _GRID | 1 for side in x.shape[SPATIAL:]])
+    check([1] * x.ndim)
     if not x.is_cpu:
         _passed_on_a_gpu.add(kind)

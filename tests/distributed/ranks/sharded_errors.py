@@ -47,7 +47,7 @@ def pair(mesh, dims=(2,), x=X, y=Y):
         ({"mask_mode": "select"}, ValueError, "sharded images cannot take mask_mode='select'"),
         ({"clamp": True}, ValueError, "clamp must be the same"),
         ({"pixel_loss": "l2"}, ValueError, "pixel_loss must be the same"),
-        ({"spatial_dims": 3}, ValueError, "spatial_dims must be 2 for sharded images"),
+        ({"spatial_dims": 4}, ValueError, "spatial_dims must be 2 or 3; got 4"),
         ({"data_range": torch.ones(3)}, ValueError, r"or \(2,\) with a range for each image"),
         ({"window": 4}, ValueError, "window must have an odd size"),
         ({"window": 63}, ValueError, "63"),
