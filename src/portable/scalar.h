@@ -85,6 +85,14 @@ HF_FUNCTION Real square_root(Real value) {
 #endif
 }
 
+// The overloads in std are inline functions, of which a large caller may leave a copy that was
+// compiled for its instruction set.
+#if defined(HALOFUSE_INSTRUCTION_SET)
+HF_FUNCTION float magnitude(float value) { return ::fabsf(value); }
+HF_FUNCTION float multiply_add(float a, float b, float c) { return ::fmaf(a, b, c); }
+HF_FUNCTION float square_root(float value) { return ::sqrtf(value); }
+#endif
+
 template <class Real>
 HF_FUNCTION Real logarithm(Real value) {
 #if defined(__METAL_VERSION__)
