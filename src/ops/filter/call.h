@@ -1,7 +1,6 @@
 // A checked call, and the back ends that can run it.
 #pragma once
 
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -10,9 +9,6 @@
 #include "ops/filter/taps.h"
 
 namespace halofuse::filter {
-
-template <class Real>
-constexpr Element kElementOf = std::is_same_v<Real, float> ? kFloat32 : kFloat64;
 
 // The taps of one axis, in the order in which they are applied.
 template <class Real>
@@ -41,9 +37,12 @@ std::pair<Call<Real>, Call<Real>> split_axes(const Call<Real>& call, Workspace& 
   const int64_t volume = call.problem.slices * plane;
   Call<Real> first = call;
   Call<Real> second = call;
-  first.problem.output = second.problem.input = {
-      call.problem.channels * volume, volume,          plane, transposed ? 1 : columns,
-      transposed ? rows : 1,          kElementOf<Real>};
+  first.problem.output = second.problem.input = {call.problem.channels * volume,
+                                                 volume,
+                                                 plane,
+                                                 transposed ? 1 : columns,
+                                                 transposed ? rows : 1,
+                                                 element_for<Real>()};
   first.buffers.at[kOutput] = second.buffers.at[kInput] =
       workspace.take<Real>(call.problem.images * call.problem.channels * volume);
   first.problem.along = {columns, columns, 0, 0, kZeros, kZeros};

@@ -89,7 +89,8 @@ void run_two_passes(const Filtering<Real>& whole, const Context& context) {
 
   Filtering<Real> first = whole;
   Filtering<Real> second = whole;
-  first.output = second.input = {workspace.take<Real>(whole.images.size * image), kElementOf<Real>};
+  first.output =
+      second.input = {workspace.take<Real>(whole.images.size * image), element_for<Real>()};
   first.images.to = second.images.from = image;
   first.channels.to = second.channels.from = interleaves ? 1 : volume;
   first.sides[0] = unfiltered<Real>(outer.axis.inputs, outer.from, slice);

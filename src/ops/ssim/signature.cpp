@@ -170,7 +170,7 @@ class Ssim {
     if (planner.pass() == Pass::forward) return 0;
     const bool has_sums = planner.wants("alpha") || planner.wants("background") ||
                           planner.wants("color_matrix") || planner.wants("color_offset");
-    const bool unmixes = in.color_matrix || !in.numbers.color_matrix.empty();
+    const bool unmixes = ssim::has_matrix(in);
     const bool mixes = reduction == Reduction::none || planner.wants("pixel_weight") || has_sums ||
                        (unmixes && reduction == Reduction::channel);
     if (reduction != Reduction::mean && mixes) return 0;

@@ -17,7 +17,7 @@ template <class Real>
 void store_taps(Call<Real>& call, Workspace& workspace, const Context& context) {
   const std::vector<Real>& taps = call.down.values;
   call.buffers.at[kDownTaps] = workspace.take<Real>(std::ssize(taps));
-  call.down.source = {0, 1, kElementOf<Real>, 0};
+  call.down.source = {0, 1, element_for<Real>(), 0};
   typename StoreTaps<Real>::Parameters piece = {};
   for (; piece.first < std::ssize(taps); piece.first += piece.count) {
     piece.count =

@@ -15,9 +15,6 @@ using Checked = SsimPlan::Checked;
 bool has_background(const SsimInputs& in) {
   return in.background || !in.numbers.background.empty();
 }
-bool has_matrix(const SsimInputs& in) {
-  return in.color_matrix || !in.numbers.color_matrix.empty();
-}
 bool has_offset(const SsimInputs& in) {
   return in.color_offset || !in.numbers.color_offset.empty();
 }
@@ -129,6 +126,10 @@ void copy_numbers(const ColorNumbers& given, std::int64_t channels, Compositing<
 }
 
 }  // namespace
+
+bool has_matrix(const SsimInputs& in) {
+  return in.color_matrix || !in.numbers.color_matrix.empty();
+}
 
 bool composites(const SsimOptions& options, const SsimInputs& in) {
   return in.alpha || in.target_alpha || has_matrix(in) || has_offset(in) || options.clamp ||

@@ -5,6 +5,9 @@
 
 namespace halofuse::ssim {
 
+// As a tensor or as numbers.
+bool has_matrix(const SsimInputs& in);
+
 bool composites(const SsimOptions& options, const SsimInputs& in);
 
 // Whether a background of this shape differs from pixel to pixel of these images.

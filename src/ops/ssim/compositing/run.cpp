@@ -17,7 +17,7 @@ using Checked = SsimPlan::Checked;
 uint32_t tasks_of(const Checked& plan, const SsimInputs& in, const SsimOutputs& out) {
   const bool varies =
       out.grad_background && is_backdrop(plan.axes, plan.x.shape, out.grad_background->shape);
-  const bool unmixes = in.color_matrix || !in.numbers.color_matrix.empty();
+  const bool unmixes = has_matrix(in);
   const bool by_render = (unmixes && out.grad_x) || out.grad_alpha || out.grad_color_matrix ||
                          out.grad_color_offset || (out.grad_background && in.alpha);
   const bool by_target = in.target_alpha && (out.grad_y || out.grad_background);
