@@ -62,7 +62,7 @@ def test_the_shaders_keep_to_metal(call, checked):
 
 
 def test_a_missing_barrier_gives_a_wrong_answer():
-    edit = in_file("ops/ssim/gpu/stream_filters.h", "  group_barrier();", "")
+    edit = in_file("ops/similarity/gpu/stream_filters.h", "  group_barrier();", "")
     with installed_with(edit), pytest.raises(AssertionError):
         check_ssim()
 

@@ -131,7 +131,7 @@ struct Prepared {
   std::function<void(const Inputs&, const Outputs&, const Context&)> run;
 };
 
-/// The whole family: see `ssim_weight` and `weights` in src/ops/ssim/signature.cpp.
+/// The whole family: see `ssim_weight` and `weights` in src/ops/similarity/signature.cpp.
 const Signature& ssim_signature();
 const Signature& ssim_with_derivatives_signature();
 const Signature& psnr_signature();

@@ -29,12 +29,12 @@ HF_FUNCTION Run run_of(int thread_id, int lines, int line_stride, int length, in
   return {line * line_stride + start * stride, stride, line, start, min(length - start, kRun)};
 }
 
-template <int Taps, int Used, class Real, int Fields>
-HF_FUNCTION void add_taps(HF_SHARED const Cell<Real, Fields>* cells, int stride,
-                          HF_CONSTANT Real* taps, HF_THREAD Real (&sums)[kRun][Fields]) {
+template <int Taps, int Used, class Window, class Real, int Fields>
+HF_FUNCTION void add_taps(HF_SHARED const Cell<Real, Fields>* cells, int stride, Window taps,
+                          int first, HF_THREAD Real (&sums)[kRun][Fields]) {
   Real weights[Taps];
   HF_UNROLL
-  for (int k = 0; k < Taps; ++k) weights[k] = taps[k];
+  for (int k = 0; k < Taps; ++k) weights[k] = taps[first + k];
   HF_UNROLL
   for (int j = 0; j < kRun + Taps - 1; ++j, cells += stride) {
     HF_UNROLL
@@ -50,10 +50,9 @@ HF_FUNCTION void add_taps(HF_SHARED const Cell<Real, Fields>* cells, int stride,
 
 // sums[i] = the sum over k of taps[k] * (cell i + k of the run), for the first `Used` fields; a
 // radius of 0 copies. Reads kRun + 2 * radius cells even when fewer outputs exist.
-template <int Used, class Real, int Fields>
-HF_FUNCTION void filter_run(HF_SHARED const Cell<Real, Fields>* cells, Run run,
-                            HF_CONSTANT Real* taps, int radius,
-                            HF_THREAD Real (&sums)[kRun][Fields]) {
+template <int Used, class Window, class Real, int Fields>
+HF_FUNCTION void filter_run(HF_SHARED const Cell<Real, Fields>* cells, Run run, Window taps,
+                            int radius, HF_THREAD Real (&sums)[kRun][Fields]) {
   cells += run.first;
   HF_UNROLL
   for (int i = 0; i < kRun; ++i) {
@@ -73,10 +72,10 @@ HF_FUNCTION void filter_run(HF_SHARED const Cell<Real, Fields>* cells, Run run,
   const int size = 2 * radius + 1;
   int k = 0;
   for (; k + 11 <= size; k += 11)
-    add_taps<11, Used>(cells + k * run.stride, run.stride, taps + k, sums);
+    add_taps<11, Used>(cells + k * run.stride, run.stride, taps, k, sums);
   for (; k + 3 <= size; k += 3)
-    add_taps<3, Used>(cells + k * run.stride, run.stride, taps + k, sums);
-  for (; k < size; ++k) add_taps<1, Used>(cells + k * run.stride, run.stride, taps + k, sums);
+    add_taps<3, Used>(cells + k * run.stride, run.stride, taps, k, sums);
+  for (; k < size; ++k) add_taps<1, Used>(cells + k * run.stride, run.stride, taps, k, sums);
 }
 
 // Completes an adjoint that `filter_run` began with the flipped taps: adds what reaches each pixel

@@ -1,4 +1,4 @@
-"""The SSIM family from differentiable operators, in the terms of src/ops/ssim/math.h.
+"""The SSIM family from differentiable operators, in the terms of src/ops/similarity/math.h.
 
 It works in float64, since operators that filter whole images cannot centre each window. Metal has
 no such type, so its tensors visit the CPU.
@@ -22,7 +22,7 @@ from halofuse._torch.filter import with_taps
 from halofuse._torch.tensors import arithmetic_dtype
 
 Options: TypeAlias = Any
-"""Those of src/ops/ssim/signature.cpp, as attributes."""
+"""Those of src/ops/similarity/signature.cpp, as attributes."""
 
 
 class _Pair(NamedTuple):
