@@ -25,6 +25,13 @@ using Checked = SsimPlan::Checked;
 // One wave of a large GPU. Nearly always they find nothing to do, and should be quick to leave.
 constexpr int kRecountGroups = 256;
 
+Halves halves_of(const Checked& plan) { return {plan.axes.slice >= 0, true, true}; }
+
+const std::optional<OutputView>& gradient_of(const SsimOutputs& outputs, Image image) {
+  if (image == kImageAdjusted) return outputs.grad_adjusted;
+  return image == kImageX ? outputs.grad_x : outputs.grad_y;
+}
+
 template <class Real, class Operation, class OnCpu>
 void sweep(const Context& context, KernelSpec kernel, const typename Operation::Parameters& step,
            const Buffers& buffers, OnCpu on_cpu) {
@@ -32,6 +39,9 @@ void sweep(const Context& context, KernelSpec kernel, const typename Operation::
   const int64_t slices = size.images * size.channels * size.slices;
   if (context.device != Device::cpu) {
     using Kernel = Sweep<Operation>;
+    kernel.knowing("halves_slices", step.halves.slices != 0)
+        .knowing("halves_rows", step.halves.rows != 0)
+        .knowing("halves_columns", step.halves.columns != 0);
     return launch(context, kernel.with_real<Real>(),
                   slices * Kernel::groups_down(size) * Kernel::groups_across(size), step, buffers);
   }
@@ -54,6 +64,7 @@ class Pyramid {
         context_(context),
         workspace_(context),
         extents_(plan.axes.extents(plan.x.shape)),
+        halves_(halves_of(plan)),
         count_(static_cast<int>(plan.scales->weights.size())),
         planes_(extents_.images * extents_.channels),
         chunks_(static_cast<int>(ceil_div<int64_t>(kRecountGroups, std::max<int64_t>(planes_, 1)))),
@@ -75,10 +86,10 @@ class Pyramid {
     }
     if (finest_waits) evaluate(0);
     multiply();
-    if (out_.grad_adjusted) unpool(0, kImageAdjusted, &SsimOutputs::grad_adjusted);
+    if (out_.grad_adjusted) unpool(0, kImageAdjusted);
     for (int index = std::max(count_ - 2, 0); index >= 0; --index) {
-      if (out_.grad_x) unpool(index, kImageX, &SsimOutputs::grad_x);
-      if (out_.grad_y) unpool(index, kImageY, &SsimOutputs::grad_y);
+      if (out_.grad_x) unpool(index, kImageX);
+      if (out_.grad_y) unpool(index, kImageY);
     }
   }
 
@@ -139,6 +150,7 @@ class Pyramid {
             coarse.plan.axes.layout(coarse.inputs.x),
             kNoLayout,
             kNoLayout,
+            halves_,
             plan_.scales->pads_odd_sides,
             index,
             count_,
@@ -175,10 +187,11 @@ class Pyramid {
   void pool(int index) {
     const Extents fine = scales_[index].plan.axes.extents(scales_[index].plan.x.shape);
     const bool is_volume = plan_.axes.slice >= 0;
+    const auto pooled = [](int side, int halves) { return halves != 0 ? ceil_div(side, 2) : side; };
     Dims shape = {fine.images, fine.channels};
-    if (is_volume) shape.push_back(ceil_div(fine.slices, 2));
-    shape.push_back(ceil_div(fine.rows, 2));
-    shape.push_back(ceil_div(fine.columns, 2));
+    if (is_volume) shape.push_back(pooled(fine.slices, halves_.slices));
+    shape.push_back(pooled(fine.rows, halves_.rows));
+    shape.push_back(pooled(fine.columns, halves_.columns));
 
     Checked plan = plan_;
     plan.x = plan.y = {plan_.result.dtype, shape};
@@ -202,7 +215,7 @@ class Pyramid {
     sweep<Real, Pool<Real>>(
         context_,
         knowing_steps({"ssim_pool", "ops/similarity/pyramid.h",
-                       "similarity::Sweep<similarity::Pool<Real, Facts, composites>>"},
+                       "similarity::Sweep<similarity::Pool<Real, Known, Facts, composites>>"},
                       step.fine),
         step, buffers, HF_CHOOSE(context_, ssim_pool<Real>));
   }
@@ -228,17 +241,18 @@ class Pyramid {
     }
   }
 
-  void unpool(int index, Image which, std::optional<OutputView> SsimOutputs::*image) const {
+  void unpool(int index, Image image) const {
     const Scale& fine = scales_[index];
     const Scale& coarse = scales_[std::min(index + 1, count_ - 1)];
-    const std::optional<OutputView>& gradient = index == 0 ? out_.*image : fine.outputs.*image;
-    Step<Real> step = step_of(index, which);
-    step.own_gradient = fine.plan.axes.layout(fine.outputs.*image);
+    const std::optional<OutputView>& own = gradient_of(fine.outputs, image);
+    const std::optional<OutputView>& gradient = index == 0 ? gradient_of(out_, image) : own;
+    Step<Real> step = step_of(index, image);
+    step.own_gradient = fine.plan.axes.layout(own);
     step.gradient = fine.plan.axes.layout(gradient);
     Buffers buffers = buffers_of(index);
     buffers.at[kCoarseMask] = bytes_of(coarse.inputs.mask);
-    buffers.at[kOwnGradient] = bytes_of(fine.outputs.*image);
-    buffers.at[kCoarseGradient] = bytes_of(coarse.outputs.*image);
+    buffers.at[kOwnGradient] = bytes_of(own);
+    buffers.at[kCoarseGradient] = bytes_of(gradient_of(coarse.outputs, image));
     buffers.at[kGradient] = bytes_of(gradient);
     constexpr std::string_view kHeader = "ops/similarity/unpool.h";
     sweep<Real, Unpool<Real>>(
@@ -246,9 +260,10 @@ class Pyramid {
         reads_images(step)
             ? knowing_images(
                   {"ssim_unpool", kHeader,
-                   "similarity::Sweep<similarity::Unpool<Real, true, Known, composites>>"},
+                   "similarity::Sweep<similarity::Unpool<Real, Known, true, Known, composites>>"},
                   step.fine)
-            : KernelSpec("ssim_unpool", kHeader, "similarity::Sweep<similarity::Unpool<Real>>"),
+            : KernelSpec("ssim_unpool", kHeader,
+                         "similarity::Sweep<similarity::Unpool<Real, Known>>"),
         step, buffers, HF_CHOOSE(context_, ssim_unpool<Real>));
   }
 
@@ -258,6 +273,7 @@ class Pyramid {
   const Context& context_;
   Workspace workspace_;
   Extents extents_;
+  Halves halves_;
   int count_;
   int64_t planes_;
   int chunks_;

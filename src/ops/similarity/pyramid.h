@@ -26,9 +26,21 @@ enum PyramidSlot : int32_t {
   kPixelMeans = kFieldsIn,  // of each plane's pixel terms
 };
 
-// One scale, and the next coarser one, whose tensors are all planar with these strides. Along an
-// odd side, the first pool takes in a black pixel if `pads_odd_sides`, and otherwise the last pool
-// takes its pixel twice.
+// Which axes shrink between scales. An image is a volume whose slices do not.
+struct Halves {
+  int32_t slices;
+  int32_t rows;
+  int32_t columns;
+};
+
+// A GPU's kernels have these as facts.
+struct AnyHalves {
+  HF_KNOWN(int, halves_slices, kUnknown)
+  HF_KNOWN(int, halves_rows, kUnknown)
+  HF_KNOWN(int, halves_columns, kUnknown)
+};
+
+// One scale, and the next coarser one, whose tensors are all planar with these strides.
 template <class Real>
 struct Step {
   Problem<Real> fine;
@@ -36,30 +48,57 @@ struct Step {
   Layout coarse;
   Layout own_gradient;
   Layout gradient;
+  Halves halves;
   int32_t pads_odd_sides;
   int32_t scale;
   int32_t scales;
   Image image;  // whose gradient is carried up
 };
 
-// The two pixels of a pool along one axis; -1 for a black one.
-HF_FUNCTION int pooled_pixel(int pool, int which, int size, bool pads_odd_sides) {
-  const int pixel = 2 * pool + which;
-  return min(pads_odd_sides ? pixel - size % 2 : pixel, size - 1);
-}
+// How one axis falls into pools. If it halves and its size is odd, the first pool takes in a black
+// pixel if `pads_odd_sides`, and otherwise the last pool takes its pixel twice.
+struct PooledAxis {
+  int size;
+  bool halves;
+  bool pads_odd_sides;
 
-HF_FUNCTION int pool_of(int pixel, int size, bool pads_odd_sides) {
-  return (pads_odd_sides ? pixel + size % 2 : pixel) / 2;
-}
+  HF_FUNCTION int width() const { return halves ? 2 : 1; }
+  HF_FUNCTION int black_pixels() const { return halves && pads_odd_sides ? size % 2 : 0; }
 
-HF_FUNCTION int times_pooled(int pixel, int size, bool pads_odd_sides) {
-  return !pads_odd_sides && size % 2 == 1 && pixel == size - 1 ? 2 : 1;
+  // -1 for a black one.
+  HF_FUNCTION int pixel(int pool, int which) const {
+    return min(halves ? 2 * pool + which - black_pixels() : pool, size - 1);
+  }
+  HF_FUNCTION int pool_of(int pixel) const { return halves ? (pixel + black_pixels()) / 2 : pixel; }
+  HF_FUNCTION int times_pooled(int pixel) const {
+    return halves && !pads_odd_sides && size % 2 == 1 && pixel == size - 1 ? 2 : 1;
+  }
+};
+
+struct Pooling {
+  PooledAxis slices;
+  PooledAxis rows;
+  PooledAxis columns;
+
+  // One over the number of pixels in a pool.
+  HF_FUNCTION float fraction() const {
+    return (slices.halves ? 0.5F : 1) * (rows.halves ? 0.5F : 1) * (columns.halves ? 0.5F : 1);
+  }
+};
+
+template <class Axes = AnyHalves, class Real>
+HF_FUNCTION Pooling pooling_of(HF_CONSTANT Step<Real>& step) {
+  HF_CONSTANT Extents& size = step.fine.extents;
+  const bool pads = step.pads_odd_sides != 0;
+  return {{size.slices, known_or<int>(Axes::halves_slices(), step.halves.slices) != 0, pads},
+          {size.rows, known_or<int>(Axes::halves_rows(), step.halves.rows) != 0, pads},
+          {size.columns, known_or<int>(Axes::halves_columns(), step.halves.columns) != 0, pads}};
 }
 
 // Writes kRows coarse pixels of one column: the mean of the mask, and those of d and s under it.
 // These are taken about the pool's first visible pixel, so that a flat area stays exactly flat and
 // an offset is rounded only once.
-template <class Real, class Facts = NoFacts, bool Composites = false>
+template <class Real, class Axes = AnyHalves, class Facts = NoFacts, bool Composites = false>
 struct Pool {
   using Parameters = Step<Real>;
   enum : int32_t { kRows = 2 };
@@ -90,29 +129,28 @@ struct Pool {
   static HF_FUNCTION void pool(HF_CONSTANT Parameters& step, HF_THREAD const Buffers& buffers,
                                Plane plane, int slice, int top, int column) {
     HF_CONSTANT Problem<Real>& fine = step.fine;
-    const bool pads = step.pads_odd_sides != 0;
-    const bool is_volume = fine.window.slices.radius > 0;
+    const Pooling pooling = pooling_of<Axes>(step);
     const exact::Reader<Real, Serves<Masked, true, false, 1, Facts, Composites>, true> reader = {
         &fine, &buffers, plane, range_of(fine, buffers, plane), kImageX};
     int rows[2 * kRows];
     HF_UNROLL
-    for (int i = 0; i < 2 * kRows; ++i)
-      rows[i] = max(pooled_pixel(top, i, fine.extents.rows, pads), 0);
-    const bool black_row = pooled_pixel(top, 0, fine.extents.rows, pads) < 0;
+    for (int i = 0; i < 2 * kRows; ++i) rows[i] = max(pooling.rows.pixel(top + i / 2, i % 2), 0);
+    const bool black_row = pooling.rows.pixel(top, 0) < 0;
 
-    // A pool's pixels lie in two columns of each slice.
+    // A line is one column of one slice.
+    const int across = pooling.columns.width();
     Sums sums[kRows] = {};
     HF_NO_UNROLL
-    for (int line = 0; line < (is_volume ? 4 : 2); ++line) {
-      const int source_slice =
-          is_volume ? pooled_pixel(slice, line / 2, fine.extents.slices, pads) : 0;
-      const int source_column = pooled_pixel(column, line % 2, fine.extents.columns, pads);
+    for (int line = 0; line < pooling.slices.width() * across; ++line) {
+      const int source_slice = pooling.slices.pixel(slice, line / across);
+      const int source_column = pooling.columns.pixel(column, line % across);
       const bool is_black = source_slice < 0 || source_column < 0;
       const exact::Inputs<Real, 2 * kRows> pixels =
           reader.read_rows(max(source_slice, 0), rows, max(source_column, 0),
                            is_black ? 0 : (1U << 2 * kRows) - 1 - black_row);
       HF_UNROLL
       for (int i = 0; i < 2 * kRows; ++i) {
+        if (i % 2 >= pooling.rows.width()) continue;
         HF_THREAD Sums& own = sums[i / 2];
         if (Masked ? own.mask == 0 : line == 0 && i % 2 == 0) own.origin = pixels.anchors[i];
         const exact::Moments<Real> terms =
@@ -122,7 +160,7 @@ struct Pool {
       }
     }
 
-    const Real fraction = is_volume ? Real(0.125F) : Real(0.25F);
+    const Real fraction = pooling.fraction();
     int64_t offset = offset_of(step.coarse, plane, slice, top, column);
     HF_UNROLL
     for (int i = 0; i < kRows; ++i, offset += step.coarse.row) {

@@ -11,7 +11,7 @@ namespace similarity {
 // For N positions of an Access. `Pools` has two functions:
 //
 //     void read(buffer, layout, plane, values);  // of a coarse tensor, at each position's pool
-//     int copies(int i);                         // how many times that pool has the position
+//     Real share(int i);                         // the position's weight in that pool's mean
 //
 // Only the finest scale reads the images, in the arithmetic of T, for a loss's pixel term or for
 // the slopes of compositing.
@@ -62,11 +62,10 @@ struct CarryUp {
   HF_FUNCTION void read_coarse(Pools pools, HF_THREAD const Real (&mask)[N],
                                HF_THREAD const Real (&multipliers)[N],
                                HF_THREAD Real (&gradients)[N]) const {
-    const Real fraction = (step->scale + 2 == step->scales ? weight_of(step->scale + 1) : 1) *
-                          (step->fine.window.slices.radius > 0 ? Real(0.125F) : Real(0.25F));
+    const Real weight = step->scale + 2 == step->scales ? weight_of(step->scale + 1) : 1;
     pools.read(buffers->at[kCoarseGradient], step->coarse, plane, gradients);
     HF_EACH
-    for (int i = 0; i < N; ++i) gradients[i] *= multipliers[i] * fraction * Real(pools.copies(i));
+    for (int i = 0; i < N; ++i) gradients[i] *= multipliers[i] * weight * pools.share(i);
     if (Calls::mask_type(step->fine.mask) == kAbsent) return;
     Real coverage[N];
     pools.read(buffers->at[kCoarseMask], step->coarse, plane, coverage);
@@ -105,22 +104,9 @@ HF_FUNCTION bool reads_images(HF_CONSTANT Step<Real>& step) {
   return step.fine.l1_factor != 0 || step.fine.composites != 0 || step.image == kImageAdjusted;
 }
 
-// The slice of a pool, and how many times that has this one.
-struct PooledSlice {
-  int slice;
-  int copies;
-};
-
-template <class Real>
-HF_FUNCTION PooledSlice pooled_slice(HF_CONSTANT Step<Real>& step, int slice) {
-  if (step.fine.window.slices.radius == 0) return {0, 1};
-  const bool pads = step.pads_odd_sides != 0;
-  const int size = step.fine.extents.slices;
-  return {pool_of(slice, size, pads), times_pooled(slice, size, pads)};
-}
-
 // On a GPU, for kRows of one column.
-template <class Real, bool ReadsImages = false, class Known = NoFacts, bool Composites = false>
+template <class Real, class Axes = AnyHalves, bool ReadsImages = false, class Known = NoFacts,
+          bool Composites = false>
 struct Unpool {
   using Parameters = Step<Real>;
   enum : int32_t { kRows = 8 };
@@ -131,9 +117,9 @@ struct Unpool {
 
   struct Pools {
     ColumnAccess<kRows> access;
-    int times[kRows];
+    Real shares[kRows];
 
-    HF_FUNCTION int copies(int i) const { return times[i]; }
+    HF_FUNCTION Real share(int i) const { return shares[i]; }
     HF_FUNCTION void read(HF_DEVICE uint8_t* buffer, HF_CONSTANT Layout& layout, Plane plane,
                           HF_THREAD Real (&values)[kRows]) const {
       access.read(buffer, element_for<Real>(), layout, plane, values);
@@ -143,16 +129,16 @@ struct Unpool {
   static HF_FUNCTION void at(HF_CONSTANT Parameters& step, HF_THREAD const Buffers& buffers,
                              Plane plane, int slice, int top, int column) {
     HF_CONSTANT Extents& size = step.fine.extents;
-    const bool pads = step.pads_odd_sides != 0;
-    const PooledSlice pooled = pooled_slice(step, slice);
-    const int copies = pooled.copies * times_pooled(column, size.columns, pads);
+    const Pooling pooling = pooling_of<Axes>(step);
+    const Real of_line = pooling.fraction() * Real(pooling.slices.times_pooled(slice) *
+                                                   pooling.columns.times_pooled(column));
     ColumnAccess<kRows> access = {slice, {}, column, size.rows - top};
-    Pools pools = {{pooled.slice, {}, pool_of(column, size.columns, pads), 0}, {}};
+    Pools pools = {{pooling.slices.pool_of(slice), {}, pooling.columns.pool_of(column), 0}, {}};
     HF_UNROLL
     for (int i = 0; i < kRows; ++i) {
       access.rows[i] = min(top + i, size.rows - 1);
-      pools.access.rows[i] = pool_of(access.rows[i], size.rows, pads);
-      pools.times[i] = copies * times_pooled(access.rows[i], size.rows, pads);
+      pools.access.rows[i] = pooling.rows.pool_of(access.rows[i]);
+      pools.shares[i] = of_line * Real(pooling.rows.times_pooled(access.rows[i]));
     }
     using Calls = Serves<true, true, false, 3, Known, Composites>;
     using T = Conditional<Composites, Twofold<Real>, Real>;

@@ -13,16 +13,12 @@ constexpr int kMostPools = 256;
 template <class Real>
 class PoolColumns {
  public:
-  PoolColumns(const similarity::Step<Real>& step, const Buffers& buffers, Plane plane,
-              similarity::Span pools)
-      : fine_(step.fine), buffers_(buffers), plane_(plane), pools_(pools) {
-    const auto column_at = [&](int which) {
-      return similarity::pooled_pixel(pools.first, which, fine_.extents.columns,
-                                      step.pads_odd_sides != 0);
-    };
-    black_ = column_at(0) < 0 ? 1 : 0;
-    columns_.first = column_at(black_);
-    columns_.count = column_at(2 * pools.count - 1) + 1 - columns_.first;
+  PoolColumns(const similarity::Problem<Real>& fine, const Buffers& buffers, Plane plane,
+              const similarity::PooledAxis& axis, similarity::Span pools)
+      : fine_(fine), buffers_(buffers), plane_(plane), pools_(pools) {
+    black_ = axis.pixel(pools.first, 0) < 0 ? 1 : 0;
+    columns_.first = axis.pixel(pools.first, black_);
+    columns_.count = axis.pixel(pools.first + pools.count - 1, 1) + 1 - columns_.first;
   }
 
   // Either may be -1, for a black line.
@@ -53,13 +49,15 @@ class PoolColumns {
     }
   }
 
-  // From this element of the coarse tensors on. A pool has 1 / `fraction` pixels.
+  // From this element of the coarse tensors on. A pool has 1 / `fraction` pixels, in `Width`
+  // columns.
+  template <int Width>
   void store(int64_t first, double fraction) {
-    if (const int end = black_ + columns_.count; end < 2 * pools_.count) {
+    if (const int end = black_ + columns_.count; end < Width * pools_.count) {
       for (double* line : {differences_, sums_, coverages_}) line[end] = line[end - 1];
     }
     const auto of_pool = [](const double* line, std::ptrdiff_t i) {
-      return line[2 * i] + line[2 * i + 1];
+      return Width == 1 ? line[i] : line[2 * i] + line[2 * i + 1];
     };
     double scales[kMostPools];
     for (int i = 0; i < pools_.count; ++i) scales[i] = fraction;
@@ -147,17 +145,17 @@ class PoolColumns {
 template <class Real>
 void pool_row(const similarity::Step<Real>& step, const Buffers& buffers, Plane plane, int slice,
               int row) {
-  const Extents& size = step.fine.extents;
-  const bool pads = step.pads_odd_sides != 0;
-  const bool is_volume = step.fine.window.slices.radius > 0;
+  const similarity::Pooling pooling = pooling_of(step);
   for (int left = 0; left < step.coarse_extents.columns; left += kMostPools) {
-    PoolColumns<Real> columns(step, buffers, plane,
+    PoolColumns<Real> columns(step.fine, buffers, plane, pooling.columns,
                               {left, min(kMostPools, step.coarse_extents.columns - left)});
-    for (int line = 0; line < (is_volume ? 4 : 2); ++line) {
-      columns.add_line(is_volume ? similarity::pooled_pixel(slice, line / 2, size.slices, pads) : 0,
-                       similarity::pooled_pixel(row, line % 2, size.rows, pads));
+    for (int deep = 0; deep < pooling.slices.width(); ++deep) {
+      for (int down = 0; down < pooling.rows.width(); ++down)
+        columns.add_line(pooling.slices.pixel(slice, deep), pooling.rows.pixel(row, down));
     }
-    columns.store(offset_of(step.coarse, plane, slice, row, left), is_volume ? 0.125 : 0.25);
+    const int64_t first = offset_of(step.coarse, plane, slice, row, left);
+    pooling.columns.halves ? columns.template store<2>(first, pooling.fraction())
+                           : columns.template store<1>(first, pooling.fraction());
   }
 }
 
@@ -165,13 +163,15 @@ void pool_row(const similarity::Step<Real>& step, const Buffers& buffers, Plane 
 template <class Real>
 struct RowPools {
   RowAccess<Real> access;
-  int black;  // pixels before the first
-  int times;
+  similarity::PooledAxis columns;
+  Real of_row;
   int twice;  // the position that its pool has twice as often, if any
 
-  HF_FUNCTION int copies(int i) const { return i == twice ? 2 * times : times; }
+  HF_FUNCTION Real share(int i) const { return i == twice ? 2 * of_row : of_row; }
 
   void read(uint8_t* buffer, const Layout& layout, Plane plane, Real (&values)[kStretch]) const {
+    if (!columns.halves) return access.read(buffer, layout.type, layout, plane, values);
+    const int black = columns.black_pixels();
     Real pools[kStretch];
     access.read(buffer, layout.type, layout, plane, pools);
     for (int i = 0, pool = 0; i < kStretch; i += 2, ++pool) {
@@ -194,19 +194,18 @@ template <class Real>
 void ssim_unpool(const similarity::Step<Real>& step, const Buffers& buffers, Plane plane, int slice,
                  int top) {
   const Extents& size = step.fine.extents;
-  const bool pads = step.pads_odd_sides != 0;
-  const similarity::PooledSlice pooled = pooled_slice(step, slice);
+  const similarity::Pooling pooling = pooling_of(step);
+  const similarity::PooledAxis& columns = pooling.columns;
+  const Real of_slice = pooling.fraction() * Real(pooling.slices.times_pooled(slice));
   for (int row = top; row < min<int>(top + similarity::Unpool<Real>::kRows, size.rows); ++row) {
     RowAccess<Real>{slice, row, 0, size.columns}.for_each_stretch([&](RowAccess<Real> stretch) {
-      const int first = similarity::pool_of(stretch.column, size.columns, pads);
-      const int last = similarity::pool_of(stretch.column + stretch.count - 1, size.columns, pads);
+      const int first = columns.pool_of(stretch.column);
+      const int last = columns.pool_of(stretch.column + stretch.count - 1);
       const RowPools<Real> pools = {
-          {pooled.slice, similarity::pool_of(row, size.rows, pads), first, last + 1 - first},
-          pads ? size.columns % 2 : 0,
-          pooled.copies * similarity::times_pooled(row, size.rows, pads),
-          similarity::times_pooled(size.columns - 1, size.columns, pads) == 2
-              ? size.columns - 1 - stretch.column
-              : -1};
+          {pooling.slices.pool_of(slice), pooling.rows.pool_of(row), first, last + 1 - first},
+          columns,
+          of_slice * Real(pooling.rows.times_pooled(row)),
+          columns.times_pooled(size.columns - 1) == 2 ? size.columns - 1 - stretch.column : -1};
       similarity::CarryUp<similarity::Serves<>, Real, Real, kStretch, RowAccess<Real>>{
           &step, &buffers, plane, stretch}
           .run(pools, reads_images(step));
