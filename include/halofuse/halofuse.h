@@ -9,6 +9,7 @@
 #include "halofuse/error.h"
 #include "halofuse/explain.h"
 #include "halofuse/filter.h"
+#include "halofuse/lncc.h"
 #include "halofuse/moments.h"
 #include "halofuse/pixel_units.h"
 #include "halofuse/psnr.h"

@@ -134,6 +134,7 @@ struct Prepared {
 /// The whole family: see `ssim_weight` and `weights` in src/ops/similarity/signature.cpp.
 const Signature& ssim_signature();
 const Signature& ssim_with_derivatives_signature();
+const Signature& lncc_signature();
 const Signature& psnr_signature();
 const Signature& filter_signature();
 const Signature& moments_signature();
@@ -141,7 +142,9 @@ const Signature& conv2d_signature();
 const Signature& integrated_conv_signature();
 
 struct SsimOptions;
+struct LnccOptions;
 Request ssim_request(const SsimOptions& options);
+Request lncc_request(const LnccOptions& options);
 
 /// A metric's calls share a plan wherever they can, so that only the first waits for a GPU to look
 /// at its images. After this, each looks once more.

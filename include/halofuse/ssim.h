@@ -50,6 +50,8 @@ struct SsimOptions {
   std::optional<Clamp> clamp = std::nullopt;
   PixelLoss pixel_loss = PixelLoss::l1;
   double pixel_eps = 1e-3;
+  /// Unless it is empty, one for each spatial axis in place of `window`. Their sizes may be 1.
+  std::vector<Window> windows = {};  // NOLINT(readability-redundant-member-init): GCC wants it.
 };
 
 /// What MS-SSIM adds to the options.
@@ -59,6 +61,8 @@ struct Scales {
   /// Before it is halved, an odd side gains a black first pixel (as in pytorch-msssim) rather than
   /// a copy of its last.
   bool pads_odd_sides = false;
+  /// Whether each spatial axis shrinks between scales. If it is empty, all do.
+  std::vector<bool> halve = {};  // NOLINT(readability-redundant-member-init): GCC wants it.
 };
 
 /// Numbers on the host, each in place of the absent tensor of that name in `SsimInputs`.
@@ -180,6 +184,8 @@ class SsimPlan {
   struct Checked;
 
  private:
+  friend class LnccPlan;
+
   explicit SsimPlan(Checked checked);
 
   std::shared_ptr<const Checked> checked_;

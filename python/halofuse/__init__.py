@@ -18,6 +18,7 @@ from halofuse._api.active_row import (
 from halofuse._api.conv import conv2d, integrated_conv
 from halofuse._api.explain import Explanation, explain
 from halofuse._api.filter import gaussian_blur, separable_filter
+from halofuse._api.lncc import lncc, lncc3d
 from halofuse._api.loss import l1_ssim_loss, l1_ssim_loss_and_grad
 from halofuse._api.moments import ssim_from_moments
 from halofuse._api.psnr import psnr
@@ -55,6 +56,8 @@ __all__ = [
     "integrated_conv",
     "l1_ssim_loss",
     "l1_ssim_loss_and_grad",
+    "lncc",
+    "lncc3d",
     "ms_ssim",
     "psnr",
     "separable_filter",

@@ -33,6 +33,12 @@ constexpr Choice kPaddings[] = {
     {"valid", 0}, {"zeros", 1}, {"same", 1}, {"reflect", 2}, {"replicate", 3}};
 constexpr Choice kReductions[] = {{"mean", 0}, {"image", 1}, {"channel", 2}, {"none", 3}};
 
+inline int spatial_rank(const Checker& check, std::int64_t spatial_dims) {
+  check.that(spatial_dims == 2 || spatial_dims == 3, "spatial_dims must be 2 or 3; got ",
+             spatial_dims);
+  return static_cast<int>(spatial_dims);
+}
+
 namespace declaration {
 
 using Choices = std::span<const Choice>;

@@ -65,20 +65,19 @@ Dims ImageAxes::spatial_shape(const Dims& shape) const {
                    : Dims{shape[slice], shape[row], shape[column]};
 }
 
-ShapeRule ImageAxes::shrunk(std::int64_t amount) const {
+ShapeRule ImageAxes::shrunk(const Dims& margins) const {
   ShapeRule rule = same_shape(std::max(channel, column) + 1);
-  for (const int axis : {slice, row, column}) {
-    if (axis >= 0) rule[axis].offset = -amount;
-  }
+  const int first = column + 1 - margins.rank();
+  for (int axis = 0; axis < margins.rank(); ++axis) rule[first + axis].offset = -2 * margins[axis];
   return rule;
 }
 
-ShapeRule ImageAxes::reduced(Reduction reduction, std::int64_t amount) const {
+ShapeRule ImageAxes::reduced(Reduction reduction, const Dims& margins) const {
   const auto size_along = [](int axis) { return SizeRule{axis, axis < 0 ? 1 : 0}; };
   if (reduction == Reduction::mean) return {};
   if (reduction == Reduction::image) return {size_along(image)};
   if (reduction == Reduction::channel) return {size_along(image), size_along(channel)};
-  return shrunk(amount);
+  return shrunk(margins);
 }
 
 Layout ImageAxes::weights_layout(const Checker& check, std::string_view name,

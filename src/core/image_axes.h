@@ -53,11 +53,11 @@ struct ImageAxes {
 
   Dims spatial_shape(const Dims& shape) const;
 
-  // The images' shape, with `amount` taken off each spatial axis.
-  ShapeRule shrunk(std::int64_t amount) const;
+  // The images' shape, with any `margins`, one for each spatial axis, taken off both ends.
+  ShapeRule shrunk(const Dims& margins) const;
 
-  // The shape of a metric of the images. Its map is `shrunk(amount)`.
-  ShapeRule reduced(Reduction reduction, std::int64_t amount = 0) const;
+  // The shape of a metric of the images. Its map is `shrunk(margins)`.
+  ShapeRule reduced(Reduction reduction, const Dims& margins = {}) const;
 
   // Checks a tensor that has a number for each pixel of images of this shape. It has their spatial
   // shape, with or without their batch axis; or their rank, and a shape that broadcasts to theirs.

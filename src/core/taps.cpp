@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
+#include <sstream>
 
 namespace halofuse {
 
@@ -31,16 +33,27 @@ std::vector<double> normalised_taps(const Checker& check, const Window& window, 
   return taps;
 }
 
+std::string by_axis(const Dims& values) {
+  if (std::ranges::count(values, values[0]) == values.rank()) return std::to_string(values[0]);
+  std::ostringstream text;
+  text << values;
+  return text.str();
+}
+
 void check_window_fits(const Checker& check, std::string_view name, const Dims& sides,
-                       std::int64_t size, Padding padding) {
-  const std::int64_t shortest = *std::min_element(sides.begin(), sides.end());
-  check.that(padding != Padding::valid || shortest >= size, "with padding=\"valid\" each side of ",
-             name, " must be at least the window's size, ", size, "; got ", sides,
+                       const Dims& sizes, Padding padding) {
+  Dims radii;
+  for (const std::int64_t size : sizes) radii.push_back(size / 2);
+  check.that(padding != Padding::valid || std::ranges::equal(sides, sizes, std::greater_equal()),
+             "with padding=\"valid\" each side of ", name, " must be at least the window's size, ",
+             by_axis(sizes), "; got ", sides,
              ". Use padding=\"zeros\" or \"replicate\", or a smaller window",
-             shortest <= 4 ? "; if the short side is the channels, pass channel_axis=-1" : "");
-  check.that(padding != Padding::reflect || shortest > size / 2,
+             std::ranges::min(sides) <= 4
+                 ? "; if the short side is the channels, pass channel_axis=-1"
+                 : "");
+  check.that(padding != Padding::reflect || std::ranges::equal(sides, radii, std::greater()),
              "with padding=\"reflect\" each side of ", name, " must exceed the window's radius, ",
-             size / 2, "; got ", sides,
+             by_axis(radii), "; got ", sides,
              ". Use padding=\"zeros\" or \"replicate\", or a smaller window");
 }
 

@@ -1,6 +1,7 @@
 // From a window's description to its taps.
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,8 +14,11 @@ namespace halofuse {
 std::vector<double> normalised_taps(const Checker& check, const Window& window, int least_size,
                                     int most_size);
 
-// Checks that a window of this size can be applied along every side with this padding.
+// For a message: the one number, if every axis has the same, and otherwise all of them.
+std::string by_axis(const Dims& values);
+
+// Checks that a window of these sizes, one for each side, can be applied with this padding.
 void check_window_fits(const Checker& check, std::string_view name, const Dims& sides,
-                       std::int64_t size, Padding padding);
+                       const Dims& sizes, Padding padding);
 
 }  // namespace halofuse

@@ -1,7 +1,6 @@
 #include "units/inspector.h"
 
 #include "backends/gpu.h"
-#include "units/rules.h"
 #include "units/survey.h"
 
 namespace halofuse::units {
@@ -20,7 +19,7 @@ void Inspector::check(const TensorSpec& x, const TensorSpec& y,
                       const std::optional<InputView>& ranges) const {
   axes_.mask_layout(check_, mask, x.shape, {});
   axes_.range_layout(check_, ranges, x.shape, {});
-  if (!ranges) Reading{x.dtype, y.dtype, data_range_}.check_dtypes(check_);
+  if (!ranges) Reading{x.dtype, y.dtype, data_range_, demand_}.check_dtypes(check_);
 }
 
 void Inspector::inspect(const InputView& x, const InputView& y,
@@ -30,7 +29,7 @@ void Inspector::inspect(const InputView& x, const InputView& y,
   std::atomic<bool>& passed = ranges ? passed_->with_ranges : passed_->plain;
   if ((is_on_gpu && passed) || (ranges && is_floating(x.dtype) && is_floating(y.dtype))) return;
 
-  Reading reading = {x.dtype, y.dtype, data_range_};
+  Reading reading = {x.dtype, y.dtype, data_range_, demand_};
   if (!ranges) {
     reading.check_dtypes(check_);
     if (!reading.depends_on_levels()) return;

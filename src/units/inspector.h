@@ -7,14 +7,16 @@
 
 #include "core/check.h"
 #include "core/image_axes.h"
+#include "units/rules.h"
 
 namespace halofuse::units {
 
 // Copies share their memory of what has passed.
 class Inspector {
  public:
-  Inspector(const Checker& check, const ImageAxes& axes, std::optional<double> data_range)
-      : check_(check), axes_(axes), data_range_(data_range) {}
+  Inspector(const Checker& check, const ImageAxes& axes, std::optional<double> data_range,
+            Demand demand = Demand::range)
+      : check_(check), axes_(axes), data_range_(data_range), demand_(demand) {}
 
   // All that can be judged without values: the mask's and the ranges' shapes, and the dtypes.
   void check(const TensorSpec& x, const TensorSpec& y, const std::optional<InputView>& mask,
@@ -37,6 +39,7 @@ class Inspector {
   Checker check_;
   ImageAxes axes_;
   std::optional<double> data_range_;
+  Demand demand_;
   std::shared_ptr<Passed> passed_ = std::make_shared<Passed>();
 };
 

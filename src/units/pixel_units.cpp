@@ -25,14 +25,15 @@ Levels as_read(const Levels& stored, std::optional<double> maximum) {
 // -infinity if there are no values.
 double peak_of(const Levels& levels) { return std::max(-levels.least, levels.most); }
 
+bool is_dim(const Levels& image) {
+  constexpr double kDarkestByte = 0.999 / 255;  // float16 rounds 1 / 255 down
+  return peak_of(image) > 0 && peak_of(image) < kDarkestByte;
+}
+
 // A render may overshoot, and an untrained network's output be anything small, so one image alone
 // is refused only for its mean.
 bool suit_unit_floats(const Levels& x, const Levels& y) {
-  constexpr double kDarkestByte = 0.999 / 255;  // float16 rounds 1 / 255 down
   const auto is_bright = [](const Levels& image) { return image.sum > 2 * image.count; };
-  const auto is_dim = [](const Levels& image) {
-    return peak_of(image) > 0 && peak_of(image) < kDarkestByte;
-  };
   return !(is_bright(x) || is_bright(y) || (x.most > 2 && y.most > 2) ||
            (x.least < -0.5 && y.least < -0.5) || (is_dim(x) && is_dim(y)));
 }
@@ -56,6 +57,7 @@ void check_units(std::string_view op, DType x, DType y, std::optional<double> da
 namespace units {
 
 void Reading::check_dtypes(const Checker& check) const {
+  if (demand != Demand::range) return;
   check.that(data_range || !(is_signed_integer(x) || is_signed_integer(y)),
              "data_range must be given for int16 and int32 images, which are read as they are "
              "stored; got none, for ",
@@ -69,12 +71,15 @@ void Reading::check_dtypes(const Checker& check) const {
 }
 
 bool Reading::depends_on_levels() const {
+  if (demand != Demand::range)
+    return demand == Demand::above_eps && is_floating(x) && is_floating(y);
   const bool has_floats = is_floating(x) || is_floating(y);
   return data_range ? *data_range == 1 && !has_floats : has_floats;
 }
 
 bool Reading::suits(const Levels& of_x, const Levels& of_y) const {
   if (!depends_on_levels()) return true;
+  if (demand == Demand::above_eps) return !(is_dim(of_x) && is_dim(of_y));
   const PixelUnits units = pixel_units(x, y);
   const Levels read_x = as_read(of_x, units.x_maximum);
   const Levels read_y = as_read(of_y, units.y_maximum);
@@ -83,6 +88,13 @@ bool Reading::suits(const Levels& of_x, const Levels& of_y) const {
 }
 
 void Reading::check_levels(const Checker& check, const Levels& of_x, const Levels& of_y) const {
+  if (demand == Demand::above_eps) {
+    return check.that(suits(of_x, of_y),
+                      "eps must be given for images that both stay under 1/255, whose variances "
+                      "its default of 1e-5 would swamp; got x from ",
+                      of_x.least, " to ", of_x.most, " beside y from ", of_y.least, " to ",
+                      of_y.most, ". Pass an eps far below their variances, or scale them up");
+  }
   check.that(suits(of_x, of_y),
              data_range ? "integer images must not exceed a data_range of 1"
                         : "without a data_range, floating-point images must be in [0, 1]",

@@ -1,6 +1,7 @@
 // The rules of `check_units`, one by one, for a caller that has yet to find the images' levels.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include "core/check.h"
@@ -8,11 +9,19 @@
 
 namespace halofuse::units {
 
+// What a formula's constants assume of the images' values.
+enum class Demand : std::int32_t {
+  range,      // that they have the data range
+  above_eps,  // that local correlation's default eps does not swamp their variances
+  nothing,
+};
+
 // How a call asks for its images to be read.
 struct Reading {
   DType x;
   DType y;
   std::optional<double> data_range;
+  Demand demand = Demand::range;
 
   void check_dtypes(const Checker& check) const;
 

@@ -24,7 +24,7 @@ def check(backend, x, y, name="ssim", tolerance=BEYOND_RANGE, **options):
 
 def test_the_reference_s_two_forms_agree():
     x, y = (image.double() for image in pair((1, 2, 14, 15, 16)))
-    given = x, y, (noise(x.shape, 3) > 0.9).double(), reference.taps_of([1.0, 3.0, 2.0])
+    given = x, y, (noise(x.shape, 3) > 0.9).double(), reference.windows_of(3, [1.0, 3.0, 2.0])
     torch.testing.assert_close(
         reference.centred_moments(*given), reference.textbook_moments(*given), rtol=0, atol=1e-14
     )

@@ -15,6 +15,14 @@ def taps_of(window=11, sigma=1.5):
     return taps / taps.sum()
 
 
+def windows_of(rank, window=11, sigma=1.5):
+    """The taps of each spatial axis."""
+    is_shared = isinstance(window, int) or any(isinstance(value, float) for value in window)
+    windows = [window] * rank if is_shared or len(window) != rank else window
+    sigmas = sigma if isinstance(sigma, (tuple, list)) else [sigma] * rank
+    return [taps_of(*pair) for pair in zip(windows, sigmas, strict=True)]
+
+
 def padded(image, radii, padding, fill=0.0):
     """Pad the spatial axes of (N, C, ...), each by its radius."""
     if padding == "valid":
@@ -54,9 +62,8 @@ def visible(x, y, mask):
     return torch.where(mask > 0, x, 0), torch.where(mask > 0, y, 0), mask
 
 
-def textbook_moments(x, y, weights, taps):
-    """Each window's means, the sum of its variances, and its covariance."""
-    windows = [taps] * (x.ndim - 2)
+def textbook_moments(x, y, weights, windows):
+    """Each window's means, its variances, and its covariance."""
     coverage = correlate(weights, windows)
     coverage = torch.where(coverage > 0, coverage, 1)
 
@@ -64,42 +71,49 @@ def textbook_moments(x, y, weights, taps):
         return correlate(weights * values, windows) / coverage
 
     mean_x, mean_y = mean(x), mean(y)
-    variances = mean(x * x + y * y) - mean_x**2 - mean_y**2
-    return mean_x, mean_y, variances, mean(x * y) - mean_x * mean_y
+    var_x, var_y = mean(x * x) - mean_x**2, mean(y * y) - mean_y**2
+    return mean_x, mean_y, var_x, var_y, mean(x * y) - mean_x * mean_y
 
 
-def centred_moments(x, y, weights, taps):
+def centred_moments(x, y, weights, windows):
     """The same, from distances to each window's own means: an axis at a time, by the law of total
     variance. It is slower, but far beyond the range the textbook's way loses 1e-4."""
-    variances = covariance = torch.zeros_like(x)
-    for axis in range(2, x.ndim):
-        fields = x, y, weights, variances, covariance
-        xs, ys, shares, variances, covariance = (f.unfold(axis, len(taps), 1) for f in fields)
+    var_x = var_y = covariance = torch.zeros_like(x)
+    for axis, taps in enumerate(windows, start=2):
+        fields = x, y, weights, var_x, var_y, covariance
+        xs, ys, shares, var_x, var_y, covariance = (f.unfold(axis, len(taps), 1) for f in fields)
         weights = shares @ taps
         shares = shares * taps / torch.where(weights > 0, weights, 1)[..., None]
         x, y = (shares * xs).sum(-1), (shares * ys).sum(-1)
         u, v = xs - x[..., None], ys - y[..., None]
-        variances = (shares * (variances + u * u + v * v)).sum(-1)
+        var_x, var_y = (shares * (var_x + u * u)).sum(-1), (shares * (var_y + v * v)).sum(-1)
         covariance = (shares * (covariance + u * v)).sum(-1)
-    return x, y, variances, covariance
+    return x, y, var_x, var_y, covariance
+
+
+def at_centres(field, windows, padding):
+    margins = [len(taps) // 2 if padding == "valid" else 0 for taps in windows]
+    sides = zip(margins, field.shape[2:], strict=True)
+    return field[(..., *(slice(margin, side - margin) for margin, side in sides))]
+
+
+def all_padded(x, y, mask, windows, padding):
+    radii = [len(taps) // 2 for taps in windows]
+    return padded(x, radii, padding), padded(y, radii, padding), padded(mask, radii, padding, 1.0)
 
 
 def maps(x, y, mask, data_range, padding="valid", window=11, sigma=1.5, k1=0.01, k2=0.03):
     """The luminance and contrast-structure maps, and the mask at the window centres."""
-    taps = taps_of(window, sigma)
-    radii = [len(taps) // 2] * (x.ndim - 2)
+    windows = windows_of(x.ndim - 2, window, sigma)
     is_bright = (torch.maximum(x.abs(), y.abs()) > 4 * data_range).any()
-    x, y, weights = (
-        padded(x, radii, padding),
-        padded(y, radii, padding),
-        padded(mask, radii, padding, 1.0),
-    )
-    centres = weights[(..., *(slice(radius, -radius) for radius in radii))]
     moments = centred_moments if is_bright else textbook_moments
-    mean_x, mean_y, variances, covariance = moments(x, y, weights, taps)
+    mean_x, mean_y, var_x, var_y, covariance = moments(
+        *all_padded(x, y, mask, windows, padding), windows
+    )
+    centres = at_centres(mask, windows, padding)
     c1, c2 = (k1 * data_range) ** 2, (k2 * data_range) ** 2
     luminance = (2 * mean_x * mean_y + c1) / (mean_x**2 + mean_y**2 + c1)
-    return luminance, (2 * covariance + c2) / (variances + c2), centres
+    return luminance, (2 * covariance + c2) / (var_x + var_y + c2), centres
 
 
 def reduced(values, weights, reduction):
@@ -116,6 +130,38 @@ def ssim(x, y, *, data_range=None, mask=None, reduction="mean", **options):
     x, y, data_range = in_range(x, y, data_range)
     luminance, contrast, centres = maps(*visible(x, y, mask), data_range, **options)
     return 1 - reduced(1 - luminance * contrast, centres, reduction)
+
+
+def lncc(
+    x,
+    y,
+    *,
+    window=9,
+    sigma=None,
+    eps=1e-5,
+    squared=True,
+    padding="zeros",
+    mask=None,
+    mask_mode="hide",
+    pixel_weight=None,
+    reduction="mean",
+    least_variance=0.0,
+    numerator_eps=0.0,
+    denominator_eps=0.0,
+):
+    """For (N, C, H, W) or (N, C, D, H, W). The mask and the weights broadcast to them."""
+    x, y, windows = x.double(), y.double(), windows_of(x.ndim - 2, window, sigma)
+    if mask is not None and mask_mode != "hide":
+        x, y, mask = mask * x, y if mask_mode == "render" else mask * y, None
+    x, y, mask = visible(x, y, mask)
+    *_, var_x, var_y, cov = centred_moments(*all_padded(x, y, mask, windows, padding), windows)
+    product = (var_x.clamp(min=least_variance) + eps) * (var_y.clamp(min=least_variance) + eps)
+    scores = (
+        (cov**2 + numerator_eps) / (product + denominator_eps) if squared else cov / product**0.5
+    )
+    if pixel_weight is not None:
+        scores = scores * at_centres(torch.where(mask > 0, pixel_weight, 0), windows, padding)
+    return reduced(scores, at_centres(mask, windows, padding), reduction)
 
 
 def l1(x, y, *, data_range=None, mask=None, reduction="mean", **_):
@@ -163,13 +209,14 @@ def trainer_loss(
     return loss, distance.detach(), 1 - dissimilarity.detach(), errors.detach()
 
 
-def halved(image):
-    return F.avg_pool2d(
-        F.pad(image, [0, image.shape[3] % 2, 0, image.shape[2] % 2], "replicate"), 2
-    )
+def halved(image, halve=None):
+    steps = [2 if shrinks else 1 for shrinks in halve or [True] * (image.ndim - 2)]
+    odd = [side % step for side, step in zip(image.shape[2:], steps, strict=True)]
+    image = F.pad(image, [n for extra in reversed(odd) for n in (0, extra)], "replicate")
+    return (F.avg_pool2d if image.ndim == 4 else F.avg_pool3d)(image, steps)
 
 
-def scale_terms(x, y, count, data_range=None, mask=None, **options):
+def scale_terms(x, y, count, data_range=None, mask=None, halve=None, **options):
     """Each scale's mean for each channel."""
     x, y, data_range = in_range(x, y, data_range)
     x, y, mask = visible(x, y, mask)
@@ -177,8 +224,10 @@ def scale_terms(x, y, count, data_range=None, mask=None, **options):
         luminance, contrast, centres = maps(x, y, mask, data_range, **options)
         term = luminance * contrast if scale == count else contrast
         yield 1 - reduced(1 - term, centres, "channel")
-        pooled = halved(mask)
-        x, y = (halved(mask * image) / torch.where(pooled > 0, pooled, 1) for image in (x, y))
+        pooled = halved(mask, halve)
+        x, y = (
+            halved(mask * image, halve) / torch.where(pooled > 0, pooled, 1) for image in (x, y)
+        )
         mask = pooled
 
 

@@ -10,6 +10,7 @@ from halofuse._api.front_ends import Image, without_torch
 from halofuse._api.ssim import Clamp, MaskMode, Reduction, family
 from halofuse._base.arguments import Padding, is_tensor
 from halofuse._base.operators import LOSS_AND_GRAD, SSIM, sources_of
+from halofuse._base.windows import Sigma, Window
 
 PixelLoss: TypeAlias = Literal["l1", "l2", "charbonnier"]
 
@@ -38,8 +39,8 @@ def l1_ssim_loss(
     multiscale: bool | Sequence[float] = False,
     data_range: float | Image | None = None,
     padding: Padding = "valid",
-    window: int | Sequence[float] = 11,
-    sigma: float | Sequence[float] | None = 1.5,
+    window: Window = 11,
+    sigma: Sigma = 1.5,
     k1: float = 0.01,
     k2: float = 0.03,
     mask: Image | None = None,
@@ -148,8 +149,8 @@ def l1_ssim_loss_and_grad(
     multiscale: bool | Sequence[float] = False,
     data_range: float | Image | None = None,
     padding: Padding = "valid",
-    window: int | Sequence[float] = 11,
-    sigma: float | Sequence[float] | None = 1.5,
+    window: Window = 11,
+    sigma: Sigma = 1.5,
     k1: float = 0.01,
     k2: float = 0.03,
     mask: Image | None = None,

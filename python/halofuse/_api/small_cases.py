@@ -11,6 +11,7 @@ from typing import Any
 from halofuse._api.active_row import active_row_linear
 from halofuse._api.conv import conv2d, integrated_conv
 from halofuse._api.filter import gaussian_blur, separable_filter
+from halofuse._api.lncc import lncc, lncc3d
 from halofuse._api.loss import l1_ssim_loss
 from halofuse._api.moments import ssim_from_moments
 from halofuse._api.psnr import psnr
@@ -19,6 +20,7 @@ from halofuse._base.backends import small_cases
 
 Noise = Callable[..., Any]
 _IMAGE = (1, 2, 45, 70)
+_VOLUME = (1, 1, 12, 13, 37)
 
 
 def _similar(noise: Noise, shape: tuple[int, ...] = _IMAGE) -> tuple[Any, Any]:
@@ -65,9 +67,11 @@ small_cases.update(
     ssim=lambda noise: ssim(*_similar(noise), data_range=1),
     l1_ssim_loss=lambda noise: l1_ssim_loss(*_similar(noise), data_range=1),
     ms_ssim=lambda noise: ms_ssim(*_similar(noise), data_range=1, weights=(0.4, 0.6)),
-    ssim3d=lambda noise: ssim3d(*_similar(noise, (1, 1, 12, 13, 37)), data_range=1),
+    ssim3d=lambda noise: ssim3d(*_similar(noise, _VOLUME), data_range=1),
     ssim_after_steps=_after_steps,
     ssim_from_moments=_moments,
+    lncc=lambda noise: lncc(*_similar(noise)),
+    lncc3d=lambda noise: lncc3d(*_similar(noise, _VOLUME)),
     psnr=lambda noise: psnr(*_similar(noise), data_range=1),
     gaussian_blur=lambda noise: gaussian_blur(noise(*_IMAGE)),
     filter=lambda noise: separable_filter(noise(*_IMAGE), noise(3), noise(5)),

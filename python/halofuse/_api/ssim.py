@@ -7,8 +7,9 @@ from typing import Literal, TypeAlias
 
 from halofuse import _torch
 from halofuse._api.front_ends import FrontEnd, Image, without_torch
-from halofuse._base.arguments import Padding, integer, is_tensor
+from halofuse._base.arguments import Padding, check_volumes, is_tensor
 from halofuse._base.operators import MS_SSIM_WEIGHTS, SSIM
+from halofuse._base.windows import Sigma, Window
 
 Reduction: TypeAlias = Literal["mean", "image", "channel", "none"]
 MaskMode: TypeAlias = Literal["hide", "multiply", "render", "select"]
@@ -26,8 +27,8 @@ def ssim(
     *,
     data_range: float | Image | None = None,
     padding: Padding = "valid",
-    window: int | Sequence[float] = 11,
-    sigma: float | Sequence[float] | None = 1.5,
+    window: Window = 11,
+    sigma: Sigma = 1.5,
     k1: float = 0.01,
     k2: float = 0.03,
     mask: Image | None = None,
@@ -49,9 +50,9 @@ def ssim(
             It may be a scalar tensor, or (N,) with a range for each image, and is differentiable.
         padding: "valid" counts only windows inside the image; "zeros" (or "same"), "reflect" and
             "replicate" give every pixel a window.
-        window: An odd size from 3 to 63, once or for each spatial axis; or, as floats, the taps
-            themselves, which are scaled to sum to 1.
-        sigma: The Gaussian's standard deviation, likewise; or None for a uniform window.
+        window: An odd size from 3 to 63, or one from 1 for each spatial axis. Floats are the taps
+            themselves, which are scaled to sum to 1: one sequence, or one for each axis.
+        sigma: The Gaussian's standard deviation, once or for each axis; None for a uniform window.
         k1: Stabilises the luminance term: C1 = (k1 * data_range)².
         k2: Stabilises the contrast and structure term likewise.
         mask: Bool, or weights in [0, 1]: (H, W), (N, H, W) beside a batch, or with the images'
@@ -107,8 +108,8 @@ def ssim3d(
     *,
     data_range: float | Image | None = None,
     padding: Padding = "valid",
-    window: int | Sequence[float] = 11,
-    sigma: float | Sequence[float] | None = 1.5,
+    window: Window = 11,
+    sigma: Sigma = 1.5,
     k1: float = 0.01,
     k2: float = 0.03,
     mask: Image | None = None,
@@ -129,9 +130,7 @@ def ssim3d(
         >>> halofuse.ssim3d(scans, scans / 2, window=7, reduction="image").shape
         (2,)
     """
-    if spatial_dims != 3:
-        given = integer("ssim3d", "spatial_dims", spatial_dims)
-        raise ValueError(f"ssim3d: spatial_dims must be 3; got {given}")
+    check_volumes("ssim3d", spatial_dims)
     result: Image = family(x).call(
         "ssim3d",
         x=x,
@@ -157,10 +156,11 @@ def ms_ssim(
     y: Image,
     *,
     weights: Sequence[float] | None = None,
+    halve: Sequence[bool] | None = None,
     data_range: float | Image | None = None,
     padding: Padding = "valid",
-    window: int | Sequence[float] = 11,
-    sigma: float | Sequence[float] | None = 1.5,
+    window: Window = 11,
+    sigma: Sigma = 1.5,
     k1: float = 0.01,
     k2: float = 0.03,
     mask: Image | None = None,
@@ -179,6 +179,8 @@ def ms_ssim(
     Args:
         x: As for `ssim`. With the defaults, each side must be at least 161.
         weights: One for each scale, finest first; (0.0448, 0.2856, 0.3001, 0.2363, 0.1333) if None.
+        halve: Whether each spatial axis shrinks between scales; all do if None. For a stack of a
+            few slices, (False, True, True).
         reduction: Any but "none". The other arguments are those of `ssim`.
 
     Example:
@@ -203,5 +205,6 @@ def ms_ssim(
         channel_axis=channel_axis,
         spatial_dims=spatial_dims,
         weights=MS_SSIM_WEIGHTS if weights is None else weights,
+        halve=halve,
     )[0]
     return result

@@ -92,6 +92,12 @@ def integer(op: str, name: str, value: object) -> int:
     return int(value)
 
 
+def check_volumes(op: str, spatial_dims: object) -> None:
+    """For a function that takes only those."""
+    if (given := integer(op, "spatial_dims", spatial_dims)) != 3:
+        raise ValueError(f"{op}: spatial_dims must be 3; got {given}")
+
+
 def is_sequence(value: Any) -> bool:
     """Of an array or a tensor: whether it has any axis."""
     is_iterable = isinstance(value, Iterable) and not isinstance(value, (str, bytes))

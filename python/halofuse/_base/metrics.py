@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from halofuse._base import core, steps
-from halofuse._base.operators import COLOURS, IMAGE, MASK_MODES, MEAN
+from halofuse._base.operators import COLOURS, IMAGE, MASK_MODES, MEAN, eps_of
 from halofuse._base.plan import Arrays, Runner
 from halofuse._base.signature import Options, Signature
 from halofuse._base.steps import with_channels
@@ -150,10 +150,12 @@ def restated(
     range does not depend on it. Any steps come before the mask, and so are taken here too.
     """
     given, named = dict(zip(signature.names, arrays, strict=True)), signature.named(options)
-    x, y, mask, ranges = (given[name] for name in ("x", "y", "mask", "data_range"))
+    x, y, mask, ranges = given["x"], given["y"], given["mask"], given.get("data_range")
     if learns_mask and not _has_mode(named, "multiply", "render"):
         return None
-    units = core.pixel_units(library.dtype_of(x), library.dtype_of(y), named.data_range)
+    has_range = "data_range" in given  # Without one, integers are read as they are stored.
+    stated = named.data_range if has_range else None
+    units = core.pixel_units(library.dtype_of(x), library.dtype_of(y), stated)
     span: Any = units.data_range
     if ranges is not None:
         span = library.cast(ranges, units.arithmetic).reshape((-1, *[1] * (x.ndim - 1)))
@@ -162,7 +164,7 @@ def restated(
     roles = zip(signature.names, signature.roles, strict=True)
     images = {}
     for name in [name for name, role in roles if role is core.Role.image]:
-        maximum = units.y_maximum if name == "y" else units.x_maximum
+        maximum = (units.y_maximum if name == "y" else units.x_maximum) if has_range else None
         if given[name] is not None and (learns_mask or has_steps or not maximum):
             images[name] = in_units(library, given[name], maximum, span, units.arithmetic)
     if has_steps:
@@ -179,5 +181,8 @@ def restated(
     factors = library.broadcast_to(library.cast(factors, units.arithmetic), x.shape)
     for name, image in images.items():
         given[name] = image if name == "y" and _has_mode(named, "render") else image * factors
-    named = named._replace(data_range=units.data_range)
+    # What the caller left out is now stated, so that the products' values are not judged.
+    named = named._replace(
+        **{"data_range": units.data_range} if has_range else {"eps": eps_of(named)}
+    )
     return tuple({**given, "mask": None}.values()), tuple(named)

@@ -12,38 +12,12 @@ import numpy as np
 
 from halofuse._base import arguments, core
 from halofuse._base.signature import Given, Signature, is_array
+from halofuse._base.windows import window_options
 
 MS_SSIM_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
+LNCC_EPS = 1e-5
 COLOURS = ("background", "color_matrix", "color_offset")
 """What the loss takes as an array or as numbers."""
-
-
-def _for_every_axis(op: str, name: str, values: tuple[Any, ...], rank: int, hint: str = "") -> Any:
-    if len(values) != rank:
-        raise ValueError(
-            f"{op}: {name} must be one value, or one for each of the {rank} spatial axes; "
-            f"got {values}{hint}"
-        )
-    if any(value != values[0] for value in values):
-        raise ValueError(f"{op}: {name} must be the same along every axis; got {values}{hint}")
-    return values[0]
-
-
-def window_of(op: str, window: object, rank: int) -> tuple[int | None, tuple[float, ...]]:
-    """A size, or else taps."""
-    if not (isinstance(window, numbers.Number) or window is None):
-        values = arguments.elements_of(op, "window", window)
-        if not (values and all(isinstance(value, numbers.Integral) for value in values)):
-            return None, arguments.numbers_of(op, "window", values)
-        hint = ". Integers are sizes; if these are taps, write them as floats"
-        window = _for_every_axis(op, "window", values, rank, hint)
-    return arguments.integer(op, "window, unless it is a sequence of taps,", window), ()
-
-
-def sigma_of(op: str, sigma: object, rank: int) -> float | None:
-    if arguments.is_sequence(sigma):
-        sigma = _for_every_axis(op, "sigma", arguments.numbers_of(op, "sigma", sigma), rank)
-    return arguments.number_or_none(op, "sigma", sigma)
 
 
 def bounds_of(op: str, clamp: object) -> tuple[float, ...] | None:
@@ -102,9 +76,23 @@ def _scales_of(op: str, multiscale: object) -> tuple[float, ...] | None:
     return weights
 
 
-def _check_constants(op: str, given: Given) -> None:
+def halved_axes(op: str, halve: object, rank: int) -> tuple[int, ...]:
+    """`halve` as the core takes it: a 0 or a 1 for each spatial axis, or nothing for all."""
+    if halve is None:
+        return ()
+    expected = f"{op}: halve must be True or False for each of the {rank} spatial axes"
+    flags = arguments.elements_of(op, "halve", halve) if arguments.is_sequence(halve) else None
+    # Integers could be meant as the axes themselves.
+    if flags is None or not all(isinstance(flag, (bool, np.bool_)) for flag in flags):
+        raise TypeError(f"{expected}; got {halve!r}")
+    if len(flags) != rank:
+        raise ValueError(f"{expected}; got {flags}")
+    return tuple([int(flag) for flag in flags])
+
+
+def _check_constants(op: str, given: Given, weighted: str = "l1_ssim_loss") -> None:
     if (mode := given.get("mask_mode", "hide")) in ("hide", "select"):
-        remedy = 'learn it with mask_mode="multiply" or as the pixel_weight of l1_ssim_loss'
+        remedy = f'learn it with mask_mode="multiply" or as the pixel_weight of {weighted}'
         remedy += '; mask_mode="select" gives it none' if mode == "select" else ""
         arguments.check_constant(op, "mask", given.get("mask"), remedy)
     remedy = "composite y with it before the call"
@@ -125,13 +113,23 @@ def _ssim(op: str, given: Given) -> Given:
         options["weights"] = _scales_of(op, given["multiscale"])
     if "ssim_weight" in given:  # The core takes None for no loss.
         options["ssim_weight"] = arguments.number(op, "ssim_weight", given["ssim_weight"])
-    if "window" in given:
-        options["window"], options["taps"] = window_of(op, given["window"], rank)
-    if "sigma" in given:
-        options["sigma"] = sigma_of(op, given["sigma"], rank)
+    options["halve"] = halved_axes(op, given.get("halve"), rank)
+    options.update(window_options(op, given, rank))
     if given.get("unit_floats") and all("float" in str(t.dtype) for t in (x, given["y"])):
         options["data_range"] = 1.0
     return {**options, "channels_last": arguments.channels_last(op, axis, x.shape, rank)}
+
+
+def _lncc(op: str, given: Given) -> Given:
+    rank = spatial_rank_of(op, given)
+    _check_constants(op, given, op)
+    is_last = arguments.channels_last(op, given.get("channel_axis"), given["x"].shape, rank)
+    return {**window_options(op, given, rank), "channels_last": is_last}
+
+
+def eps_of(options: Any) -> float:
+    """Of local correlation's options, as attributes."""
+    return LNCC_EPS if options.eps is None else float(options.eps)
 
 
 def sources_of(wrt: Any, adjusted: object) -> Any:
@@ -235,6 +233,7 @@ _DECLARED = {signature.name: signature for signature in core.signatures()}
 SSIM = Signature(_DECLARED["ssim"], _ssim)
 LOSS_AND_GRAD = Signature(SSIM.native.with_gradients, _loss_and_grad, SSIM)
 SSIM_WITH_DERIVATIVES = Signature(_DECLARED["ssim_with_derivatives"], _ssim)
+LNCC = Signature(_DECLARED["lncc"], _lncc)
 PSNR = Signature(_DECLARED["psnr"], _psnr)
 FILTER = Signature(_DECLARED["separable_filter"], _filter)
 MOMENTS = Signature(_DECLARED["ssim_from_moments"])

@@ -29,16 +29,21 @@ class Metric(Differentiable):
             return None
         return metrics.as_more_images(images, self.signature, size, batch, options, self.dispatch)
 
+    def states_units(self, tensors: Tensors, options: Options) -> bool:
+        """Whether the call is taken at its word, as floats with a range are."""
+        ranges, named = tensors[self.signature.places["data_range"]], self.signature.named(options)
+        has_range = ranges is not None or named.data_range is not None
+        return has_range and all(image.is_floating_point() for image in tensors[:2])
+
     def as_restated(
         self, tensors: Tensors, options: Options, evaluate: Callable[[Tensors], Tensors]
     ) -> Tensors | None:
-        """Only floats with a range are taken at their word. Other units are judged on the caller's
-        own images; the result is taken from there, so that no compiler drops that pass."""
-        (mask, ranges, *_), named = self.constants, self.signature.named(options)
-        if not self.learns(tensors, mask, ranges):
+        """Units that are not stated are judged on the caller's own images; the result is taken from
+        there, so that no compiler drops that pass."""
+        mask, named = self.constants[0], self.signature.named(options)
+        if not self.learns(tensors, *self.constants[:2]):  # the mask, and any range
             return None
-        has_range = tensors[ranges] is not None or named.data_range is not None
-        is_sound = has_range and all(image.is_floating_point() for image in tensors[:2])
+        is_sound = self.states_units(tensors, options)
         # The shapes of the steps' tensors are checked there too, before they can broadcast.
         has_steps = steps.has_steps(dict(zip(self.names, tensors, strict=True)), named)
         value = None if is_sound and not has_steps else evaluate(detached(tensors))[0]

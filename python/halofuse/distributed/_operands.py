@@ -14,7 +14,8 @@ from torch.distributed.device_mesh import DeviceMesh
 import halofuse
 from halofuse._base import arguments as _arguments
 from halofuse._base import core
-from halofuse._base.operators import bounds_of, sigma_of, spatial_rank_of, window_of
+from halofuse._base.operators import bounds_of, spatial_rank_of
+from halofuse._base.windows import sigma_of, sizes_of, window_of
 from halofuse._torch.tensors import spec
 from halofuse.distributed._dtensor import DTensor, Replicate, Shard, shard_of
 from halofuse.distributed._shards import BATCH, CHANNEL, SPATIAL, axis_names
@@ -235,8 +236,7 @@ def checked(
     local_x, local_y = (to_planar(shard_of(image), axes) for image in (x, y))
     local_mask, mask_split_by = (None, {}) if mask is None else _mask_of(op, mask, x, axes)
     options["data_range"] = _range_of(op, options["data_range"], shape[BATCH])
-    size, taps = window_of(op, options["window"], spatial_rank)
-    options["window"] = taps if size is None else size
+    options["window"] = window_of(op, options["window"], spatial_rank)
     options["sigma"] = sigma_of(op, options["sigma"], spatial_rank)
     options["channel_axis"] = CHANNEL
 
@@ -272,7 +272,10 @@ def checked(
         # Only a map's backward pass needs the other ranks.
         "requires_grad": reduction == "none" and (local_x.requires_grad or local_y.requires_grad),
     }
-    radius = (len(taps) if size is None else size) // 2
+    size, *others = sizes = sizes_of(options["window"], spatial_rank)
+    if any(other != size for other in others):
+        raise ValueError(f"{op}: window must have the same size along every axis; got {sizes}")
+    radius = size // 2
     if (given_range := options["data_range"]) is None:  # or else a shard would be judged by itself
         options["data_range"] = core.pixel_units(
             spec(local_x).dtype, spec(local_y).dtype

@@ -7,7 +7,7 @@ from halofuse import _torch
 from halofuse.nn.active_row import ActiveRowLinear
 from halofuse.nn.blur import GaussianBlur
 from halofuse.nn.conv import Conv2d, IntegratedConv, convert
-from halofuse.nn.losses import L1SSIMLoss, MSSSIMLoss, SSIMLoss
+from halofuse.nn.losses import L1SSIMLoss, LNCCLoss, MSSSIMLoss, SSIMLoss
 from halofuse.nn.row_policy import TopRows
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "GaussianBlur",
     "IntegratedConv",
     "L1SSIMLoss",
+    "LNCCLoss",
     "MSSSIMLoss",
     "SSIMLoss",
     "TopRows",

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from halofuse import _migrations
-from halofuse._api.ssim import DEFAULTS
 from halofuse._base import arguments
 from halofuse._base.operators import COLOURS
 
 _TENSORS = ("pixel_weight", "mask", "data_range", *COLOURS)
-_SEQUENCES = ("window", "sigma", "weights", "clamp", "multiscale")
+_SEQUENCES = ("window", "sigma", "weights", "halve", "clamp", "multiscale")
 # Options are tried on a batch of no images, whose sides are long enough for any window.
 _TRIAL_SIDE = 10**6
 
@@ -34,7 +33,7 @@ class Loss(torch.nn.Module):
     """Options that are tensors become buffers, to move with the module, but are not saved. One that
     is a parameter stays one. The rest, if they were set, are in `options`."""
 
-    _own_defaults: ClassVar[Mapping[str, object]]
+    _defaults: ClassVar[Mapping[str, object]]  # Of every option.
     _version = 2  # Of the state dict.
     _is_from_0_1 = False  # Whether that release pickled it, so that it must compute as it did.
 
@@ -42,7 +41,7 @@ class Loss(torch.nn.Module):
         super().__init__()
         self.options: dict[str, Any] = {}
         self._pickle_version = 2
-        defaults = {**DEFAULTS, **self._own_defaults}
+        defaults = self._defaults
         self._set({k: value for k, value in options.items() if not _is_default(value, defaults[k])})
 
     def _loss(self, x: Any, y: Any, options: dict[str, Any]) -> Any:
@@ -51,7 +50,7 @@ class Loss(torch.nn.Module):
     def _run(self, x: Tensor, y: Tensor, **of_call: Any) -> Any:
         options = {**self.options, **self._buffers, **_given(**of_call)}
         for key in _TENSORS if self._parameters else ():
-            if key in self._parameters and (key in DEFAULTS or key in self._own_defaults):
+            if key in self._parameters and key in self._defaults:
                 options.setdefault(key, self._parameters[key])
         if self._is_from_0_1 and "float" in f"{x.dtype} {y.dtype}":
             options.setdefault("data_range", 1.0)
@@ -101,20 +100,18 @@ class Loss(torch.nn.Module):
                 self._non_persistent_buffers_set.add(key)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in DEFAULTS or name in self._own_defaults:
+        if name in self._defaults:
             self._set({name: value})
         else:
             super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
-        defaults = {**DEFAULTS, **self._own_defaults}
-        if name not in defaults or name in self._parameters or name in self._buffers:
+        if name not in self._defaults or name in self._parameters or name in self._buffers:
             return super().__getattr__(name)
-        return self.options.get(name, defaults[name])
+        return self.options.get(name, self._defaults[name])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        known = {*DEFAULTS, *self._own_defaults}
-        super().__setstate__(_migrations.pickled_loss(type(self).__name__, state, known))
+        super().__setstate__(_migrations.pickled_loss(type(self).__name__, state, self._defaults))
 
     def _load_from_state_dict(
         self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *others: Any

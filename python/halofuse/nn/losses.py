@@ -1,4 +1,4 @@
-"""The SSIM family as losses, which are 0 for equal images."""
+"""The SSIM family and local correlation as losses, which fall as images come to match."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 import halofuse
+from halofuse._api import lncc
 from halofuse._api.loss import PixelLoss
-from halofuse._api.ssim import Clamp, MaskMode, Reduction, family
+from halofuse._api.ssim import DEFAULTS, Clamp, MaskMode, Reduction, family
 from halofuse._base.arguments import Padding
 from halofuse._base.operators import COLOURS, MS_SSIM_WEIGHTS
+from halofuse._base.windows import Sigma, Window
 from halofuse.nn.loss_options import Loss
 
 _OF_THE_LOSS = {"return_map": False, "pixel_weight": None, "adjust_luminance": False}
@@ -26,7 +28,7 @@ class SSIMLoss(Loss):
         0.0
     """
 
-    _own_defaults: ClassVar[Mapping[str, object]] = _OF_THE_LOSS
+    _defaults: ClassVar[Mapping[str, object]] = {**DEFAULTS, **_OF_THE_LOSS}
 
     def __init__(
         self,
@@ -36,8 +38,8 @@ class SSIMLoss(Loss):
         adjust_luminance: bool = False,
         data_range: float | Tensor | None = None,
         padding: Padding = "valid",
-        window: int | Sequence[float] = 11,
-        sigma: float | Sequence[float] | None = 1.5,
+        window: Window = 11,
+        sigma: Sigma = 1.5,
         k1: float = 0.01,
         k2: float = 0.03,
         mask: Tensor | None = None,
@@ -102,7 +104,8 @@ class L1SSIMLoss(Loss):
         L1SSIMLoss(padding='zeros', clamp=True, ssim_weight=0.8)
     """
 
-    _own_defaults: ClassVar[Mapping[str, object]] = {
+    _defaults: ClassVar[Mapping[str, object]] = {
+        **DEFAULTS,
         "ssim_weight": 0.2,
         "return_terms": False,
         **_OF_THE_LOSS,
@@ -128,8 +131,8 @@ class L1SSIMLoss(Loss):
         multiscale: bool | Sequence[float] = False,
         data_range: float | Tensor | None = None,
         padding: Padding = "valid",
-        window: int | Sequence[float] = 11,
-        sigma: float | Sequence[float] | None = 1.5,
+        window: Window = 11,
+        sigma: Sigma = 1.5,
         k1: float = 0.01,
         k2: float = 0.03,
         mask: Tensor | None = None,
@@ -211,16 +214,17 @@ class MSSSIMLoss(Loss):
         True
     """
 
-    _own_defaults: ClassVar[Mapping[str, object]] = {"weights": None}
+    _defaults: ClassVar[Mapping[str, object]] = {**DEFAULTS, "weights": None, "halve": None}
 
     def __init__(
         self,
         weights: Sequence[float] | None = None,
         *,
+        halve: Sequence[bool] | None = None,
         data_range: float | Tensor | None = None,
         padding: Padding = "valid",
-        window: int | Sequence[float] = 11,
-        sigma: float | Sequence[float] | None = 1.5,
+        window: Window = 11,
+        sigma: Sigma = 1.5,
         k1: float = 0.01,
         k2: float = 0.03,
         mask: Tensor | None = None,
@@ -232,6 +236,7 @@ class MSSSIMLoss(Loss):
     ) -> None:
         super().__init__(
             weights=weights,
+            halve=halve,
             data_range=data_range,
             padding=padding,
             window=window,
@@ -263,3 +268,58 @@ class MSSSIMLoss(Loss):
         if options.get("weights") is None:
             options["weights"] = MS_SSIM_WEIGHTS
         return family(x).call("ms_ssim_loss", x=x, y=y, ssim_weight=1.0, **options)[0]
+
+
+class LNCCLoss(Loss):
+    """`1 - halofuse.lncc` with these options. Those of a call take their place.
+
+    Example:
+        >>> loss, fixed = halofuse.nn.LNCCLoss(spatial_dims=3), torch.rand(1, 1, 12, 24, 24)
+        >>> bool(loss(40 * fixed, fixed) < 0.001 < loss(fixed.roll(1, -1), fixed))
+        True
+    """
+
+    _defaults: ClassVar[Mapping[str, object]] = lncc.DEFAULTS
+
+    def __init__(
+        self,
+        *,
+        window: Window = 9,
+        sigma: Sigma = None,
+        eps: float | None = None,
+        squared: bool = True,
+        padding: Padding = "zeros",
+        mask: Tensor | None = None,
+        mask_mode: MaskMode = "hide",
+        pixel_weight: Tensor | None = None,
+        reduction: Reduction = "mean",
+        channel_axis: int | None = None,
+        spatial_dims: int = 2,
+    ) -> None:
+        super().__init__(
+            window=window,
+            sigma=sigma,
+            eps=eps,
+            squared=squared,
+            padding=padding,
+            mask=mask,
+            mask_mode=mask_mode,
+            pixel_weight=pixel_weight,
+            reduction=reduction,
+            channel_axis=channel_axis,
+            spatial_dims=spatial_dims,
+        )
+
+    def forward(
+        self,
+        x: Tensor,
+        y: Tensor,
+        mask: Tensor | None = None,
+        *,
+        pixel_weight: Tensor | None = None,
+    ) -> Tensor:
+        loss: Tensor = self._run(x, y, mask=mask, pixel_weight=pixel_weight)
+        return loss
+
+    def _loss(self, x: Any, y: Any, options: dict[str, Any]) -> Any:
+        return lncc.correlation("lncc_loss", x, y, is_loss=True, **options)

@@ -60,9 +60,7 @@ class Filter {
 
  private:
   static FilterPlan plan_of(const Options& options, const Tensors& tensors, const Checker& check) {
-    check.that(options.spatial_dims == 2 || options.spatial_dims == 3,
-               "spatial_dims must be 2 or 3; got ", options.spatial_dims);
-    const bool is_volume = options.spatial_dims == 3;
+    const bool is_volume = spatial_rank(check, options.spatial_dims) == 3;
     check.that(is_volume || !(tensors.taps.z || !options.taps_z.empty() || options.sigma_z),
                options.sigma_z ? "sigma_z" : "taps_z", " needs spatial_dims=3; got 2");
     if (options.sigma_y && options.sigma_x) {

@@ -58,10 +58,8 @@ class Psnr {
 
  private:
   static PsnrOptions resolved(const Options& declared, const Checker& check) {
-    check.that(declared.spatial_dims == 2 || declared.spatial_dims == 3,
-               "spatial_dims must be 2 or 3; got ", declared.spatial_dims);
     PsnrOptions options = static_cast<const PsnrOptions&>(declared);
-    options.volumes = declared.spatial_dims == 3;
+    options.volumes = spatial_rank(check, declared.spatial_dims) == 3;
     options.clamp = clamp_of(check, declared.bounds);
     return options;
   }

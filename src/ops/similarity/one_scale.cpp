@@ -105,15 +105,23 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
 
   problem.border = border_of(plan.options.padding);
   const Padding padding = plan.options.padding;
-  problem.window = {axis_window<Real>(plan.axes.slice < 0 ? std::vector{1.0} : plan.taps, padding),
-                    axis_window<Real>(plan.taps, padding), axis_window<Real>(plan.taps, padding)};
-  const AxisWindow<Real>& rows = problem.window.rows;
-  problem.is_square = plan.axes.slice < 0;
-  problem.radius = rows.radius;
-  problem.margin = rows.margin;
-  const PixelUnits units = pixel_units(in.x.dtype, in.y.dtype);
-  problem.rescales_x = units.x_maximum.has_value();
-  problem.rescales_y = units.y_maximum.has_value();
+  const std::vector<std::vector<double>>& taps = plan.taps;
+  problem.window = {axis_window<Real>(taps.size() == 3 ? taps.front() : std::vector{1.0}, padding),
+                    axis_window<Real>(taps[taps.size() - 2], padding),
+                    axis_window<Real>(taps.back(), padding)};
+  problem.is_square = plan.is_square();
+  problem.radius = problem.window.rows.radius;
+  problem.margin = problem.window.rows.margin;
+  if (const std::optional<Correlation<double>>& given = plan.correlation) {
+    problem.correlates = 1;
+    problem.correlation = {static_cast<Real>(given->eps), static_cast<Real>(given->least_variance),
+                           static_cast<Real>(given->numerator_eps),
+                           static_cast<Real>(given->denominator_eps), given->squared};
+  } else {
+    const PixelUnits units = pixel_units(in.x.dtype, in.y.dtype);
+    problem.rescales_x = units.x_maximum.has_value();
+    problem.rescales_y = units.y_maximum.has_value();
+  }
 
   problem.mixing = plan.holds_difference_and_sum ? 0 : 1;
   problem.range = static_cast<Real>(plan.data_range);
@@ -123,8 +131,8 @@ Problem<Real> problem_of(const Checked& plan, const SsimInputs& in, const SsimOu
   problem.l1_factor = static_cast<Real>(plan.formula.l1);
   problem.dissimilarity_factor = static_cast<Real>(plan.formula.dissimilarity);
   problem.gain = static_cast<Real>(in.gain);
-  problem.inverse_centres = static_cast<Real>(1 / plan.terms(plan.margin));
-  problem.inverse_pixels = static_cast<Real>(1 / plan.terms(0));
+  problem.inverse_centres = static_cast<Real>(1 / plan.terms(plan.margins));
+  problem.inverse_pixels = static_cast<Real>(1 / plan.terms());
   return problem;
 }
 

@@ -1,6 +1,7 @@
 // Checks the arguments of the SSIM family.
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <string_view>
 #include <utility>
 
@@ -12,19 +13,19 @@
 
 namespace halofuse {
 
-double SsimPlan::Checked::terms(int inset) const {
+double SsimPlan::Checked::terms(const Dims& insets) const {
   if (options.reduction == Reduction::none) return 1;
   auto count = static_cast<double>(planes_per_result);
-  for (const std::int64_t side : axes.spatial_shape(x.shape)) {
-    count *= static_cast<double>(side - std::int64_t{2} * inset);
+  for (const std::int64_t side : axes.spatial_shape(shape_by(axes.shrunk(insets), x.shape))) {
+    count *= static_cast<double>(side);
   }
   return count;
 }
 
 void SsimPlan::Checked::plan_result() {
-  result_rule = axes.reduced(options.reduction, std::int64_t{2} * margin);
+  result_rule = axes.reduced(options.reduction, margins);
   result.shape = shape_by(result_rule, x.shape);
-  map_rule = axes.shrunk(std::int64_t{2} * margin);
+  map_rule = axes.shrunk(margins);
   map = {result.dtype, shape_by(map_rule, x.shape)};
   const Extents extents = axes.extents(x.shape);
   const auto set = [&](const ImageAxes& its_axes, std::int64_t planes) {
@@ -52,6 +53,7 @@ void SsimPlan::Checked::check_for_each_pixel(std::string_view name, const Output
 namespace {
 
 using Checked = SsimPlan::Checked;
+using similarity::check_options;
 
 void check_constants(const Checked& plan) {
   const Checker& check = plan.check;
@@ -73,7 +75,7 @@ void check_constants(const Checked& plan) {
 }
 
 // The coarsest scale must still hold the window.
-void check_scales(const Checked& plan, const Scales& scales) {
+Scales checked_scales(const Checked& plan, const Dims& sizes, Scales scales) {
   const Checker& check = plan.check;
   const auto count = static_cast<int>(scales.weights.size());
   check.that(count >= 1 && count <= similarity::kMaxScales, "weights must have from 1 to ",
@@ -85,66 +87,42 @@ void check_scales(const Checked& plan, const Scales& scales) {
   check.that(plan.options.reduction != Reduction::none,
              "reduction must be \"mean\", \"image\" or \"channel\", because there is no one map; "
              "got \"none\"");
-  const auto size = static_cast<std::int64_t>(plan.taps.size());
+  if (scales.halve.empty()) scales.halve.assign(sizes.rank(), true);
+  check.that(std::ssize(scales.halve) == sizes.rank(), "halve must have a flag for each of the ",
+             sizes.rank(), " spatial axes; got ", scales.halve.size());
   const Padding padding = plan.options.padding;
-  const std::int64_t reach =
-      padding == Padding::valid ? size - 1 : (padding == Padding::reflect ? size / 2 : 0);
-  const std::int64_t least = (reach << (count - 1)) + 1;
+  Dims least;
+  for (int axis = 0; axis < sizes.rank(); ++axis) {
+    const std::int64_t size = sizes[axis];
+    const std::int64_t reach =
+        padding == Padding::valid ? size - 1 : (padding == Padding::reflect ? size / 2 : 0);
+    least.push_back((reach << (scales.halve[axis] ? count - 1 : 0)) + 1);
+  }
   const Dims sides = plan.axes.spatial_shape(plan.x.shape);
-  check.that(*std::min_element(sides.begin(), sides.end()) >= least, "with ", count,
-             " weights and a window of ", size, " each side of x must be at least ", least,
-             "; got ", sides,
-             ". Use fewer weights, a smaller window, or padding=\"zeros\" or \"replicate\"");
+  check.that(std::ranges::equal(sides, least, std::greater_equal()), "with ", count,
+             " weights and a window of ", by_axis(sizes), " each side of x must be at least ",
+             by_axis(least), "; got ", sides,
+             ". Use fewer weights, a smaller window, or padding=\"zeros\" or \"replicate\"",
+             plan.options.volumes ? "; ms_ssim's halve can keep a short side as it is" : "");
+  return scales;
+}
+
+std::vector<std::vector<double>> taps_by_axis(const Checker& check, const SsimOptions& options) {
+  const std::size_t rank = options.volumes ? 3 : 2;
+  std::vector<std::vector<double>> taps;
+  for (const Window& window : options.windows)
+    taps.push_back(normalised_taps(check, window, 1, similarity::kMaxWindow));
+  if (taps.empty())
+    taps.assign(rank, normalised_taps(check, options.window, 3, similarity::kMaxWindow));
+  check.that(taps.size() == rank, "windows must be empty, or have one for each of the ", rank,
+             " spatial axes; got ", taps.size());
+  return taps;
 }
 
 similarity::Formula<double> formula_of_loss(const Checker& check, double ssim_weight) {
   check.that(ssim_weight >= 0 && ssim_weight <= 1, "ssim_weight must be from 0 to 1; got ",
              ssim_weight);
   return {0, 1 - ssim_weight, ssim_weight};
-}
-
-Checked check_options(const Checker& check, similarity::Formula<double> formula,
-                      const TensorSpec& x, const TensorSpec& y, const SsimOptions& options,
-                      const Scales* scales = nullptr) {
-  check.enumerator("padding", options.padding, Padding::replicate);
-  check.enumerator("reduction", options.reduction, Reduction::none);
-  check.enumerator("mask_mode", options.mask_mode, MaskMode::select);
-  check.enumerator("pixel_loss", options.pixel_loss, PixelLoss::charbonnier);
-  const ImageAxes axes =
-      ImageAxes::of(check, "x", x.shape, options.volumes ? 3 : 2, options.channels_last);
-  check.that(y.shape == x.shape, "y must have the shape of x, ", x.shape, "; got ", y.shape);
-  for (const auto& [name, dtype] : {std::pair{"x", x.dtype}, std::pair{"y", y.dtype}}) {
-    check.that<TypeError>(dtype != DType::boolean, name,
-                          " must be floating point or an integer type; got ", dtype);
-  }
-  std::vector<double> taps = normalised_taps(check, options.window, 3, similarity::kMaxWindow);
-  const auto size = static_cast<int>(taps.size());
-  if (scales == nullptr)
-    check_window_fits(check, "x", axes.spatial_shape(x.shape), size, options.padding);
-
-  const PixelUnits units = pixel_units(x.dtype, y.dtype, options.data_range);
-  Checked plan = {check,
-                  formula,
-                  options,
-                  x,
-                  y,
-                  axes,
-                  std::move(taps),
-                  units.data_range,
-                  options.padding == Padding::valid ? size / 2 : 0,
-                  {units.arithmetic, {}},
-                  {},
-                  {},
-                  1,
-                  std::nullopt,
-                  {check, axes, options.data_range}};
-  check_constants(plan);
-  if (scales != nullptr) {
-    check_scales(plan, *scales);
-    plan.scales = *scales;
-  }
-  plan.plan_result();
-  return plan;
 }
 
 void check_tensors(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
@@ -204,8 +182,9 @@ void check_pixel_weight(const Checked& plan, const SsimInputs& in, const SsimOut
 
 void check_extras(const Checked& plan, const SsimInputs& in, const SsimOutputs& out,
                   const Context& context) {
-  plan.check.that(plan.is_loss || !(in.pixel_weight || in.adjusted || out.error_map),
-                  "only l1_ssim_loss has a pixel_weight, an adjusted image or an error map");
+  plan.check.that(
+      plan.is_loss || plan.correlation || !(in.pixel_weight || in.adjusted || out.error_map),
+      "only l1_ssim_loss has a pixel_weight, an adjusted image or an error map");
   for (const auto& [name, is_given] : {std::pair{"pixel_weight", in.pixel_weight.has_value()},
                                        std::pair{"adjust_luminance", plan.options.adjust_luminance},
                                        std::pair{"return_map", out.error_map.has_value()}}) {
@@ -238,6 +217,52 @@ void run_checked(const Checked& plan, const SsimInputs& in, const SsimOutputs& o
 }
 
 }  // namespace
+
+Checked similarity::check_options(const Checker& check, Formula<double> formula,
+                                  const TensorSpec& x, const TensorSpec& y,
+                                  const SsimOptions& options, const Scales* scales) {
+  check.enumerator("padding", options.padding, Padding::replicate);
+  check.enumerator("reduction", options.reduction, Reduction::none);
+  check.enumerator("mask_mode", options.mask_mode, MaskMode::select);
+  check.enumerator("pixel_loss", options.pixel_loss, PixelLoss::charbonnier);
+  const ImageAxes axes =
+      ImageAxes::of(check, "x", x.shape, options.volumes ? 3 : 2, options.channels_last);
+  check.that(y.shape == x.shape, "y must have the shape of x, ", x.shape, "; got ", y.shape);
+  for (const auto& [name, dtype] : {std::pair{"x", x.dtype}, std::pair{"y", y.dtype}}) {
+    check.that<TypeError>(dtype != DType::boolean, name,
+                          " must be floating point or an integer type; got ", dtype);
+  }
+  std::vector<std::vector<double>> taps = taps_by_axis(check, options);
+  Dims sizes;
+  Dims margins;
+  for (const std::vector<double>& own : taps) {
+    sizes.push_back(std::ssize(own));
+    margins.push_back(options.padding == Padding::valid ? std::ssize(own) / 2 : 0);
+  }
+  if (scales == nullptr)
+    check_window_fits(check, "x", axes.spatial_shape(x.shape), sizes, options.padding);
+
+  const PixelUnits units = pixel_units(x.dtype, y.dtype, options.data_range);
+  Checked plan = {check,
+                  formula,
+                  options,
+                  x,
+                  y,
+                  axes,
+                  std::move(taps),
+                  units.data_range,
+                  margins,
+                  {units.arithmetic, {}},
+                  {},
+                  {},
+                  1,
+                  std::nullopt,
+                  {check, axes, options.data_range}};
+  check_constants(plan);
+  if (scales != nullptr) plan.scales = checked_scales(plan, sizes, *scales);
+  plan.plan_result();
+  return plan;
+}
 
 SsimPlan::SsimPlan(Checked checked) : checked_(std::make_shared<Checked>(std::move(checked))) {}
 
@@ -292,14 +317,14 @@ double SsimPlan::float16_gain() const {
   const Checked& plan = *checked_;
   if (plan.scales) return 0;
   const double least_k = std::min({plan.options.k1, plan.options.k2, 1.0});
-  const double terms = std::max(plan.terms(plan.margin), 1.0);
+  const double terms = std::max(plan.terms(plan.margins), 1.0);
   return std::exp2(std::floor(std::log2(256 * least_k * plan.data_range * terms)));
 }
 
 bool SsimPlan::has_derivatives(Device device) const {
   const Checked& plan = *checked_;
   return device != Device::cpu && plan.options.reduction == Reduction::none &&
-         plan.result.dtype == DType::float32 && !plan.options.volumes && plan.taps.size() == 11;
+         plan.result.dtype == DType::float32 && plan.is_square() && plan.taps[0].size() == 11;
 }
 
 void SsimPlan::check(const SsimInputs& inputs) const {

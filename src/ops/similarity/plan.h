@@ -22,23 +22,27 @@ struct SsimPlan::Checked {
   TensorSpec x;
   TensorSpec y;
   ImageAxes axes;
-  std::vector<double> taps;
+  std::vector<std::vector<double>> taps;  // of each spatial axis
   double data_range;
-  int margin;
+  Dims margins;  // how far from each axis's ends the first window centre is
   TensorSpec result;
   ShapeRule result_rule;
   ImageAxes result_axes;
   std::int64_t planes_per_result;
-  std::optional<Scales> scales;
+  std::optional<Scales> scales;  // Their `halve` is never empty.
   units::Inspector inspector;
   bool holds_difference_and_sum = false;  // in place of x and y
   bool is_loss = false;
   bool is_scale = false;  // of MS-SSIM, which itself divides any pixel term by the mask's sum
   TensorSpec map = {};
   ShapeRule map_rule = {};  // NOLINT(readability-redundant-member-init): GCC wants it.
+  std::optional<halofuse::similarity::Correlation<double>> correlation = std::nullopt;
 
-  // How many terms an unmasked result averages, if windows keep `inset` from the edges.
-  double terms(int inset) const;
+  // How many terms an unmasked result averages, if they keep any `insets` from the edges.
+  double terms(const Dims& insets = {}) const;
+
+  // See `Problem::is_square`.
+  bool is_square() const { return taps.size() == 2 && taps[0] == taps[1] && taps[0].size() >= 3; }
 
   // Sets the members that follow from the images and the reduction.
   void plan_result();
@@ -51,6 +55,10 @@ struct SsimPlan::Checked {
 namespace similarity {
 
 constexpr Formula<double> kSimilarity = {1, 0, -1};
+
+SsimPlan::Checked check_options(const Checker& check, Formula<double> formula, const TensorSpec& x,
+                                const TensorSpec& y, const SsimOptions& options,
+                                const Scales* scales = nullptr);
 
 // These take checked tensors, in the order that Problem asks for. `Real` is float or double.
 template <class Real>

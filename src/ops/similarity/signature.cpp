@@ -3,14 +3,12 @@
 #include <utility>
 
 #include "core/clamp.h"
-#include "core/declare.h"
-#include "core/image_axes.h"
 #include "ops/similarity/compositing/plan.h"
+#include "ops/similarity/declaration.h"
 
 namespace halofuse {
 namespace {
 
-constexpr Choice kMaskModes[] = {{"hide", 0}, {"multiply", 1}, {"render", 2}, {"select", 3}};
 constexpr Choice kPixelLosses[] = {{"l1", 0}, {"l2", 1}, {"charbonnier", 2}};
 
 class Ssim {
@@ -19,12 +17,12 @@ class Ssim {
   static constexpr Pass kLastPass = Pass::with_gradients;
 
   struct Options : SsimOptions {
-    std::optional<std::int64_t> size = Window().size;  // The window's, unless it has taps.
-    std::vector<double> taps;
+    WindowOptions stated{window};
     std::int64_t spatial_dims = 2;
     std::optional<double> ssim_weight;           // Makes it a loss,
     std::optional<std::vector<double>> weights;  // and these MS-SSIM.
     bool pads_odd_sides = false;
+    std::vector<std::int64_t> halve;
     bool return_terms = false;
     bool return_map = false;
     ColorNumbers numbers;
@@ -59,6 +57,9 @@ class Ssim {
     list.option("clamp", options.bounds);
     list.option("pixel_loss", options.pixel_loss, kPixelLosses);
     list.option("pixel_eps", options.pixel_eps);
+    list.option("sizes", options.stated.sizes);
+    list.option("sigmas", options.stated.sigmas);
+    list.option("halve", options.halve);
 
     list.output("result", out.result);
     list.output("l1_term", out.l1_term);
@@ -99,9 +100,9 @@ class Ssim {
   static void declare_shared_options(auto& list, Options& options) {
     list.option("data_range", options.data_range);
     list.option("padding", options.padding, kPaddings);
-    list.option("window", options.size);
-    list.option("taps", options.taps);
-    list.option("sigma", options.window.sigma);
+    list.option("window", options.stated.size);
+    list.option("taps", options.stated.taps);
+    list.option("sigma", options.stated.sigma);
     list.option("k1", options.k1);
     list.option("k2", options.k2);
     list.option("reduction", options.reduction, kReductions);
@@ -118,12 +119,13 @@ class Ssim {
  private:
   static SsimPlan new_plan(Options options, const SsimInputs& in, const Checker& check) {
     options.clamp = clamp_of(check, options.bounds);
-    options.window.size = options.size.value_or(0);
-    if (!options.size) options.window.taps = options.taps;
-    options.volumes = options.spatial_dims == 3;
+    const int rank = spatial_rank(check, options.spatial_dims);
+    options.volumes = rank == 3;
+    options.stated.assign(check, rank, options.window, options.windows);
     if (options.weights) {
       const auto make = options.ssim_weight ? SsimPlan::ms_ssim_loss : SsimPlan::ms_ssim;
-      return make(in.x, in.y, {*options.weights, options.pads_odd_sides}, options);
+      const std::vector<bool> halve(options.halve.begin(), options.halve.end());
+      return make(in.x, in.y, {*options.weights, options.pads_odd_sides, halve}, options);
     }
     return options.ssim_weight ? SsimPlan::l1_ssim_loss(in.x, in.y, 0, options)
                                : SsimPlan::ssim(in.x, in.y, options);
@@ -141,26 +143,11 @@ class Ssim {
     const Dims& shape = in.x.shape;
     const ImageAxes axes = ImageAxes::of(planner.check(), "x", shape,
                                          options.spatial_dims == 3 ? 3 : 2, options.channels_last);
-    for (const auto& [name, view] :
-         {std::pair{"pixel_weight", &in.pixel_weight}, std::pair{"alpha", &in.alpha}}) {
-      if (*view && planner.wants(name))
-        planner.widen_gradient(name, dtype, each_pixel(axes.channel, shape, (*view)->shape));
-    }
+    widen_per_pixel_gradient(planner, "pixel_weight", in.pixel_weight, axes, shape, dtype);
+    widen_per_pixel_gradient(planner, "alpha", in.alpha, axes, shape, dtype);
     if (in.background && planner.wants("background") &&
         similarity::is_backdrop(axes, shape, in.background->shape))
       planner.widen_gradient("background", dtype, same_shape(shape.rank()));
-  }
-
-  // The images' shape, with the channels of these weights: kernels sum over that axis alone.
-  static ShapeRule each_pixel(int channel, const Dims& images, const Dims& weights) {
-    ShapeRule rule = same_shape(images.rank());
-    if (channel < 0) return rule;
-    if (weights.rank() < images.rank()) {
-      rule.erase(rule.begin() + channel);
-    } else if (weights[channel] == 1) {
-      rule[channel] = {SizeRule::kNoAxis, 1};
-    }
-    return rule;
   }
 
   // A gradient can be scaled later if each of its elements comes from one of the result's. Divided
@@ -217,8 +204,7 @@ const Signature& ssim_with_derivatives_signature() { return signature_of<WithDer
 Request ssim_request(const SsimOptions& options) {
   Ssim::Options declared;
   static_cast<SsimOptions&>(declared) = options;
-  declared.size = options.window.taps ? std::nullopt : std::optional(options.window.size);
-  declared.taps = options.window.taps.value_or(std::vector<double>());
+  declared.stated = WindowOptions(options.window, options.windows);
   declared.spatial_dims = options.volumes ? 3 : 2;
   declared.bounds = option_of(options.clamp);
   return request_of<Ssim>(declared);
