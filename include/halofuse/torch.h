@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "halofuse/filter.h"
+#include "halofuse/lncc.h"
 #include "halofuse/psnr.h"
 #include "halofuse/ssim.h"
 #include "halofuse/torch/call.h"
@@ -51,6 +52,11 @@ struct LossOptions : SsimOptions {
   std::optional<Scales> multiscale;
   /// For `l1_ssim_loss_and_grad`: the tensors that get gradients. By default x, and any `adjusted`.
   std::vector<std::string> wrt;
+};
+
+struct LnccOptions : halofuse::LnccOptions, ChannelsFirst {
+  at::Tensor mask;
+  at::Tensor pixel_weight;
 };
 
 struct PsnrOptions : halofuse::PsnrOptions, MetricTensors {};
@@ -100,6 +106,7 @@ inline Tensors images_of(std::string_view op, const at::Tensor& x, const at::Ten
 inline void set_scales(Request& request, const Scales& scales) {
   request.option("weights") = scales.weights;
   request.option("pads_odd_sides") = scales.pads_odd_sides;
+  request.option("halve") = std::vector<std::int64_t>(scales.halve.begin(), scales.halve.end());
 }
 
 inline Request loss_request(const LossOptions& options) {
@@ -133,6 +140,17 @@ inline std::vector<std::int64_t> wanted_by(std::string_view op, const LossOption
     if (wanted[at] == 0) check_constant(op, parameters[at].name, inputs[at]);
   }
   return wanted;
+}
+
+inline at::Tensor correlated(std::string_view op, const at::Tensor& x, const at::Tensor& y,
+                             const LnccOptions& options, bool is_loss) {
+  const Tensors inputs = in_order(
+      op, lncc_signature(),
+      {{"x", x}, {"y", y}, {"mask", options.mask}, {"pixel_weight", options.pixel_weight}});
+  check_channels(op, x, options, options.volumes ? 3 : 2);
+  Request request = lncc_request(options);
+  request.option("is_loss") = is_loss;
+  return evaluate(op, std::move(request), inputs).front();
 }
 
 inline at::Tensor filtered(std::string_view op, Request request, const at::Tensor& x,
@@ -210,6 +228,21 @@ inline Loss l1_ssim_loss_and_grad(const at::Tensor& x, const at::Tensor& y,
           gradient("background"),
           gradient("color_matrix"),
           gradient("color_offset")};
+}
+
+inline at::Tensor lncc(const at::Tensor& x, const at::Tensor& y, const LnccOptions& options = {}) {
+  return detail::correlated(options.volumes ? "lncc3d" : "lncc", x, y, options, false);
+}
+
+inline at::Tensor lncc3d(const at::Tensor& x, const at::Tensor& y, LnccOptions options = {}) {
+  options.volumes = true;
+  return lncc(x, y, options);
+}
+
+/// 1 - lncc, as Python's `nn.LNCCLoss`.
+inline at::Tensor lncc_loss(const at::Tensor& x, const at::Tensor& y,
+                            const LnccOptions& options = {}) {
+  return detail::correlated("lncc_loss", x, y, options, true);
 }
 
 inline at::Tensor psnr(const at::Tensor& x, const at::Tensor& y, const PsnrOptions& options = {}) {

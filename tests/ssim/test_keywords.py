@@ -14,7 +14,7 @@ from halofuse.nn.loss_options import Loss
 FAMILY = ["ssim", "ssim3d", "ms_ssim", "l1_ssim_loss", "l1_ssim_loss_and_grad"]
 
 
-@pytest.mark.parametrize("name", FAMILY)
+@pytest.mark.parametrize("name", [*FAMILY, "lncc", "lncc3d"])
 def test_every_keyword_is_passed_on(name):
     function, x = getattr(halofuse, name), np.zeros(1)
     keywords = {key: object() for key in function.__kwdefaults__} | {"spatial_dims": 3}

@@ -13,6 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.tree_util import Partial
 
 from halofuse._base import core, metrics
+from halofuse._base.operators import LNCC
 from halofuse._base.plan import Arrays
 from halofuse._base.signature import Options, Signature
 from halofuse._jax import library
@@ -157,10 +158,11 @@ _differentiable.defvjp(_forward, _backward, symbolic_zeros=True)
 def _restated(signature: Signature, options: Options, learns_mask: bool, arrays: Arrays) -> Arrays:
     if call := metrics.restated(library, signature, arrays, options, learns_mask):
         return evaluate(signature, call[1], call[0])
+    weighted = "lncc" if signature is LNCC else "l1_ssim_loss"
     raise ValueError(
         f"{signature.native.name}: mask must not require a gradient, because it would get none; "
         f'pass jax.lax.stop_gradient(mask), or learn it with mask_mode="multiply" or as the '
-        f'pixel_weight of l1_ssim_loss; mask_mode="hide" and "select" give it none'
+        f'pixel_weight of {weighted}; mask_mode="hide" and "select" give it none'
     )
 
 

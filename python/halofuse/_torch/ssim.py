@@ -16,11 +16,15 @@ from halofuse._torch.registration import register, register_alias
 
 class Ssim(OnePassMetric):
     def before_planning(self, tensors: Tensors, options: Options) -> None:
-        """The steps have a check on first use of their own, which other calls are spared."""
-        named = dict(zip(self.names, tensors, strict=True))
-        is_real = type(tensors[0]) in core.host.plain_types
-        if is_real and steps.has_steps(named, self.signature.named(options)):
+        """The steps, and the kernels of volumes and of windows by axis, have checks on first use of
+        their own, which other calls are spared."""
+        if type(tensors[0]) not in core.host.plain_types:
+            return
+        given, named = dict(zip(self.names, tensors, strict=True)), self.signature.named(options)
+        if steps.has_steps(given, named):
             first_use.check(self.label, "ssim_after_steps", tensors[0])
+        if named.spatial_dims == 3 or named.sizes or named.sigmas:
+            first_use.check(self.label, "ssim3d", tensors[0])
 
     def formula(self, tensors: Tensors, options: Options) -> Tensors:
         named = dict(zip(self.names, tensors, strict=True))

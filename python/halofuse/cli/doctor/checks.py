@@ -42,6 +42,7 @@ def _ssim_family() -> list[Check]:
     images, weights = _pair(2, 3, 45, 141), (0.2, 0.5, 0.3)  # Several tiles, with ragged edges.
     loss = partial(halofuse.l1_ssim_loss, padding="zeros")
     render, target = (np.moveaxis(image, 1, -1).copy() for image in images)
+    volumes, sizes = _pair(1, 2, 13, 19, 37), (5, 7, 9)
     moments = reference.moments(*images, reference.gaussian(), reference.gaussian())
     return [
         Check("ssim", halofuse.ssim, lambda x, y: reference.ssim_map(x, y).mean(), images),
@@ -77,7 +78,14 @@ def _ssim_family() -> list[Check]:
             "ssim3d",
             halofuse.ssim3d,
             lambda x, y: reference.ssim_map(x, y, rank=3).mean(),
-            _pair(1, 2, 13, 19, 37),
+            volumes,
+        ),
+        Check("lncc", halofuse.lncc, partial(reference.lncc, sizes=(9, 9)), images),
+        Check(
+            "lncc3d",
+            partial(halofuse.lncc3d, window=sizes),
+            partial(reference.lncc, sizes=sizes),
+            volumes,
         ),
         Check(
             "ssim_from_moments",

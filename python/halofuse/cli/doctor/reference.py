@@ -69,6 +69,12 @@ def ms_ssim(x: Array, y: Array, weights: tuple[float, ...]) -> Any:
     return product.mean()
 
 
+def lncc(x: Array, y: Array, sizes: tuple[int, ...]) -> Any:
+    boxes = [np.full(size, 1 / size) for size in sizes]
+    a, b, xx, xy, _, var_y = moments(x, y, *boxes, border="constant")
+    return ((xy - a * b) ** 2 / ((xx - a * a + 1e-5) * (var_y + 1e-5))).mean()
+
+
 def psnr(x: Array, y: Array) -> Any:
     return -10 * np.log10(((x - y) ** 2).mean((1, 2, 3))).mean()
 
