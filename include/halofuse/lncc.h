@@ -14,7 +14,7 @@ namespace halofuse {
 struct LnccOptions {
   static constexpr double kDefaultEps = 1e-5;
 
-  Window window = {9, std::nullopt};
+  Window window = {9, std::nullopt, std::nullopt};
   std::vector<Window> windows = {};  // NOLINT(readability-redundant-member-init): GCC wants it.
   /// If it is left out, images that both stay under 1/255 are refused, since the default would
   /// swamp their variances. It may be 0 beside a `least_variance`.

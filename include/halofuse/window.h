@@ -19,7 +19,7 @@ struct Window {
   /// The Gaussian's standard deviation; none for a uniform window.
   std::optional<double> sigma = 1.5;
   /// If given, the taps themselves, in place of `size` and `sigma`.
-  std::optional<std::vector<double>> taps = std::nullopt;
+  std::optional<std::vector<double>> taps;
 };
 
 }  // namespace halofuse
