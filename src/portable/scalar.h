@@ -126,6 +126,11 @@ HF_FUNCTION Real at_least(Real value, Real bound) {
 #endif
 }
 
+template <class Real>
+HF_FUNCTION Real if_at_most(Real value, Real bound, Real yes, Real no) {
+  return value <= bound ? yes : no;
+}
+
 // 1 / value, to within one unit in the last place, for a normal `value`.
 template <class Real>
 HF_FUNCTION Real reciprocal(Real value) {

@@ -11,6 +11,7 @@ namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 
 // This namespace's overloads would otherwise hide the scalar ones.
 using halofuse::at_least;
+using halofuse::if_at_most;
 using halofuse::magnitude;
 using halofuse::reciprocal;
 

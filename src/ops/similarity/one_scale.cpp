@@ -36,7 +36,11 @@ void round_taps(const std::vector<double>& exact, Real* taps) {
 template <class Real>
 AxisWindow<Real> axis_window(const std::vector<double>& taps, Padding padding) {
   const auto radius = static_cast<int>(taps.size() / 2);
-  AxisWindow<Real> window = {radius, padding == Padding::valid ? radius : 0, {}, {}};
+  AxisWindow<Real> window = {radius,
+                             padding == Padding::valid ? radius : 0,
+                             std::ranges::count(taps, taps[0]) == std::ssize(taps),
+                             {},
+                             {}};
   round_taps(taps, window.taps);
   for (std::size_t k = 0; sizeof(Real) == 4 && k < taps.size(); ++k)
     window.residues[k] = static_cast<Real>(taps[k] - window.taps[k]);

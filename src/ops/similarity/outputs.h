@@ -56,7 +56,8 @@ struct RunOutputs {
                         HF_THREAD Real (&values)[N]) const {
     int rows[N];
     clamp_rows(0, rows);
-    gather_rows(*buffers, slot, type, layout, plane, slice, rows, clamped_column(0), values);
+    read_factors(*buffers, slot, type, layout, plane, column_of(slice, rows, clamped_column(0)),
+                 values);
   }
 
   HF_FUNCTION void read_mask(HF_THREAD Real (&mask)[N]) const {
@@ -74,8 +75,8 @@ struct RunOutputs {
   HF_FUNCTION Pixels<Real, N> pixels(bool adjusted) const {
     int rows[N];
     clamp_rows(0, rows);
-    return read_pixels<Calls, true>(*problem, *buffers, range, plane, slice, rows,
-                                    clamped_column(0), adjusted);
+    return read_pixels<Calls, true>(*problem, *buffers, range, plane,
+                                    column_of(slice, rows, clamped_column(0)), adjusted);
   }
 
   // How much each position counts in the gradient, before its pixel_weight.

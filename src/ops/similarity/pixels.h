@@ -59,63 +59,50 @@ HF_FUNCTION void hide(HF_THREAD const Real (&mask)[N], Real mixing,
 }
 
 // Reads a mask or some weights, or gives ones if the type is kAbsent.
-template <class Real, int N>
-HF_FUNCTION void gather_rows(HF_THREAD const Buffers& buffers, Slot slot, Element type,
-                             HF_CONSTANT Layout& layout, Plane plane, int slice,
-                             HF_THREAD const int (&rows)[N], int column,
-                             HF_THREAD Real (&values)[N]) {
+template <class Access, class Real, int N>
+HF_FUNCTION void read_factors(HF_THREAD const Buffers& buffers, Slot slot, Element type,
+                              HF_CONSTANT Layout& layout, Plane plane, Access access,
+                              HF_THREAD Real (&values)[N]) {
   HF_UNROLL
   for (int i = 0; i < N; ++i) values[i] = 1;
   if (type == kAbsent) return;
-  gather(buffers.at[slot], type, offset_of(layout, plane, slice, 0, column), layout.row, rows,
-         values);
+  access.read(buffers.at[slot], type, layout, plane, values);
   if (slot != kMask) return;
   HF_UNROLL
   for (int i = 0; i < N; ++i) values[i] = mask_weight(values[i]);
 }
 
 // As stored, but for the units. With `adjusted`, any adjusted image stands in for x.
-template <class Calls, class Real, int N>
+template <class Calls, class Real, class Access, int N = Access::kPositions>
 HF_FUNCTION Pixels<Real, N> read_stored_pixels(HF_CONSTANT Problem<Real>& problem,
                                                HF_THREAD const Buffers& buffers, Real range,
-                                               Plane plane, int slice,
-                                               HF_THREAD const int (&rows)[N], int column,
-                                               bool adjusted = false) {
+                                               Plane plane, Access access, bool adjusted = false) {
   Pixels<Real, N> pixels = {};
-  const bool is_x = !adjusted || !Calls::has(problem.adjusted);
-  HF_CONSTANT Layout& first = is_x ? problem.x : problem.adjusted;
-  gather(is_x ? buffers.at[kX] : buffers.at[kAdjusted],
-         Calls::type_of(is_x ? kImageX : kImageAdjusted, first),
-         offset_of(first, plane, slice, 0, column), first.row, rows, pixels.x);
-  gather(buffers.at[kY], Calls::type_of(kImageY, problem.y),
-         offset_of(problem.y, plane, slice, 0, column), problem.y.row, rows, pixels.y);
-  if (Calls::may_rescale(kImageX) && problem.rescales_x) to_range(problem.x.type, range, pixels.x);
-  if (Calls::may_rescale(kImageY) && problem.rescales_y) to_range(problem.y.type, range, pixels.y);
+  const Image first = adjusted && Calls::has(problem.adjusted) ? kImageAdjusted : kImageX;
+  read_image<Calls>(problem, buffers, range, plane, access, first, pixels.x);
+  read_image<Calls>(problem, buffers, range, plane, access, kImageY, pixels.y);
   subtract(problem.mixing, pixels);
   return pixels;
 }
 
 // Likewise, but composited, and times any multiplying mask. Unless it `IsCareful`, bright pixels'
 // roundings may be much of their difference.
-template <class Calls, bool IsCareful = false, class Real, int N>
+template <class Calls, bool IsCareful = false, class Real, class Access, int N = Access::kPositions>
 HF_FUNCTION Pixels<Real, N> read_pixels(HF_CONSTANT Problem<Real>& problem,
                                         HF_THREAD const Buffers& buffers, Real range, Plane plane,
-                                        int slice, HF_THREAD const int (&rows)[N], int column,
-                                        bool adjusted = false) {
+                                        Access access, bool adjusted = false) {
   Pixels<Real, N> pixels;
   if (Calls::kComposites && Calls::composites(problem)) {
     Composited<Conditional<IsCareful, Twofold<Real>, Real>, Real, N> composited;
-    composite<Calls>(problem, buffers, range, plane, column_of(slice, rows, column), adjusted,
-                     composited);
+    composite<Calls>(problem, buffers, range, plane, access, adjusted, composited);
     pixels = pixels_of(composited);
   } else {
-    pixels =
-        read_stored_pixels<Calls>(problem, buffers, range, plane, slice, rows, column, adjusted);
+    pixels = read_stored_pixels<Calls>(problem, buffers, range, plane, access, adjusted);
   }
   const Element type = Calls::multiplier_type(problem.multiplier);
   if (type == kAbsent) return pixels;
   Real multipliers[N];
-  gather_rows(buffers, kMask, type, problem.multiplier, plane, slice, rows, column, multipliers);
+  read_factors(buffers, kMask, type, problem.multiplier, plane, access, multipliers);
   multiply(multipliers, pixels);
   return pixels;
 }
@@ -146,17 +133,15 @@ HF_FUNCTION Pair<Real> residues_from(int bytes, Real difference, Real sum) {
           residue_unit(sum) * Real((bytes & 255) - 128)};
 }
 
-template <class Real, int N>
+template <class Real, class Access, int N>
 HF_FUNCTION Pixels<Real, N> read_residues(HF_CONSTANT Problem<Real>& problem,
-                                          HF_THREAD const Buffers& buffers, Plane plane, int slice,
-                                          HF_THREAD const int (&rows)[N], int column,
-                                          Pixels<Real, N> stored) {
-  int bytes[N];
-  gather_as<Plain<uint16_t>>(buffers.at[kResidues], offset_of(problem.x, plane, slice, 0, column),
-                             problem.x.row, rows, bytes);
+                                          HF_THREAD const Buffers& buffers, Plane plane,
+                                          Access access, Pixels<Real, N> stored) {
+  Real bytes[N];
+  access.read(buffers.at[kResidues], kUint16, problem.x, plane, bytes);
   HF_UNROLL
   for (int i = 0; i < N; ++i) {
-    const Pair<Real> residues = residues_from(bytes[i], stored.x[i], stored.y[i]);
+    const Pair<Real> residues = residues_from(int(bytes[i]), stored.x[i], stored.y[i]);
     stored.x[i] = residues.first;
     stored.y[i] = residues.second;
   }

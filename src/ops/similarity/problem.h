@@ -86,6 +86,7 @@ template <class Real>
 struct AxisWindow {
   int32_t radius;
   int32_t margin;  // how far from the edge the first window centre is
+  int32_t is_box;  // whether the taps are equal, but for their rounding
   Real taps[kMaxWindow];
   Real residues[sizeof(Real) == 4 ? kMaxWindow : 1];  // what each float lacks of its true tap
 };

@@ -115,11 +115,10 @@ struct Pool {
 
   static HF_FUNCTION void store(HF_THREAD const Buffers& buffers, int64_t at, Sums sums,
                                 Real scale) {
-    const exact::Level<Real> offset = {scale * sums.offset.other, scale * sums.offset.difference};
-    const Total<Real> origin = exact_sum(2 * sums.origin.other, sums.origin.difference);
-    const Total<Real> sum =
-        exact_sum(origin.high, origin.low + (2 * offset.other + offset.difference));
-    const Total<Real> difference = exact_sum(sums.origin.difference, offset.difference);
+    const exact::Level<Real> offset = {scale * sums.offset.other, scale * sums.offset.own};
+    const Total<Real> origin = exact_sum(2 * sums.origin.other, sums.origin.own);
+    const Total<Real> sum = exact_sum(origin.high, origin.low + (2 * offset.other + offset.own));
+    const Total<Real> difference = exact_sum(sums.origin.own, offset.own);
     buffer_of<Real>(buffers, kCoarseDifference)[at] = difference.high;
     buffer_of<Real>(buffers, kCoarseSum)[at] = sum.high;
     buffer_of<uint16_t>(buffers, kCoarseResidues)[at] = residues_of(difference, sum);
@@ -146,8 +145,8 @@ struct Pool {
       const int source_column = pooling.columns.pixel(column, line % across);
       const bool is_black = source_slice < 0 || source_column < 0;
       const exact::Inputs<Real, 2 * kRows> pixels =
-          reader.read_rows(max(source_slice, 0), rows, max(source_column, 0),
-                           is_black ? 0 : (1U << 2 * kRows) - 1 - black_row);
+          reader.read_at(column_of(max(source_slice, 0), rows, max(source_column, 0)),
+                         is_black ? 0 : (1U << 2 * kRows) - 1 - black_row);
       HF_UNROLL
       for (int i = 0; i < 2 * kRows; ++i) {
         if (i % 2 >= pooling.rows.width()) continue;

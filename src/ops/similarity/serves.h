@@ -49,9 +49,6 @@ struct Serves {
 
   static HF_FUNCTION bool has(HF_CONSTANT Layout& extra) { return Extras && present(extra); }
   static HF_FUNCTION bool may_be_pooled() { return Facts::pooled(); }
-  static HF_FUNCTION bool may_rescale(Image image) {
-    return known_or(image == kImageY ? Facts::y() : Facts::x(), kUint8) >= kUint8;
-  }
   static HF_FUNCTION Border border(Border given) { return known_or(Facts::border(), given); }
 
   // Each of these is kAbsent if the call has no such tensor.

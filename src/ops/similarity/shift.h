@@ -27,10 +27,10 @@ HF_FUNCTION Shift<Real> take_sample(HF_CONSTANT Problem<Real>& problem,
   const int row[1] = {lattice_point(rows, index)};
   const int column = lattice_point(columns, index * 7 & (kShiftSamples - 1));
   Real visible[1];
-  gather_rows(buffers, kMask, Calls::mask_type(problem.mask), problem.mask, plane, slice, row,
-              column, visible);
+  read_factors(buffers, kMask, Calls::mask_type(problem.mask), problem.mask, plane,
+               column_of(slice, row, column), visible);
   const Pixels<Real, 1> pixel =
-      read_pixels<Calls>(problem, buffers, range, plane, slice, row, column);
+      read_pixels<Calls>(problem, buffers, range, plane, column_of(slice, row, column));
   const Real sum = shifted_sum(pixel.x[0], pixel.y[0], problem.mixing, Real(0));
   const Real difference = pixel.difference[0];
   const bool serves = visible[0] != 0 && is_finite(sum) && is_finite(difference);

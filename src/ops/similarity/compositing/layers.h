@@ -6,10 +6,13 @@
 namespace halofuse {
 namespace similarity {
 
-// Some rows of one column. An `Access` has these functions, for some N positions of a plane; or
-// on a CPU, of neighbouring planes that are interleaved.
-template <int N>
+// Some rows of one column; or if it is `Deep`, some slices of it, and then `slice` and `rows` have
+// each other's meaning. An `Access` has these members, for some positions of a plane; or on a CPU,
+// of neighbouring planes that are interleaved.
+template <int N, bool Deep = false>
 struct ColumnAccess {
+  enum : int32_t { kPositions = N };
+
   int slice;
   int rows[N];
   int column;
@@ -27,7 +30,8 @@ struct ColumnAccess {
   HF_FUNCTION void read(HF_DEVICE uint8_t* buffer, Element type, HF_CONSTANT Layout& layout,
                         Plane plane, HF_THREAD Real (&values)[N]) const {
     const ColumnAccess own = *this;  // whose rows have an address space
-    gather(buffer, type, offset_of(layout, plane, slice, 0, column), layout.row, own.rows, values);
+    gather(buffer, type, offset_of(layout, plane, Deep ? 0 : slice, Deep ? slice : 0, column),
+           Deep ? layout.slice : layout.row, own.rows, values);
   }
 
   template <class Real>
@@ -70,6 +74,22 @@ HF_FUNCTION Real in_range(HF_CONSTANT Problem<Real>& problem, Element type, Real
   return halofuse::in_range(type, float(range), float(count));
 }
 
+// As stored, but for the units.
+template <class Calls, class Real, class Access, int N>
+HF_FUNCTION void read_image(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
+                            Real range, Plane plane, Access access, Image image,
+                            HF_THREAD Real (&values)[N]) {
+  HF_CONSTANT Layout& layout =
+      image == kImageX ? problem.x : (image == kImageY ? problem.y : problem.adjusted);
+  const Element type = Calls::type_of(image, layout);
+  access.read(image == kImageX ? buffers.at[kX]
+                               : (image == kImageY ? buffers.at[kY] : buffers.at[kAdjusted]),
+              type, layout, plane, values);
+  if (type < kUint8 || (image == kImageY ? problem.rescales_y : problem.rescales_x) == 0) return;
+  HF_EACH
+  for (int i = 0; i < N; ++i) values[i] = in_range(problem, type, range, values[i]);
+}
+
 template <class Calls, class Real, class Access>
 struct StoredLayers {
   HF_CONSTANT Problem<Real>* problem;
@@ -85,14 +105,16 @@ struct StoredLayers {
     HF_CONSTANT Compositing<Real>& steps = problem->compositing;
     const Plane mixed = mixed_plane(recipe, plane, j);
     switch (layer) {
-      case kRenderLayer: return read_image(render, mixed, values);
+      case kRenderLayer:
+        return read_image<Calls>(*problem, *buffers, range, mixed, access, render, values);
       case kBackgroundLayer: return read_background(mixed, values);
       case kAlphaLayer:
         access.read(buffers->at[kAlpha], recipe.alpha, steps.alpha, mixed, values);
         return to_opacities(recipe.alpha, values);
       case kMaskLayer:
         return access.read(buffers->at[kMask], recipe.mask, steps.mask, plane, values);
-      case kTargetLayer: return read_image(kImageY, plane, values);
+      case kTargetLayer:
+        return read_image<Calls>(*problem, *buffers, range, plane, access, kImageY, values);
       case kTargetAlphaLayer:
         access.read(buffers->at[kTargetAlpha], recipe.target_alpha, steps.target_alpha, plane,
                     values);
@@ -107,20 +129,6 @@ struct StoredLayers {
   HF_FUNCTION void read_color(Layer layer, Plane from, int j, HF_THREAD Real (&values)[N]) const {
     for (int index = 0; index < access.planes(); ++index, ++from.channel)
       access.fill(index, color_of(problem->compositing, *buffers, layer, from, j), values);
-  }
-
-  template <int N>
-  HF_FUNCTION void read_image(Image image, Plane from, HF_THREAD Real (&values)[N]) const {
-    HF_CONSTANT Layout& layout =
-        image == kImageX ? problem->x : (image == kImageY ? problem->y : problem->adjusted);
-    const Element type = Calls::type_of(image, layout);
-    access.read(image == kImageX ? buffers->at[kX]
-                                 : (image == kImageY ? buffers->at[kY] : buffers->at[kAdjusted]),
-                type, layout, from, values);
-    if (type < kUint8 || (image == kImageY ? problem->rescales_y : problem->rescales_x) == 0)
-      return;
-    HF_EACH
-    for (int i = 0; i < N; ++i) values[i] = in_range(*problem, type, range, values[i]);
   }
 
   template <int N>
@@ -143,9 +151,9 @@ HF_FUNCTION void composite(HF_CONSTANT Problem<Real>& problem, HF_THREAD const B
   take_steps(recipe, bounds_of(problem.compositing.clamp, range), layers, pixels);
 }
 
-template <int N>
-HF_FUNCTION ColumnAccess<N> column_of(int slice, HF_THREAD const int (&rows)[N], int column) {
-  ColumnAccess<N> access = {slice, {}, column, 0};
+template <bool Deep = false, int N>
+HF_FUNCTION ColumnAccess<N, Deep> column_of(int slice, HF_THREAD const int (&rows)[N], int column) {
+  ColumnAccess<N, Deep> access = {slice, {}, column, 0};
   HF_UNROLL
   for (int i = 0; i < N; ++i) access.rows[i] = rows[i];
   return access;

@@ -175,7 +175,7 @@ struct Lane {
     HF_NO_UNROLL
     for (int i = stride; i < min(16 * stride, seat.width - seat.index); i += stride) {
       const Level<Real> pair = seat.anchor_at(seat.cell + i);
-      add_to_sums(Pair<Real>{pair.other, pair.difference});
+      add_to_sums(Pair<Real>{pair.other, pair.own});
     }
   }
 
@@ -303,7 +303,8 @@ struct Lane {
   // From sums about the pivot, to slopes about the run's anchor.
   HF_FUNCTION void evaluate_run(int slice, int row, int first, Level<Real> pivot,
                                 HF_THREAD Moments<Real> (&moments)[kRun]) {
-    const Stabilisers<Real> stabilisers = stabilisers_of(problem(), reader.range);
+    const SsimScore<Real> score = {stabilisers_of(problem(), reader.range), image(),
+                                   Shape::kAdjustsLuminance && problem().adjusts_luminance != 0};
     HF_CONSTANT Extents& size = problem().extents;
     const int margin = problem().margin;
     const int centres = is_centre(row, size.rows, margin) ? size.columns - 2 * margin : 0;
@@ -313,7 +314,7 @@ struct Lane {
     for (int i = 0; i < kRun; ++i) {
       moments[i] = about_their_means<Shape::kMasked>(moments[i]);
       means[i] = means_of(pivot, moments[i].offset);
-      if (means_cancel(means[i], moments[i], stabilisers)) cancel |= 1U << i;
+      if (score.cancellation(means[i], moments[i]) > 0) cancel |= 1U << i;
     }
     HF_NO_UNROLL
     for (int which = 0; cancel >> which != 0; ++which) {
@@ -327,34 +328,23 @@ struct Lane {
     HF_UNROLL
     for (int i = 0; i < kRun; ++i)
       evaluate_window(i, outputs_at<1>(slice, row, first + i), within(first + i - margin, centres),
-                      means[i], moments[i], (run_anchor - pivot) - moments[i].offset, stabilisers);
+                      means[i], moments[i], (run_anchor - pivot) - moments[i].offset, score);
   }
 
   HF_FUNCTION void evaluate_window(int i, Outputs<1> outputs, bool exists, Means<Real> means,
                                    Moments<Real> moments, Level<Real> to_anchor,
-                                   Stabilisers<Real> stabilisers) {
-    const bool adjusts = Shape::kAdjustsLuminance && problem().adjusts_luminance != 0;
-    const Real e = moments.adjusted;
-    if (adjusts) {
-      means = image() == kImageY ? Means<Real>{means.own, means.own + e, -e}
-                                 : Means<Real>{means.other + e, means.other, e};
-    }
+                                   SsimScore<Real> score) {
     typename Outputs<1>::Terms terms;
     outputs.read_weights(terms);
     const Real scale = Shape::kMasked ? inverse_coverage(moments.coverage) : 1;
     const bool has_derivatives = Shape::kHasExtras && present(problem().derivatives);
     const Real weight = weights.ssim / 4 * terms.counts[0] * terms.pixel_weights[0] * scale;
-    Evaluated<Real> window = evaluate(means, moments, stabilisers, has_derivatives ? 1 : weight);
+    const Evaluated<Real> window = score.evaluate(means, moments, has_derivatives ? 1 : weight);
     if (has_derivatives && seat.owns_window(outputs.row, outputs.column))
       outputs.store_derivatives(derivatives_of(means, window.slopes));
-
-    // An adjusted luminance takes the constant from x, and nothing else depends on that image.
-    if (adjusts && image() == kImageX) window.slopes.at_anchor = 0;
-    if (Shape::kHasExtras && image() == kImageAdjusted)
-      window.slopes = Slopes<Real>{adjusts ? window.slopes.at_anchor : 0, 0, 0};
     const bool counts = exists && terms.mask[0] != 0;
     run_slopes[i] = counts ? moved(window.slopes, to_anchor) : no_slopes<Real>();
-    run_terms[i] = Shape::kHasExtras && sums_similarity ? window.similarity : window.dissimilarity;
+    run_terms[i] = Shape::kHasExtras && sums_similarity ? window.score : window.term;
   }
 
   // The adjoint along the rows, about this column's anchor.

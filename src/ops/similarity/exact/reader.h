@@ -2,7 +2,7 @@
 // of the images nor a multiplying mask rounds them.
 #pragma once
 
-#include "ops/similarity/exact/moments.h"
+#include "ops/similarity/exact/ssim_score.h"
 #include "ops/similarity/pixels.h"
 
 namespace halofuse {
@@ -16,7 +16,7 @@ struct Inputs {
   Moments<Real> moments[N];  // the offset is what the anchor rounds away
 };
 
-template <class Real, class Calls, bool Volumes>
+template <class Real, class Calls, bool Volumes, bool Subtracts = true>
 struct Reader {
   HF_CONSTANT Problem<Real>* problem;
   HF_THREAD const Buffers* buffers;
@@ -24,42 +24,45 @@ struct Reader {
   Real range;
   Image image;  // whose gradient the walk gives
 
-  // From this position of the padded image down. The column is in the image, or -1 for padding.
-  template <int N>
-  HF_FUNCTION Inputs<Real, N> read(int slice, int top, int column) const {
+  // From this position of the padded image down the rows, or if `Deep` across the slices. The
+  // column is in the image, or -1 for padding.
+  template <int N, bool Deep = false>
+  HF_FUNCTION Inputs<Real, N> read(int slice, int row, int column) const {
     HF_CONSTANT Extents& size = problem->extents;
-    if (Volumes) slice = source_of(slice, size.slices, border());
-    int rows[N];
+    const int first = Deep ? slice : row;
+    const int length = Deep ? size.slices : size.rows;
+    const int fixed = Deep ? source_of(row, size.rows, border())
+                           : (Volumes ? source_of(slice, size.slices, border()) : 0);
+    int line[N];
     uint32_t live = (1U << N) - 1;
     HF_UNROLL
-    for (int i = 0; i < N; ++i) rows[i] = top + i;
-    if (top < 0 || top + N > size.rows) {
-      if (!repeats_pixels(border())) live = bits_within(top, N, size.rows);
-      clamp_all(rows);
+    for (int i = 0; i < N; ++i) line[i] = first + i;
+    if (first < 0 || first + N > length) {
+      if (!repeats_pixels(border())) live = bits_within(first, N, length);
+      clamp_all(line, length);
       if (border() == kReflect) {
         HF_UNROLL
-        for (int i = 0; i < N; ++i) rows[i] = 2 * rows[i] - (top + i);
-        clamp_all(rows);
+        for (int i = 0; i < N; ++i) line[i] = 2 * line[i] - (first + i);
+        clamp_all(line, length);
       }
     }
-    return read_rows(Volumes ? max(slice, 0) : 0, rows, max(column, 0),
-                     slice >= 0 && column >= 0 ? live : 0);
+    return read_at(column_of<Deep>(max(fixed, 0), line, max(column, 0)),
+                   fixed >= 0 && column >= 0 ? live : 0);
   }
 
-  // Of the image; but those without a bit in `live` are padding.
-  template <int N>
-  HF_FUNCTION Inputs<Real, N> read_rows(int slice, HF_THREAD const int (&rows)[N], int column,
-                                        uint32_t live) const {
+  // Of the image; but the positions without a bit in `live` are padding.
+  template <class Access, int N = Access::kPositions>
+  HF_FUNCTION Inputs<Real, N> read_at(Access access, uint32_t live) const {
     const bool composites = Calls::composites(*problem);
     Pixels<Real, N> lows = {};
     Pixels<Real, N> pixels =
         Calls::kComposites && composites
-            ? read_composited(slice, rows, column, lows)
-            : read_stored_pixels<Calls>(*problem, *buffers, range, plane, slice, rows, column);
+            ? read_composited(access, lows)
+            : read_stored_pixels<Calls>(*problem, *buffers, range, plane, access);
     Real coverages[N];
     uint32_t visible = live;
     const Element mask_type = Calls::mask_type(problem->mask);
-    gather_rows(*buffers, kMask, mask_type, problem->mask, plane, slice, rows, column, coverages);
+    read_factors(*buffers, kMask, mask_type, problem->mask, plane, access, coverages);
     if (mask_type != kAbsent) {
       HF_UNROLL
       for (int i = 0; i < N; ++i) {
@@ -79,20 +82,21 @@ struct Reader {
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
       const Real other = is_y ? pixels.x[i] : pixels.y[i];
-      const Total<Real> difference = exact_sum(is_y ? pixels.y[i] : pixels.x[i], -other);
-      inputs.anchors[i] = Level<Real>{other, difference.high};
+      const Real pixel = is_y ? pixels.y[i] : pixels.x[i];
+      const Total<Real> own = Subtracts ? exact_sum(pixel, -other) : Total<Real>{pixel, -0.0F};
+      inputs.anchors[i] = Level<Real>{other, own.high};
       inputs.moments[i] = no_moments<Real>();
-      inputs.moments[i].offset.difference = difference.low;
+      inputs.moments[i].offset.own = own.low;
       inputs.moments[i].coverage = coverages[i];
       if (!composites) continue;
       inputs.moments[i].offset.other = is_y ? lows.x[i] : lows.y[i];
-      inputs.moments[i].offset.difference += is_y ? lows.y[i] - lows.x[i] : lows.x[i] - lows.y[i];
+      inputs.moments[i].offset.own +=
+          (is_y ? lows.y[i] : lows.x[i]) - (Subtracts ? inputs.moments[i].offset.other : 0);
     }
-    if (Calls::may_be_pooled() && problem->mixing == 0)
-      unmix(slice, rows, column, pixels, is_y, inputs);
+    if (Calls::may_be_pooled() && problem->mixing == 0) unmix(access, pixels, is_y, inputs);
     if (Calls::kMasked && Calls::kExtras && problem->adjusts_luminance != 0) {
       const Pixels<Real, N> pair =
-          read_pixels<Calls, true>(*problem, *buffers, range, plane, slice, rows, column, true);
+          read_pixels<Calls, true>(*problem, *buffers, range, plane, access, true);
       HF_UNROLL
       for (int i = 0; i < N; ++i)
         inputs.moments[i].adjusted = has_bit(visible, i) ? pair.difference[i] : 0;
@@ -100,39 +104,40 @@ struct Reader {
     const Element type = Calls::multiplier_type(problem->multiplier);
     if (type == kAbsent) return inputs;
     Real multipliers[N];
-    gather_rows(*buffers, kMask, type, problem->multiplier, plane, slice, rows, column,
-                multipliers);
+    read_factors(*buffers, kMask, type, problem->multiplier, plane, access, multipliers);
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
       multiply(multipliers[i], inputs.anchors[i].other, inputs.moments[i].offset.other);
-      multiply(multipliers[i], inputs.anchors[i].difference, inputs.moments[i].offset.difference);
+      multiply(multipliers[i], inputs.anchors[i].own, inputs.moments[i].offset.own);
     }
     return inputs;
   }
 
   // The means of one window, with twice the usual digits in every tap, product and sum.
   HF_FUNCTION Means<Real> careful_means(int slice, int row, int column) const {
-    const int radius = problem->radius;
-    const int slice_radius = Volumes ? problem->window.slices.radius : 0;
+    HF_CONSTANT Window<Real>& window = problem->window;
+    const int width = 2 * window.columns.radius + 1;
+    const int depth = Volumes ? 2 * window.slices.radius + 1 : 1;
     Total<Real> other = {0, 0};
     Total<Real> difference = {0, 0};
     Real coverage = 0;
     HF_NO_UNROLL
-    for (int line = 0; line < (2 * slice_radius + 1) * (2 * radius + 1); ++line) {
-      const int deep = line / (2 * radius + 1);
-      const int across = line % (2 * radius + 1);
-      const int source = source_of(column - radius + across, problem->extents.columns, border());
-      const Total<Real> line_tap = slice_radius > 0 ? times(tap(deep), tap(across)) : tap(across);
+    for (int line = 0; line < depth * width; ++line) {
+      const int deep = Volumes ? line / width : 0;
+      const int across = line - deep * width;
+      const int source = source_of(column - width / 2 + across, problem->extents.columns, border());
+      Total<Real> line_tap = tap(window.columns, across);
+      if (Volumes) line_tap = times(tap(window.slices, deep), line_tap);
       HF_NO_UNROLL
-      for (int down = 0; down <= 2 * radius; ++down) {
+      for (int down = 0; down <= 2 * window.rows.radius; ++down) {
         const Inputs<Real, 1> pixel =
-            read<1>(slice - slice_radius + deep, row - radius + down, source);
+            read<1>(slice - depth / 2 + deep, row - window.rows.radius + down, source);
         const Level<Real> high = pixel.anchors[0];
         const Level<Real> low = pixel.moments[0].offset;
-        Total<Real> weight = times(line_tap, tap(down));
+        Total<Real> weight = times(line_tap, tap(window.rows, down));
         if (Calls::kMasked) weight = times(weight, Total<Real>{pixel.moments[0].coverage, 0});
         accumulate(other, times(weight, Total<Real>{high.other, low.other}));
-        accumulate(difference, times(weight, Total<Real>{high.difference, low.difference}));
+        accumulate(difference, times(weight, Total<Real>{high.own, low.own}));
         coverage += weight.high;
       }
     }
@@ -143,23 +148,23 @@ struct Reader {
 
  private:
   HF_FUNCTION Border border() const { return Calls::border(problem->border); }
-  HF_FUNCTION Total<Real> tap(int k) const {
-    return {problem->window.rows.taps[k], sizeof(Real) == 4 ? problem->window.rows.residues[k] : 0};
+
+  static HF_FUNCTION Total<Real> tap(HF_CONSTANT AxisWindow<Real>& axis, int k) {
+    return {axis.taps[k], sizeof(Real) == 4 ? axis.residues[k] : 0};
   }
 
   template <int N>
-  HF_FUNCTION void clamp_all(HF_THREAD int (&rows)[N]) const {
+  static HF_FUNCTION void clamp_all(HF_THREAD int (&line)[N], int length) {
     HF_UNROLL
-    for (int i = 0; i < N; ++i) rows[i] = max(min(rows[i], problem->extents.rows - 1), 0);
+    for (int i = 0; i < N; ++i) line[i] = max(min(line[i], length - 1), 0);
   }
 
   // Only x and y; and in `lows`, what they lack.
-  template <int N>
-  HF_FUNCTION Pixels<Real, N> read_composited(int slice, HF_THREAD const int (&rows)[N], int column,
+  template <class Access, int N>
+  HF_FUNCTION Pixels<Real, N> read_composited(Access access,
                                               HF_THREAD Pixels<Real, N>& lows) const {
     Composited<Twofold<Real>, Real, N> composited;
-    composite<Calls>(*problem, *buffers, range, plane, column_of(slice, rows, column), false,
-                     composited);
+    composite<Calls>(*problem, *buffers, range, plane, access, false, composited);
     Pixels<Real, N> highs = {};
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
@@ -178,12 +183,10 @@ struct Reader {
   }
 
   // MS-SSIM's coarser scales hold d and s, and their residues.
-  template <int N>
-  HF_FUNCTION void unmix(int slice, HF_THREAD const int (&rows)[N], int column,
-                         Pixels<Real, N> stored, bool is_y,
+  template <class Access, int N>
+  HF_FUNCTION void unmix(Access access, Pixels<Real, N> stored, bool is_y,
                          HF_THREAD Inputs<Real, N>& inputs) const {
-    const Pixels<Real, N> residues =
-        read_residues(*problem, *buffers, plane, slice, rows, column, stored);
+    const Pixels<Real, N> residues = read_residues(*problem, *buffers, plane, access, stored);
     const Real sign = is_y ? -1 : 1;
     HF_UNROLL
     for (int i = 0; i < N; ++i) {

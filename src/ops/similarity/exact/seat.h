@@ -97,7 +97,7 @@ struct Seat {
 
   HF_FUNCTION void put_anchor(int at, Level<Real> anchor) const {
     shared->anchors[at].field[0] = anchor.other;
-    shared->anchors[at].field[1] = anchor.difference;
+    shared->anchors[at].field[1] = anchor.own;
   }
 
   HF_FUNCTION Moments<Real> moments_at(int row, int at) const {
@@ -107,7 +107,8 @@ struct Seat {
             fields[2],
             fields[3],
             Shape::kMasked ? fields[min(4, kFields - 1)] : 1,
-            Shape::kAdjustsLuminance ? fields[kFields - 1] : 0};
+            Shape::kAdjustsLuminance ? fields[kFields - 1] : 0,
+            0};
   }
 
   HF_FUNCTION void put_column(int at, Level<Real> anchor,
@@ -116,8 +117,8 @@ struct Seat {
     HF_UNROLL
     for (int row = 0; row < kRun; ++row) {
       const Moments<Real> moments = run[row];
-      const Real all[6] = {moments.offset.other, moments.offset.difference, moments.covariance,
-                           moments.variance,     moments.coverage,          moments.adjusted};
+      const Real all[6] = {moments.offset.other, moments.offset.own, moments.covariance,
+                           moments.variance,     moments.coverage,   moments.adjusted};
       Real fields[kFields];
       HF_UNROLL
       for (int f = 0; f < kFields; ++f) fields[f] = all[f];
@@ -127,7 +128,7 @@ struct Seat {
 
   // A window's slopes, and the term that it adds to the sums or writes to a map.
   HF_FUNCTION void put_window(int row, int at, Slopes<Real> slopes, Real term) const {
-    const Real fields[kFields] = {slopes.at_anchor, slopes.by_other, slopes.by_difference, term};
+    const Real fields[kFields] = {slopes.at_anchor, slopes.by_other, slopes.by_own, term};
     write_cell(shared->cells[row * kPitch + at], fields);
   }
 

@@ -1,7 +1,7 @@
 // The geometry and the shared memory of the exact routine; walk.h describes its schedule.
 #pragma once
 
-#include "ops/similarity/exact/moments.h"
+#include "ops/similarity/exact/ssim_score.h"
 #include "ops/similarity/pixels.h"
 #include "portable/cell.h"
 

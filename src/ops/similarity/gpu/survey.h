@@ -38,8 +38,8 @@ struct SurveyMask {
     Real weights[kPatchRows];
     HF_UNROLL
     for (int i = 0; i < kPatchRows; ++i) rows[i] = min(top + i, height - 1);
-    gather_rows(buffers, kMask, Element(Known::mask()), surveyed_mask(problem), plane, slice, rows,
-                column, weights);
+    read_factors(buffers, kMask, Element(Known::mask()), surveyed_mask(problem), plane,
+                 column_of(slice, rows, column), weights);
     const uint32_t inside = bits_within(top, kPatchRows, height);
     const int margin = problem.window.rows.margin;
     const uint32_t counts = bits_within(top - margin, kPatchRows, height - 2 * margin);

@@ -66,16 +66,16 @@ template <class Calls, class Real, int Fields>
 HF_FUNCTION void load_images(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
                              HF_THREAD const Tile<Real>& tile, HF_THREAD const InputRun& run,
                              int count, HF_SHARED Cell<Real, Fields>* cells) {
-  const Pixels<Real, kLoadRun> pixels = read_pixels<Calls>(
-      problem, buffers, tile.range, tile.plane, tile.slice, run.source_rows, run.source_column);
+  const ColumnAccess<kLoadRun> access = column_of(tile.slice, run.source_rows, run.source_column);
+  const Pixels<Real, kLoadRun> pixels =
+      read_pixels<Calls>(problem, buffers, tile.range, tile.plane, access);
   Pixels<Real, kLoadRun> adjusted;
   if (Fields == kAdjustedFields) {
-    adjusted = read_pixels<Calls>(problem, buffers, tile.range, tile.plane, tile.slice,
-                                  run.source_rows, run.source_column, true);
+    adjusted = read_pixels<Calls>(problem, buffers, tile.range, tile.plane, access, true);
   }
   Real weights[kLoadRun];
-  gather_rows(buffers, kMask, Calls::mask_type(problem.mask), problem.mask, tile.plane, tile.slice,
-              run.source_rows, run.source_column, weights);
+  read_factors(buffers, kMask, Calls::mask_type(problem.mask), problem.mask, tile.plane, access,
+               weights);
   HF_UNROLL
   for (int i = 0; i < kLoadRun; ++i) {
     if (i >= count) continue;
