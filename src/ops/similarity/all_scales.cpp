@@ -25,7 +25,10 @@ using Checked = SsimPlan::Checked;
 // One wave of a large GPU. Nearly always they find nothing to do, and should be quick to leave.
 constexpr int kRecountGroups = 256;
 
-Halves halves_of(const Checked& plan) { return {plan.axes.slice >= 0, true, true}; }
+Halves halves_of(const Checked& plan) {
+  const std::vector<bool>& halve = plan.scales->halve;
+  return {plan.axes.slice >= 0 && halve.front(), halve[halve.size() - 2], halve.back()};
+}
 
 const std::optional<OutputView>& gradient_of(const SsimOutputs& outputs, Image image) {
   if (image == kImageAdjusted) return outputs.grad_adjusted;
