@@ -53,7 +53,8 @@
 #define HF_UNROLL
 #endif
 
-// A loop over a few registers on a GPU, and on a CPU over a stretch of a row, which is vectorised.
+// A loop over a few registers on a GPU. On a CPU it is over a stretch of a row, which is
+// vectorised, or over taps whose number is known only at run time.
 #if defined(HALOFUSE_INSTRUCTION_SET)
 #define HF_EACH
 #else

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "portable/qualifiers.h"
+#include "portable/scalar.h"
 
 #if defined(__AVX2__)
 #if defined(__GNUC__) && !defined(__clang__)
@@ -29,7 +29,7 @@ namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 
 // Intrinsics<float> and Intrinsics<double> have a Register, and these functions of it:
 //
-//   load, store, splat, add, subtract, multiply, divide
+//   load, store, splat, add, subtract, multiply, divide, root
 //   at_least(a, b)              a > b ? a : b
 //   if_at_most(a, b, yes, no)   a <= b ? yes : no
 template <class Real>
@@ -56,6 +56,7 @@ constexpr int kVectorBytes = 16;
     static HF_FUNCTION Type subtract(Type a, Type b) { return mm##_sub_##p(a, b); }             \
     static HF_FUNCTION Type multiply(Type a, Type b) { return mm##_mul_##p(a, b); }             \
     static HF_FUNCTION Type divide(Type a, Type b) { return mm##_div_##p(a, b); }               \
+    static HF_FUNCTION Type root(Type a) { return mm##_sqrt_##p(a); }                           \
     static HF_FUNCTION Type at_least(Type a, Type b) { return mm##_max_##p(a, b); }             \
     static HF_FUNCTION Type if_at_most(Type a, Type b, Type yes, Type no) { return choice(p); } \
   }
@@ -90,6 +91,7 @@ HF_X86(double, __m128d, _mm, pd, HF_CHOICE);
     static HF_FUNCTION Type subtract(Type a, Type b) { return vsubq_##f(a, b); }                  \
     static HF_FUNCTION Type multiply(Type a, Type b) { return vmulq_##f(a, b); }                  \
     static HF_FUNCTION Type divide(Type a, Type b) { return vdivq_##f(a, b); }                    \
+    static HF_FUNCTION Type root(Type a) { return vsqrtq_##f(a); }                                \
     static HF_FUNCTION Type at_least(Type a, Type b) { return vbslq_##f(vcgtq_##f(a, b), a, b); } \
     static HF_FUNCTION Type if_at_most(Type a, Type b, Type yes, Type no) {                       \
       return vbslq_##f(vcleq_##f(a, b), yes, no);                                                 \
@@ -116,6 +118,10 @@ struct Intrinsics {
   static HF_FUNCTION Register subtract(Register a, Register b) { return a - b; }
   static HF_FUNCTION Register multiply(Register a, Register b) { return a * b; }
   static HF_FUNCTION Register divide(Register a, Register b) { return a / b; }
+  static HF_FUNCTION Register root(Register a) {
+    for (unsigned i = 0; i < kVectorBytes / sizeof(Real); ++i) a[i] = square_root(Real{a[i]});
+    return a;
+  }
   static HF_FUNCTION Register at_least(Register a, Register b) { return a > b ? a : b; }
   static HF_FUNCTION Register if_at_most(Register a, Register b, Register yes, Register no) {
     return a <= b ? yes : no;

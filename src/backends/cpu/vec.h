@@ -13,6 +13,7 @@ namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 using halofuse::at_least;
 using halofuse::if_at_most;
 using halofuse::magnitude;
+using halofuse::quick_root;
 using halofuse::reciprocal;
 
 template <class Real>
@@ -42,6 +43,7 @@ struct Vec {
   HF_FUNCTION Vec& operator+=(Vec other) { return *this = *this + other; }
 
   friend HF_FUNCTION Vec reciprocal(Vec a) { return Vec(Op::divide(Op::splat(1), a.lanes)); }
+  friend HF_FUNCTION Vec quick_root(Vec a) { return Vec(Op::root(a.lanes)); }
   friend HF_FUNCTION Vec at_least(Vec a, Vec bound) {
     return Vec(Op::at_least(a.lanes, bound.lanes));
   }

@@ -36,12 +36,6 @@ class SsimFilters {
     loops_.inputs_down(problem_, taps_.forward, rows, scratch_, length);
   }
 
-  // For a volume, whose moments are formed as it is loaded; into scratch.moments.
-  void filter_moments_down(const Moments* const* rows, int length) const {
-    loops_.moments_down(taps_.forward, problem_.radius, rows, moment_count(problem_),
-                        scratch_.moments, length);
-  }
-
   // Row j of scratch.moments, in place. Each field's loop fetches one of four upcoming rows.
   void filter_moments_along(int j, int length, const Upcoming* upcoming) const {
     Line<Real>* fields = scratch_.moments[j].field;
@@ -103,15 +97,13 @@ class SsimFilters {
   struct Loops {
     void (*inputs_down)(const similarity::Problem<Real>&, const Real*, const Input* const*,
                         Scratch&, int);
-    void (*moments_down)(const Real*, int, const Moments* const*, int, Moments*, int);
     void (*slopes_down)(const Real*, int, const Slopes* const*, int, Slopes*, int);
     void (*along)(const Real*, int, std::ptrdiff_t, const Real*, Real*, int, Upcoming);
   };
 
   template <int Radius, class Window = SsimWindow<Real, Radius>>
   static Loops loops_of() {
-    return {inputs_down<Window>, Window::template fields_down<Moments>,
-            Window::template fields_down<Slopes>, Window::along};
+    return {inputs_down<Window>, Window::template fields_down<Slopes>, Window::along};
   }
 
   static Loops loops_for(int unrolled_radius) {

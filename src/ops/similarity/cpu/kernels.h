@@ -28,7 +28,6 @@ template <class Real>
 struct CpuKernels {
   std::size_t (*scratch_bytes)(const Problem<Real>&);
   void (*run_tile)(const Problem<Real>&, const Buffers&, const CpuTile&, void* scratch);
-  void (*finish_volume_tile)(const Problem<Real>&, const Buffers&, const CpuTile&, void* scratch);
   void (*survey_chunk)(const Problem<Real>&, const Buffers&, int64_t plane_index, int chunk);
 };
 

@@ -11,8 +11,9 @@
 
 #include "ops/similarity/cpu/evaluate.h"
 #include "ops/similarity/cpu/filters.h"
+#include "ops/similarity/cpu/reader.h"
 #include "ops/similarity/cpu/upcoming.h"
-#include "ops/similarity/cpu/volume.h"
+#include "ops/similarity/cpu/writer.h"
 #include "ops/similarity/reduce.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
@@ -35,7 +36,6 @@ class SsimTile {
         writer_(columns),
         filters_(problem_, columns.taps, scratch_, tile_.channels),
         evaluator_(columns),
-        volume_(columns),
         upcoming_(columns),
         radius_(problem_.radius),
         ring_rows_(Scratch::ring_rows(radius_)),
@@ -43,7 +43,6 @@ class SsimTile {
     for (int i = 0; i < ring_rows_; ++i) {
       inputs_[i] = scratch_.input_ring() + i;
       slopes_[i] = slope_count_ > 0 ? scratch_.slope_ring(problem_) + i : nullptr;
-      moments_[i] = is_volume() ? scratch_.moment_ring(problem_) + i : nullptr;
     }
   }
 
@@ -57,22 +56,19 @@ class SsimTile {
     for (int k = 0; k < 2 * radius_; ++k) load(first - radius_ + k, k);
     for (int row = first; row < end; row += kBatch) {
       for (int j = 0; j < kBatch; ++j) load(row + radius_ + j, 2 * radius_ + j);
-      is_volume() ? filters_.filter_moments_down(moments_, length)
-                  : filters_.filter_moments_down(inputs_, length);
+      filters_.filter_moments_down(inputs_, length);
       for (int j = 0; j < kBatch; ++j) evaluate_row(row + j, j);
       if (slope_count_ > 0) {
         if (row - radius_ + kBatch > tile_.rows.first) finish_rows(row - radius_);
         rotate(slopes_);
       }
       rotate(inputs_);
-      if (is_volume()) rotate(moments_);
     }
     writer_.write_sums();
     evaluator_.write_doubts();
   }
 
  private:
-  bool is_volume() const { return problem_.window.slices.radius > 0; }
   int owned_length() const { return columns_.length(columns_.owned); }
   bool owns(int row) const { return within(row - tile_.rows.first, tile_.rows.count); }
 
@@ -85,16 +81,13 @@ class SsimTile {
   }
 
   void load(int row, int k) {
-    reader_.load(tile_.slice, row, *inputs_[k]);
-    if (is_volume()) volume_.load_moments(row, *moments_[k]);
+    reader_.load(row, *inputs_[k]);
     if (owns(row)) writer_.record_pixels(row, *inputs_[k]);
   }
 
   void evaluate_row(int row, int j) {
     const Input& centre = *inputs_[radius_ + j];
-    if (!similarity::is_centre(row, problem_.extents.rows, problem_.margin) ||
-        !similarity::is_centre(tile_.slice, problem_.extents.slices,
-                               problem_.window.slices.margin)) {
+    if (!similarity::is_centre(row, problem_.extents.rows, problem_.margin)) {
       for (int f = 0; f < slope_count_; ++f) {
         std::memset(slopes_[2 * radius_ + j]->field[f].at, 0, owned_length() * sizeof(Real));
       }
@@ -123,11 +116,7 @@ class SsimTile {
     for (int j = 0; j < kBatch; ++j) {
       if (!owns(first + j)) continue;
       fold_row(first + j, j);
-      if (is_volume()) {
-        volume_.keep_slopes(first + j, scratch_.filtered[j]);
-      } else {
-        writer_.store_gradients(first + j, *inputs_[j], scratch_.filtered[j]);
-      }
+      writer_.store_gradients(first + j, *inputs_[j], scratch_.filtered[j]);
     }
   }
 
@@ -180,14 +169,12 @@ class SsimTile {
   SsimWriter<Real, Masked> writer_;
   SsimFilters<Real, Masked> filters_;
   SsimEvaluator<Real, Masked> evaluator_;
-  SsimVolume<Real, Masked> volume_;
   SsimUpcoming<Real> upcoming_;
   int radius_;
   int ring_rows_;
   int slope_count_;
   int next_watched_row_ = problem_.margin + 2;
   Input* inputs_[kMostRingRows];
-  typename Scratch::Moments* moments_[kMostRingRows];
   Slopes* slopes_[kMostRingRows];
 };
 
@@ -196,19 +183,10 @@ void run_tile(const similarity::Problem<Real>& problem, const Buffers& buffers,
               const similarity::CpuTile& tile, void* memory) {
   const SsimColumns<Real> columns = {problem, buffers, tile,
                                      *static_cast<SsimScratch<Real>*>(memory)};
-  columns.prepare();
+  columns.prepare_writer();
+  columns.prepare_guard();
   if (present(problem.mask)) return SsimTile<Real, true>(columns).run();
   SsimTile<Real, false>(columns).run();
-}
-
-template <class Real>
-void finish_volume_tile(const similarity::Problem<Real>& problem, const Buffers& buffers,
-                        const similarity::CpuTile& tile, void* memory) {
-  const SsimColumns<Real> columns = {problem, buffers, tile,
-                                     *static_cast<SsimScratch<Real>*>(memory)};
-  columns.prepare();
-  if (present(problem.mask)) return SsimVolume<Real, true>(columns).finish();
-  SsimVolume<Real, false>(columns).finish();
 }
 
 template <class Real>
@@ -261,7 +239,7 @@ void survey_chunk(const similarity::Problem<Real>& problem, const Buffers& buffe
 
 template <class Real>
 similarity::CpuKernels<Real> ssim_kernels() {
-  return {SsimScratch<Real>::bytes, run_tile<Real>, finish_volume_tile<Real>, survey_chunk<Real>};
+  return {SsimScratch<Real>::bytes, run_tile<Real>, survey_chunk<Real>};
 }
 
 template similarity::CpuKernels<float> ssim_kernels();

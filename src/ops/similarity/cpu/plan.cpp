@@ -8,41 +8,20 @@
 
 #include "backends/cpu/team.h"
 #include "ops/similarity/call.h"
+#include "ops/similarity/cpu/cut.h"
 #include "ops/similarity/cpu/kernels.h"
 #include "ops/similarity/reduce.h"
+#include "ops/similarity/volume/plan.h"
 
 namespace halofuse::similarity {
 namespace {
-
-// Near-equal pieces of an axis.
-struct Cut {
-  int size;
-  int count;
-  int length;
-
-  Cut(int size, int longest)
-      : size(size), count(ceil_div(size, longest)), length(ceil_div(size, count)) {
-    count = ceil_div(size, length);
-  }
-
-  Span operator[](int64_t index) const {
-    const auto first = static_cast<int>(index * length);
-    return {first, min(length, size - first)};
-  }
-};
-
-double elements_of(const Extents& size) {
-  return static_cast<double>(size.images * size.channels) * size.slices * size.rows * size.columns;
-}
 
 template <class Real>
 int channels_in_tile(const Problem<Real>& problem, int halo, int most) {
   const int64_t channels = problem.extents.channels;
   const bool fits = channels <= most && channels * 8 * halo <= kCpuRowLength &&
                     problem.compositing.recipe.mixed <= 1;
-  return is_interleaved(problem) && problem.window.slices.radius == 0 && fits
-             ? static_cast<int>(channels)
-             : 1;
+  return is_interleaved(problem) && fits ? static_cast<int>(channels) : 1;
 }
 
 // For the planes that `is_wanted` says so of, in tiles of up to so many channels.
@@ -51,7 +30,6 @@ void run_tiles(Call<Real>& call, int most_channels, const IsWanted& is_wanted) {
   const Problem<Real>& problem = call.problem;
   const Extents& extents = problem.extents;
   const CpuKernels<Real> kernels = HF_CHOOSE(call.context, ssim_kernels<Real>)();
-  const double elements = elements_of(extents);
   survey_on_cpu(call);
 
   // Tiles are tall enough to make their halos cheap, and still many enough to share out evenly.
@@ -59,33 +37,23 @@ void run_tiles(Call<Real>& call, int most_channels, const IsWanted& is_wanted) {
   const int channels = channels_in_tile(problem, halo, most_channels);
   const Cut columns(extents.columns, kCpuRowLength / channels - 2 * halo);
   const Cut rows(extents.rows, max(28 * problem.radius, 216));
-  const int64_t in_slice = int64_t{rows.count} * columns.count;
-  const int64_t tiles = in_slice * extents.slices;
+  const int64_t tiles = int64_t{rows.count} * columns.count;
   const int64_t turns = channels > 1 ? 1 : channels_in_turn(problem);
   const int64_t groups = extents.channels / channels / turns;
   call.reserve_sums_and_doubts(tiles);
 
-  const auto on_every_tile = [&](std::string_view name, const auto& kernel) {
-    cpu::run_tasks(
-        call.context, name, extents.images * tiles * groups, elements * 16 * halo,
-        kernels.scratch_bytes(problem), [&](int64_t task, void* scratch) {
-          const int64_t index = task / groups % tiles;
-          CpuTile tile = {
-              {task / groups / tiles, task % groups}, channels,
-              static_cast<int>(index / in_slice),     rows[index % in_slice / columns.count],
-              columns[index % columns.count],         index};
-          if (!is_wanted(index_of(extents, tile.plane))) return;
-          for (int64_t turn = 0; turn < turns; ++turn, ++tile.plane.channel)
-            kernel(problem, call.buffers, tile, scratch);
-        });
-  };
-  const bool keeps_slopes = problem.window.slices.radius > 0 && has_gradient(problem);
-  if (keeps_slopes) {
-    call.buffers.at[kFieldsOut] =
-        call.workspace.template take<Real>(slope_count(problem) * static_cast<int64_t>(elements));
-  }
-  on_every_tile(std::is_same_v<Real, float> ? "ssim_rows" : "ssim_rows_float64", kernels.run_tile);
-  if (keeps_slopes) on_every_tile("ssim_volume_gradient", kernels.finish_volume_tile);
+  cpu::run_tasks(
+      call.context, std::is_same_v<Real, float> ? "ssim_rows" : "ssim_rows_float64",
+      extents.images * tiles * groups, elements_of(extents) * 16 * halo,
+      kernels.scratch_bytes(problem), [&](int64_t task, void* scratch) {
+        const int64_t index = task / groups % tiles;
+        CpuTile tile = {
+            {task / groups / tiles, task % groups}, channels, 0, rows[index / columns.count],
+            columns[index % columns.count],         index};
+        if (!is_wanted(index_of(extents, tile.plane))) return;
+        for (int64_t turn = 0; turn < turns; ++turn, ++tile.plane.channel)
+          kernels.run_tile(problem, call.buffers, tile, scratch);
+      });
 }
 
 template <class Real>
@@ -141,9 +109,15 @@ void survey_on_cpu(Call<Real>& call) {
 
 template <class Real>
 void run_on_cpu(Call<Real>& call, const WideProblem& wide_problem) {
-  run_tiles(call, kCpuMostChannels, [](int64_t /*plane*/) { return true; });
-  if constexpr (std::is_same_v<Real, float>) repeat_in_float64(call, wide_problem);
-  exact::settle_doubts(call);
+  if (is_square_ssim(call.problem)) {
+    run_tiles(call, kCpuMostChannels, [](int64_t /*plane*/) { return true; });
+    if constexpr (std::is_same_v<Real, float>) repeat_in_float64(call, wide_problem);
+    exact::settle_doubts(call);
+  } else {
+    volume::orient(call.problem);
+    survey_on_cpu(call);
+    volume::run_on_cpu(call);
+  }
   for (int64_t result = 0; call.reduces() && result < call.results; ++result) {
     sum_alone<ResultTerms<Real>>(call.problem, call.buffers, result);
   }

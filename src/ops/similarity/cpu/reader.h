@@ -15,11 +15,10 @@ class SsimReader {
       : columns_(columns), problem_(columns.problem), scratch_(columns.scratch) {}
 
   // Fills a row of inputs from the padded image.
-  void load(int slice, int row, Input& input) const {
+  void load(int row, Input& input) const {
     const int length = columns_.length(columns_.inputs);
-    const Source source = {source_of(slice, problem_.extents.slices, problem_.border),
-                           source_of(row, problem_.extents.rows, problem_.border)};
-    if (source.row < 0 || source.slice < 0) return fill_black(input, 0, length);
+    const int source = source_of(row, problem_.extents.rows, problem_.border);
+    if (source < 0) return fill_black(input, 0, length);
     const int first = columns_.index(columns_.loaded, columns_.inputs);
     Real* mask = input.mask.at + first;
     if (Masked || present(problem_.multiplier)) read_mask(source, mask);
@@ -35,11 +34,6 @@ class SsimReader {
   }
 
  private:
-  struct Source {
-    int slice;
-    int row;
-  };
-
   // Of the loaded elements from `first` on.
   struct Pairs {
     const Real* x;
@@ -50,18 +44,18 @@ class SsimReader {
 
   int count() const { return columns_.length(columns_.loaded); }
 
-  const Real* read(similarity::Slot slot, const Layout& layout, Source source, Real* spare) const {
-    return columns_.rows_of(slot, layout, source.slice, columns_.loaded).read(source.row, spare);
+  const Real* read(similarity::Slot slot, const Layout& layout, int source, Real* spare) const {
+    return columns_.rows_of(slot, layout, 0, columns_.loaded).read(source, spare);
   }
 
-  void read_mask(Source source, Real* __restrict weights) const {
+  void read_mask(int source, Real* __restrict weights) const {
     const Real* mask = read(similarity::kMask, Masked ? problem_.mask : problem_.multiplier, source,
                             scratch_.spare[0].at);
     for (int i = 0, end = count(); i < end; ++i) weights[i] = mask_weight(mask[i]);
   }
 
   // In the units of the range; in place, or in this spare row.
-  const Real* read_image(similarity::Slot slot, const Layout& layout, int rescales, Source source,
+  const Real* read_image(similarity::Slot slot, const Layout& layout, int rescales, int source,
                          int spare) const {
     Real* out = scratch_.spare[spare].at;
     const Real* values = read(slot, layout, source, out);
@@ -74,7 +68,7 @@ class SsimReader {
 
   // Of y with x or the adjusted image, in one stretch or several.
   template <class Take>
-  HF_FUNCTION void read_pairs(similarity::Image first, Source source, Real* slopes,
+  HF_FUNCTION void read_pairs(similarity::Image first, int source, Real* slopes,
                               const Take& take) const {
     const bool is_x = first == similarity::kImageX;
     if (problem_.composites == 0) {
@@ -85,8 +79,8 @@ class SsimReader {
     }
     const similarity::Span loaded = columns_.loaded;
     for_each_composited<Real>(problem_, columns_.buffers, columns_.tile.plane,
-                              {source.slice, source.row, loaded.first, loaded.count, columns_.step},
-                              !is_x, [&](int at, int length, const auto& pixels) {
+                              {0, source, loaded.first, loaded.count, columns_.step}, !is_x,
+                              [&](int at, int length, const auto& pixels) {
                                 for (int i = 0; i < length; i += Vec<Real>::kLanes)
                                   Vec<Real>::load(pixels.slope + i).store(slopes + at + i);
                                 take({pixels.x, pixels.y, at, length});

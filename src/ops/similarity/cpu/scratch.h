@@ -50,7 +50,6 @@ struct SsimScratch {
   Slopes slopes;
   Slopes filtered[kBatch];
   Line<Real> spare[4];
-  Input neighbour;   // a row of another slice
   Line<Real> reach;  // the furthest so far
   Line<Real> mean_doubt;
   Line<Real> gradient_doubt;
@@ -59,17 +58,12 @@ struct SsimScratch {
 
   static HF_FUNCTION int ring_rows(int radius) { return 2 * radius + kBatch; }
   static std::size_t bytes(const similarity::Problem<Real>& problem) {
-    const std::size_t row = sizeof(Input) + (has_gradient(problem) ? sizeof(Slopes) : 0) +
-                            (problem.window.slices.radius > 0 ? sizeof(Moments) : 0);
+    const std::size_t row = sizeof(Input) + (has_gradient(problem) ? sizeof(Slopes) : 0);
     return sizeof(SsimScratch) + ring_rows(problem.radius) * row;
   }
   Input* input_ring() { return reinterpret_cast<Input*>(this + 1); }
-  Moments* moment_ring(const similarity::Problem<Real>& problem) {
-    return reinterpret_cast<Moments*>(input_ring() + ring_rows(problem.radius));
-  }
   Slopes* slope_ring(const similarity::Problem<Real>& problem) {
-    return reinterpret_cast<Slopes*>(
-        moment_ring(problem) + (problem.window.slices.radius > 0 ? ring_rows(problem.radius) : 0));
+    return reinterpret_cast<Slopes*>(input_ring() + ring_rows(problem.radius));
   }
 };
 

@@ -28,7 +28,6 @@ class SsimUpcoming {
     add(similarity::kGradAdjusted, problem.grad_adjusted, own);
     add(similarity::kPixelWeight, problem.pixel_weight, own);
     add(similarity::kMask, surveyed_mask(problem), own);
-    if (problem.composites == 0) return;
     add(similarity::kMask, steps.mask, own);
     add(similarity::kAlpha, steps.alpha, own);
   }

@@ -30,8 +30,8 @@ struct SsimTaps {
     for (int k = 0; k <= 2 * radius; ++k)
       flipped[2 * radius - k] = forward[k] = problem.window.rows.taps[k];
     if constexpr (std::is_same_v<Real, float>) {
-      if (radius < 3 || radius > similarity::kMostUnitRadius || !is_symmetric(problem) ||
-          !unit_taps_fit(problem))
+      if (!is_square_ssim(problem) || radius < 3 || radius > similarity::kMostUnitRadius ||
+          !is_symmetric(problem) || !unit_taps_fit(problem))
         return;
       const similarity::UnitTaps unit = unit_taps_of(problem);
       for (int k = 0; k <= 2 * radius; ++k)

@@ -45,82 +45,99 @@ class SsimWriter {
     const int first = columns_.index(span, columns_.centres);
     const Real* values = scratch_.dissimilarity.at + first;
     const Real* mask = mask_of(centre, span);
-    const auto error = [&](int i) { return visible(mask, i, similarity::not_negative(values[i])); };
+    const Bounds<Real> bounds = bounds_of_terms();
+    const auto error = [&](int i) { return visible(mask, i, bounds.clamp(values[i])); };
     if (present(problem_.error_map))
       store_map(similarity::kErrorMap, problem_.error_map, row, error);
     if (present(problem_.grad_weight)) {
       const Real* slopes = weighted(scratch_.ssim_weight.at + first, row, centre, span, false);
       add_to_weight_gradients(row, span, false, [&](int i) {
         const Real slope = weight_slopes(similarity::Weights<Real>{slopes[i], 0}).dissimilarity;
-        return unless_hidden(slope, similarity::not_negative(values[i]));
+        return unless_hidden(slope, bounds.clamp(values[i]));
       });
     }
     if (problem_.writes_map != 0) return store_result_maps(row, centre, values);
     add_up(row, centre, span, scratch_.dissimilarity_sums.at, [&](int i) { return values[i]; });
   }
 
+  // For `store_gradient`, of any image.
+  const Real* l1_weights(int row, const Input& input) const {
+    if (problem_.l1_factor == 0) return scratch_.l1_weight.at;
+    return steepened(weighted(scratch_.l1_weight.at, row, input, columns_.owned, true), input,
+                     columns_.owned);
+  }
+
+  // If the image has one. Its windows give pixel i the gradient from_windows(i), before any mask.
+  template <class FromWindows>
+  HF_FUNCTION void store_gradient(similarity::Image image, int row, const Input& input,
+                                  const Real* l1_weights, const FromWindows& from_windows) const {
+    const Real* l1 = l1_differences(input, columns_.owned);
+    const Real* mask = mask_of(input, columns_.owned);
+    const Real sign = image == similarity::kImageY ? -1 : 1;
+    const auto masked = [&](int i) {
+      return visible(mask, i, Masked ? mask[i] * from_windows(i) : from_windows(i));
+    };
+    if (problem_.l1_factor == 0 || (image == similarity::kImageX && present(problem_.adjusted)))
+      return store_row(image, row, input, masked);
+    store_row(image, row, input, [&](int i) {
+      return masked(i) + visible(mask, i, similarity::l1_gradient(l1[i], sign * l1_weights[i]));
+    });
+  }
+
+  // Every image's, from the slopes of math.h.
   void store_gradients(int row, const Input& input, const Slopes& slopes) const {
-    const Span span = columns_.owned;
-    const Real* l1_weights = scratch_.l1_weight.at;
-    if (problem_.l1_factor != 0)
-      l1_weights = steepened(weighted(l1_weights, row, input, span, true), input, span);
-    const Real* l1 = l1_differences(input, span);
-    const Real* mask = mask_of(input, span);
-    const Real* sums = input.sum.at + columns_.index(span, columns_.inputs);
-    const Real* differences = input.difference.at + columns_.index(span, columns_.inputs);
+    const Real* weights = l1_weights(row, input);
+    const int first = columns_.index(columns_.owned, columns_.inputs);
+    const Real* sums = input.sum.at + first;
+    const Real* differences = input.difference.at + first;
     const Real* shifts = scratch_.difference_shift.at;
     const Real scale = columns_.taps.scale;
-    const auto masked = [&](int i, Real from_ssim) {
-      return visible(mask, i, Masked ? mask[i] * (scale * from_ssim) : scale * from_ssim);
+    const auto store_image = [&](similarity::Image image, int constant, Real sign) {
+      store_gradient(image, row, input, weights, [&](int i) {
+        return scale * similarity::ssim_gradient(slopes.field[constant].at[i],
+                                                 slopes.field[similarity::kBySum].at[i],
+                                                 slopes.field[similarity::kByDifference].at[i],
+                                                 sums[i], sign * (differences[i] - shifts[i]));
+      });
     };
-    const auto with_l1 = [&](int i, Real from_ssim, Real sign) {
-      return masked(i, from_ssim) +
-             visible(mask, i, similarity::l1_gradient(l1[i], sign * l1_weights[i]));
-    };
-    const auto store_image = [&](similarity::Slot slot, const Layout& layout, int constant,
-                                 Real sign, bool has_l1) {
-      const auto from_ssim = [&](int i) {
-        return similarity::ssim_gradient(slopes.field[constant].at[i],
-                                         slopes.field[similarity::kBySum].at[i],
-                                         slopes.field[similarity::kByDifference].at[i], sums[i],
-                                         sign * (differences[i] - shifts[i]));
-      };
-      if (has_l1 && problem_.l1_factor != 0) {
-        store_gradient(slot, layout, row, input,
-                       [&](int i) { return with_l1(i, from_ssim(i), sign); });
-      } else {
-        store_gradient(slot, layout, row, input, [&](int i) { return masked(i, from_ssim(i)); });
-      }
-    };
-    store_image(similarity::kGradX, problem_.grad_x, similarity::kConstantForX, 1,
-                !present(problem_.adjusted));
-    store_image(similarity::kGradY, problem_.grad_y, slope_count(problem_) - 1, -1, true);
+    store_image(similarity::kImageX, similarity::kConstantForX, 1);
+    store_image(similarity::kImageY, slope_count(problem_) - 1, -1);
     const bool has_luminance = problem_.adjusts_luminance != 0;
-    store_gradient(similarity::kGradAdjusted, problem_.grad_adjusted, row, input, [&](int i) {
+    store_gradient(similarity::kImageAdjusted, row, input, weights, [&](int i) {
       const Real slope = slopes.field[similarity::kForAdjusted].at[i];
-      return with_l1(i, has_luminance ? slope : 0, 1);
+      return scale * (has_luminance ? slope : 0);
     });
+  }
+
+  // Of one channel's terms, and of its |x - y| / data_range.
+  Pair<double> sums(int channel) const {
+    const auto total = [&](const Line<double>& line) {
+      double sum = 0;
+      for (int i = channel; i < columns_.length(columns_.owned); i += columns_.step)
+        sum += line.at[i];
+      return sum;
+    };
+    return {total(scratch_.dissimilarity_sums), total(scratch_.l1_sums) / columns_.range};
   }
 
   void write_sums() const {
     if (problem_.writes_map != 0 || !has_results(problem_)) return;
-    const int step = columns_.step;
     const int64_t first_plane = index_of(problem_.extents, columns_.tile.plane);
-    for (int channel = 0; channel < step; ++channel) {
-      const auto total = [&](const Line<double>& sums, Real unit) {
-        double sum = 0;
-        for (int i = channel; i < columns_.length(columns_.owned); i += step) sum += sums.at[i];
-        return static_cast<Real>(sum / unit);
-      };
-      write_partials(
-          problem_, columns_.buffers, first_plane + channel, columns_.tile.index,
-          {total(scratch_.dissimilarity_sums, 1), total(scratch_.l1_sums, columns_.range)});
+    for (int channel = 0; channel < columns_.step; ++channel) {
+      const auto [terms, distances] = sums(channel);
+      write_partials(problem_, columns_.buffers, first_plane + channel, columns_.tile.index,
+                     {static_cast<Real>(terms), static_cast<Real>(distances)});
     }
   }
 
  private:
   static HF_FUNCTION Real visible(const Real* mask, int i, Real value) {
     return Masked && mask[i] == 0 ? 0 : value;
+  }
+
+  // What `bounded` does, in a form that a loop can keep in registers.
+  Bounds<Real> bounds_of_terms() const {
+    return {bounded(problem_, Real(-INFINITY)), bounded(problem_, Real(INFINITY))};
   }
 
   const Real* mask_of(const Input& input, Span span) const {
@@ -189,9 +206,9 @@ class SsimWriter {
         scaled[i] = unless_hidden(scaled[i], factors[i]);
     };
     if (has_upstream) {
-      const Span part = columns_.overlap(span, problem_.margin);
+      const Span part = columns_.overlap(span, columns_.margin);
       scale(part, columns_.map_rows(similarity::kUpstream, problem_.upstream, part)
-                      .read(row - problem_.margin, scratch_.spare[2].at));
+                      .read(row - problem_.window.rows.margin, scratch_.spare[2].at));
     }
     if (by_pixel_weights) {
       const Span part = columns_.overlap(span, 0);
@@ -243,8 +260,12 @@ class SsimWriter {
   }
 
   template <class Value>
-  HF_FUNCTION void store_gradient(similarity::Slot slot, const Layout& layout, int row,
-                                  const Input& input, const Value& value) const {
+  HF_FUNCTION void store_row(similarity::Image image, int row, const Input& input,
+                             const Value& value) const {
+    constexpr similarity::Slot kSlots[] = {similarity::kGradX, similarity::kGradY,
+                                           similarity::kGradAdjusted};
+    const similarity::Slot slot = kSlots[image];
+    const Layout& layout = gradient_layout(problem_, image);
     if (!present(layout)) return;
     const Rows<Real> rows = columns_.rows_of(slot, layout, columns_.tile.slice, columns_.owned);
     Real* __restrict out = rows.destination(row, scratch_.spare[1].at);
@@ -264,9 +285,10 @@ class SsimWriter {
   HF_FUNCTION void store_map(similarity::Slot slot, const Layout& layout, int row,
                              const Value& value) const {
     const Rows<Real> rows = columns_.map_rows(slot, layout, columns_.counted);
-    Real* __restrict out = rows.destination(row - problem_.margin, scratch_.spare[0].at);
+    Real* __restrict out =
+        rows.destination(row - problem_.window.rows.margin, scratch_.spare[0].at);
     for (int i = 0, end = columns_.length(columns_.counted); i < end; ++i) out[i] = value(i);
-    rows.commit(row - problem_.margin, out);
+    rows.commit(row - problem_.window.rows.margin, out);
   }
 
   void store_result_maps(int row, const Input& centre, const Real* dissimilarities) const {
@@ -276,13 +298,13 @@ class SsimWriter {
     const Real* weights =
         present(problem_.pixel_weight) ? pixel_weights(row, span) : scratch_.ones.at;
     const Real range = columns_.range;
+    const Bounds<Real> bounds = bounds_of_terms();
     for (const similarity::Slot slot :
          {similarity::kResult, similarity::kL1Term, similarity::kSsimTerm}) {
       if (!present(result_layout(problem_, slot))) continue;
       const similarity::Formula<Real> formula = formula_of(problem_, slot);
       store_map(slot, result_layout(problem_, slot), row, [&](int i) {
-        return combined(formula,
-                        visible(mask, i, weights[i] * similarity::not_negative(dissimilarities[i])),
+        return combined(formula, visible(mask, i, weights[i] * bounds.clamp(dissimilarities[i])),
                         visible(mask, i, weights[i] * magnitude(differences[i]) / range));
       });
     }

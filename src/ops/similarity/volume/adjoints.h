@@ -30,7 +30,7 @@ HF_FUNCTION void find_anchor(Axis axis, Taps taps, HF_THREAD const Inputs& in, i
                              HF_THREAD Level<T>& anchor) {
   Level<T> sums = {T(-0.0F), T(-0.0F)};
   Level<T> weights = {T(1e-30F), T(1e-30F)};
-  HF_UNROLL
+  HF_EACH
   for (int k = 0; k < axis.size(); ++k) {
     const AnchoredSlopes<T> input = in[first + k];
     const Level<T> size = {magnitude(input.slopes.by_other), magnitude(input.slopes.by_own)};
@@ -49,7 +49,7 @@ HF_FUNCTION void collect_alone(Axis axis, Taps taps, HF_THREAD const Inputs& in,
   Level<T> anchor = in[first + axis.radius()].anchor;
   if (Axis::kSearches) find_anchor(axis, taps, in, first, anchor);
   Slopes<T> sums = exact::no_slopes<T>();
-  HF_UNROLL
+  HF_EACH
   for (int k = 0; k < axis.size(); ++k) add(T(taps[k]), in[first + k].about(anchor), sums);
   out[first] = AnchoredSlopes<T>{anchor, sums};
 }
@@ -65,7 +65,7 @@ HF_FUNCTION void collect_half(Axis axis, HF_THREAD const Inputs& in, int first,
   Slopes<T> sums[Axis::kRun];
   if (Axis::kIsBox) {
     Slopes<T> growing = exact::no_slopes<T>();
-    HF_UNROLL
+    HF_EACH
     for (int j = 0; j < count - Axis::kRun; ++j)
       add(T(1), in[first + (IsLeft ? Axis::kRun : count) + j].about(anchor), growing);
     HF_UNROLL
@@ -77,7 +77,7 @@ HF_FUNCTION void collect_half(Axis axis, HF_THREAD const Inputs& in, int first,
   } else {
     HF_UNROLL
     for (int i = 0; i < Axis::kRun; ++i) sums[i] = exact::no_slopes<T>();
-    HF_UNROLL
+    HF_EACH
     for (int j = begin; j < begin + count; ++j) {
       const Slopes<T> terms = in[first + j].about(anchor);
       HF_UNROLL
@@ -103,24 +103,34 @@ struct Placing {
   Border border;
 };
 
-// Padding that repeats voxels changes the taps of those near an edge.
+// Padding that repeats voxels changes the taps of those near an edge: perhaps of these `count`.
+HF_FUNCTION bool is_folded(Placing at, int count, int radius) {
+  return radius > 0 && repeats_pixels(at.border) &&
+         (at.voxel <= radius || at.voxel + count >= at.size - radius);
+}
+
+// The weights that the windows around output i give it and its copies.
+template <class Axis, class Real, int N>
+HF_FUNCTION void fold_taps(Axis axis, Placing at, int i, HF_THREAD Real (&taps)[N]) {
+  const int radius = axis.radius();
+  const int voxel = at.voxel + i;
+  const bool is_repeated = may_be_repeated(voxel, at.size, radius, at.border);
+  HF_NO_UNROLL
+  for (int k = 0; k < axis.size(); ++k) {
+    taps[k] = axis.tap(2 * radius - k);
+    if (is_repeated)
+      taps[k] +=
+          folded_tap(axis.window->taps, radius, at.size, at.border, voxel, voxel - radius + k);
+  }
+}
+
 template <class Axis, class Inputs, class T, int N>
 HF_FUNCTION void collect_folded(Axis axis, Placing at, HF_THREAD const Inputs& in,
                                 HF_THREAD AnchoredSlopes<T> (&out)[N]) {
-  using Real = typename Axis::Real;
-  const int radius = axis.radius();
   HF_UNROLL
   for (int i = 0; i < N; ++i) {
-    Real taps[Axis::kMostTaps];
-    const int voxel = at.voxel + i;
-    const bool is_repeated = may_be_repeated(voxel, at.size, radius, at.border);
-    HF_NO_UNROLL
-    for (int k = 0; k < axis.size(); ++k) {
-      taps[k] = axis.tap(2 * radius - k);
-      if (is_repeated)
-        taps[k] +=
-            folded_tap(axis.window->taps, radius, at.size, at.border, voxel, voxel - radius + k);
-    }
+    typename Axis::Real taps[Axis::kMostTaps];
+    fold_taps(axis, at, i, taps);
     collect_alone(axis, &taps[0], in, i, out);
   }
 }
@@ -130,12 +140,10 @@ template <class Axis, class Inputs, class T, int N>
 HF_FUNCTION void collect_slopes(Axis axis, Placing at, HF_THREAD const Inputs& in,
                                 HF_THREAD AnchoredSlopes<T> (&out)[N]) {
   const int radius = axis.radius();
-  if (radius > 0 && repeats_pixels(at.border) &&
-      (at.voxel <= radius || at.voxel + N >= at.size - radius))
-    return collect_folded(axis, at, in, out);
+  if (is_folded(at, N, radius)) return collect_folded(axis, at, in, out);
   HF_UNROLL
   for (int first = 0; first < N; first += Axis::kHasHalves ? Axis::kRun : 1) {
-    if (radius == 0) {
+    if (Axis::kRun == 1 && radius == 0) {
       out[first] = in[first];
     } else if (Axis::kHasHalves) {
       collect_half<true>(axis, in, first, out);

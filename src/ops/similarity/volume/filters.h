@@ -36,7 +36,7 @@ HF_FUNCTION void filter_by_taps(Axis axis, HF_THREAD const Inputs& in, int first
   Moments<T> sums[Axis::kRun];
   HF_UNROLL
   for (int i = 0; i < Axis::kRun; ++i) sums[i] = exact::no_moments<T>();
-  HF_UNROLL
+  HF_EACH
   for (int j = 0; j < Axis::kRun + 2 * axis.radius(); ++j) {
     const Moments<T> terms = in[first + j].template terms_about<Subtracts>(pivot);
     HF_UNROLL
@@ -58,7 +58,7 @@ HF_FUNCTION void filter_box(Axis axis, HF_THREAD const Inputs& in, int first,
   const Level<T> pivot = in[first + axis.radius() + (Axis::kRun - 1) / 2].mean();
   Moments<T> sums[Axis::kRun];
   Moments<T> growing = exact::no_moments<T>();
-  HF_UNROLL
+  HF_EACH
   for (int j = Axis::kRun; j < axis.size(); ++j)
     add(T(1), in[first + j].template terms_about<Subtracts>(pivot), growing);
   HF_UNROLL
@@ -83,7 +83,7 @@ HF_FUNCTION void filter_searching(Axis axis, HF_THREAD const Inputs& in, int fir
                                   HF_THREAD AnchoredMoments<T> (&out)[N]) {
   Level<T> pivot = in[first].mean();
   T most = T(axis.tap(0)) * in[first].moments.coverage;
-  HF_UNROLL
+  HF_EACH
   for (int k = 1; k < axis.size(); ++k) {
     const AnchoredMoments<T> input = in[first + k];
     const T weight = T(axis.tap(k)) * input.moments.coverage;
@@ -92,7 +92,7 @@ HF_FUNCTION void filter_searching(Axis axis, HF_THREAD const Inputs& in, int fir
     most = at_least(weight, most);
   }
   Moments<T> sums = exact::no_moments<T>();
-  HF_UNROLL
+  HF_EACH
   for (int k = 0; k < axis.size(); ++k) {
     const AnchoredMoments<T> input = in[first + k];
     add(T(axis.tap(k)) * input.moments.coverage, input.template terms_about<Subtracts>(pivot),
@@ -108,7 +108,7 @@ HF_FUNCTION void filter_moments(Axis axis, HF_THREAD const Inputs& in,
                                 HF_THREAD AnchoredMoments<T> (&out)[N]) {
   HF_UNROLL
   for (int first = 0; first < N; first += Axis::kRun) {
-    if (axis.radius() == 0) {
+    if (Axis::kRun == 1 && axis.radius() == 0) {
       out[first] = in[first];
     } else if (Axis::kSearches) {
       filter_searching<Subtracts>(axis, in, first, out);

@@ -33,11 +33,8 @@ Order order_of(const Problem<Real>& problem) {
   return order;
 }
 
-}  // namespace
-
 template <class Real>
-void orient(Problem<Real>& problem) {
-  const Order order = order_of(problem);
+void reorder(const Order& order, Problem<Real>& problem) {
   reorder(order, problem.extents.slices, problem.extents.rows, problem.extents.columns);
   reorder(order, problem.window.slices, problem.window.rows, problem.window.columns);
   Compositing<Real>& steps = problem.compositing;
@@ -49,7 +46,21 @@ void orient(Problem<Real>& problem) {
     reorder(order, layout->slice, layout->row, layout->column);
 }
 
+}  // namespace
+
+template <class Real>
+void orient(Problem<Real>& problem) {
+  reorder(order_of(problem), problem);
+}
+
+template <class Real>
+void exchange_slices_and_rows(Problem<Real>& problem) {
+  reorder({1, 0, 2}, problem);
+}
+
 template void orient(Problem<float>&);
 template void orient(Problem<double>&);
+template void exchange_slices_and_rows(Problem<float>&);
+template void exchange_slices_and_rows(Problem<double>&);
 
 }  // namespace halofuse::similarity::volume

@@ -16,6 +16,10 @@ namespace halofuse::similarity::volume {
 template <class Real>
 void orient(Problem<Real>& problem);
 
+// For a kernel that streams across the slices, and is given an image.
+template <class Real>
+void exchange_slices_and_rows(Problem<Real>& problem);
+
 // MS-SSIM's recount: see product.h.
 template <class Real>
 struct Recount {

@@ -1,0 +1,104 @@
+// Cuts a call into pieces for the CPU's threads. They depend on a plane's shape alone, so that the
+// result has the same bits on any number of threads.
+#include "ops/similarity/volume/plan.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "backends/cpu/team.h"
+#include "ops/similarity/cpu/cut.h"
+#include "ops/similarity/volume/cpu/kernel.h"
+
+namespace halofuse::similarity::volume {
+namespace {
+
+int rounded_up(int length, int unit) { return ceil_div(length, unit) * unit; }
+
+struct Cuts {
+  Cut slices;
+  Cut rows;
+  Cut columns;
+
+  int64_t count() const { return int64_t{slices.count} * rows.count * columns.count; }
+
+  CpuPiece piece(Plane plane, int64_t index) const {
+    const int64_t line = index / columns.count;
+    return {plane, slices[line / rows.count], rows[line % rows.count],
+            columns[index % columns.count], false};
+  }
+};
+
+// A piece keeps the moments of a window's depth of slices, which should fit the second cache; but
+// it is never so narrow that the windows around it are most of its work. A row of windows is whole
+// vectors of 16.
+template <class Real>
+Cuts cuts_of(const Problem<Real>& problem) {
+  const Window<Real>& window = problem.window;
+  const Extents& size = problem.extents;
+  const auto halos = [&](const AxisWindow<Real>& axis) {
+    return has_gradient(problem) ? 2 * axis.radius : 0;
+  };
+  const bool is_flat = window.rows.radius == 0;
+  const int width = is_flat ? 256 : 64;
+  const int columns =
+      rounded_up(std::max(width, 4 * window.columns.radius), 16) - halos(window.columns);
+  const int rows = is_flat ? 1 : rounded_up(std::max(24, 4 * window.rows.radius), kCpuRun);
+  const int slices = std::max(216, 28 * window.slices.radius);
+  return {Cut(size.slices, slices, kCpuRun), Cut(size.rows, rows, is_flat ? 1 : kCpuRun),
+          Cut(size.columns, columns)};
+}
+
+}  // namespace
+
+template <class Real>
+void run_on_cpu(Call<Real>& call, const Recount<Real>* recount) {
+  Problem<Real>& problem = call.problem;
+  if (problem.window.slices.radius == 0) exchange_slices_and_rows(problem);
+  const Cuts cuts = cuts_of(problem);
+  if (recount == nullptr) {
+    call.reserve_sums(cuts.count());
+  } else {
+    problem.totals_centres = problem.totals_pixels = 0;
+  }
+  const auto is_wanted = [&](int64_t plane) {
+    return recount == nullptr ||
+           std::abs(reinterpret_cast<const Real*>(recount->means)[recount->first_mean + plane]) <
+               recount->limit;
+  };
+  bool wants_any = false;
+  for (int64_t plane = 0; plane < call.planes() && !wants_any; ++plane)
+    wants_any = is_wanted(plane);
+  if (!wants_any) return;
+
+  // Each partial sum has a task, which takes every `groups`th piece.
+  const int64_t sums = problem.dissimilarity_sums.per_plane;
+  const int64_t groups = sums > 0 ? sums : cuts.count();
+  const int64_t turns = channels_in_turn(problem);
+  const CpuKernel<Real> kernel = HF_CHOOSE(call.context, volume_kernel<Real>)();
+  const auto run_group = [&](int64_t plane, int64_t group, void* scratch) {
+    Pair<double> total = {0, 0};
+    for (int64_t index = group; index < cuts.count(); index += groups) {
+      CpuPiece piece = cuts.piece(plane_at(problem.extents, plane), index);
+      piece.recounts = recount != nullptr;
+      const Pair<double> part = kernel.run_piece(problem, call.buffers, piece, scratch);
+      total = {total.first + part.first, total.second + part.second};
+    }
+    if (sums == 0) return;
+    write_partials(problem, call.buffers, plane, group,
+                   {static_cast<Real>(total.first), static_cast<Real>(total.second)});
+  };
+  cpu::run_tasks(call.context, problem.correlates != 0 ? "lncc_slices" : "ssim_slices",
+                 call.planes() / turns * groups, 200 * elements_of(problem.extents),
+                 kernel.scratch_bytes(problem, cuts.piece({}, 0)),
+                 [&](int64_t task, void* scratch) {
+                   const int64_t first = task / groups * turns;
+                   for (int64_t plane = first; plane < first + turns; ++plane) {
+                     if (is_wanted(plane)) run_group(plane, task % groups, scratch);
+                   }
+                 });
+}
+
+template void run_on_cpu(Call<float>&, const Recount<float>*);
+template void run_on_cpu(Call<double>&, const Recount<double>*);
+
+}  // namespace halofuse::similarity::volume
