@@ -22,7 +22,7 @@ import halofuse
 BRAIN_SIZE = (160, 192, 224)
 # The intensities of scalp, skull, fluid, grey matter and white matter. Air is 0.
 T1 = (0.9, 0.1, 0.2, 0.5, 0.75)
-T2 = (0.45, 0.05, 0.95, 0.6, 0.35)
+T2 = (0.45, 0.05, 0.95, 0.6, 0.3)
 
 
 class Warp(torch.nn.Module):
@@ -60,7 +60,7 @@ def scan(places: Tensor, intensities: Sequence[float]) -> Tensor:
         + torch.sin(15 * z + 2 * torch.sin(8 * x - 5 * y))
     )
     ventricles = ((x / 0.3) ** 2 + ((y.abs() - 0.1 - x * x) / 0.07) ** 2 + (z / 0.2) ** 2).sqrt()
-    cortex = torch.maximum(radius, 0.68 + 0.07 * folds - 0.8 * (0.55 - radius).relu())
+    cortex = torch.maximum(radius, 0.67 + 0.07 * folds - 0.4 * (0.4 - radius).relu())
     scalp, skull, fluid, grey, white = intensities
     # Each layer covers those before it where its depth is positive.
     layers = [
@@ -82,7 +82,7 @@ def scans(size: Sequence[int], device: str) -> tuple[Tensor, Tensor, Tensor]:
     """The moving volume, the fixed one, and the places that the fixed one's voxels came from."""
     warp = Warp(size, cells=4).to(device)
     start = warp()
-    warp.shifts.copy_(0.1 * torch.randn(7, 7, 7, 3, generator=torch.Generator().manual_seed(0)))
+    warp.shifts.copy_(0.13 * torch.randn(7, 7, 7, 3, generator=torch.Generator().manual_seed(0)))
     truth = warp()
     # A scanner's gain varies slowly across its field, and differs from one scan to the next.
     gains = 0.9 + 0.1 * torch.sin(2 * start.sum(-1)), 0.9 + 0.1 * torch.cos(3 * start[..., 0])
@@ -94,7 +94,8 @@ def resampled(volume: Tensor, places: Tensor) -> Tensor:
 
 
 def correlation_loss(moved: Tensor, fixed: Tensor) -> Tensor:
-    return 1 - halofuse.lncc3d(moved, fixed, window=9)
+    """On a coarse grid, a box of 9 would hold too many kinds of tissue."""
+    return 1 - halofuse.lncc3d(moved, fixed, window=9 if min(fixed.shape[2:]) >= 128 else 5)
 
 
 class Registration:
@@ -106,12 +107,12 @@ class Registration:
     ) -> None:
         self.moving, self.fixed, self.loss = moving, fixed, loss
         self.warp = Warp(fixed.shape[2:], cells=6).to(fixed.device)
-        self.optimiser = torch.optim.Adam([self.warp.shifts], lr=0.01, eps=1e-4, fused=True)
+        self.optimiser = torch.optim.Adam([self.warp.shifts], lr=0.02, eps=1e-4, fused=True)
 
     def step(self) -> Tensor:
         loss = self.loss(resampled(self.moving, self.warp()), self.fixed)
         self.optimiser.zero_grad()
-        (loss + self.warp.roughness()).backward()
+        (loss + 0.02 * self.warp.roughness()).backward()
         self.optimiser.step()
         return loss.detach()
 
@@ -142,7 +143,7 @@ def edges(volume: Tensor) -> Tensor:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=150)
+    parser.add_argument("--steps", type=int, default=100)
     parser.add_argument(
         "--size", type=int, nargs=3, help="by default 160 192 224 on a GPU, and 64 80 96 on a CPU"
     )
