@@ -19,7 +19,7 @@ from torch.nn import functional as F
 import halofuse
 
 PAGE = (Path(__file__).parents[2] / "docs" / "migration.md").read_text(encoding="utf-8")
-SECTION = PAGE.partition("### Libraries without a drop-in")[2].partition("\n#")[0]
+SECTION = PAGE.partition("### More libraries")[2].partition("\n#")[0]
 ROWS = re.findall(r"^\| (\w[^|]*) \| `([^|]*)` \| (0\.\d+) \|$", SECTION, re.M)
 
 PHOTOGRAPH = skimage.data.astronaut()

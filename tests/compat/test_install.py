@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import halofuse
-from halofuse.compat import _replace, gaussian_splatting
+from halofuse.compat import _methods, _replace, gaussian_splatting
 
 TRAINER = """
     import sys
@@ -56,6 +56,23 @@ OWN_SSIM = """
 """
 
 
+OWN_NCC = """
+    import torch
+    import torch.nn.functional as F
+
+    class NCC:
+        def __init__(self, win=None):
+            self.win = win
+
+        def loss(self, y_true, y_pred):
+            box = torch.ones(1, 1, 9, 9).to("cuda")
+            total = lambda image: F.conv2d(image, box, padding=4)
+            centred = lambda a, b: total(a * b) - total(a) * total(b) / 81
+            spreads = centred(y_true, y_true) * centred(y_pred, y_pred)
+            return -(centred(y_true, y_pred) ** 2 / (spreads + 1e-5)).mean()
+"""
+
+
 def notes(done):
     lines = (line.partition("halofuse.compat: ") for line in done.stderr.splitlines())
     return [note for before, prefix, note in lines if prefix and not before]
@@ -69,6 +86,7 @@ def python(tmp_path):
         "site/diff_gaussian_rasterization/_C.py": "fusedssim = fusedssim_backward = None\n"
         "def rasterize(): return 'kept'",
         "site/fused_ssim.py": "",
+        "site/voxelmorph/torch/losses.py": textwrap.dedent(OWN_NCC),
         "project/helper.py": "",
         "project/utils/losses.py": textwrap.dedent(OWN_SSIM),
         "project/train.py": textwrap.dedent(TRAINER),
@@ -190,6 +208,39 @@ def test_a_fork_that_differs_is_refused(old, new, message):
     exec(textwrap.dedent(OWN_SSIM).replace(old, new), fork)
     with pytest.raises(_replace.DiffersError, match=message):
         _replace.replace_function(fork["ssim"], print)
+
+
+@pytest.mark.large
+def test_a_registration_program(python, tmp_path):
+    script = """
+        import torch
+        from fused_lncc import fused_lncc_loss
+        from voxelmorph.torch.losses import NCC
+
+        x = torch.rand(1, 1, 12, 12, 12)
+        print(f"{fused_lncc_loss(x, 2 * x):.3f} {NCC().loss(y_true=x, y_pred=2 * x):.3f}")
+    """
+    (tmp_path / "project/register.py").write_text(textwrap.dedent(script))
+    done = python("-m", "halofuse.compat", "project/register.py")
+    assert done.stdout == "0.000 -1.000\n", done.stderr
+    assert notes(done) == ["replaced fused_lncc", "replaced voxelmorph.torch.losses.NCC"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("return -", "return 1 - ", r"it gives 0\.\d+, where halofuse gives -0"),
+        ("1e-5", "1e-3", "where halofuse gives"),
+        ("y_pred):", "y_pred, mask=None):", "its loss has other arguments"),
+    ],
+)
+def test_a_class_that_differs_is_left_as_it_is(old, new, message):
+    fork = types.ModuleType("voxelmorph.torch.losses")
+    exec(textwrap.dedent(OWN_NCC).replace(old, new), vars(fork))
+    original = fork.NCC.loss
+    with pytest.warns(UserWarning, match=f"NCC is left as it is: .*{message}"):
+        _methods.replace_in(fork)
+    assert fork.NCC.loss is original
 
 
 def test_the_drop_in_itself_may_be_named(monkeypatch):

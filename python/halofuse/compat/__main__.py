@@ -1,4 +1,5 @@
-"""Run an unmodified script with halofuse in place of fused_ssim and pytorch_msssim.
+"""Run an unmodified script with halofuse in place of fused_ssim, pytorch_msssim and fused_lncc,
+and of MONAI's and VoxelMorph's SSIM and local correlation.
 
 --replace PACKAGE.MODULE.FUNCTION  also replace the program's own SSIM, if it gives the
                                    same results; may be repeated

@@ -10,10 +10,12 @@ from typing import Any
 import halofuse
 from halofuse._base.windows import Taps
 
+WIDEST = 63
+
 
 def is_fused(windows: Sequence[Taps]) -> bool:
     """Whether `ssim` or `ssim3d` takes these windows, one for each axis."""
-    return len(windows) in (2, 3) and len(set(windows)) == 1 and 3 <= len(windows[0]) <= 63
+    return len(windows) in (2, 3) and 3 <= max([len(taps) for taps in windows]) <= WIDEST
 
 
 def constants_fit(data_range: Any, k1: Any, k2: Any) -> bool:

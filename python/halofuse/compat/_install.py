@@ -16,6 +16,12 @@ from halofuse.compat import _hooks
 
 _STAND_INS = Path(__file__).parent / "_stand_ins"
 RASTERISER = "diff_gaussian_rasterization._C"
+WITH_CLASSES = (
+    "monai.losses.image_dissimilarity",
+    "monai.metrics.regression",
+    "neurite.nn.modules",
+    "voxelmorph.torch.losses",
+)
 
 
 def _replace_ssim_in(rasteriser: ModuleType) -> None:
@@ -24,15 +30,23 @@ def _replace_ssim_in(rasteriser: ModuleType) -> None:
         setattr(rasteriser, name, getattr(ours, name))
 
 
+def _replace_methods_in(module: ModuleType) -> None:
+    from halofuse.compat import _methods
+
+    _methods.replace_in(module)
+
+
 def stand_ins() -> list[str]:
     return sorted(path.stem for path in _STAND_INS.glob("*.py"))
 
 
 def install() -> None:
-    """Make `fused_ssim`, `fused_ssim_cuda` and `pytorch_msssim` import as the drop-ins.
+    """Make `fused_ssim`, `fused_ssim_cuda`, `fused_lncc` and `pytorch_msssim` import as drop-ins.
 
     They need not be installed. If `diff_gaussian_rasterization` is, `fusedssim` and
     `fusedssim_backward` in its `_C` are replaced too. Call this before importing any of them.
+
+    MONAI's and VoxelMorph's own classes for local correlation and SSIM then run halofuse's kernels.
     """
     if str(_STAND_INS) not in sys.path:
         # The first entry stays the script's folder, which scripts rely on.
@@ -44,3 +58,5 @@ def install() -> None:
             message = f"install: {name} was imported earlier; code that holds it keeps the original"
             warnings.warn(message, stacklevel=2)
     _hooks.after_import(RASTERISER, _replace_ssim_in)
+    for name in WITH_CLASSES:
+        _hooks.after_import(name, _replace_methods_in)

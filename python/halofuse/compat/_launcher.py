@@ -73,11 +73,20 @@ def _announcer(name: str) -> Callable[[ModuleType], None]:
     return announce
 
 
+def _announce_classes(_: ModuleType) -> None:
+    from halofuse.compat import _methods
+
+    for name in _methods.replaced:
+        say(f"replaced {name}")
+
+
 def prepare(functions: Sequence[str], torchmetrics: bool) -> None:
     _install.install()
     atexit.register(_sum_up)
     for name in (*_install.stand_ins(), _install.RASTERISER):
         _hooks.after_import(name, _announcer(name))
+    for name in _install.WITH_CLASSES:
+        _hooks.after_import(name, _announce_classes)
     _awaited.update({function: function.rpartition(".")[0] for function in functions})
     if torchmetrics:
         _awaited[_TORCHMETRICS] = "torchmetrics"

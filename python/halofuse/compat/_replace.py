@@ -79,6 +79,15 @@ def _compare(
     return None
 
 
+def check_alike(
+    original: Callable[..., Any], ours: Callable[..., Any], channels: int = 3, **options: Any
+) -> None:
+    """On one batch of images, on the CPU."""
+    batch, _, *sides = _SHAPES[0]
+    if error := _compare(original, ours, _images((batch, channels, *sides), "cpu"), **options):
+        raise DiffersError(f"given two images, it raises {error!r}")
+
+
 def _form(image: Tensor, options: dict[str, Any]) -> tuple[int, bool]:
     return image.ndim, bool(options.get("size_average", True))
 
@@ -147,7 +156,6 @@ def replace_torchmetrics() -> None:
 
     ours = _measures.structural_similarity_index_measure
     for data_range in (None, 1.0):
-        if error := _compare(original, ours, _images(_SHAPES[0], "cpu"), data_range=data_range):
-            raise DiffersError(f"given two images, it raises {error!r}")
+        check_alike(original, ours, data_range=data_range)
     _hooks.rebind(original, ours)
     StructuralSimilarityIndexMeasure.update = _updates.ssim  # type: ignore[method-assign]

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from halofuse._api import filter as _filter
 from halofuse._torch import tensors
@@ -64,6 +65,18 @@ def _are_fused(windows: Sequence[Any], data_range: object, k1: object, k2: objec
     )
 
 
+def made_odd(windows: Sequence[Any], *images: Tensor) -> tuple[list[Any], list[Tensor]]:
+    """For valid padding. An even window gains a tap of 0, and the images a pixel under it."""
+    lacks = [1 - (w.shape[-1] if isinstance(w, Tensor) else len(w)) % 2 for w in windows]
+    if not any(lacks):
+        return list(windows), list(images)
+    ends = [end for lack in reversed(lacks) for end in (0, lack)]
+    return [
+        F.pad(taps, (0, lack)) if isinstance(taps, Tensor) else (*taps, *[0.0] * lack)
+        for taps, lack in zip(windows, lacks, strict=True)
+    ], [F.pad(image, ends) for image in images]
+
+
 def filtered(x: Tensor, windows: Sequence[Any], padding: Literal["valid", "reflect"]) -> Tensor:
     """Each axis's window is a tuple of taps, or a tensor of them for each channel, (C, taps)."""
     if not any(isinstance(taps, Tensor) for taps in windows):
@@ -94,7 +107,7 @@ def similarity(
         x, y, data_range = with_scalar_range(x, y, data_range)
     fused_k1 = _NO_LUMINANCE if k1 is None else k1
     if _are_fused(windows, data_range, fused_k1, k2):
-        options = {"data_range": data_range, "padding": padding, "window": windows[0]}
+        options = {"data_range": data_range, "padding": padding, "window": tuple(windows)}
         result: Tensor = _composed.fused(
             x, y, len(windows), k1=fused_k1, k2=k2, reduction=reduction, **options
         )

@@ -50,11 +50,7 @@ def _fitted(taps: Any, *images: Tensor) -> tuple[list[Any], list[Tensor]]:
             f"are left unfiltered; a smaller win_size would filter them",
             stacklevel=2,
         )
-    if size % 2 == 0:  # The filters need an odd number: one more tap, of 0, over one more pixel.
-        taps = F.pad(taps, (0, 1)) if isinstance(taps, Tensor) else (*taps, 0.0)
-        ends = [end for side in reversed(sides) for end in (0, int(side >= size))]
-        images = tuple(F.pad(image, ends) for image in images)
-    return [taps if side >= size else (1.0,) for side in sides], list(images)
+    return _similarity.made_odd([taps if side >= size else (1.0,) for side in sides], *images)
 
 
 def gaussian_filter(input: Tensor, win: Tensor) -> Tensor:

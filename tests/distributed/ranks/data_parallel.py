@@ -11,6 +11,7 @@ from torchmetrics.image import StructuralSimilarityIndexMeasure as TheirMetric
 
 import halofuse
 from halofuse import nn
+from halofuse.compat import monai
 from halofuse.compat import torchmetrics as drop_in
 from halofuse.compat.torchmetrics import StructuralSimilarityIndexMeasure
 from halofuse.distributed import keep_rows_equal
@@ -168,6 +169,17 @@ def test_the_metric_sums_across_ranks(rank, reduction, maps):
     torch.testing.assert_close(
         metric.compute(), alone.compute(), rtol=0, atol=1e-4 if maps else 1e-5
     )
+
+
+def test_monais_metric_gathers_its_scores(rank):
+    x, y = images((3, 1, 12, 12), torch.float32)
+    metric = monai.SSIMMetric(2)
+    expected = metric(x, y)
+    for shares in ([[0, 1], [2]], [[], [0, 1, 2]]):
+        metric.reset()
+        for index in shares[rank]:
+            metric(x[[index]], y[[index]])
+        torch.testing.assert_close(metric.aggregate("none"), expected)
 
 
 @pytest.mark.parametrize(
