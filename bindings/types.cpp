@@ -69,6 +69,7 @@ void bind_shapes(nb::module_& module) {
         check_units(op, x, y, data_range, of_x.value_or(Levels{}), of_y.value_or(Levels{}));
       },
       "op"_a, "x"_a, "y"_a, "data_range"_a.none(), "of_x"_a = nb::none(), "of_y"_a = nb::none());
+  module.def("check_default_eps", check_default_eps, "op"_a, "x"_a, "y"_a, "of_x"_a, "of_y"_a);
 }
 
 std::string text_of(const Explanation& explanation) {

@@ -44,4 +44,9 @@ struct Levels {
 void check_units(std::string_view op, DType x, DType y, std::optional<double> data_range,
                  const Levels& of_x = {}, const Levels& of_y = {});
 
+/// Likewise for local correlation whose `eps` is left out: it refuses floats that both stay under
+/// 1/255, unless either is black.
+void check_default_eps(std::string_view op, DType x, DType y, const Levels& of_x,
+                       const Levels& of_y);
+
 }  // namespace halofuse

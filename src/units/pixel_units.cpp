@@ -54,6 +54,12 @@ void check_units(std::string_view op, DType x, DType y, std::optional<double> da
   reading.check_levels(Checker(op), of_x, of_y);
 }
 
+void check_default_eps(std::string_view op, DType x, DType y, const Levels& of_x,
+                       const Levels& of_y) {
+  units::Reading{x, y, std::nullopt, units::Demand::above_eps}.check_levels(Checker(op), of_x,
+                                                                            of_y);
+}
+
 namespace units {
 
 void Reading::check_dtypes(const Checker& check) const {

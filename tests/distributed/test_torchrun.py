@@ -41,7 +41,8 @@ def torchrun(ranks, backend, *files):
 
 
 def test_sharded_images_and_volumes_on_four_ranks():
-    torchrun(4, "gloo", "sharded_values.py", "sharded_volumes.py", "sharded_errors.py")
+    kinds = "values", "volumes", "correlation", "errors"
+    torchrun(4, "gloo", *(f"sharded_{kind}.py" for kind in kinds))
 
 
 def test_data_parallel_training_on_two_ranks():

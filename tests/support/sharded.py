@@ -46,14 +46,26 @@ def _assert_close(got, expected, scale):
     torch.testing.assert_close(got, expected, rtol=0, atol=bound, equal_nan=True)
 
 
-def check(name, x, y, mesh, dims, rows=None, *, sharded_mask=None, gain=1.0, **options):
-    """Hold the value and both gradients to those of the single-process function."""
-    wholes = [t.detach().requires_grad_(t.is_floating_point()) for t in (x, y)]
-    expected = getattr(halofuse, name)(*wholes, **options)
-    shards = [sharded(t, mesh, dims, rows).requires_grad_(t.is_floating_point()) for t in (x, y)]
+def check(
+    name, x, y, mesh, dims, rows=None, *, sharded_mask=None, weight_dims=None, gain=1.0, **options
+):
+    """Hold the value and all gradients to those of the single-process function. A `pixel_weight`
+    is a plain tensor, unless `weight_dims` shards it."""
+    given = {"x": (x, dims), "y": (y, dims)}
+    if "pixel_weight" in options:
+        given["pixel_weight"] = options.pop("pixel_weight"), weight_dims
+
+    def placed(whole, its_dims):
+        if its_dims is None:
+            return whole.detach()
+        return sharded(whole, mesh, its_dims, rows)
+
+    wholes = {k: t.detach().requires_grad_(t.is_floating_point()) for k, (t, _) in given.items()}
+    expected = getattr(halofuse, name)(**wholes, **options)
+    shards = {k: placed(*given[k]).requires_grad_(t.requires_grad) for k, t in wholes.items()}
     if sharded_mask is not None:
         options["mask"] = sharded_mask
-    got = getattr(halofuse.distributed, name)(*shards, **options)
+    got = getattr(halofuse.distributed, name)(**shards, **options)
     if not options.get("return_terms"):
         expected, got = [expected], [got]
     assert [term.requires_grad for term in got] == [term.requires_grad for term in expected]
@@ -75,8 +87,11 @@ def check(name, x, y, mesh, dims, rows=None, *, sharded_mask=None, gain=1.0, **o
     upstream = gain * (0.5 + images(expected[0].shape, expected[0].dtype, seed=1)[0]).to(x.device)
     expected[0].backward(upstream)
     got[0].backward(sharded(upstream, mesh, dims_of_result, rows_of_result))
-    for shard, whole in zip(shards, wholes, strict=True):
+    for key, whole in wholes.items():
         if whole.requires_grad:
-            assert shard.grad.placements == shard.placements
+            gradient, like = shards[key].grad, placed(whole.grad, given[key][1])
+            if isinstance(like, DTensor):
+                assert gradient.placements == like.placements
+                gradient, like = gradient.to_local(), like.to_local()
             largest = whole.grad.nan_to_num().abs().max().item() if whole.numel() else 0
-            _assert_close(shard.grad.to_local(), local_part(whole.grad, mesh, dims, rows), largest)
+            _assert_close(gradient, like, largest)

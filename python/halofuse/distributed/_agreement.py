@@ -82,9 +82,9 @@ def agree(
                 f"{op}: rank {report['rank']} could not start: {report['message']}"
             )
     first = reports[0]
-    for report in reports[1:]:
-        for name, ours, theirs in zip(facts, first["facts"], report["facts"], strict=True):
-            if ours != theirs:
+    for index, name in enumerate(facts):  # In turn, since one may decide which others follow.
+        for report in reports[1:]:
+            if (ours := first["facts"][index]) != (theirs := report["facts"][index]):
                 raise ValueError(
                     f"{op}: {name} must be the same on every rank; got {ours} on rank "
                     f"{first['rank']} and {theirs} on rank {report['rank']}"

@@ -1,10 +1,10 @@
-"""Checks one rank's arguments to a sharded SSIM, and states them as local (N, C, ...) views."""
+"""Checks one rank's arguments to a sharded metric, and states them as local (N, C, ...) views."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, SupportsFloat, TypeGuard, TypeVar
+from typing import Any, SupportsFloat, TypeGuard
 
 import torch
 import torch.distributed as dist
@@ -14,20 +14,17 @@ from torch.distributed.device_mesh import DeviceMesh
 import halofuse
 from halofuse._base import arguments as _arguments
 from halofuse._base import core
-from halofuse._base.operators import bounds_of, spatial_rank_of
+from halofuse._base.operators import LNCC_EPS, bounds_of, spatial_rank_of
 from halofuse._base.windows import sigma_of, sizes_of, window_of
 from halofuse._torch.tensors import spec
 from halofuse.distributed._dtensor import DTensor, Replicate, Shard, shard_of
 from halofuse.distributed._shards import BATCH, CHANNEL, SPATIAL, axis_names
 
-T = TypeVar("T")
 Axes = tuple[int, ...]
 """For each dimension of a caller's tensor, which axis of the view it is. The width is highest."""
 
-_OF_THE_PIXEL_TERM = ("pixel_loss", "pixel_eps")
 # The loss's arguments that shards cannot take, and what serves in their place.
 _REFUSED = {
-    "pixel_weight": "multiply the map of reduction='none' by it",
     "adjusted": "add two calls, with an ssim_weight of 0 and of 1",
     "adjust_luminance": "gather the images for halofuse.l1_ssim_loss",
     "return_map": "call ssim with reduction='none'",
@@ -57,24 +54,31 @@ def is_for_each_image(span: object) -> TypeGuard[Tensor]:
 
 def for_images(options: Mapping[str, Any], images: range) -> dict[str, Any]:
     """The options of a call on some of the batch."""
-    if is_for_each_image(span := options["data_range"]):
-        span = span[images.start : images.stop]
-    return {**options, "data_range": span}
+    if is_for_each_image(span := options.get("data_range")):
+        return {**options, "data_range": span[images.start : images.stop]}
+    return dict(options)
+
+
+@dataclasses.dataclass
+class Weights:
+    """A mask or a pixel_weight."""
+
+    local: Tensor  # whole along the axes that are not in `split_by`
+    split_by: dict[int, int]
 
 
 @dataclasses.dataclass
 class Operands:
     x: Tensor
     y: Tensor
-    mask: Tensor | None  # whole along the axes that are not in `mask_split_by`
+    weights: dict[str, Weights]  # those that were given, by name
     axes: Axes
     shape: tuple[int, ...]  # of the whole batch
     split_by: dict[int, int]
-    mask_split_by: dict[int, int]
-    options: dict[str, Any]  # for the views: all but the mask and the reduction
-    given_range: Any  # where that is None, the options have the default
+    options: dict[str, Any]  # for the views: all but the weights and the reduction
+    given: Mapping[str, Any]  # the same, before a data_range or eps that is None gets its default
     reduction: str
-    radius: int
+    radii: tuple[int, ...]  # of the window, along each spatial axis
     dtype: torch.dtype  # of the result
     facts: dict[str, object]  # what all ranks must agree on
 
@@ -117,28 +121,25 @@ def _split_of(op: str, name: str, tensor: object, axes: Axes, mesh: DeviceMesh) 
     return split_by
 
 
-def _local(value: T) -> T | Tensor:
-    return value.to_local() if isinstance(value, DTensor) else value
-
-
-def _mask_of(op: str, mask: object, x: DTensor, axes: Axes) -> tuple[Tensor, dict[int, int]]:
-    if not isinstance(mask, Tensor):
-        raise TypeError(f"{op}: mask must be a tensor; got {_arguments.type_name(mask)}")
+def _weights_of(op: str, name: str, given: object, x: DTensor, axes: Axes) -> Weights:
+    if not isinstance(given, Tensor):
+        raise TypeError(f"{op}: {name} must be a tensor; got {_arguments.type_name(given)}")
     shape, own = planar_shape(x.shape, axes), planar_shape(x.to_local().shape, axes)
     sides = shape[SPATIAL:]
-    broadcasts = mask.ndim == x.ndim and all(
-        size in (1, full) for size, full in zip(mask.shape, x.shape, strict=True)
+    broadcasts = given.ndim == x.ndim and all(
+        size in (1, full) for size, full in zip(given.shape, x.shape, strict=True)
     )
-    lacks_channels = BATCH in axes and mask.shape in ((1, *sides), (shape[BATCH], *sides))
-    if not (mask.shape == sides or broadcasts or lacks_channels):
+    lacks_channels = BATCH in axes and given.shape in ((1, *sides), (shape[BATCH], *sides))
+    if not (given.shape == sides or broadcasts or lacks_channels):
         raise ValueError(
-            f"{op}: mask must have the shape {sides}, that beside the batch, or {x.ndim} axes that "
-            f"broadcast to {tuple(x.shape)}, and be a DTensor if it is sharded; "
-            f"got {tuple(mask.shape)}"
+            f"{op}: {name} must have the shape {sides}, that beside the batch, or {x.ndim} axes "
+            f"that broadcast to {tuple(x.shape)}, and be a DTensor if it is sharded; "
+            f"got {tuple(given.shape)}"
         )
-    mask_axes = axes if broadcasts else (BATCH, *range(SPATIAL, len(shape)))[-mask.ndim :]
-    split_by = _split_of(op, "mask", mask, mask_axes, x.device_mesh)
-    local, whole = to_planar(_local(mask).detach(), mask_axes), planar_shape(mask.shape, mask_axes)
+    its_axes = axes if broadcasts else (BATCH, *range(SPATIAL, len(shape)))[-given.ndim :]
+    split_by = _split_of(op, name, given, its_axes, x.device_mesh)
+    shard = shard_of(given) if isinstance(given, DTensor) else given
+    local, whole = to_planar(shard, its_axes), planar_shape(given.shape, its_axes)
     expected = tuple(own[axis] if axis in split_by else size for axis, size in enumerate(whole))
     if (
         not split_by.items() <= _split_of(op, "x", x, axes, x.device_mesh).items()
@@ -146,11 +147,11 @@ def _mask_of(op: str, mask: object, x: DTensor, axes: Axes) -> tuple[Tensor, dic
         or local.shape != expected
     ):
         raise ValueError(
-            f"{op}: along each axis, mask must be replicated, or sharded as x is, {x.placements} "
-            f"with a shard of {tuple(x.to_local().shape)}; got {getattr(mask, 'placements', ())} "
-            f"with a shard of {tuple(_local(mask).shape)}"
+            f"{op}: along each axis, {name} must be replicated, or sharded as x is, {x.placements} "
+            f"with a shard of {tuple(x.to_local().shape)}; got {getattr(given, 'placements', ())} "
+            f"with a shard of {tuple(shard.shape)}"
         )
-    return local, split_by
+    return Weights(local, split_by)
 
 
 def _check_pair(op: str, x: object, y: object) -> tuple[DTensor, DTensor]:
@@ -190,13 +191,11 @@ def _options_of(op: str, given: Mapping[str, object]) -> dict[str, Any]:
             f"{op}: sharded images cannot take mask_mode='select'; add two calls, one under 'hide' "
             f"with an ssim_weight of 0 and one under 'multiply' with an ssim_weight of 1"
         )
-    bounds = bounds_of(op, options["clamp"])
-    options["clamp"] = bounds or bounds is not None
-    if (
-        op == "ssim3d"
-        and (rank := _arguments.integer(op, "spatial_dims", given["spatial_dims"])) != 3
-    ):
-        raise ValueError(f"{op}: spatial_dims must be 3; got {rank}")
+    if "clamp" in options:
+        bounds = bounds_of(op, options["clamp"])
+        options["clamp"] = bounds or bounds is not None
+    if op.endswith("3d"):
+        _arguments.check_volumes(op, given["spatial_dims"])
     options["spatial_dims"] = spatial_rank_of(op, options)
     return options
 
@@ -221,21 +220,32 @@ def _summary(value: object) -> object:
     return float(value) if isinstance(value, SupportsFloat) else value
 
 
-def checked(
-    op: str, x: object, y: object, given: Mapping[str, object], ssim_weight: object
-) -> Operands:
+def _with_defaults(options: Mapping[str, Any], x: Tensor, y: Tensor) -> dict[str, Any]:
+    """With these left out, the single-process function would judge a shard's values by itself."""
+    units = core.pixel_units(spec(x).dtype, spec(y).dtype)
+    defaults = {"data_range": units.data_range, "eps": LNCC_EPS}
+    return {name: defaults.get(name) if value is None else value for name, value in options.items()}
+
+
+def checked(op: str, x: object, y: object, given: Mapping[str, object]) -> Operands:
     x, y = _check_pair(op, x, y)
     mesh = x.device_mesh
     options = _options_of(op, given)
-    mask, reduction = options.pop("mask"), options.pop("reduction")
-    _arguments.check_constant(op, "mask", mask, "multiply the images by it")
-    _arguments.check_constant(op, "data_range", options["data_range"], "divide the images by it")
+    reduction = options.pop("reduction")
+    _arguments.check_constant(op, "mask", options["mask"], "multiply the images by it")
+    _arguments.check_constant(
+        op, "data_range", options.get("data_range"), "divide the images by it"
+    )
     spatial_rank = options["spatial_dims"]
     axes = _axes_of(op, x.shape, options["channel_axis"], spatial_rank)
     shape, split_by = planar_shape(x.shape, axes), _split_of(op, "x", x, axes, mesh)
     local_x, local_y = (to_planar(shard_of(image), axes) for image in (x, y))
-    local_mask, mask_split_by = (None, {}) if mask is None else _mask_of(op, mask, x, axes)
-    options["data_range"] = _range_of(op, options["data_range"], shape[BATCH])
+    named = {name: options.pop(name, None) for name in ("mask", "pixel_weight")}
+    weights = {
+        name: _weights_of(op, name, t, x, axes) for name, t in named.items() if t is not None
+    }
+    if "data_range" in options:
+        options["data_range"] = _range_of(op, options["data_range"], shape[BATCH])
     options["window"] = window_of(op, options["window"], spatial_rank)
     options["sigma"] = sigma_of(op, options["sigma"], spatial_rank)
     options["channel_axis"] = CHANNEL
@@ -245,10 +255,9 @@ def checked(
     result = getattr(halofuse, op)(
         local_x.new_empty(nothing),
         local_y.new_empty(nothing),
-        mask=None if local_mask is None else local_mask.new_empty(nothing),
+        **{name: each.local.new_empty(nothing) for name, each in weights.items()},
         reduction=reduction,
         **for_images(options, range(0)),
-        **({"ssim_weight": ssim_weight} if op == "l1_ssim_loss" else {}),
     )
     for group in (mesh.get_group(dim) for axis, dim in split_by.items() if axis >= SPATIAL):
         if local_x.is_cuda and group.size() > 1 and "cuda:gloo" in dist.get_backend_config(group):
@@ -256,42 +265,35 @@ def checked(
 
     if options["padding"] == "same":
         options["padding"] = "zeros"
+    learned = [name for name, each in weights.items() if each.local.requires_grad]
     facts = {
-        "the function": op,
+        "the function": op,  # It decides which facts follow, and so must be compared first.
         "the mesh": mesh.mesh.tolist(),
         "the shape of x": tuple(x.shape),
         "the placements of x": x.placements,
         "spatial_dims": spatial_rank,  # It changes the axes too, and so must be compared first.
         "channel_axis": _names_of(axes),
         "the dtypes of x and y": (x.dtype, y.dtype),
-        "the shape and dtype of mask": _summary(mask),
+        **{f"the shape and dtype of {name}": _summary(tensor) for name, tensor in named.items()},
         "reduction": reduction,
-        **dict.fromkeys(_OF_THE_PIXEL_TERM),  # Every function lists the same facts.
         **{name: _summary(value) for name, value in options.items() if name != "channel_axis"},
-        "ssim_weight": _summary(ssim_weight),
-        # Only a map's backward pass needs the other ranks.
+        # Only the backward passes of a map, and of weights that ranks share, need other ranks.
         "requires_grad": reduction == "none" and (local_x.requires_grad or local_y.requires_grad),
+        "the placements of a pixel_weight that requires_grad": [
+            sorted(weights[name].split_by.items()) for name in learned
+        ],
     }
-    size, *others = sizes = sizes_of(options["window"], spatial_rank)
-    if any(other != size for other in others):
-        raise ValueError(f"{op}: window must have the same size along every axis; got {sizes}")
-    radius = size // 2
-    if (given_range := options["data_range"]) is None:  # or else a shard would be judged by itself
-        options["data_range"] = core.pixel_units(
-            spec(local_x).dtype, spec(local_y).dtype
-        ).data_range
     return Operands(
         x=local_x,
         y=local_y,
-        mask=local_mask,
+        weights=weights,
         axes=axes,
         shape=shape,
         split_by=split_by,
-        mask_split_by=mask_split_by,
-        options=options,
-        given_range=given_range,
+        options=_with_defaults(options, local_x, local_y),
+        given=options,
         reduction=reduction,
-        radius=radius,
-        dtype=result.dtype,
+        radii=tuple(size // 2 for size in sizes_of(options["window"], spatial_rank)),
+        dtype=(result[0] if options.get("return_terms") else result).dtype,
         facts=facts,
     )

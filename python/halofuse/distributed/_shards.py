@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -50,8 +50,8 @@ def cropped(tensor: Tensor, held: Box, wanted: Box) -> Tensor:
     return tensor
 
 
-def grown(box: Box, by: int) -> Box:
-    return tuple(widened(span, by) for span in box)
+def grown(box: Box, by: Sequence[int]) -> Box:
+    return tuple(map(widened, box, by))
 
 
 def pixels_in(box: Box) -> int:
@@ -132,9 +132,9 @@ class Shards:
     def own(self, axis: int) -> range:
         return self._spans[axis][self._place[axis]]
 
-    def sum(self, tensor: Tensor) -> None:
-        """In place, over the ranks that hold different shards."""
-        for dim in sorted(self.split_by.values()):
+    def sum(self, tensor: Tensor, axes: Iterable[int]) -> None:
+        """In place, over the ranks that hold different shards of these axes."""
+        for dim in sorted(self.split_by[axis] for axis in axes):
             dist.all_reduce(tensor, group=self.mesh.get_group(dim))
 
     def move(self, tensors: Sequence[Tensor], held: Split, wanted: Split) -> list[Tensor]:

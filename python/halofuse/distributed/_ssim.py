@@ -2,109 +2,66 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
-import torch
 from torch import Tensor
-from torch.distributed.device_mesh import DeviceMesh
 
 import halofuse
 from halofuse._api.loss import PixelLoss
 from halofuse._api.ssim import Clamp, MaskMode, Reduction
 from halofuse._base.arguments import Padding
-from halofuse.distributed._agreement import agree, sharing_errors
-from halofuse.distributed._dtensor import DTensor, Replicate, sharded_like
-from halofuse.distributed._halo import Part
-from halofuse.distributed._operands import check_unknown, checked, from_planar
-from halofuse.distributed._shards import SPATIAL, Shards
-from halofuse.distributed._units import check_units
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+from halofuse._base.windows import Sigma, Window
+from halofuse.distributed._call import evaluate, refusing_on_all_ranks
+from halofuse.distributed._dtensor import DTensor
+from halofuse.distributed._halo import Formula, Part
 
 
-def _mesh_among(op: str, values: Iterable[object]) -> DeviceMesh | None:
-    mesh = next((value.device_mesh for value in values if isinstance(value, DTensor)), None)
-    if mesh is not None and mesh.get_coordinate() is None:
-        raise ValueError(f"{op}: only the ranks of x's mesh may call it; got {mesh}")
-    return mesh
+def _terms_under(**fixed: Any) -> Formula:
+    """The loss, L1 and 1 − SSIM, which are all 0 where x equals y."""
+
+    def terms(**options: Any) -> Sequence[Tensor]:
+        loss, l1, similarity = halofuse.l1_ssim_loss(**{**options, **fixed, "return_terms": True})
+        return loss, l1, 1 - similarity
+
+    return Formula(terms, 3)
 
 
-def _evaluate_eagerly(
-    op: str, x: Any, y: Any, given: Mapping[str, Any], ssim_weight: float, with_terms: bool
-) -> list[DTensor]:
-    with sharing_errors(_mesh_among(op, (x, y, *given.values()))):
-        operands = checked(op, x, y, given, ssim_weight)
-        facts = {**operands.facts, "return_terms": bool(with_terms)}
-    mesh = x.device_mesh
-    held = agree(op, mesh, facts, operands.x.shape)
-    part = Part(operands, Shards(op, mesh, operands.split_by, operands.shape, held))
-    check_units(op, mesh, operands, part.own.mask)
-    is_loss = op == "l1_ssim_loss"
-
-    if operands.reduction != "none":
-        loss, *terms = part.reduced(float(ssim_weight), with_terms or ssim_weight < 1)
-        results = [loss, *terms] if with_terms else [loss if is_loss else 1 - loss]
-        everywhere = [Replicate()] * mesh.ndim
-        return [
-            DTensor.from_local(result.to(operands.dtype), mesh, everywhere, run_check=False)
-            for result in results
-        ]
-
-    def evaluate(*images: Tensor, **options: Any) -> Sequence[Tensor]:
-        if not is_loss:
-            return [halofuse.ssim(*images, **options)]
-        if not with_terms:
-            return [halofuse.l1_ssim_loss(*images, ssim_weight=ssim_weight, **options)]
-        return [
-            *halofuse.l1_ssim_loss(*images, ssim_weight=ssim_weight, return_terms=True, **options)
-        ]
-
-    axes = operands.axes
-    sides = [n - 2 * part.margin * (axis >= SPATIAL) for n, axis in zip(x.shape, axes, strict=True)]
-    whole = torch.empty(sides, device="meta")
-    maps = part.maps(evaluate, 3 if with_terms else 1)
-    return [sharded_like(x, from_planar(local, axes).contiguous(), whole) for local in maps]
+def _similarity(part: Part) -> Sequence[Tensor]:
+    if part.operands.reduction == "none":
+        return part.maps(Formula(lambda **options: [halofuse.ssim(**options)], 1))
+    return [1 - part.means(_terms_under(ssim_weight=1.0))[0]]
 
 
-def _refuse_eagerly(
-    op: str, images: Sequence[object], given: Mapping[str, object], known: Sequence[str]
-) -> None:
-    with sharing_errors(_mesh_among(op, (*images, *given.values()))):
-        check_unknown(op, given, known)
+def _loss(part: Part) -> Sequence[Tensor]:
+    """And its terms, if they were asked for."""
+    ssim_weight, with_terms = float(part.options["ssim_weight"]), part.options["return_terms"]
+    if part.operands.reduction == "none":
+        if with_terms:
+            return part.maps(Formula(halofuse.l1_ssim_loss, 3))
+        return part.maps(Formula(lambda **options: [halofuse.l1_ssim_loss(**options)], 1))
+
+    # Valid windows and L1 are averaged over different pixels, so each then takes its own pass.
+    apart = any(part.margins)
+    loss, l1, dissimilarity = part.means(_terms_under(ssim_weight=1.0 if apart else ssim_weight))
+    if apart and (with_terms or ssim_weight < 1):
+        # The smallest window that the tuned kernels serve; its SSIM has no weight.
+        window = 7 if len(part.margins) == 2 else (1, 1, 1)
+        alone = _terms_under(ssim_weight=0.0, padding="zeros", window=window, sigma=1.5)
+        l1 = part.means(alone, has_windows=False)[0]
+        loss = (1 - ssim_weight) * l1 + ssim_weight * loss
+    return [loss, l1.detach(), 1 - dissimilarity] if with_terms else [loss]
 
 
-# What a rank does depends on what the others tell it, which no graph can hold.
-_evaluate: Callable[..., list[DTensor]] = torch.compiler.disable(_evaluate_eagerly)
-_refuse: Callable[..., None] = torch.compiler.disable(_refuse_eagerly)
-
-
-def _refusing_on_all_ranks(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Python would refuse an unknown keyword on one rank alone, and leave the others waiting."""
-    op, known = function.__name__, ("x", "y", *(function.__kwdefaults__ or ()))
-
-    @functools.wraps(function)
-    def call(*images: Parameters.args, **given: Parameters.kwargs) -> Result:
-        if unknown := [name for name in given if name not in known]:
-            _refuse(op, images, given, known)
-            for name in unknown:  # These are idle, as in `pixel_weight=None`.
-                del given[name]
-        return function(*images, **given)
-
-    return call
-
-
-@_refusing_on_all_ranks
+@refusing_on_all_ranks
 def ssim(
     x: DTensor,
     y: DTensor,
     *,
     data_range: float | Tensor | None = None,
     padding: Padding = "valid",
-    window: int | Sequence[float] = 11,
-    sigma: float | Sequence[float] | None = 1.5,
+    window: Window = 11,
+    sigma: Sigma = 1.5,
     k1: float = 0.01,
     k2: float = 0.03,
     mask: Tensor | None = None,
@@ -148,18 +105,18 @@ def ssim(
         "channel_axis": channel_axis,
         "spatial_dims": spatial_dims,
     }
-    return _evaluate("ssim", x, y, options, 1.0, False)[0]
+    return evaluate("ssim", x, y, options, _similarity)[0]
 
 
-@_refusing_on_all_ranks
+@refusing_on_all_ranks
 def ssim3d(
     x: DTensor,
     y: DTensor,
     *,
     data_range: float | Tensor | None = None,
     padding: Padding = "valid",
-    window: int | Sequence[float] = 11,
-    sigma: float | Sequence[float] | None = 1.5,
+    window: Window = 11,
+    sigma: Sigma = 1.5,
     k1: float = 0.01,
     k2: float = 0.03,
     mask: Tensor | None = None,
@@ -198,22 +155,23 @@ def ssim3d(
         "channel_axis": channel_axis,
         "spatial_dims": spatial_dims,
     }
-    return _evaluate("ssim3d", x, y, options, 1.0, False)[0]
+    return evaluate("ssim3d", x, y, options, _similarity)[0]
 
 
-@_refusing_on_all_ranks
+@refusing_on_all_ranks
 def l1_ssim_loss(
     x: DTensor,
     y: DTensor,
     *,
     ssim_weight: float = 0.2,
     return_terms: bool = False,
+    pixel_weight: Tensor | None = None,
     pixel_loss: PixelLoss = "l1",
     pixel_eps: float = 1e-3,
     data_range: float | Tensor | None = None,
     padding: Padding = "valid",
-    window: int | Sequence[float] = 11,
-    sigma: float | Sequence[float] | None = 1.5,
+    window: Window = 11,
+    sigma: Sigma = 1.5,
     k1: float = 0.01,
     k2: float = 0.03,
     mask: Tensor | None = None,
@@ -226,6 +184,10 @@ def l1_ssim_loss(
     """`halofuse.l1_ssim_loss` of images or volumes, sharded as for `halofuse.distributed.ssim`. Any
     other option of that function gets an error that says what to do instead.
 
+    Args:
+        pixel_weight: Placed as a mask may be. If it requires a gradient and is whole along an axis
+            that x is sharded on, every rank must run the backward pass, which adds up their shares.
+
     Example:
         >>> from torch.distributed.tensor import Shard, distribute_tensor
         >>> ranks = torch.distributed.get_world_size()  # in a process group
@@ -236,6 +198,9 @@ def l1_ssim_loss(
         (Shard(dim=1),)
     """
     options = {
+        "ssim_weight": ssim_weight,
+        "return_terms": return_terms,
+        "pixel_weight": pixel_weight,
         "pixel_loss": pixel_loss,
         "pixel_eps": pixel_eps,
         "data_range": data_range,
@@ -251,5 +216,5 @@ def l1_ssim_loss(
         "channel_axis": channel_axis,
         "spatial_dims": spatial_dims,
     }
-    results = _evaluate("l1_ssim_loss", x, y, options, ssim_weight, return_terms)
+    results = evaluate("l1_ssim_loss", x, y, options, _loss)
     return tuple(results) if return_terms else results[0]

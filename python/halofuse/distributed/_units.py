@@ -41,13 +41,14 @@ def _total(parts: Sequence[Sequence[float]]) -> core.Levels:
 
 def check_units(op: str, mesh: DeviceMesh, operands: Operands, mask: Tensor | None) -> None:
     """Every rank of the mesh calls this, with the mask of its own shard."""
-    x, y, span = operands.x, operands.y, operands.given_range
+    x, y, is_correlation = operands.x, operands.y, "eps" in operands.given
+    scale = operands.given["eps" if is_correlation else "data_range"]
     dtypes = spec(x).dtype, spec(y).dtype
-    kind = op, mesh, operands.shape, dtypes, span is None
+    kind = op, mesh, operands.shape, dtypes, scale is None
     are_floats = x.is_floating_point() and y.is_floating_point()
-    if (are_floats and span is not None) or kind in _passed_on_a_gpu:
+    if ((are_floats or is_correlation) and scale is not None) or kind in _passed_on_a_gpu:
         return
-    ranges = sorted(set(span.flatten().tolist())) if isinstance(span, Tensor) else [span]
+    ranges = sorted(set(scale.flatten().tolist())) if isinstance(scale, Tensor) else [scale]
 
     def check(steps: Sequence[int]) -> None:
         picked: tuple[slice, ...] = tuple(slice(None, None, step) for step in steps)
@@ -55,6 +56,8 @@ def check_units(op: str, mesh: DeviceMesh, operands: Operands, mask: Tensor | No
         own = [_levels_of(image[picked], weights, operands.dtype) for image in (x, y)]
         reported = [report["levels"] for report in gather(mesh, {"levels": own})]
         of_x, of_y = map(_total, zip(*reported, strict=True))
+        if is_correlation:
+            return core.check_default_eps(op, *dtypes, of_x, of_y)
         for data_range in ranges:
             core.check_units(op, *dtypes, data_range, of_x, of_y)
 

@@ -16,6 +16,15 @@ def test_values(line, padding):
     check("ssim", x, y, line, [2], padding=padding, reduction="none")
 
 
+def test_correlation(line):
+    x, y = (t.to(line.device_type) for t in images((2, 1, 20, 24, 40), torch.float32))
+    check("lncc3d", x, y, line, [2])
+    check("lncc3d", x, y, line, [3], mask=y > 0.2, pixel_weight=y, reduction="none")
+    dim = sharded(1e-3 * x[:1], line, [2])
+    with pytest.raises(ValueError, match="eps must be given"):
+        halofuse.distributed.lncc3d(dim, dim)
+
+
 def test_an_error_is_reported(line):
     x = sharded(torch.zeros(20, 20, device=line.device_type), line, [0])
     with pytest.raises(ValueError, match="window"):

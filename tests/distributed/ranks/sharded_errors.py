@@ -37,7 +37,7 @@ def pair(mesh, dims=(2,), x=X, y=Y):
         ({"ssim_weight": 1.0}, ValueError, "ssim_weight must be the same"),
         ({"return_terms": True}, ValueError, "return_terms must be the same"),
         ({"mask_mode": "multiply"}, ValueError, "mask_mode must be the same"),
-        ({"pixel_weight": X}, ValueError, "sharded images cannot take pixel_weight; multiply"),
+        ({"pixel_weight": X}, ValueError, "pixel_weight must be the same"),
         ({"adjusted": X}, ValueError, "sharded images cannot take adjusted"),
         ({"adjust_luminance": True}, ValueError, "sharded images cannot take adjust_luminance"),
         ({"return_map": True}, ValueError, "sharded images cannot take return_map"),
@@ -90,7 +90,7 @@ def test_one_rank_with_other_images(line, rank, arguments, error, message):
 
 
 def test_a_refused_option_may_be_idle(line):
-    loss = l1_ssim_loss(*pair(line), pixel_weight=None, return_map=False)
+    loss = l1_ssim_loss(*pair(line), adjusted=None, return_map=False)
     torch.testing.assert_close(loss.to_local(), halofuse.l1_ssim_loss(X, Y))
 
 

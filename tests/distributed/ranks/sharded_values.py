@@ -123,6 +123,14 @@ def test_a_multiplying_mask_and_a_range_for_each_image(square, padding):
     check("ssim", x, y, square, [0, 2], padding=padding, reduction="none", **options)
 
 
+@pytest.mark.parametrize("padding", ["valid", "zeros"])
+def test_a_learned_pixel_weight(line, padding):
+    x, y = images((2, 2, 70, 12))
+    options = {"pixel_weight": images((2, 1, 70, 12), seed=2)[0] - 0.8, "padding": padding}
+    check("l1_ssim_loss", x, y, line, [2], return_terms=True, mask=y > 0.2, **options)
+    check("l1_ssim_loss", x, y, line, [2], [1, 47, 0, 22], weight_dims=[2], **options)
+
+
 class WithoutFloat64(TorchDispatchMode):
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         outputs = func(*args, **(kwargs or {}))
@@ -155,6 +163,7 @@ def test_nothing_to_average(line):
         {"window": 7, "sigma": None, "k1": 0.05, "k2": 0.1, "data_range": 2},
         {"window": [0.5, 0.1, 0.2, 0.1, 0.1], "padding": "same"},
         {"data_range": torch.tensor(3.0), "padding": "zeros", "reduction": "none"},
+        {"window": (3, 9), "sigma": (0.8, 2.0)},
         {"ssim_weight": 0, "padding": "zeros"},
         {"ssim_weight": 1.0},
     ],
@@ -237,6 +246,10 @@ def traffic(mesh, height, width, **options):
     with Traffic() as backward:
         result.to_local().sum().backward()
     return forward.bytes, backward.bytes
+
+
+def test_a_window_of_one_row_needs_no_halo(line):
+    assert traffic(line, 83, 20, window=(1, 11)) == traffic(line, 83, 120, window=(1, 11))
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])

@@ -36,6 +36,25 @@ def test_depth_and_height_at_once(square, padding):
         check("l1_ssim_loss", x, y, square, [2, 3], rows, padding=padding, mask=mask, **LOSS)
 
 
+@pytest.mark.parametrize("padding", ["valid", "reflect"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"window": (1, 7, 3)},
+        {"window": (7, 1, 5), "sigma": (2.0, 1.0, 0.8)},
+        {"window": (1, 1, 1)},
+        {"window": ((1.0, 2.0, 4.0), (3.0, 2.0, 2.0, 1.0, 1.0), (1.0,))},
+    ],
+    ids=["flat", "sigmas", "point", "taps"],
+)
+def test_a_window_for_each_axis(square, padding, options):
+    x, y = images((1, 2, 23, 25, 6))
+    options = {**options, "padding": padding, "mask": y > 0.2}
+    for rows in (None, [23, 2]):
+        check("ssim3d", x, y, square, [2, 3], rows, reduction="none", **options)
+        check("l1_ssim_loss", x, y, square, [2, 3], rows, **{**LOSS, **options})
+
+
 @pytest.mark.parametrize("dims", [[0], [1], [3], [None], [0, 2], [3, 2], [2, None]], ids=str)
 def test_other_axes_and_meshes(line, square, dims):
     x, y = images((3, 2, 11, 13, 6))
@@ -85,7 +104,7 @@ X, Y = images((1, 2, 16, 6, 7))
     [
         ({"spatial_dims": 2}, "ssim3d: spatial_dims must be 3; got 2"),
         ({"window": 3}, "ssim3d: window must be the same on every rank"),
-        ({"window": (5, 3, 3)}, "ssim3d: window"),
+        ({"window": (5, 3, 3)}, "ssim3d: window must be the same on every rank"),
         ({"mask": torch.ones(6, 7)}, r"mask must have the shape \(16, 6, 7\)"),
         (lambda m: sharded(X, m, [4]), "sharded on its batch, channels, depth or height"),
         (lambda m: sharded(X, m, [3]), "placements of x must be the same"),
