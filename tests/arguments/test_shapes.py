@@ -128,9 +128,9 @@ def flat_window(x, y):
     return halofuse.ssim3d(x, y, window=(1, 11, 11))
 
 
-def test_sizes_that_differ_are_not_read_as_taps(backend, staged):
-    with pytest.raises(ValueError, match=r"window must be the same along every axis; got \(1, 11"):
-        staged(flat_window, fullgraph=False)(backend.put(X), backend.put(Y))
+def test_sizes_that_differ_are_not_read_as_taps(hardware, staged):
+    value = staged(flat_window)(hardware.put(X), hardware.put(Y))
+    assert value.item() == pytest.approx(0.9521557, abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,10 @@ def test_sizes_that_differ_are_not_read_as_taps(backend, staged):
         ({"window": [11]}, "window must be one value, or one for each of the 2 spatial axes"),
         ({"window": (4, 4)}, "window must have an odd size"),
         ({"sigma": (1.5, 1.5, 1.5)}, "sigma must be one value, or one for each of the 2"),
-        ({"sigma": (1.0, 1.5)}, "sigma must be the same along every axis"),
+        ({"window": (3, 65)}, "window must have an odd size from 1 to 63; got 65"),
+        ({"window": ([1.0, 2.0], [1.0])}, "window must have an odd size from 1 to 63; got 2"),
+        ({"window": (1, 33)}, r".* at least the window's size, \(1, 33\); got \(32, 32\)"),
+        ({"sigma": (1.0, 0)}, "sigma must be positive"),
     ],
     ids=str,
 )

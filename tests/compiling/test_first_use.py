@@ -91,7 +91,7 @@ def test_only_metal_and_amd_are_checked_and_by_the_public_functions_case(uncheck
 
 
 @pytest.mark.parametrize("trains", [False, True])
-def test_the_steps_have_a_case_that_the_plain_loss_is_spared(unchecked, trains):
+def test_steps_and_windows_by_axis_have_cases_that_the_plain_loss_is_spared(unchecked, trains):
     x, y = pair((30, 41))
     with (
         mock.patch.object(torch.mps, "compile_shader", create=True),
@@ -100,4 +100,5 @@ def test_the_steps_have_a_case_that_the_plain_loss_is_spared(unchecked, trains):
         halofuse.l1_ssim_loss(x.requires_grad_(trains), y)
         unchecked.assert_called_once_with("l1_ssim_loss")
         halofuse.l1_ssim_loss(x, y, color_offset=[0.1])
-    assert unchecked.call_args_list[1:] == [mock.call("ssim_after_steps")]
+        halofuse.l1_ssim_loss(x, y, window=(3, 5))
+    assert unchecked.call_args_list[1:] == [mock.call("ssim_after_steps"), mock.call("ssim3d")]

@@ -80,6 +80,59 @@ TEST(Ssim, TheGradientIsTheSlopeOfTheLoss) {
   }
 }
 
+TEST(Ssim, EachAxisHasItsWindow) {
+  const TensorSpec volume = {DType::float32, {4, 20, 30}};
+  SsimOptions options;
+  options.volumes = true;
+  options.windows = {{1, {}, {}}, {7, 1.0, {}}, {0, {}, {{1, 2, 1}}}};
+  EXPECT_EQ(SsimPlan::ssim(volume, volume, options).map().shape, Dims({4, 14, 28}));
+  options.windows.pop_back();
+  EXPECT_THROW(SsimPlan::ssim(volume, volume, options), ValueError);
+}
+
+TEST(Lncc, AnInvertedImageMatchesUnlessTheSignCounts) {
+  const Dims shape = {20, 30};
+  const std::vector<float> first = pattern<float>(shape, 0.37);
+  std::vector<float> second = first;
+  for (float& value : second) value = 100 - 30 * value;
+  const InputView x(first.data(), DType::float32, shape);
+  const InputView y(second.data(), DType::float32, shape);
+  LnccOptions options;
+  options.padding = Padding::reflect;
+  options.eps = 1e-9;
+  for (const bool squared : {true, false}) {
+    options.squared = squared;
+    float score = 0;
+    LnccPlan::lncc(x, y, options).run({x, y}, {OutputView(&score, DType::float32, {})});
+    EXPECT_NEAR(score, squared ? 1 : -1, 1e-6);
+  }
+}
+
+TEST(Lncc, TheGradientIsTheSlopeOfTheLoss) {
+  const Dims shape = {4, 5, 6};
+  const std::vector<double> first = pattern<double>(shape, 0.37);
+  std::vector<double> second = pattern<double>(shape, 0.61);
+  const InputView x(first.data(), DType::float64, shape);
+  const InputView y(second.data(), DType::float64, shape);
+  LnccOptions options;
+  options.volumes = true;
+  options.windows = {{3, {}, {}}, {1, {}, {}}, {5, 1.5, {}}};
+  const LnccPlan plan = LnccPlan::loss(x, y, options);
+
+  std::vector<double> gradient(second.size());
+  plan.run({x, y}, {.grad_y = OutputView(gradient.data(), DType::float64, shape)});
+  const auto loss_with = [&](std::size_t i, double step) {
+    double loss = 0;
+    second[i] += step;
+    plan.run({x, y}, {OutputView(&loss, DType::float64, {})});
+    second[i] -= step;
+    return loss;
+  };
+  for (std::size_t i = 0; i < second.size(); ++i) {
+    ASSERT_NEAR(gradient[i], (loss_with(i, 1e-6) - loss_with(i, -1e-6)) / 2e-6, 1e-8) << i;
+  }
+}
+
 TEST(Ssim, WeightsAndAnAdjustedImageHaveTheSlopesOfTheLossToo) {
   const Dims shape = {2, 6, 7};
   const Dims plane = {6, 7};

@@ -101,6 +101,24 @@ Tensors call(const std::string& name, const Tensors& t) {
     scales.mask = t[2];
     return {ours::ms_ssim(t[0], t[1], scales)};
   }
+  if (name == "stacks") {
+    ours::MsSsimOptions scales;
+    scales.weights = {0.3, 0.7};
+    scales.volumes = true;
+    scales.halve = {false, true, true};
+    scales.windows = {{1, {}, {}}, {3, 0.8, {}}, {3, 1.5, {}}};
+    return {ours::ms_ssim(t[0], t[1], scales)};
+  }
+  if (name == "lncc") {
+    ours::LnccOptions correlation;
+    correlation.pixel_weight = t[2];
+    correlation.mask = t[3];
+    correlation.windows = {{3, {}, {}}, {5, {}, {}}};
+    correlation.reduction = Reduction::image;
+    return {ours::lncc(t[0], t[1], correlation)};
+  }
+  if (name == "lncc3d") return {ours::lncc3d(t[0], t[1])};
+  if (name == "lncc_loss") return {ours::lncc_loss(t[0], t[1])};
   if (name == "psnr" || name == "psnr-bytes") {
     ours::PsnrOptions ratio;
     if (name == "psnr") ratio.mask = t[2];

@@ -31,12 +31,27 @@ SAME = [
         "l1_ssim_loss-steps",
         "l1_ssim_loss_and_grad",
         "l1_ssim_loss_and_grad-numbers",
+        "lncc",
         "psnr-bytes",
         "psnr-clamped-volumes",
         "gaussian_blur",
     ),
 ]
 OTHERS = {
+    "stacks": Case(
+        partial(
+            halofuse.ms_ssim,
+            weights=(0.3, 0.7),
+            halve=(False, True, True),
+            window=(1, 3, 3),
+            sigma=(1.5, 0.8, 1.5),
+            spatial_dims=3,
+        ),
+        volumes,
+        2,
+    ),
+    "lncc3d": Case(halofuse.lncc3d, volumes, 2),
+    "lncc_loss": Case(halofuse.nn.LNCCLoss(), images, 1),
     "sobel": Case(
         partial(halofuse.separable_filter, taps_y=[1, 2, 1], taps_x=[-1, 0, 1], padding="valid"),
         lambda n: images(n)[:1],

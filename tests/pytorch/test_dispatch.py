@@ -37,7 +37,15 @@ def prepared_rows(x, weight, bias, mask):
         return halofuse.active_row_linear(x, weight, bias, halofuse.ActiveRows(mask))
 
 
-PREPARED = Case(prepared_rows, OPERATORS["active_row_linear"].inputs, 3)
+def mean_and_map(x, y):
+    """Each tap makes the formula slower to trace."""
+    return [halofuse.lncc(x, y, window=(1, 3), reduction=kind) for kind in ("mean", "none")]
+
+
+OWN_CASES = {
+    "prepared": Case(prepared_rows, OPERATORS["active_row_linear"].inputs, 3),
+    "lncc": Case(mean_and_map, OPERATORS["ssim"].inputs, 2),
+}
 CHECKED = [
     *("ssim-map", "l1_ssim_loss-extras", "psnr", "separable_filter-fixed", "gaussian_blur"),
     *("ssim_from_moments", "conv2d-depthwise", "integrated_conv-1d", "active_row_linear"),
@@ -53,7 +61,7 @@ def calls_of(case, device):
     return recorder.calls
 
 
-@each({name: CASES[name] for name in CHECKED} | {"prepared": PREPARED})
+@each({name: CASES[name] for name in CHECKED} | OWN_CASES)
 def test_opcheck(device, case):
     """With gradients wanted of everything, so a backward operator's own are checked too."""
 
@@ -67,7 +75,7 @@ def test_opcheck(device, case):
 
 def test_opcheck_reaches_every_operator():
     halofuse.nn  # noqa: B018 - this registers them all
-    cases = [PREPARED, *(CASES[name] for name in CHECKED)]
+    cases = [*OWN_CASES.values(), *(CASES[name] for name in CHECKED)]
     checked = {operator.name() for case in cases for operator in calls_of(case, "cpu")}
     names = torch._C._dispatch_get_all_op_names()
     aliases = "conv2d_auto", "ssim", "l1_ssim_loss_and_grad_v2"

@@ -76,6 +76,7 @@ CALLS = {
     ),
     "partials": (_case(partial(fusedssim, 1e-4, 9e-4), X, Y, sources=0), torch.float32),
     "volume": (OPERATORS["ssim3d"], torch.float32),
+    "correlation": (OPERATORS["lncc"], torch.float32),
     "ms_ssim": (OPERATORS["ms_ssim"], torch.float32),
     "psnr": (OPERATORS["psnr"], torch.bfloat16),
     "clamped psnr": (OPERATORS["psnr-clamped-volumes"], torch.float32),

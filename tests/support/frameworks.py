@@ -23,6 +23,8 @@ BAD_CALLS = {
     "padding": lambda x, _: halofuse.gaussian_blur(x, padding="wrap"),
     "k1": lambda x, y: halofuse.ssim3d(x, y, k1="small"),
     "channels": lambda x, _: halofuse.gaussian_blur(x[0, :, :, :3].swapaxes(0, 1)),
+    "eps": lambda x, y: halofuse.lncc(x, y, eps=0),
+    "the weights of lncc": lambda x, y: halofuse.lncc(x, y, pixel_weight=y[:, :2]),
     "scales": halofuse.ms_ssim,
 }
 

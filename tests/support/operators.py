@@ -95,6 +95,12 @@ def masked(n):
     return x, y, weights_of((len(x), 1, *x.shape[2:]))
 
 
+def weighted(n):
+    """With weights that the channels share, and a mask."""
+    x, y, mask = masked(n)
+    return x, y, 2 * noise(mask[:, 0].shape, 4), mask
+
+
 def of_a_trainer(n):
     """With an adjusted image, weights that the channels share, a mask and each image's range."""
     x, y = images(n)
@@ -226,6 +232,18 @@ OPERATORS = {
         4,
     ),
     "ms_ssim": Case(with_mask(halofuse.ms_ssim, weights=(0.3, 0.7), window=3), masked, 2),
+    "lncc": Case(
+        lambda x, y, weight, mask: halofuse.lncc(
+            x, y, window=(3, 5), pixel_weight=weight, mask=mask, reduction="image"
+        ),
+        weighted,
+        3,
+    ),
+    "lncc3d-learned": Case(
+        with_mask(halofuse.lncc3d, window=3, squared=False, mask_mode="multiply"),
+        lambda n: (*volumes(n), 0.5 + 0.5 * noise(volumes(n)[0].shape[2:], 5)),
+        3,
+    ),
     "psnr": Case(with_mask(halofuse.psnr), masked, 2),
     "psnr-ranges": Case(
         with_range(halofuse.psnr), lambda n: (*images(n), 1 + noise((2 + n,), 6)), 1
