@@ -138,7 +138,7 @@ def middle_slice(red: Tensor, cyan: Tensor) -> Tensor:
 
 def edges(volume: Tensor) -> Tensor:
     slopes = torch.stack(torch.gradient(volume, dim=(3, 4))).square().sum(0).sqrt()
-    return (2.5 * slopes / slopes.max()).clamp(max=1)
+    return (4 * slopes / slopes.max()).clamp(max=1)
 
 
 def main() -> None:

@@ -38,7 +38,7 @@ def test_an_hdr_image_is_fitted(tmp_path):
 @pytest.mark.large
 def test_volumes_of_two_contrasts_are_registered(tmp_path):
     picture = tmp_path / "registration.png"
-    printed = run("register_volumes.py", "--size", 40, 48, 56, "--steps", 60, "--output", picture)
+    printed = run("register_volumes.py", "--size", 64, 80, 96, "--steps", 50, "--output", picture)
     before, after = map(float, re.search(r"voxels: (\S+) -> (\S+)", printed).groups())
     assert after < before / 3
     assert Image.open(picture).height == 364
