@@ -110,6 +110,7 @@ Scales checked_scales(const Checked& plan, const Dims& sizes, Scales scales) {
 std::vector<std::vector<double>> taps_by_axis(const Checker& check, const SsimOptions& options) {
   const std::size_t rank = options.volumes ? 3 : 2;
   std::vector<std::vector<double>> taps;
+  taps.reserve(rank);
   for (const Window& window : options.windows)
     taps.push_back(normalised_taps(check, window, 1, similarity::kMaxWindow));
   if (taps.empty())
