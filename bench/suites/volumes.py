@@ -15,7 +15,7 @@ from torch import Tensor
 import halofuse
 from bench import timing
 from bench.report import Report, Row, peer, shape_name
-from bench.suites.ssim import FULL_HD, Metric, check_agreement, training
+from bench.suites.ssim import FULL_HD, Metric, check_agreement, images, training
 
 BRAIN = (1, 1, 160, 192, 224)
 TEN_BRAINS = (1, 1, 344, 416, 480)
@@ -150,12 +150,16 @@ def _option_rows(device: str) -> Iterator[Row]:
 
 
 def _image_rows(device: str) -> Iterator[Row]:
-    """Each channel is a slice of the head."""
+    """Noise is SSIM's best case. On the head's flat tissues its guard may repeat the work."""
     x, y = (scan[:, 0, 1:-1] for scan in _scans((1, 1, 5, *FULL_HD[2:]), device))
-    x = x.detach().requires_grad_()
+    cases = {
+        "noise": images(FULL_HD, device),
+        "slices of the head": (x.detach().requires_grad_(), y),
+    }
     metrics = {"ssim": halofuse.ssim, "lncc": halofuse.lncc}
-    works = {n: training(partial(metric, padding="zeros"), x, y) for n, metric in metrics.items()}
-    return _timed(shape_name(FULL_HD), works, device)
+    for case, pair in cases.items():
+        works = {n: training(partial(f, padding="zeros"), *pair) for n, f in metrics.items()}
+        yield from _timed(f"{shape_name(FULL_HD)}, {case}", works, device)
 
 
 def _convolutions(volume: Tensor) -> Tensor:
