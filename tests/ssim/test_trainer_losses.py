@@ -122,6 +122,22 @@ def test_any_combination_on_volumes(backend, data):
     check_a_drawn_call(backend, data, volumes)
 
 
+@pytest.mark.parametrize(
+    ("sides", "options"),
+    [
+        ((98, 50, 12), {"padding": "valid", "mask_mode": "hide", "adjust_luminance": True}),
+        ((5, 13, 260), {"padding": "reflect", "mask_mode": "multiply", "reduction": "none"}),
+    ],
+)
+def test_all_together_across_the_pieces_of_a_volume(backend, sides, options):
+    if backend.is_emulated:
+        pytest.skip("too large to emulate")
+    x, y = pair((1, 2, *sides))
+    tensors = {"pixel_weight": noise((1, 1, *sides), 3), "mask": noise((1, 1, *sides), 4) > 0.2}
+    wrt = ["x", "y", "pixel_weight", "adjusted"]
+    assert_as_reference(backend, x, y, wrt, adjusted=0.9 * x, window=5, **tensors, **options)
+
+
 @pytest.mark.parametrize("padding", ["valid", "reflect"])
 @pytest.mark.parametrize("layout", ["planar", "interleaved"])
 @pytest.mark.parametrize(

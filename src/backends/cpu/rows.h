@@ -23,6 +23,14 @@ HF_FUNCTION void with_floating_format(Element type, const Body& body) {
   }
 }
 
+// The scalar end of a loop would otherwise branch on each value.
+struct BranchlessBoolean : Boolean {
+  template <class Real>
+  static HF_FUNCTION Real decode(uint8_t stored) {
+    return static_cast<Real>((stored + 255) >> 8);
+  }
+};
+
 template <class Body>
 HF_FUNCTION void with_format(Element type, const Body& body) {
   switch (type) {
@@ -30,7 +38,7 @@ HF_FUNCTION void with_format(Element type, const Body& body) {
     case kUint16: return body(Plain<uint16_t>{});
     case kInt16: return body(Plain<int16_t>{});
     case kInt32: return body(Plain<int32_t>{});
-    case kBool: return body(Boolean{});
+    case kBool: return body(BranchlessBoolean{});
     default: return with_floating_format(type, body);
   }
 }

@@ -242,6 +242,10 @@ HF_FUNCTION HF_CONSTANT Layout& gradient_layout(HF_CONSTANT Problem<Real>& probl
                           : (image == kImageY ? problem.grad_y : problem.grad_adjusted);
 }
 
+HF_FUNCTION Slot gradient_slot(Image image) {
+  return image == kImageX ? kGradX : (image == kImageY ? kGradY : kGradAdjusted);
+}
+
 // The constant slope for y is last, so that it can be left out.
 template <class Real>
 HF_FUNCTION int slope_count(HF_CONSTANT Problem<Real>& problem) {

@@ -21,7 +21,8 @@ struct SsimColumns {
   int radius = problem.window.columns.radius;
   int margin = problem.window.columns.margin;
   Span owned = tile.columns;
-  Span centres = widened(owned, has_gradient(problem) ? radius : 0);
+  Span wanted = widened(owned, has_gradient(problem) ? radius : 0);
+  Span centres = is_square_ssim(problem) ? wanted : overlap(wanted, 0);
   Span inputs = widened(centres, radius);
   Span loaded = overlap(inputs, 0);       // the inputs that are in the image
   Span counted = overlap(owned, margin);  // the windows that count towards the value

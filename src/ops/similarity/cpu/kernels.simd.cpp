@@ -104,7 +104,10 @@ class SsimTile {
       // A band that it misses counts for more in a short image.
       next_watched_row_ = row + (problem_.extents.rows < 256 ? 2 : 4) * kBatch;
     }
-    if (owns(row)) writer_.record_windows(row, centre);
+    if (owns(row)) {
+      const int first = columns_.index(columns_.counted, columns_.centres);
+      writer_.record_windows(row, centre, scratch_.dissimilarity.at + first);
+    }
     if (slope_count_ == 0) return;
     Slopes& out = *slopes_[2 * radius_ + j];
     filters_.filter_slopes_along(out, owned_length(), upcoming + 4);

@@ -38,12 +38,11 @@ class SsimWriter {
     add_up(row, input, span, scratch_.l1_sums.at, [&](int i) { return magnitude(differences[i]); });
   }
 
-  // Takes in scratch.dissimilarity, as a row of windows that the tile owns.
-  void record_windows(int row, const Input& centre) const {
+  // Takes in the terms of a row of windows that the tile owns, from the first that counts.
+  void record_windows(int row, const Input& centre, const Real* values) const {
     const Span span = columns_.counted;
     if (span.count == 0) return;
     const int first = columns_.index(span, columns_.centres);
-    const Real* values = scratch_.dissimilarity.at + first;
     const Real* mask = mask_of(centre, span);
     const Bounds<Real> bounds = bounds_of_terms();
     const auto error = [&](int i) { return visible(mask, i, bounds.clamp(values[i])); };
@@ -262,9 +261,7 @@ class SsimWriter {
   template <class Value>
   HF_FUNCTION void store_row(similarity::Image image, int row, const Input& input,
                              const Value& value) const {
-    constexpr similarity::Slot kSlots[] = {similarity::kGradX, similarity::kGradY,
-                                           similarity::kGradAdjusted};
-    const similarity::Slot slot = kSlots[image];
+    const similarity::Slot slot = gradient_slot(image);
     const Layout& layout = gradient_layout(problem_, image);
     if (!present(layout)) return;
     const Rows<Real> rows = columns_.rows_of(slot, layout, columns_.tile.slice, columns_.owned);

@@ -32,7 +32,8 @@ struct CorrelationScore {
     T by_variance;  // times -2 / over_x
     if (squared) {
       const T over_both = over_x * over_y;
-      const T damping = reciprocal(T(constants->denominator_eps) * over_both + T(1));
+      const Real floor = constants->denominator_eps;
+      const T damping = floor == 0 ? T(1) : reciprocal(T(floor) * over_both + T(1));
       const T ratio = moments.covariance * over_x * over_y;
       score = damping * (ratio * moments.covariance + T(constants->numerator_eps) * over_both);
       by_covariance = T(2) * damping * ratio;

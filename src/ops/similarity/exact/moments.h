@@ -21,7 +21,7 @@ namespace exact {
 // A walk gives the gradient of one image, its own: here x. If its Score `kSubtracts`, that field
 // holds x - y, so that nothing cancels as the images converge.
 template <class T>
-struct alignas(2 * sizeof(T)) Level {
+struct alignas(sizeof(T) > 8 ? sizeof(T) : 2 * sizeof(T)) Level {
   T other;
   T own;
 };

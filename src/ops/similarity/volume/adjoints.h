@@ -43,15 +43,21 @@ HF_FUNCTION void find_anchor(Axis axis, Taps taps, HF_THREAD const Inputs& in, i
 }
 
 // One voxel, to which window k gives the weight taps[k].
+template <class Axis, class Taps, class Inputs, class T>
+HF_FUNCTION AnchoredSlopes<T> collected_about(Level<T> anchor, Axis axis, Taps taps,
+                                              HF_THREAD const Inputs& in, int first) {
+  Slopes<T> sums = exact::no_slopes<T>();
+  HF_EACH
+  for (int k = 0; k < axis.size(); ++k) add(T(taps[k]), in[first + k].about(anchor), sums);
+  return {anchor, sums};
+}
+
 template <class Axis, class Taps, class Inputs, class T, int N>
 HF_FUNCTION void collect_alone(Axis axis, Taps taps, HF_THREAD const Inputs& in, int first,
                                HF_THREAD AnchoredSlopes<T> (&out)[N]) {
   Level<T> anchor = in[first + axis.radius()].anchor;
   if (Axis::kSearches) find_anchor(axis, taps, in, first, anchor);
-  Slopes<T> sums = exact::no_slopes<T>();
-  HF_EACH
-  for (int k = 0; k < axis.size(); ++k) add(T(taps[k]), in[first + k].about(anchor), sums);
-  out[first] = AnchoredSlopes<T>{anchor, sums};
+  out[first] = collected_about(anchor, axis, taps, in, first);
 }
 
 // Adds to a run of voxels the slopes of the left or the right half of their windows, about a voxel

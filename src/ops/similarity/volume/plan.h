@@ -2,7 +2,7 @@
 //
 // It filters anchored moments along each axis in turn, so it is exact at any brightness and has no
 // guard. A first pass evaluates the windows and leaves their slopes in workspace, and a second
-// collects those into a gradient. An image is a volume of one slice.
+// collects those into a gradient; a CPU takes both in one walk. An image is a volume of one slice.
 #pragma once
 
 #include <cstdint>

@@ -1,110 +1,51 @@
 // The volume schedule on a CPU: both passes in one walk, which needs no workspace.
 //
-// A piece streams across its slices, and down the rows of each, through rings that stay in cache:
+// A piece takes a slab of four slices of windows at a time, and streams down its rows:
 //
-//     voxels -> filter along -> ring of rows -> filter down -> ring of slices -> filter across
-//            -> evaluate
-//            -> collect along -> rings of rows -> collect down -> ring of slices -> collect across
-//            -> gradient
+//     voxels -> filter across -> rings -> filter down -> filter along -> evaluate
+//            -> collect along -> rings -> collect down -> spread across -> gradients
 //
-// An image has its rows for slices, and so skips the rings of rows.
+// The slices come first and last, so that what waits for the next slab is only voxels and their
+// gradients. An image has its rows for slices, and so skips the rings.
 #include "ops/similarity/volume/cpu/kernel.h"
 
 #include "ops/similarity/cpu/writer.h"
-#include "ops/similarity/volume/cpu/loops.h"
+#include "ops/similarity/volume/cpu/scratch.h"
+#include "ops/similarity/volume/cpu/upcoming.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 namespace {
 
 using similarity::Span;
 using volume::CpuPiece;
-constexpr int kRun = volume::kCpuRun;
 
-constexpr int whole(int count, int unit) { return ceil_div(count, unit) * unit; }
-constexpr int end_of(Span span) { return span.first + span.count; }
-constexpr Span widened(Span span, int halo) { return {span.first - halo, span.count + 2 * halo}; }
+int end_of(Span span) { return span.first + span.count; }
 bool holds(Span span, int index) { return within(index - span.first, span.count); }
 
-// The latest inputs of a filter, which are enough for a run.
+// Of the windows that exist along an axis, those that a piece needs.
 template <class Real>
-struct Ring {
-  int count;
-  std::ptrdiff_t pitch;
-  Real* first;
+Span centres_of(const similarity::Problem<Real>& problem, Span owned,
+                const similarity::AxisWindow<Real>& axis, int size) {
+  const int halo = has_gradient(problem) ? axis.radius : 0;
+  const int first = max(owned.first - halo, axis.margin);
+  return {first, max(min(end_of(owned) + halo, size - axis.margin) - first, 0)};
+}
 
-  // An index is never further below 0 than two radii and a run.
-  Real* operator[](int index) const { return first + (index + 2 * count) % count * pitch; }
-
-  void list(int index, Real** starts) const {
-    Real* start = (*this)[index];
-    for (int k = 0; k < count; ++k) {
-      starts[k] = start;
-      start = start + pitch == first + count * pitch ? first : start + pitch;
-    }
-  }
-};
-
-// Everything but the rings, whose sizes depend on the call.
+// It starts whole runs before the owned columns. Hands of whole vectors load quicker, and are worth
+// a little waste. An odd number of cache lines keeps a row's fields out of each other's cache sets.
 template <class Real>
-struct VolumeScratch {
-  SsimScratch<Real> writers;
-  typename SsimScratch<Real>::Input pixels;
-  VoxelLines<Real> voxels;
-  WindowLines<Real> windows;
-  Line<Real> gradients;
-};
-
-// The rest. Lengths are in numbers.
-template <class Real>
-struct Rings {
-  std::ptrdiff_t moment_row;
-  std::ptrdiff_t slope_row;
-  Ring<Real> moment_rows;
-  Ring<Real> moment_slices;
-  Ring<Real> slope_rows;  // each is a row of every slice of a run
-  Ring<Real> slope_slices;
-  Real* run[kRun];  // a row of each slice: their moments, or their slopes
-  Line<Real>* folded_taps;
-  std::ptrdiff_t length = 0;
-
-  // Without `memory`, only to find its length.
-  Rings(const similarity::Problem<Real>& problem, const CpuPiece& piece, int moment_fields,
-        Real* memory) {
-    const similarity::Window<Real>& window = problem.window;
-    const int halos = has_gradient(problem) ? 2 : 0;
-    const int unit = window.rows.radius > 0 ? kRun : 1;
-    moment_row = moment_fields * whole(piece.columns.count + halos * window.columns.radius, 16);
-    slope_row = halos > 0 ? SlopeCell<Real>::kFields * whole(piece.columns.count, 16) : 0;
-    const auto take = [&](std::ptrdiff_t count) {
-      length += count;
-      return memory == nullptr ? nullptr : memory + (length - count);
-    };
-
-    // An odd number of cache lines keeps a filter's inputs from falling into one cache set.
-    const auto ring = [&](const similarity::AxisWindow<Real>& axis, std::ptrdiff_t size) {
-      const int count = 2 * axis.radius + kRun;
-      constexpr std::ptrdiff_t kLine = 64 / sizeof(Real);
-      const std::ptrdiff_t pitch = size | kLine;
-      return Ring<Real>{count, pitch, take(count * pitch)};
-    };
-    moment_rows = ring(window.rows, moment_row);
-    moment_slices = ring(window.slices,
-                         moment_row * whole(piece.rows.count + halos * window.rows.radius, unit));
-    slope_rows = ring(window.rows, kRun * slope_row);
-    slope_slices = ring(window.slices, slope_row * whole(piece.rows.count, unit));
-    for (Real*& row : run) row = take(moment_row);
-    const bool folds = halos > 0 && repeats_pixels(problem.border);
-    Real* taps =
-        take(folds ? (2 * window.columns.radius + 1) * sizeof(Line<Real>) / sizeof(Real) : 0);
-    folded_taps = folds ? reinterpret_cast<Line<Real>*>(taps) : nullptr;
-  }
-};
+Frame frame_of(Span owned, Span inputs, int radius) {
+  const int first = owned.first - whole(owned.first - inputs.first, kCpuRun);
+  const int end = max(end_of(inputs), owned.first + whole(owned.count, kCpuRun) + radius);
+  const int least = whole(end - first, 16) / kCpuRun;
+  const int aligned = whole(least, Vec<Real>::kLanes);
+  const int hand = 8 * aligned <= 9 * least ? aligned : least;
+  return {first, hand, (kCpuRun * hand + 16) | static_cast<int>(64 / sizeof(Real))};
+}
 
 // One image's gradient, if it has one. The first walk of a piece `records` all else.
 template <class Real, bool Masked>
 class VolumeWalk {
-  using Starts = Real * [similarity::kMaxWindow - 1 + kRun];
-
  public:
   VolumeWalk(const SsimColumns<Real>& columns, similarity::CpuTile& tile, const CpuPiece& piece,
              VolumeScratch<Real>& scratch, similarity::Image image, bool records)
@@ -114,178 +55,237 @@ class VolumeWalk {
         tile_(tile),
         piece_(piece),
         scratch_(scratch),
+        frame_(frame_of<Real>(piece.columns, columns.inputs, columns.radius)),
         loops_(VolumeLoops<Real>::of(problem_)),
-        rings_(problem_, piece, loops_.moment_fields, reinterpret_cast<Real*>(&scratch + 1)),
-        reader_(columns, image),
+        at_(problem_, loops_, piece.rows.count, frame_.pitch,
+            reinterpret_cast<Real*>(&scratch + 1)),
+        reader_(columns, image, frame_, loops_.voxel_fields, scratch.voxels),
         writer_(columns),
+        upcoming_(columns, image),
         image_(image),
         records_(records),
         has_gradient_(has_gradient(problem_)),
         searches_(volume::searches(problem_)),
-        slices_(centres_of(piece.slices, window_.slices, problem_.extents.slices)),
-        rows_(centres_of(piece.rows, window_.rows, problem_.extents.rows)) {}
+        slices_(centres_of(problem_, piece.slices, window_.slices, problem_.extents.slices)),
+        rows_(centres_of(problem_, piece.rows, window_.rows, problem_.extents.rows)),
+        input_rows_(SsimColumns<Real>::widened(rows_, window_.rows.radius)) {
+    const int lanes_before = ceil_div(columns.radius, kCpuRun);
+    for (int k = 0; k < 2 * columns.radius + kCpuRun; ++k) {
+      const int column = frame_.first + kCpuRun * lanes_before + k - columns.radius;
+      hand_offsets_[k] = frame_.place_of(column) - lanes_before;
+    }
+  }
 
   // Returns the sums so far.
   Pair<double> run() {
-    if (rings_.folded_taps != nullptr) fold_column_taps();
-    const int radius = window_.slices.radius;
-    const int halo = has_gradient_ ? radius : 0;
-
-    // Each run of windows completes the inputs of a run of gradients.
-    int next = slices_.first - radius;
-    for (int first = piece_.slices.first - whole(2 * halo, kRun); first < end_of(piece_.slices);
-         first += kRun) {
-      const int needed = min(first + halo + kRun, end_of(slices_)) + radius;
-      for (; slices_.count > 0 && rows_.count > 0 && next < needed; ++next) filter_slice(next);
-      evaluate_slices(first + halo);
-      if (has_gradient_ && first >= piece_.slices.first) finish_slices(first);
-    }
+    if (records_ && !piece_.recounts && (needs_l1(problem_) || present(problem_.grad_weight)))
+      record_pixels();
+    if (has_gradient_) prepare_adjoint();
+    for (int first = slices_.first; rows_.count > 0 && first < end_of(slices_); first += kCpuRun)
+      walk_slab({first, min(kCpuRun, end_of(slices_) - first)});
     const Pair<double> sums = writer_.sums(0);
     return {sums.first, piece_.recounts ? coverage_ : sums.second};
   }
 
  private:
-  // Of the windows that exist, those that the piece needs.
-  Span centres_of(Span owned, const similarity::AxisWindow<Real>& axis, int size) const {
-    const Span wanted = widened(owned, has_gradient_ ? axis.radius : 0);
-    const int first = max(wanted.first, axis.margin);
-    return {first, max(min(end_of(wanted), size - axis.margin) - first, 0)};
+  Real* voxels_of(int row) const {
+    return at_.voxels + (row - input_rows_.first) * at_.voxel_ring.length();
   }
 
-  void fold_column_taps() const {
-    const volume::Axis<Real, 1, volume::kPeak> axis = {&window_.columns};
-    const volume::Placing placing = {piece_.columns.first, problem_.extents.columns,
-                                     problem_.border};
-    for (int i = 0; i < piece_.columns.count; ++i) {
-      Real taps[similarity::kMaxWindow];
-      fold_taps(axis, placing, i, taps);
-      for (int k = 0; k < axis.size(); ++k) rings_.folded_taps[k].at[i] = taps[k];
+  static void clear(Real* first, std::ptrdiff_t count) {
+    std::memset(first, 0, count * sizeof(Real));
+  }
+
+  void record_pixels() const {
+    for (tile_.slice = piece_.slices.first; tile_.slice < end_of(piece_.slices); ++tile_.slice) {
+      for (int row = piece_.rows.first; row < end_of(piece_.rows); ++row) {
+        reader_.describe(tile_.slice, row, scratch_.pixels);
+        writer_.record_pixels(row, scratch_.pixels);
+      }
     }
   }
 
-  static void list_rows(Real* first, std::ptrdiff_t pitch, Real* (&rows)[kRun]) {
-    for (int i = 0; i < kRun; ++i) rows[i] = first + i * pitch;
+  void prepare_adjoint() const {
+    clear(at_.gradients, piece_.rows.count * at_.gradient_ring.length());
+    clear(scratch_.weights.at, frame_.length());
+    const volume::Placing placing = {0, problem_.extents.columns, problem_.border};
+    for (int column = frame_.first; column < frame_.first + frame_.length(); ++column) {
+      store_taps(window_.columns, placing, column,
+                 {at_.column_taps + frame_.place_of(column), frame_.pitch}, 1);
+    }
   }
 
-  void filter_row(int slice, int row, Real* out) const {
-    reader_.read(slice, row, columns_.inputs, scratch_.voxels);
-    loops_.filter_columns(window_.columns, scratch_.voxels, out, columns_.centres.count);
+  // So many copies of each of output i's.
+  static void store_taps(const similarity::AxisWindow<Real>& window, volume::Placing placing, int i,
+                         Spaced<Real> out, int copies) {
+    const volume::Axis<Real, 1, volume::kPeak> axis = {&window};
+    Real taps[similarity::kMaxWindow];
+    fold_taps(axis, placing, i, taps);
+    for (int k = 0; k < axis.size(); ++k) {
+      for (int e = 0; e < copies; ++e) out[k][e] = taps[k];
+    }
   }
 
-  // Into the ring of slices. Inputs that only spare outputs would take are left stale.
-  void filter_slice(int slice) const {
+  // A call that searches retraces its steps: each output takes the anchor of the `moments` that
+  // were in its place. In any other, that is the anchor of the slopes there.
+  void collect_along(Real* moments, Real* out) const {
+    const Neighbours<Real> slopes = {at_.window_slopes, hand_offsets_};
+    const Spaced<Real> hands = {out, frame_.hand};
+    if (loops_.columns.collect != nullptr && !repeats_pixels(problem_.border))
+      return loops_.columns.collect(along_, slopes, hands);
+    collect_each<Real>(along_, slopes, hands, {{at_.column_taps, frame_.hand}, frame_.pitch, true},
+                       {searches_ ? moments : slopes.base, hand_offsets_ + columns_.radius});
+  }
+
+  void collect_down(int first, Neighbours<Real> moments, Neighbours<Real> slopes, int j) const {
     const int radius = window_.rows.radius;
-    Real* out = rings_.moment_slices[slice];
-    int next = rows_.first - radius;
-    for (int top = rows_.first; top<end_of(rows_); top += radius> 0 ? kRun : 1) {
-      Real* top_row = out + (top - rows_.first) * rings_.moment_row;
-      if (radius == 0) {
-        filter_row(slice, top, top_row);
-        continue;
+    const volume::Placing placing = {first, problem_.extents.rows, problem_.border};
+    const Spaced<Real> out = {collected(j, 0), at_.slope_row};
+    if (loops_.rows.collect != nullptr && !is_folded(placing, kCpuRun, radius))
+      return loops_.rows.collect(down_, slopes, out);
+    constexpr int kLanes = Vec<Real>::kLanes;
+    const Spaced<Real> taps = {at_.row_taps, (2 * radius + 1) * kLanes};
+    for (int i = 0; j == 0 && i < kCpuRun; ++i)
+      store_taps(window_.rows, placing, i, {taps[i], kLanes}, kLanes);
+    collect_each<Real>(down_, slopes, out, {taps, kLanes, false},
+                       searches_ ? moments : slopes.from(radius));
+  }
+
+  // Each run of rows of windows completes the inputs of a run of rows of slopes. Inputs that only
+  // spare outputs would take are left stale.
+  void walk_slab(Span slab) {
+    const int radius = window_.rows.radius;
+    const int halo = has_gradient_ ? radius : 0;
+    const int height = radius > 0 ? kCpuRun : 1;
+    aim_at(slab);
+    int next = input_rows_.first;
+    for (int first = piece_.rows.first - whole(2 * halo, kCpuRun); first < end_of(piece_.rows);
+         first += height) {
+      for (; next < min(first + halo + height + radius, end_of(input_rows_)); ++next)
+        filter_across(slab, next);
+      for (int j = 0; j < slab.count; ++j) {
+        if (radius > 0) {
+          walk_rows(slab, j, first + halo);
+        } else {
+          evaluate_row(slab, j, first, at_.moments + j * at_.moment_ring.length(), collected(j, 0));
+        }
       }
-      for (; next < min(top + kRun, end_of(rows_)) + radius; ++next)
-        filter_row(slice, next, rings_.moment_rows[next]);
-      Starts starts;
-      Real* rows[kRun];
-      rings_.moment_rows.list(top - radius, starts);
-      list_rows(top_row, rings_.moment_row, rows);
-      loops_.rows.filter(window_.rows, {starts, 0}, rows, columns_.centres.count);
+      if (!has_gradient_ || first < piece_.rows.first) continue;
+      for (int i = 0; i < min(height, end_of(piece_.rows) - first); ++i)
+        finish_row(slab, first + i, collected(0, i));
     }
   }
 
-  // The windows of a run of slices, and their slopes into the ring of slices.
-  void evaluate_slices(int first) {
-    Starts moments;
-    rings_.moment_slices.list(first - window_.slices.radius, moments);
-    Real* out[kRun];
-    for (int j = 0; j < kRun; ++j) out[j] = rings_.slope_slices[first + j];
-    const int radius = has_gradient_ ? window_.rows.radius : 0;
-    int next = piece_.rows.first - radius;
-    for (int top = piece_.rows.first; top<end_of(piece_.rows); top += radius> 0 ? kRun : 1) {
-      const std::ptrdiff_t offset = (top - piece_.rows.first) * rings_.slope_row;
-      Real* rows[kRun];
-      if (radius == 0) {
-        for (int j = 0; j < kRun; ++j) rows[j] = out[j] + offset;
-        evaluate_rows(first, top, moments, rows);
-        continue;
-      }
-      for (; next < top + kRun + radius; ++next) {
-        list_rows(rings_.slope_rows[next], rings_.slope_row, rows);
-        evaluate_rows(first, next, moments, rows);
-      }
-      Starts starts;
-      rings_.slope_rows.list(top - radius, starts);
-      for (int j = 0; j < kRun; ++j) {
-        list_rows(out[j] + offset, rings_.slope_row, rows);
-        loops_.rows.collect(window_.rows, {top, problem_.extents.rows, problem_.border},
-                            {starts, j * rings_.slope_row}, rows, piece_.columns.count);
-      }
+  // Padding hands its gradient to its source, which is always in the same window.
+  void aim_at(Span slab) {
+    const int radius = window_.slices.radius;
+    at_.voxel_ring.list(slab.first - radius, voxel_offsets_);
+    if (!has_gradient_) return;
+    for (int k = 0; k < at_.gradient_ring.count; ++k) {
+      const int source =
+          source_of(slab.first - radius + k, problem_.extents.slices, problem_.border);
+      const bool is_owned = k < slab.count + 2 * radius && holds(piece_.slices, source);
+      gradient_offsets_[k] = is_owned ? at_.gradient_ring[source] : -1;
     }
+    clear(collected(slab.count, 0), (kCpuRun - slab.count) * kCpuRun * at_.slope_row);
   }
 
-  // One row of each of those slices, and their slopes collected along it.
-  void evaluate_rows(int first, int row, const Starts& moments, Real* const (&out)[kRun]) {
-    if (holds(rows_, row) && first + kRun > slices_.first && first < end_of(slices_)) {
-      loops_.slices.filter(window_.slices, {moments, (row - rows_.first) * rings_.moment_row},
-                           rings_.run, columns_.centres.count);
-    }
-    for (int j = 0; j < kRun; ++j) {
-      evaluate_row(first + j, row, rings_.run[j]);
-      if (!has_gradient_) continue;
-      loops_.collect_columns(window_.columns, rings_.folded_taps, scratch_.windows, out[j],
-                             piece_.columns.count);
-    }
+  Real* collected(int j, int i) const { return at_.collected + (j * kCpuRun + i) * at_.slope_row; }
+
+  void filter_across(Span slab, int row) const {
+    const int radius = window_.slices.radius;
+    const Neighbours<Real> voxels = {voxels_of(row), voxel_offsets_};
+    for (int k = slab.first == slices_.first ? 0 : 2 * radius; k < slab.count + 2 * radius; ++k)
+      reader_.read(slab.first - radius + k, row, voxels[k]);
+    const std::ptrdiff_t place = window_.rows.radius > 0 ? at_.moment_ring[row] : 0;
+    loops_.slices.filter(across_, voxels, {at_.moments + place, at_.moment_ring.length()});
   }
 
-  // Into scratch.windows. Even where there are none, a run of the adjoint may take their anchors.
-  void evaluate_row(int slice, int row, const Real* moments) {
-    const bool has_windows = holds(slices_, slice) && holds(rows_, row);
+  // A run of rows of windows in slice j of the slab; and the slopes of the rows a radius above.
+  void walk_rows(Span slab, int j, int top) {
+    const int radius = window_.rows.radius;
+    const Neighbours<Real> moments = {at_.moments + j * at_.moment_ring.length(), moment_offsets_};
+    const Neighbours<Real> slopes = {at_.slopes + j * at_.slope_ring.length(), slope_offsets_};
+    if (j == 0) {
+      at_.moment_ring.list(top - radius, moment_offsets_);
+      at_.slope_ring.list(top - 2 * radius, slope_offsets_);
+    }
+    if (top + kCpuRun > rows_.first && top < end_of(rows_))
+      loops_.rows.filter(down_, moments, {at_.filtered, at_.moment_row});
+    for (int i = 0; i < kCpuRun; ++i)
+      evaluate_row(slab, j, top + i, at_.filtered + i * at_.moment_row, slopes[2 * radius + i]);
+    if (has_gradient_ && top - radius >= piece_.rows.first)
+      collect_down(top - radius, moments, slopes, j);
+  }
+
+  // From moments that lack the columns' filter, to slopes that have its adjoint.
+  void evaluate_row(Span slab, int j, int row, Real* moments, Real* slopes) {
+    const int pivot = window_.slices.radius + (loops_.slices.shares_anchor ? 1 : j);
+    const Real* anchors =
+        holds(input_rows_, row) ? voxels_of(row) + voxel_offsets_[pivot] : nullptr;
+    if (!holds(rows_, row)) {
+      // There are no windows here, but a run of the adjoint may take their anchors.
+      if (!has_gradient_) return;
+      clear(slopes, at_.slope_row);
+      if (anchors != nullptr && !searches_)
+        std::memcpy(slopes, anchors, 2 * frame_.pitch * sizeof(Real));
+      return;
+    }
+    const int slice = tile_.slice = slab.first + j;
     const bool records = records_ && holds(piece_.slices, slice) && holds(piece_.rows, row);
-    WindowLines<Real>& windows = scratch_.windows;
-    if (has_gradient_ && !searches_) reader_.read(slice, row, columns_.centres, windows.centres);
-    tile_.slice = slice;
-    if (records || (has_windows && Masked)) reader_.describe(slice, row, scratch_.pixels);
-    if (records && !piece_.recounts) writer_.record_pixels(row, scratch_.pixels);
-    if (!has_windows) return clear_windows();
-    loops_.evaluate({reader_.careful(), slice, row, columns_.centres, moments,
-                     has_gradient_ ? writer_.slope_weights(row, scratch_.pixels) : nullptr,
-                     piece_.recounts, scratch_.writers.dissimilarity.at},
-                    windows);
-    if (records) writer_.record_windows(row, scratch_.pixels);
+    if (Masked || (records && problem_.writes_map != 0))
+      reader_.describe(slice, row, scratch_.pixels);
+    loops_.columns.filter(along_, {moments, hand_offsets_}, {at_.windows, frame_.hand});
+    loops_.evaluate({reader_.careful(), slice, row, frame_, existing_, at_.windows,
+                     has_gradient_ ? slope_weights(row) : nullptr, anchors, piece_.recounts,
+                     at_.terms, at_.window_slopes, upcoming_.at(slice, row)});
+    if (records) record_windows(row);
+    if (has_gradient_) collect_along(moments, slopes);
+  }
+
+  // Dealt; and only once, if all rows have the same.
+  const Real* slope_weights(int row) {
+    const Real* weights = writer_.slope_weights(row, scratch_.pixels);
+    if (weights == scratch_.writers.ssim_weight.at && has_dealt_weights_) return at_.weights;
+    std::memcpy(scratch_.weights.at + (columns_.centres.first - frame_.first), weights,
+                columns_.centres.count * sizeof(Real));
+    frame_.deal(scratch_.weights.at, at_.weights);
+    has_dealt_weights_ = true;
+    return at_.weights;
+  }
+
+  // Where a span starts in a dealt row, once that is in order.
+  const Real* in_order(const Real* row, Span span) const {
+    frame_.put_in_order(row, scratch_.results.at);
+    return scratch_.results.at + (span.first - frame_.first);
+  }
+
+  void record_windows(int row) {
+    const Span span = columns_.counted;
+    writer_.record_windows(row, scratch_.pixels, in_order(at_.terms, span));
     if (!piece_.recounts) return;
-    const Real* mask = scratch_.pixels.mask.at + columns_.index(columns_.counted, columns_.inputs);
-    for (int i = 0; i < columns_.counted.count; ++i) coverage_ += Masked ? mask[i] : 1;
+    const Real* mask = scratch_.pixels.mask.at + columns_.index(span, columns_.inputs);
+    for (int i = 0; i < span.count; ++i) coverage_ += Masked ? mask[i] : 1;
   }
 
-  void clear_windows() const {
-    WindowLines<Real>& windows = scratch_.windows;
-    for (int e = 0; e < columns_.centres.count; ++e)
-      windows.at_anchor.at[e] = windows.by_other.at[e] = windows.by_own.at[e] = 0;
-    for (int e = 0; searches_ && e < columns_.centres.count; ++e)
-      windows.centres.other.at[e] = windows.centres.own.at[e] = 0;
-  }
-
-  // The gradients of a run of slices.
-  void finish_slices(int first) const {
-    Starts slopes;
-    rings_.slope_slices.list(first - window_.slices.radius, slopes);
-    const bool reads = searches_ || problem_.correlates == 0 || has_both_lows(problem_);
-    const Real* gradients = scratch_.gradients.at;
-    for (int row = piece_.rows.first; row < end_of(piece_.rows); ++row) {
-      loops_.slices.collect(window_.slices, {first, problem_.extents.slices, problem_.border},
-                            {slopes, (row - piece_.rows.first) * rings_.slope_row}, rings_.run,
-                            piece_.columns.count);
-      for (int slice = first; slice < min(first + kRun, end_of(piece_.slices)); ++slice) {
-        if (reads) reader_.read(slice, row, piece_.columns, scratch_.voxels);
-        SlopeLoops<Real>::to_gradients(rings_.run[slice - first],
-                                       reads ? &scratch_.voxels : nullptr, scratch_.gradients.at,
-                                       piece_.columns.count);
-        tile_.slice = slice;
-        reader_.describe(slice, row, scratch_.pixels);
-        writer_.store_gradient(image_, row, scratch_.pixels,
-                               writer_.l1_weights(row, scratch_.pixels),
-                               [gradients](int i) { return gradients[i]; });
-      }
+  // Adds the slab's slopes to a row of each slice, and stores those that no later slab reaches.
+  void finish_row(Span slab, int row, Real* slopes) const {
+    const int radius = window_.slices.radius;
+    Real* gradients = at_.gradients + (row - piece_.rows.first) * at_.gradient_ring.length();
+    Ring::Offsets offsets;
+    for (int k = 0; k < at_.gradient_ring.count; ++k)
+      offsets[k] = gradient_offsets_[k] < 0 ? at_.discarded - gradients : gradient_offsets_[k];
+    loops_.slices.spread(across_, {slopes, kCpuRun * at_.slope_row},
+                         {voxels_of(row), voxel_offsets_}, {gradients, offsets});
+    const int end = end_of(slab) < end_of(slices_) ? end_of(slab) - radius : end_of(piece_.slices);
+    for (tile_.slice = max(slab.first - radius, piece_.slices.first); tile_.slice < end;
+         ++tile_.slice) {
+      Real* finished = gradients + at_.gradient_ring[tile_.slice];
+      const Real* values = in_order(finished, columns_.owned);
+      clear(finished, frame_.length());
+      reader_.describe(tile_.slice, row, scratch_.pixels);
+      writer_.store_gradient(image_, row, scratch_.pixels, writer_.l1_weights(row, scratch_.pixels),
+                             [values](int i) { return values[i]; });
     }
   }
 
@@ -295,23 +295,40 @@ class VolumeWalk {
   similarity::CpuTile& tile_;  // whose slice the writer takes
   const CpuPiece& piece_;
   VolumeScratch<Real>& scratch_;
+  Frame frame_;
+  Sweep<Real> across_ = {&window_.slices, frame_.length(), frame_.pitch};
+  Sweep<Real> down_ = {&window_.rows, frame_.length(), frame_.pitch};
+  Sweep<Real> along_ = {&window_.columns, frame_.hand, frame_.pitch};
   VolumeLoops<Real> loops_;
-  Rings<Real> rings_;
+  VolumeRows<Real> at_;
   VoxelReader<Real> reader_;
   SsimWriter<Real, Masked> writer_;
+  VolumeUpcoming<Real> upcoming_;
   similarity::Image image_;
   bool records_;
   bool has_gradient_;
   bool searches_;
   Span slices_;  // these two are of windows
   Span rows_;
+  Span input_rows_;
+  Span existing_ = columns_.overlap(columns_.centres, columns_.margin);
+  Ring::Offsets hand_offsets_;      // of the inputs of a run along the columns
+  Ring::Offsets voxel_offsets_;     // these two are of the slab's inputs
+  Ring::Offsets gradient_offsets_;  // -1 for one to discard
+  Ring::Offsets moment_offsets_;    // and these of a run of rows
+  Ring::Offsets slope_offsets_;
+  bool has_dealt_weights_ = false;
   double coverage_ = 0;  // a recount's sum of the mask
 };
 
 template <class Real>
 std::size_t scratch_bytes(const similarity::Problem<Real>& problem, const CpuPiece& piece) {
-  const Rings<Real> rings(problem, piece, VolumeLoops<Real>::of(problem).moment_fields, nullptr);
-  return sizeof(VolumeScratch<Real>) + rings.length * sizeof(Real);
+  const int radius = problem.window.columns.radius;
+  const Frame frame =
+      frame_of<Real>(piece.columns, SsimColumns<Real>::widened(piece.columns, 2 * radius), radius);
+  const VolumeRows<Real> rows(problem, VolumeLoops<Real>::of(problem), piece.rows.count,
+                              frame.pitch, nullptr);
+  return sizeof(VolumeScratch<Real>) + rows.length() * sizeof(Real);
 }
 
 template <class Real>
@@ -321,7 +338,6 @@ Pair<double> run_piece(const similarity::Problem<Real>& problem, const Buffers& 
   similarity::CpuTile tile = {piece.plane, 1, 0, piece.rows, piece.columns, 0};
   const SsimColumns<Real> columns = {problem, buffers, tile, scratch.writers};
   columns.prepare_writer();
-  for (int e = 0; e < columns.inputs.count; ++e) scratch.pixels.mask.at[e] = 1;
   Pair<double> sums = {0, 0};
   bool records = true;
   for (const similarity::Image image :

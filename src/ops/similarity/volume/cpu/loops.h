@@ -1,264 +1,154 @@
-// The CPU kernel's loops, each over the whole vectors of a row. Only these are compiled for each
-// formula and for each form of an axis, and not the walk that calls them.
+// The CPU kernel's loops, each of which makes a run of four rows or hands. Only these are compiled
+// for each formula and for each form of an axis, and not the walk that calls them.
 #pragma once
 
-#include "ops/similarity/exact/correlation_score.h"
-#include "ops/similarity/volume/cpu/kernel.h"
+#include "ops/similarity/volume/cpu/evaluate.h"
 #include "ops/similarity/volume/cpu/reader.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 
-// A row of windows to evaluate.
 template <class Real>
-struct WindowRow {
-  const volume::CarefulReader<Real>& reader;
-  int slice;
-  int row;
-  similarity::Span columns;
-  const Real* moments;
-  const Real* weights;  // of their slopes, or null if those are not wanted
-  bool gives_scores;    // in place of terms
-  Real* terms;
+struct Sweep {
+  const similarity::AxisWindow<Real>* window;
+  int length;
+  std::ptrdiff_t pitch;
+
+  // Where to put the vector that would start at e. The last overlaps the one before it, so as to
+  // spare the next hand; and a hand that is shorter than a vector is written before the next.
+  HF_FUNCTION int place(int e) const { return min(e, max(length - Vec<Real>::kLanes, 0)); }
 };
 
-// Loops over moments.
-template <class Real, bool Subtracts, bool Searches>
-class MomentLoops {
-  using V = Vec<Real>;
-  using Cell = MomentCell<Real, Subtracts, Searches>;
-  using Taps = similarity::AxisWindow<Real>;
-
- public:
-  template <int Profile, bool BothLows>
-  static void along(const Taps& taps, const VoxelLines<Real>& voxels, Real* out, int length) {
-    for (int e = 0; e < length; e += V::kLanes) {
-      volume::AnchoredMoments<V> window[1];
-      volume::filter_moments<Subtracts>(volume::Axis<Real, 1, Profile>{&taps},
-                                        Voxels<BothLows>{voxels, e}, window);
-      Cell::store(window[0], out + e * Cell::kFields);
+template <class Axis, bool Subtracts, class In, class Out, class Real>
+void filter_run(const Sweep<Real>& given, Neighbours<Real> in, Spaced<Real> out) {
+  const Sweep<Real> sweep = given;  // which no store can reach
+  for (int start = 0; start < sweep.length; start += Vec<Real>::kLanes) {
+    const int e = sweep.place(start);
+    for (int first = 0; first < kCpuRun; first += Axis::kRun) {
+      volume::AnchoredMoments<Vec<Real>> windows[Axis::kRun];
+      volume::filter_moments<Subtracts>(Axis{sweep.window},
+                                        InputsAt<In, Real>(in, first, e, sweep.pitch), windows);
+      HF_UNROLL
+      for (int i = 0; i < Axis::kRun; ++i) Out::store(windows[i], out[first + i] + e, sweep.pitch);
     }
   }
+}
 
-  // Into kCpuRun rows.
-  template <int Run, int Profile>
-  static void across(const Taps& taps, CellRows<Real> in, Real* const* out, int length) {
-    for (int at = 0; at < length * Cell::kFields; at += V::kLanes * Cell::kFields) {
-      for (int first = 0; first < volume::kCpuRun; first += Run) {
-        volume::AnchoredMoments<V> windows[Run];
-        volume::filter_moments<Subtracts>(volume::Axis<Real, Run, Profile>{&taps},
-                                          CellsOf<Cell, Real>{in.starts + first, in.offset + at},
-                                          windows);
-        HF_UNROLL
-        for (int i = 0; i < Run; ++i) Cell::store(windows[i], out[first + i] + at);
-      }
-    }
+// For an axis that has halves, where no padding folds back.
+template <class Axis, class Real>
+void collect_run(const Sweep<Real>& given, Neighbours<Real> in, Spaced<Real> out) {
+  using Fields = SlopeFields<Real>;
+  const Sweep<Real> sweep = given;
+  for (int start = 0; start < sweep.length; start += Vec<Real>::kLanes) {
+    const int e = sweep.place(start);
+    volume::AnchoredSlopes<Vec<Real>> voxels[kCpuRun];
+    volume::collect_slopes(Axis{sweep.window}, {0, 0, kZeros},
+                           InputsAt<Fields, Real>(in, 0, e, sweep.pitch), voxels);
+    HF_UNROLL
+    for (int i = 0; i < kCpuRun; ++i) Fields::store(voxels[i], out[i] + e, sweep.pitch);
   }
+}
 
-  // Unless the call searches, `lines.centres` holds the windows' centres.
-  static void evaluate(const WindowRow<Real>& given, WindowLines<Real>& lines) {
-    const WindowRow<Real> row = given;
-    const auto score = score_of(row.reader);
-    V cancellation = 0;
-    for (int e = 0; e < row.columns.count; e += V::kLanes) {
-      const volume::AnchoredMoments<V> window = Cell::load(row.moments + e * Cell::kFields);
-      const exact::Means<V> means = means_of(window.anchor, window.moments.offset);
-      cancellation = at_least(score.cancellation(means, window.moments), cancellation);
-      evaluate_at(e, row, score, means, window, lines);
-    }
-    if constexpr (Subtracts && std::is_same_v<Real, float>) {
-      Real lanes[V::kLanes];
-      cancellation.store(lanes);
-      int count = 0;
-      for (const Real lane : lanes) count += lane > 0 ? 1 : 0;
-      if (count > 0) evaluate_carefully(given, lines);
-    }
-  }
-
- private:
-  template <bool BothLows>
-  struct Voxels {
-    const VoxelLines<Real>& lines;
-    int first;
-
-    HF_FUNCTION volume::AnchoredMoments<V> operator[](int k) const {
-      const int e = first + k;
-      exact::Moments<V> moments = exact::no_moments<V>();
-      if constexpr (BothLows) moments.offset.other = V::load(lines.low_other.at + e);
-      if constexpr (BothLows || Subtracts) moments.offset.own = V::load(lines.low_own.at + e);
-      if constexpr (Searches) moments.coverage = V::load(lines.coverage.at + e);
-      if constexpr (Searches && BothLows) moments.adjusted = V::load(lines.adjusted.at + e);
-      return {lines.template anchor<V>(e), moments};
-    }
-  };
-
-  static HF_FUNCTION auto score_of(const volume::CarefulReader<Real>& reader) {
-    const similarity::Problem<Real>& problem = reader.problem;
-    if constexpr (Subtracts) {
-      return exact::SsimScore<Real>{stabilisers_of(problem, reader.range), reader.image,
-                                    Searches && problem.adjusts_luminance != 0};
-    } else {
-      return exact::CorrelationScore<Real>{&problem.correlation, problem.correlation.squared != 0};
-    }
-  }
-
-  template <class T, class Score>
-  static HF_FUNCTION void evaluate_at(int e, const WindowRow<Real>& row, const Score& score,
-                                      exact::Means<T> means,
-                                      const volume::AnchoredMoments<T>& window,
-                                      WindowLines<Real>& lines) {
-    const T given = row.weights != nullptr ? load_as<T>(row.weights + e) : T(0);
-    const T weight = T(0.25F) * given;
-    const exact::Evaluated<T> result = score.evaluate(
-        means, window.moments,
-        Searches ? weight * similarity::inverse_coverage(window.moments.coverage) : weight);
-    store_to(row.terms + e, row.gives_scores ? result.score : result.term);
-    if (row.weights == nullptr) return;
-
-    // A window of no weight may not exist, or be hidden.
-    const T size = magnitude(given);
-    const auto keep = [&](Line<Real>& line, T value) {
-      store_to(line.at + e, if_at_most(size, T(0), T(0), value));
-    };
-    const exact::Level<T> anchor = Searches ? window.anchor : lines.centres.template anchor<T>(e);
-    const exact::Slopes<T> slopes =
-        moved(result.slopes, (anchor - window.anchor) - window.moments.offset);
-    keep(lines.at_anchor, slopes.at_anchor);
-    keep(lines.by_other, slopes.by_other);
-    keep(lines.by_own, slopes.by_own);
-    if constexpr (Searches) {
-      keep(lines.centres.other, anchor.other);
-      keep(lines.centres.own, anchor.own);
-    }
-  }
-
-  // Repeats the windows whose means have cancelled.
-  static void evaluate_carefully(const WindowRow<Real>& row, WindowLines<Real>& lines) {
-    const similarity::Problem<Real>& problem = row.reader.problem;
-    const auto score = score_of(row.reader);
-    for (int e = 0; e < row.columns.count; ++e) {
-      const int column = row.columns.first + e;
-      const int lane = e % V::kLanes;
-      const auto window =
-          Cell::template load<Real>(row.moments + (e - lane) * Cell::kFields + lane);
-      if (similarity::is_centre(column, problem.extents.columns, problem.window.columns.margin) &&
-          score.cancellation(means_of(window.anchor, window.moments.offset), window.moments) > 0)
-        evaluate_at(e, row, score, row.reader.means(row.slice, row.row, column), window, lines);
-    }
-  }
-};
-
-// Loops over slopes.
+// Those of `fold_taps`, for each output of a run: a vector of each, or a row if they differ along
+// it.
 template <class Real>
-class SlopeLoops {
-  using V = Vec<Real>;
-  using Cell = SlopeCell<Real>;
-  using Taps = similarity::AxisWindow<Real>;
+struct AdjointTaps {
+  Spaced<Real> outputs;
+  std::ptrdiff_t pitch;
+  bool differ;
 
- public:
-  // `folded[k]` has each column's own tap k, or is null if they are all alike.
-  template <int Profile>
-  static void along(const Taps& taps, const Line<Real>* folded, const WindowLines<Real>& windows,
-                    Real* out, int length) {
-    const volume::Axis<Real, 1, Profile> axis = {&taps};
-    for (int e = 0; e < length; e += V::kLanes) {
-      volume::AnchoredSlopes<V> voxel[1];
-      if (folded != nullptr) {
-        volume::collect_alone(axis, FoldedTaps{folded, e}, Windows{windows, e}, 0, voxel);
-      } else {
-        volume::collect_slopes(axis, kUnfolded, Windows{windows, e}, voxel);
-      }
-      Cell::store(voxel[0], out + e * Cell::kFields);
-    }
-  }
+  struct At {
+    const Real* first;
+    std::ptrdiff_t pitch;
 
-  // Into kCpuRun rows.
-  template <int Run, int Profile>
-  static void across(const Taps& taps, volume::Placing placing, CellRows<Real> in, Real* const* out,
-                     int length) {
-    const volume::Axis<Real, Run, Profile> axis = {&taps};
-    if (is_folded(placing, volume::kCpuRun, taps.radius))
-      return across_folded<Profile == volume::kSearched>(taps, placing, in, out, length);
-    for (int at = 0; at < length * Cell::kFields; at += V::kLanes * Cell::kFields) {
-      for (int first = 0; first < volume::kCpuRun; first += Run) {
-        volume::AnchoredSlopes<V> voxels[Run];
-        volume::collect_slopes(axis, kUnfolded,
-                               CellsOf<Cell, Real>{in.starts + first, in.offset + at}, voxels);
-        HF_UNROLL
-        for (int i = 0; i < Run; ++i) Cell::store(voxels[i], out[first + i] + at);
-      }
-    }
-  }
-
-  // Without `voxels`, they are the slopes' anchors and have no low parts.
-  static void to_gradients(const Real* slopes, const VoxelLines<Real>* voxels, Real* out,
-                           int length) {
-    for (int e = 0; e < length; e += V::kLanes) {
-      const volume::AnchoredSlopes<V> cell = Cell::load(slopes + e * Cell::kFields);
-      V gradient = cell.slopes.at_anchor;
-      if (voxels != nullptr) {
-        const exact::Level<V> low = {V::load(voxels->low_other.at + e),
-                                     V::load(voxels->low_own.at + e)};
-        gradient = gradient_at(cell.slopes, (voxels->template anchor<V>(e) - cell.anchor) + low);
-      }
-      gradient.store(out + e);
-    }
-  }
-
- private:
-  static constexpr volume::Placing kUnfolded = {0, 0, kZeros};
-
-  struct Windows {
-    const WindowLines<Real>& lines;
-    int first;
-
-    HF_FUNCTION volume::AnchoredSlopes<V> operator[](int k) const {
-      const int e = first + k;
-      return {lines.centres.template anchor<V>(e),
-              {V::load(lines.at_anchor.at + e), V::load(lines.by_other.at + e),
-               V::load(lines.by_own.at + e)}};
-    }
+    HF_FUNCTION Vec<Real> operator[](int k) const { return Vec<Real>::load(first + k * pitch); }
   };
 
-  struct FoldedTaps {
-    const Line<Real>* lines;
-    int e;
-
-    HF_FUNCTION V operator[](int k) const { return V::load(lines[k].at + e); }
-  };
-
-  template <bool Searches>
-  static void across_folded(const Taps& taps, volume::Placing placing, CellRows<Real> in,
-                            Real* const* out, int length) {
-    const volume::Axis<Real, 1, Searches ? volume::kSearched : volume::kPeak> axis = {&taps};
-    for (int i = 0; i < volume::kCpuRun; ++i) {
-      Real folded[similarity::kMaxWindow];
-      fold_taps(axis, placing, i, folded);
-      for (int at = 0; at < length * Cell::kFields; at += V::kLanes * Cell::kFields) {
-        volume::AnchoredSlopes<V> voxel[1];
-        volume::collect_alone(axis, &folded[0], CellsOf<Cell, Real>{in.starts + i, in.offset + at},
-                              0, voxel);
-        Cell::store(voxel[0], out[i] + at);
-      }
-    }
-  }
+  HF_FUNCTION At at(int i, int e) const { return {outputs[i] + (differ ? e : 0), pitch}; }
 };
+
+// For any axis. Output i takes the anchor in the first two fields of anchors[i].
+template <class Real>
+void collect_each(const Sweep<Real>& given, Neighbours<Real> in, Spaced<Real> out,
+                  AdjointTaps<Real> taps, Neighbours<Real> anchors) {
+  using V = Vec<Real>;
+  using Fields = SlopeFields<Real>;
+  const Sweep<Real> sweep = given;
+  const volume::Axis<Real, 1, volume::kPeak> axis = {sweep.window};
+  for (int start = 0; start < sweep.length; start += V::kLanes) {
+    const int e = sweep.place(start);
+    const InputsAt<Fields, Real> inputs(in, 0, e, sweep.pitch);
+    for (int i = 0; i < kCpuRun; ++i) {
+      const exact::Level<V> anchor = {V::load(anchors[i] + e),
+                                      V::load(anchors[i] + sweep.pitch + e)};
+      Fields::store(volume::collected_about(anchor, axis, taps.at(i, e), inputs, i), out[i] + e,
+                    sweep.pitch);
+    }
+  }
+}
+
+// The adjoint of the first filter, which adds to the gradients of its inputs. Only those, and no
+// slopes, then pass from one run to the next. A run's slopes all have one anchor.
+template <class Axis, class Voxels, class Real>
+void spread_run(const Sweep<Real>& given, Spaced<Real> slopes, Neighbours<Real> voxels,
+                Neighbours<Real> gradients) {
+  using V = Vec<Real>;
+  constexpr int kRun = Axis::kRun;
+  const Sweep<Real> sweep = given;
+  const Axis axis = {sweep.window};
+  const int size = axis.size();
+  const V scale = axis.box_tap();
+  for (int e = 0; e < sweep.length; e += V::kLanes) {
+    for (int first = 0; first < kCpuRun; first += kRun) {
+      volume::AnchoredSlopes<V> windows[kRun];
+      HF_UNROLL
+      for (int i = 0; i < kRun; ++i)
+        windows[i] = SlopeFields<Real>::load(slopes[first + i] + e, sweep.pitch);
+
+      // Input k is in the windows from `begin` to before `end`.
+      const auto spread_to = [&](int k, int begin, int end) {
+        exact::Slopes<V> sums = exact::no_slopes<V>();
+        HF_UNROLL
+        for (int i = 0; i < kRun; ++i) {
+          if (i >= begin && i < end)
+            add(Axis::kIsBox ? V(1) : V(axis.tap(k - i)), windows[i].slopes, sums);
+        }
+        const volume::AnchoredMoments<V> voxel = Voxels::load(voxels[first + k] + e, sweep.pitch);
+        const V term = gradient_at(sums, (voxel.anchor - windows[0].anchor) + voxel.moments.offset);
+        Real* gradient = gradients[first + k] + e;
+        (V::load(gradient) + (Axis::kIsBox ? scale * term : term)).store(gradient);
+      };
+      HF_UNROLL
+      for (int k = 0; k < kRun - 1; ++k) spread_to(k, 0, k + 1);
+      for (int k = kRun - 1; k < size; ++k) spread_to(k, 0, kRun);
+      HF_UNROLL
+      for (int i = 1; i < kRun; ++i) spread_to(size - 1 + i, i, kRun);
+    }
+  }
+}
 
 // Those that a call takes.
 template <class Real>
 struct VolumeLoops {
-  using Taps = similarity::AxisWindow<Real>;
+  using Filter = void (*)(const Sweep<Real>&, Neighbours<Real>, Spaced<Real>);
 
-  struct Across {
-    void (*filter)(const Taps&, CellRows<Real>, Real* const*, int);
-    void (*collect)(const Taps&, volume::Placing, CellRows<Real>, Real* const*, int);
+  struct OfSlices {
+    Filter filter;
+    void (*spread)(const Sweep<Real>&, Spaced<Real>, Neighbours<Real>, Neighbours<Real>);
+    bool shares_anchor;
   };
 
+  struct InSlice {
+    Filter filter;
+    Filter collect;  // null unless the axis has halves
+  };
+
+  int voxel_fields;
   int moment_fields;
-  void (*filter_columns)(const Taps&, const VoxelLines<Real>&, Real*, int);
-  void (*collect_columns)(const Taps&, const Line<Real>*, const WindowLines<Real>&, Real*, int);
-  Across rows;
-  Across slices;
-  void (*evaluate)(const WindowRow<Real>&, WindowLines<Real>&);
+  OfSlices slices;
+  InSlice rows;
+  InSlice columns;
+
+  void (*evaluate)(const WindowRow<Real>&);
 
   static VolumeLoops of(const similarity::Problem<Real>& problem) {
     if (volume::searches(problem))
@@ -267,40 +157,59 @@ struct VolumeLoops {
   }
 
  private:
+  using Box = volume::Axis<Real, kCpuRun, volume::kBox>;
+  using Bell = volume::Axis<Real, kCpuRun, volume::kBell>;
+
   template <bool Subtracts, bool Searches>
   static VolumeLoops of(const similarity::Problem<Real>& problem) {
-    using Moments = MomentLoops<Real, Subtracts, Searches>;
-    constexpr int kAny = Searches ? volume::kSearched : volume::kPeak;
-    constexpr int kForBox = Searches ? volume::kSearched : volume::kBox;
-    const similarity::Window<Real>& window = problem.window;
-    return {MomentCell<Real, Subtracts, Searches>::kFields,
-            has_both_lows(problem) || problem.adjusts_luminance != 0
-                ? &Moments::template along<kAny, true>
-                : (window.columns.is_box != 0 ? &Moments::template along<kForBox, false>
-                                              : &Moments::template along<kAny, false>),
-            SlopeLoops<Real>::template along<kAny>,
-            across<Moments, Searches>(volume::form_of(problem, window.rows, volume::kCpuRun)),
-            across<Moments, Searches>(volume::form_of(problem, window.slices, volume::kCpuRun)),
-            Moments::evaluate};
+    return reads_carefully(problem) ? Choice<Subtracts, Searches, true>::of(problem)
+                                    : Choice<Subtracts, Searches, false>::of(problem);
   }
 
-  template <class Moments, bool Searches>
-  static Across across(volume::AxisForm form) {
-    using Slopes = SlopeLoops<Real>;
-    using volume::kBell, volume::kBox, volume::kPeak, volume::kSearched;
-    constexpr int kRun = volume::kCpuRun;
-    if constexpr (Searches) {
-      return {Moments::template across<1, kSearched>, Slopes::template across<1, kSearched>};
-    } else {
-      if (form.run < kRun)
-        return {Moments::template across<1, kPeak>, Slopes::template across<1, kPeak>};
-      if (form.profile == kBox)
-        return {Moments::template across<kRun, kBox>, Slopes::template across<kRun, kBox>};
-      return {Moments::template across<kRun, kBell>, form.profile == kBell
-                                                         ? &Slopes::template across<kRun, kBell>
-                                                         : &Slopes::template across<1, kPeak>};
+  template <bool Subtracts, bool Searches, bool HasAll>
+  struct Choice {
+    using Alone = volume::Axis<Real, 1, Searches ? volume::kSearched : volume::kPeak>;
+    using Voxels = VoxelFields<Real, Subtracts, Searches, HasAll>;
+    using Moments = MomentFields<Real, Subtracts, Searches, Subtracts && Searches && HasAll>;
+
+    static VolumeLoops of(const similarity::Problem<Real>& problem) {
+      const similarity::Window<Real>& window = problem.window;
+      return {Voxels::kCount,
+              Moments::kCount,
+              of_slices(volume::form_of(problem, window.slices, kCpuRun)),
+              in_slice(volume::form_of(problem, window.rows, kCpuRun)),
+              in_slice(volume::form_of(problem, window.columns, kCpuRun)),
+
+              WindowEvaluator<Real, Subtracts, Searches, Moments>::evaluate};
     }
-  }
+
+    template <class Axis>
+    static OfSlices of_slices() {
+      return {filter_run<Axis, Subtracts, Voxels, Moments>, spread_run<Axis, Voxels>,
+              Axis::kRun > 1};
+    }
+
+    static OfSlices of_slices(volume::AxisForm form) {
+      if constexpr (!Searches) {
+        if (form.run == kCpuRun && form.profile == volume::kBox)
+          return of_slices<std::conditional_t<HasAll, Bell, Box>>();  // too rare to compile twice
+        if (form.run == kCpuRun) return of_slices<Bell>();
+      }
+      return of_slices<Alone>();
+    }
+
+    static InSlice in_slice(volume::AxisForm form) {
+      if constexpr (!Searches) {
+        if (form.run == kCpuRun && form.profile == volume::kBox)
+          return {filter_run<Box, Subtracts, Moments, Moments>, collect_run<Box>};
+        if (form.run == kCpuRun) {
+          return {filter_run<Bell, Subtracts, Moments, Moments>,
+                  form.profile == volume::kBell ? &collect_run<Bell, Real> : nullptr};
+        }
+      }
+      return {filter_run<Alone, Subtracts, Moments, Moments>, nullptr};
+    }
+  };
 };
 
 }  // namespace halofuse::HALOFUSE_INSTRUCTION_SET

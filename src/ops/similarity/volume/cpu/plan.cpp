@@ -28,24 +28,23 @@ struct Cuts {
   }
 };
 
-// A piece keeps the moments of a window's depth of slices, which should fit the second cache; but
-// it is never so narrow that the windows around it are most of its work. A row of windows is whole
-// vectors of 16.
+// A piece repeats the windows within a radius of it, so it is as large as the caches allow; but a
+// volume of the usual size still has work for eight threads.
 template <class Real>
 Cuts cuts_of(const Problem<Real>& problem) {
+  constexpr int kWidth = 256;  // with its halos
   const Window<Real>& window = problem.window;
   const Extents& size = problem.extents;
-  const auto halos = [&](const AxisWindow<Real>& axis) {
-    return has_gradient(problem) ? 2 * axis.radius : 0;
-  };
+  const int padding = rounded_up(window.columns.radius, kCpuRun);
+  const int halo = has_gradient(problem) ? rounded_up(2 * window.columns.radius, kCpuRun) : padding;
+  const bool fits = size.columns + 2 * padding <= kWidth;
+  const Cut columns(size.columns, fits ? kWidth : kWidth - 2 * halo, kCpuRun);
   const bool is_flat = window.rows.radius == 0;
-  const int width = is_flat ? 256 : 64;
-  const int columns =
-      rounded_up(std::max(width, 4 * window.columns.radius), 16) - halos(window.columns);
-  const int rows = is_flat ? 1 : rounded_up(std::max(24, 4 * window.rows.radius), kCpuRun);
-  const int slices = std::max(216, 28 * window.slices.radius);
-  return {Cut(size.slices, slices, kCpuRun), Cut(size.rows, rows, is_flat ? 1 : kCpuRun),
-          Cut(size.columns, columns)};
+  const Cut rows =
+      is_flat ? Cut(size.rows, 1) : Cut(size.rows, std::max(48, 4 * window.rows.radius), kCpuRun);
+  const bool has_enough = is_flat || int64_t{rows.count} * columns.count >= 8;
+  const int depth = std::max(has_enough ? 216 : 96, 20 * window.slices.radius);
+  return {Cut(size.slices, depth, kCpuRun), rows, columns};
 }
 
 }  // namespace

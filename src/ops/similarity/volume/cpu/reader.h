@@ -2,18 +2,17 @@
 // a rare option that needs careful.h.
 #pragma once
 
-#include <initializer_list>
-
 #include "ops/similarity/cpu/columns.h"
 #include "ops/similarity/volume/cpu/careful.h"
-#include "ops/similarity/volume/cpu/cells.h"
+#include "ops/similarity/volume/cpu/rows.h"
 
 namespace halofuse::HALOFUSE_INSTRUCTION_SET {
 
-// Whether both fields of a voxel may have a low part. Otherwise only x - y has.
+// Otherwise a voxel has no low part but that of x - y, and no adjustment.
 template <class Real>
-HF_FUNCTION bool has_both_lows(const similarity::Problem<Real>& problem) {
-  return problem.composites != 0 || problem.mixing == 0 || present(problem.multiplier);
+HF_FUNCTION bool reads_carefully(const similarity::Problem<Real>& problem) {
+  const bool rounds = present(problem.multiplier) && problem.multiplier.type != kBool;
+  return problem.composites != 0 || problem.mixing == 0 || rounds || problem.adjusts_luminance != 0;
 }
 
 template <class Real>
@@ -22,36 +21,48 @@ class VoxelReader {
   using Input = typename SsimScratch<Real>::Input;
 
  public:
-  VoxelReader(const SsimColumns<Real>& columns, similarity::Image image)
+  // It reads so many fields into `lines`, whose padding stays black unless it repeats voxels.
+  VoxelReader(const SsimColumns<Real>& columns, similarity::Image image, Frame frame, int fields,
+              Line<Real> (&lines)[kVoxelFields])
       : columns_(columns),
         problem_(columns.problem),
         careful_{problem_, columns.buffers, columns.tile.plane, columns.range, image},
-        searches_(volume::searches(problem_)) {}
+        frame_(frame),
+        loaded_(columns.overlap({frame.first, frame.length()}, 0)),
+        fields_(fields),
+        lines_(lines) {
+    for (int f = 0; f < fields_; ++f) blacken(f, lines_[f].at);
+  }
 
   const volume::CarefulReader<Real>& careful() const { return careful_; }
 
-  // These columns of a row of the padded image.
-  void read(int slice, int row, Span span, VoxelLines<Real>& out) const {
+  // A row of the padded image.
+  void read(int slice, int row, Real* out) const {
     slice = source_of(slice, problem_.extents.slices, problem_.border);
     row = source_of(row, problem_.extents.rows, problem_.border);
-    if (slice < 0 || row < 0) return blacken(0, span.count, out);
-    const Span loaded = columns_.overlap(span, 0);
-    const int first = loaded.first - span.first;
-    if (has_both_lows(problem_) || problem_.adjusts_luminance != 0) {
-      careful_.read(slice, row, loaded,
-                    {out.other.at + first, out.own.at + first, out.low_other.at + first,
-                     out.low_own.at + first, out.coverage.at + first, out.adjusted.at + first});
-    } else {
-      read_plainly(slice, row, loaded, first, out);
+    if (slice < 0 || row < 0) {
+      for (int f = 0; f < fields_; ++f) blacken(f, out + f * frame_.pitch);
+      return;
     }
-    pad(span, loaded, 0, first, out);
-    pad(span, loaded, first + loaded.count, span.count, out);
+    if (reads_carefully(problem_)) {
+      careful_.read(slice, row, loaded_,
+                    {start_of(kOther), start_of(kOwn), start_of(kLowOther), start_of(kLowOwn),
+                     start_of(kCoverage), start_of(kAdjustment)});
+    } else {
+      read_plainly(slice, row);
+    }
+    if (repeats_pixels(problem_.border)) {
+      for (int column = columns_.inputs.first; column < 0; ++column) pad(column);
+      const int end = columns_.inputs.first + columns_.inputs.count;
+      for (int column = problem_.extents.columns; column < end; ++column) pad(column);
+    }
+    for (int f = 0; f < fields_; ++f) frame_.deal(lines_[f].at, out + f * frame_.pitch);
   }
 
   // What SsimWriter needs of a row of the image: the mask at its centres, and its owned pixels.
   void describe(int slice, int row, Input& input) const {
     if (present(surveyed_mask(problem_))) {
-      const Span span = columns_.overlap(columns_.centres, 0);
+      const Span span = columns_.centres;
       read_mask(slice, row, span, input.mask.at + columns_.index(span, columns_.inputs));
     }
     if (!needs_l1(problem_) && problem_.composites == 0) return;
@@ -61,13 +72,15 @@ class VoxelReader {
     Real* __restrict differences = (adjusts ? input.adjusted : input.difference).at + first;
     if (adjusts && problem_.composites != 0)
       careful_.compare(slice, row, span, false, differences, input.slopes[0].at + first);
-    if (adjusts || has_both_lows(problem_)) {
+    if (adjusts || problem_.composites != 0 || present(problem_.multiplier)) {
       careful_.compare(slice, row, span, adjusts, differences,
                        input.slopes[adjusts ? 1 : 0].at + first);
     } else {
       const Real* xs = read_image(false, slice, row, span);
       const Real* ys = read_image(true, slice, row, span);
-      for (int i = 0; i < span.count; ++i) differences[i] = xs[i] - ys[i];
+      const Real mixing = problem_.mixing;
+      for (int i = 0; i < span.count; ++i)
+        differences[i] = similarity::difference_of(xs[i], ys[i], mixing);
     }
     if (!present(problem_.mask)) return;
     const Real* mask = input.mask.at + first;
@@ -98,70 +111,68 @@ class VoxelReader {
     for (int i = 0; i < span.count; ++i) weights[i] = mask_weight(mask[i]);
   }
 
-  // Into the elements from `first` on. Those of the fields that it leaves are 0 already.
-  void read_plainly(int slice, int row, Span span, int first, VoxelLines<Real>& out) const {
-    using V = Vec<Real>;
+  Real* start_of(VoxelField field) const {
+    return lines_[field].at + (loaded_.first - frame_.first);
+  }
+
+  void read_plainly(int slice, int row) const {
     const bool is_y = careful_.image == similarity::kImageY;
-    const Real* others = read_image(!is_y, slice, row, span);
-    const Real* owns = read_image(is_y, slice, row, span);
-    Real* coverage = out.coverage.at + first;
+    const Real* others = read_image(!is_y, slice, row, loaded_);
+    const Real* owns = read_image(is_y, slice, row, loaded_);
     const bool is_masked = present(problem_.mask);
     const bool subtracts = problem_.correlates == 0;
-    if (is_masked) {
-      read_mask(slice, row, span, coverage);
-    } else if (searches_) {
-      for (int i = 0; i < span.count; ++i) coverage[i] = 1;
-    }
-    const auto take = [&]<class T>(int i) {
+    if (is_masked) read_mask(slice, row, loaded_, start_of(kCoverage));
+    Real* multipliers = present(problem_.multiplier) ? columns_.scratch.spare[3].at : nullptr;
+    if (multipliers != nullptr) read_mask(slice, row, loaded_, multipliers);
+    Line<Real>* lines = lines_;
+    const auto take = [=, first = loaded_.first - frame_.first]<class T>(int i) {
       T other = load_as<T>(others + i);
       T own = load_as<T>(owns + i);
       if (is_masked) {
-        const T weight = magnitude(load_as<T>(coverage + i));
+        const T weight = magnitude(load_as<T>(lines[kCoverage].at + first + i));
         other = if_at_most(weight, T(0), T(0), other);
         own = if_at_most(weight, T(0), T(0), own);
+      }
+      if (multipliers != nullptr) {
+        other = other * load_as<T>(multipliers + i);
+        own = own * load_as<T>(multipliers + i);
       }
       if (subtracts) {
         const Total<T> difference = exact_sum(own, T(-0.0F) - other);
         own = difference.high;
-        store_to(out.low_own.at + first + i, difference.low);
+        store_to(lines[kLowOwn].at + first + i, difference.low);
       }
-      store_to(out.other.at + first + i, other);
-      store_to(out.own.at + first + i, own);
+      store_to(lines[kOther].at + first + i, other);
+      store_to(lines[kOwn].at + first + i, own);
     };
-    if (span.count < V::kLanes) {
-      for (int i = 0; i < span.count; ++i) take.template operator()<Real>(i);
+    using V = Vec<Real>;
+    const int count = loaded_.count;
+    if (count < V::kLanes) {
+      for (int i = 0; i < count; ++i) take.template operator()<Real>(i);
       return;
     }
     // The last vector overlaps the one before it.
-    for (int i = 0; i < span.count; i += V::kLanes)
-      take.template operator()<V>(min(i, span.count - V::kLanes));
+    for (int i = 0; i < count; i += V::kLanes)
+      take.template operator()<V>(min(i, count - V::kLanes));
   }
 
-  static HF_FUNCTION void blacken(int first, int end, VoxelLines<Real>& out) {
-    for (int i = first; i < end; ++i) {
-      out.other.at[i] = out.own.at[i] = out.low_other.at[i] = out.low_own.at[i] = 0;
-      out.adjusted.at[i] = 0;
-      out.coverage.at[i] = 1;
-    }
+  void blacken(int field, Real* row) const {
+    for (int e = 0, end = frame_.length(); e < end; ++e) row[e] = field == kCoverage ? 1 : 0;
   }
 
-  // A mirror image that was not loaded reaches no window that exists.
-  HF_FUNCTION void pad(Span span, Span loaded, int first, int end, VoxelLines<Real>& out) const {
-    if (first == end) return;
-    blacken(first, end, out);
-    for (int i = first; repeats_pixels(problem_.border) && i < end; ++i) {
-      const int source = source_of(span.first + i, problem_.extents.columns, problem_.border);
-      if (source < 0 || !within(source - loaded.first, loaded.count)) continue;
-      for (Line<Real>* line :
-           {&out.other, &out.own, &out.low_other, &out.low_own, &out.coverage, &out.adjusted})
-        line->at[i] = line->at[source - span.first];
-    }
+  HF_FUNCTION void pad(int column) const {
+    const int source = source_of(column, problem_.extents.columns, problem_.border);
+    for (int f = 0; f < fields_; ++f)
+      lines_[f].at[column - frame_.first] = lines_[f].at[source - frame_.first];
   }
 
   const SsimColumns<Real>& columns_;
   const similarity::Problem<Real>& problem_;
   volume::CarefulReader<Real> careful_;
-  bool searches_;
+  Frame frame_;
+  Span loaded_;  // its columns that are in the image
+  int fields_;
+  Line<Real>* lines_;
 };
 
 }  // namespace halofuse::HALOFUSE_INSTRUCTION_SET
