@@ -37,4 +37,15 @@ HF_FUNCTION void write_cell(Cell<float, 4>& cell, const float (&fields)[4]) {
 }
 #endif
 
+// The same in device memory, which only Metal tells apart.
+#if defined(__METAL_VERSION__)
+HF_FUNCTION void read_cell(HF_DEVICE const Cell<float, 4>& cell, HF_THREAD float (&fields)[4]) {
+  for (int f = 0; f < 4; ++f) fields[f] = cell.field[f];
+}
+
+HF_FUNCTION void write_cell(HF_DEVICE Cell<float, 4>& cell, HF_THREAD const float (&fields)[4]) {
+  for (int f = 0; f < 4; ++f) cell.field[f] = fields[f];
+}
+#endif
+
 }  // namespace halofuse

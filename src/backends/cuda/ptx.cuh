@@ -41,13 +41,19 @@ __device__ __forceinline__ void commit_copies() {
 #endif
 }
 
-// Waits until the whole block's copies have arrived, but for the latest `Pending` batches.
+// Waits until this thread's copies have arrived, but for the latest `Pending` batches.
 template <int Pending = 0>
-__device__ __forceinline__ void await_copies() {
+__device__ __forceinline__ void await_own_copies() {
   if constexpr (Pending == 0) commit_copies();
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 #endif
+}
+
+// The same for the whole block's.
+template <int Pending = 0>
+__device__ __forceinline__ void await_copies() {
+  await_own_copies<Pending>();
   __syncthreads();
 }
 

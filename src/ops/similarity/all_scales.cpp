@@ -16,6 +16,7 @@
 #include "ops/similarity/gpu/launch.h"
 #include "ops/similarity/plan.h"
 #include "ops/similarity/product.h"
+#include "ops/similarity/volume/plan.h"
 
 namespace halofuse::similarity {
 namespace {
@@ -184,7 +185,14 @@ class Pyramid {
     call.problem.dissimilarity_sums = {2 * each * index, chunks_};
     call.problem.l1_sums = {2 * each * index + each, chunks_};
     call.buffers.at[kPartials] = recounts_;
-    exact::recount(call, values_, index * planes_, recount_limit<Real>(index + 1 == count_));
+    call.problem.writes_map = 1;
+    call.problem.totals_centres = call.problem.totals_pixels = 0;
+    const Recount<Real> which = {values_, index * planes_,
+                                 recount_limit<Real>(index + 1 == count_)};
+    if (is_square_ssim(call.problem)) return exact::recount(call, which);
+    volume::orient(call.problem);
+    context_.device == Device::cpu ? volume::run_on_cpu(call, &which)
+                                   : volume::run_on_gpu(call, &which);
   }
 
   void pool(int index) {

@@ -50,6 +50,15 @@ bool is_interleaved(const Problem<Real>& problem) {
   return std::abs(problem.x.channel) < std::abs(problem.x.column);
 }
 
+// MS-SSIM's recount (see product.h), of the planes whose mean, `first_mean` numbers into `means`,
+// is within `limit` of 0. Their partial sums become those of m * ssim and of m.
+template <class Real>
+struct Recount {
+  std::uint8_t* means;
+  std::int64_t first_mean;
+  Real limit;
+};
+
 // States the same call, for arithmetic in float64.
 using WideProblem = std::function<Problem<double>()>;
 

@@ -134,9 +134,7 @@ HF_FUNCTION Guard<Real> guard_of(HF_CONSTANT Problem<Real>& problem,
       inverse_count * kFewWindows > 1 ||
       (is_mean && problem.extents.rows - 2 * problem.margin < kMostRowsBetweenLooks);
   const Real deviation = square_root(inverse_count);
-  const bool has_own_shifts = problem.window.slices.radius == 0;
-  return {kMostReach * stabilisers.contrast, 5 * deviation,
-          has_own_shifts ? min(Real(0.5F), 250 * deviation) : Real(0.5F),
+  return {kMostReach * stabilisers.contrast, 5 * deviation, min(Real(0.5F), 250 * deviation),
           has_few_windows ? Real(kGraveDoubt) : 0, range};
 }
 

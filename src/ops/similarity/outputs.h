@@ -7,7 +7,7 @@
 namespace halofuse {
 namespace similarity {
 
-template <class Real, int N, class Calls>
+template <class Real, int N, class Calls, bool HasPixelTerm = true>
 struct RunOutputs {
   HF_CONSTANT Problem<Real>* problem;
   HF_THREAD const Buffers* buffers;
@@ -19,6 +19,8 @@ struct RunOutputs {
   int column;
 
   HF_FUNCTION bool is_map() const { return Calls::kMaps && problem->writes_map != 0; }
+
+  HF_FUNCTION bool has_pixel_term() const { return HasPixelTerm && problem->l1_factor != 0; }
 
   // What a map lacks of the image on each side.
   struct Margins {
@@ -173,7 +175,7 @@ struct RunOutputs {
     Pair<Real> sums = {0, 0};
     if (owned == 0) return sums;
     Pixels<Real, N> pair = {};
-    if (needs_l1(*problem)) pair = pixels(true);
+    if (HasPixelTerm && needs_l1(*problem)) pair = pixels(true);
     const Penalty<Real> penalty = Calls::penalty(*problem, range);
     Real multipliers[N] = {};
     if (penalty.selects) read_multipliers(multipliers);
@@ -204,8 +206,7 @@ struct RunOutputs {
                                   Pixels<Real, N> compared, HF_THREAD Real (&gradients)[N]) const {
     Real multipliers[N];
     read_multipliers(multipliers);
-    const bool has_l1 =
-        problem->l1_factor != 0 && !(image == kImageX && Calls::has(problem->adjusted));
+    const bool has_l1 = has_pixel_term() && !(image == kImageX && Calls::has(problem->adjusted));
     const Real l1_weight = image == kImageY ? -weights.l1 : weights.l1;
     HF_UNROLL
     for (int i = 0; i < N; ++i) {
@@ -223,6 +224,15 @@ struct RunOutputs {
                 : (image == kImageY ? buffers->at[kGradY] : buffers->at[kGradAdjusted]),
             Calls::gradient_type_of(image, layout), offset_of(layout, plane, slice, row, column),
             layout.row, owned.first + owned.count - row, gradients, owned.first - row);
+  }
+
+  // The same, for a caller that has read nothing.
+  HF_FUNCTION void finish_gradient(Image image, Span owned, HF_THREAD Real (&gradients)[N]) const {
+    Terms terms;
+    read_weights(terms);
+    Pixels<Real, N> compared = {};
+    if (has_pixel_term() || Calls::composites(*problem)) compared = pixels(image != kImageX);
+    store_gradient(image, owned, terms, compared, gradients);
   }
 };
 

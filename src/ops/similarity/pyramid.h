@@ -146,7 +146,7 @@ struct Pool {
       const bool is_black = source_slice < 0 || source_column < 0;
       const exact::Inputs<Real, 2 * kRows> pixels =
           reader.read_at(column_of(max(source_slice, 0), rows, max(source_column, 0)),
-                         is_black ? 0 : (1U << 2 * kRows) - 1 - black_row);
+                         Span{black_row ? 1 : 0, is_black ? 0 : 2 * kRows});
       HF_UNROLL
       for (int i = 0; i < 2 * kRows; ++i) {
         if (i % 2 >= pooling.rows.width()) continue;

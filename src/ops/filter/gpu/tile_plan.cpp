@@ -173,8 +173,8 @@ void launch_tuned_tiles(const Call<Real>& call, const TileShape& shape, const Co
   const Problem& problem = call.problem;
   const int taps = std::max(size_of_window(problem.down), size_of_window(problem.along));
   const int registers = taps > 35 || has_stored_taps(call) ? 128 : taps > 21 ? 80 : 64;
-  KernelSpec spec(kTunedKernel, "ops/filter/cuda/tile.cuh",
-                  "filter::TunedTileKernel<filter::TileKernel<Real, rows, threads, channels, run, "
+  KernelSpec spec(kTunedKernel, "ops/filter/gpu/tile.h",
+                  "cuda::WithDynamicShared<filter::TileKernel<Real, rows, threads, channels, run, "
                   "down_taps, along_taps, Known>, threads, blocks>");
   spec.with("blocks", kRegistersInCore / (registers * shape.threads));
   const Tiling<Real> tiling = tiling_of(call, shape);

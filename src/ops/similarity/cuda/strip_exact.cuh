@@ -43,7 +43,6 @@ class ExactTeams {
     if (index < teams && band.count > 0) {
       const exact::Piece piece = {index_of(problem.extents, segment.plane),
                                   1,
-                                  {0, 1},
                                   {rows.first + band.first, band.count},
                                   segment.owned};
       exact::Lane<Exact> lane;

@@ -67,7 +67,6 @@ bool serves(const Candidate& tuned, const Problem<float>& problem) {
          tuned.needs(present(problem.grad_x) || !present(problem.grad_y),
                      "a gradient for x, if y has one") &&
          (problem.writes_map == 0 || serves_map(tuned, problem)) &&
-         tuned.needs(problem.window.slices.radius == 0, "images, not volumes") &&
          tuned.needs(problem.radius <= kMostUnitRadius && is_symmetric(problem),
                      "a symmetric window of at most 11 taps") &&
          tuned.needs(size >= 7 || !present(problem.mask), "a window of at least 7 under a mask") &&

@@ -9,7 +9,7 @@ namespace halofuse {
 namespace similarity {
 namespace exact {
 
-// Every `slice` and `top` are those of a batch's window centres.
+// Every `top` is that of a batch's window centres.
 template <class Shape>
 struct Lane {
   using Real = typename Shape::Real;
@@ -19,7 +19,7 @@ struct Lane {
   using Outputs = RunOutputs<Real, N, typename Shape::Calls>;
 
   Seat<Shape> seat;
-  Reader<Real, typename Shape::Calls, Shape::kTakesVolumes != 0> reader;
+  Reader<Real, typename Shape::Calls, false> reader;
   Pending<Shape, Shape::kKeepsInputs != 0> pending;
   Weights<Real> weights;
   bool sums_similarity;  // and the mask, in place of 1 - ssim and |x - y|
@@ -40,24 +40,22 @@ struct Lane {
     sums[0] = sums[1] = Total<Real>{0, 0};
   }
 
-  HF_FUNCTION void start_image(Image image) {
-    reader.image = image;
-    if (seat.has_gradients() && seat.owns_column()) pending.start(seat, *reader.buffers);
+  HF_FUNCTION void start_walk(int first_row) {
+    if (seat.has_gradients() && seat.owns_column()) pending.start(seat, first_row);
   }
 
-  // As a column: its moments, filtered down the rows and across the slices. Its own comes last, to
-  // leave its anchor and inputs.
-  HF_FUNCTION void filter_columns(int slice, int top) {
+  // As a column: its moments, filtered down the rows. Its own comes last, to leave its anchor and
+  // inputs.
+  HF_FUNCTION void filter_columns(int top) {
     int turn = seat.second >= 0 ? 0 : 1;
     HF_NO_UNROLL
     do {
-      filter_column(slice, top, turn == 0 ? seat.second : seat.column,
-                    turn == 0 || seat.has_column());
+      filter_column(top, turn == 0 ? seat.second : seat.column, turn == 0 || seat.has_column());
     } while (++turn < 2);
   }
 
   // As a run of one row: filters the columns' moments along it, and evaluates its windows.
-  HF_FUNCTION void filter_run(int slice, int top) {
+  HF_FUNCTION void filter_run(int top) {
     const int index = seat.is_active() ? seat.index : 0;
     const int row = int(uint32_t(index) % kRun);
     const int first = seat.column - seat.index + index - row;
@@ -74,11 +72,11 @@ struct Lane {
       HF_UNROLL
       for (int j = chunk; j < chunk + kChunk; ++j) {
         if (j >= reach()) continue;
-        add_to_run(j, 1, seat.moments_at(row, leftmost + j), seat.anchor_at(leftmost + j) - pivot,
+        add_to_run(j, seat.moments_at(row, leftmost + j), seat.anchor_at(leftmost + j) - pivot,
                    moments);
       }
     }
-    evaluate_run(slice, top + row, first, pivot, moments);
+    evaluate_run(top + row, first, pivot, moments);
   }
 
   HF_FUNCTION void leave_windows() const {
@@ -94,10 +92,10 @@ struct Lane {
   }
 
   // As a column: writes and adds up what needs no adjoint.
-  HF_FUNCTION void record(int slice, int top) {
-    const uint32_t owned = seat.owned_rows(slice, top);
+  HF_FUNCTION void record(int top) {
+    const uint32_t owned = seat.owned_rows(top);
     if (owned == 0) return;
-    const Outputs<kRun> outputs = outputs_at<kRun>(slice, top, seat.column);
+    const Outputs<kRun> outputs = outputs_at<kRun>(top, seat.column);
     typename Outputs<kRun>::Terms terms;
     outputs.read_weights(terms);
     HF_UNROLL
@@ -114,54 +112,37 @@ struct Lane {
 
   // As a column: collects the slopes of the windows that hold it, and hands them on to its pixels.
   // Those of padding go to its source.
-  HF_FUNCTION void spread_slopes(int slice, int top) {
+  HF_FUNCTION void spread_slopes(int top) {
     if (!seat.owns_column()) return;
-    HF_CONSTANT Extents& size = problem().extents;
     Slopes<Real> slopes[kRun];
     collect_slopes(slopes);
     HF_NO_UNROLL
-    for (int deep = 0; deep <= 2 * seat.slice_radius(); ++deep) {
-      const int padded = slice - seat.slice_radius() + deep;
-      const int source = source_of(padded, size.slices, seat.border());
-      if (Shape::kTakesVolumes &&
-          !within(source - seat.piece.slices.first, seat.piece.slices.count))
-        continue;
-      HF_NO_UNROLL
-      for (int chunk = 0; chunk < reach(); chunk += kChunk) {
-        const int first = top - radius() + chunk;
-        const Inputs<Real, kChunk> inputs = anchored_inputs(padded, first, seat.column);
-        Real terms[kChunk];
+    for (int chunk = 0; chunk < reach(); chunk += kChunk) {
+      const int first = top - radius() + chunk;
+      const Inputs<Real, kChunk> inputs = anchored_inputs(first, seat.column);
+      Real terms[kChunk];
+      HF_UNROLL
+      for (int j = 0; j < kChunk; ++j) {
+        Slopes<Real> sum = no_slopes<Real>();
         HF_UNROLL
-        for (int j = 0; j < kChunk; ++j) {
-          Slopes<Real> sum = no_slopes<Real>();
-          HF_UNROLL
-          for (int i = 0; i < kRun; ++i) {
-            if (has_tap(chunk + j - i))
-              add(problem().window.rows.taps[chunk + j - i], slopes[i], sum);
-          }
-          terms[j] = slice_tap(deep) * gradient_at(sum, inputs.moments[j].offset);
+        for (int i = 0; i < kRun; ++i) {
+          if (has_tap(chunk + j - i)) add(tap(chunk + j - i), slopes[i], sum);
         }
-        pending.add(problem(), source, Span{first, min(int(kChunk), reach() - chunk)}, terms);
+        terms[j] = gradient_at(sum, inputs.moments[j].offset);
       }
+      pending.add(problem(), Span{first, min(int(kChunk), reach() - chunk)}, terms);
     }
   }
 
   // As a column: stores the gradients that no later batch reaches.
-  HF_FUNCTION void finish_rows(int slice, int top) {
+  HF_FUNCTION void finish_rows(int top) {
     if (!seat.owns_column()) return;
-    slice -= seat.slice_radius();
     top -= radius();
-    const uint32_t owned = seat.owned_rows(slice, top);
+    const uint32_t owned = seat.owned_rows(top);
     Real gradients[kRun];
-    pending.take(slice, owned, gradients);
-    if (owned == 0) return;
-    const Outputs<kRun> outputs = outputs_at<kRun>(slice, top, seat.column);
-    typename Outputs<kRun>::Terms terms;
-    outputs.read_weights(terms);
-    Pixels<Real, kRun> compared = {};
-    if (problem().l1_factor != 0 || Shape::Calls::composites(problem()))
-      compared = outputs.pixels(image() != kImageX);
-    outputs.store_gradient(image(), seat.piece.rows, terms, compared, gradients);
+    pending.take(gradients);
+    if (owned != 0)
+      outputs_at<kRun>(top, seat.column).finish_gradient(image(), seat.piece.rows, gradients);
   }
 
   // With strides of 1 and then 16, these two leave a plane's sums with its first lane.
@@ -190,14 +171,11 @@ struct Lane {
   HF_FUNCTION int radius() const { return seat.radius(); }
   HF_FUNCTION int reach() const { return 2 * radius() + kRun; }  // how many inputs a run has
   HF_FUNCTION bool has_tap(int k) const { return within(k, 2 * radius() + 1); }
-  HF_FUNCTION Real slice_tap(int deep) const {
-    return seat.slice_radius() > 0 ? problem().window.rows.taps[deep] : 1;
-  }
+  HF_FUNCTION Real tap(int k) const { return problem().window.rows.taps[k]; }
 
   template <int N>
-  HF_FUNCTION Outputs<N> outputs_at(int slice, int row, int column) const {
-    return {reader.problem, reader.buffers, reader.plane, Shape::kTakesVolumes ? slice : 0,
-            reader.range,   weights,        row,          column};
+  HF_FUNCTION Outputs<N> outputs_at(int row, int column) const {
+    return {reader.problem, reader.buffers, reader.plane, 0, reader.range, weights, row, column};
   }
 
   HF_FUNCTION void add_to_sums(Pair<Real> terms) {
@@ -211,12 +189,12 @@ struct Lane {
   }
 
   // Adds input j to each sum i of a run, with the tap j - i.
-  HF_FUNCTION void add_to_run(int j, Real factor, Moments<Real> input, Level<Real> distance,
+  HF_FUNCTION void add_to_run(int j, Moments<Real> input, Level<Real> distance,
                               HF_THREAD Moments<Real> (&run)[kRun]) const {
     const Moments<Real> terms = terms_of<Shape::kMasked>(input, distance);
     HF_UNROLL
     for (int i = 0; i < kRun; ++i) {
-      if (has_tap(j - i)) add(factor * problem().window.rows.taps[j - i], terms, run[i]);
+      if (has_tap(j - i)) add(tap(j - i), terms, run[i]);
     }
   }
 
@@ -228,60 +206,49 @@ struct Lane {
   }
 
   // With their offsets from the column's anchor.
-  HF_FUNCTION Inputs<Real, kChunk> anchored_inputs(int slice, int top, int column) const {
+  HF_FUNCTION Inputs<Real, kChunk> anchored_inputs(int top, int column) const {
     if (Shape::kKeepsInputs) return kept;
-    return about_anchor(reader.template read<kChunk>(slice, top, column));
+    return about_anchor(reader.template read<kChunk>(0, top, column));
   }
 
   // A pixel that weighs enough in that column of every window of the batch.
-  HF_FUNCTION void choose_anchor(int slice, int top, int column) {
+  HF_FUNCTION void choose_anchor(int top, int column) {
     if (kRun > 1) {
-      anchor = Shape::kKeepsInputs
-                   ? kept.anchors[int(Shape::kRadius) + kAnchor]
-                   : reader.template read<1>(slice, top + kAnchor, column).anchors[0];
+      anchor = Shape::kKeepsInputs ? kept.anchors[int(Shape::kRadius) + kAnchor]
+                                   : reader.template read<1>(0, top + kAnchor, column).anchors[0];
       return;
     }
     Real most = 0;
     anchor = Level<Real>{0, 0};
     HF_NO_UNROLL
-    for (int deep = 0; deep <= 2 * seat.slice_radius(); ++deep) {
-      HF_NO_UNROLL
-      for (int chunk = 0; chunk < reach(); chunk += kChunk) {
-        const Inputs<Real, kChunk> inputs =
-            Shape::kKeepsInputs ? kept
-                                : reader.template read<kChunk>(slice - seat.slice_radius() + deep,
-                                                               top - radius() + chunk, column);
-        HF_UNROLL
-        for (int j = 0; j < kChunk; ++j) {
-          if (!has_tap(chunk + j)) continue;
-          const Real weight =
-              slice_tap(deep) * problem().window.rows.taps[chunk + j] * inputs.moments[j].coverage;
-          if (weight > most) anchor = inputs.anchors[j];
-          most = max(most, weight);
-        }
+    for (int chunk = 0; chunk < reach(); chunk += kChunk) {
+      const Inputs<Real, kChunk> inputs =
+          Shape::kKeepsInputs ? kept
+                              : reader.template read<kChunk>(0, top - radius() + chunk, column);
+      HF_UNROLL
+      for (int j = 0; j < kChunk; ++j) {
+        if (!has_tap(chunk + j)) continue;
+        const Real weight = tap(chunk + j) * inputs.moments[j].coverage;
+        if (weight > most) anchor = inputs.anchors[j];
+        most = max(most, weight);
       }
     }
   }
 
-  HF_FUNCTION void filter_column(int slice, int top, int padded, bool has_cell) {
+  HF_FUNCTION void filter_column(int top, int padded, bool has_cell) {
     const int column = min(padded, problem().extents.columns - 1);
-    if (Shape::kKeepsInputs) kept = reader.template read<kChunk>(slice, top - radius(), column);
-    choose_anchor(slice, top, column);
+    if (Shape::kKeepsInputs) kept = reader.template read<kChunk>(0, top - radius(), column);
+    choose_anchor(top, column);
     if (Shape::kKeepsInputs) kept = about_anchor(kept);
     if (!has_cell) return;
     Moments<Real> moments[kRun];
     clear(moments);
     HF_NO_UNROLL
-    for (int deep = 0; deep <= 2 * seat.slice_radius(); ++deep) {
-      HF_NO_UNROLL
-      for (int chunk = 0; chunk < reach(); chunk += kChunk) {
-        const Inputs<Real, kChunk> inputs =
-            anchored_inputs(slice - seat.slice_radius() + deep, top - radius() + chunk, column);
-        HF_UNROLL
-        for (int j = 0; j < kChunk; ++j)
-          add_to_run(chunk + j, slice_tap(deep), inputs.moments[j], no_moments<Real>().offset,
-                     moments);
-      }
+    for (int chunk = 0; chunk < reach(); chunk += kChunk) {
+      const Inputs<Real, kChunk> inputs = anchored_inputs(top - radius() + chunk, column);
+      HF_UNROLL
+      for (int j = 0; j < kChunk; ++j)
+        add_to_run(chunk + j, inputs.moments[j], no_moments<Real>().offset, moments);
     }
     HF_UNROLL
     for (int i = 0; i < kRun; ++i) moments[i] = about_their_means<Shape::kMasked>(moments[i]);
@@ -293,7 +260,7 @@ struct Lane {
     int heaviest = 0;
     Real most = 0;
     for (int k = 0; k <= 2 * radius(); ++k) {
-      const Real weight = problem().window.rows.taps[k] * seat.moments_at(0, leftmost + k).coverage;
+      const Real weight = tap(k) * seat.moments_at(0, leftmost + k).coverage;
       if (weight > most) heaviest = k;
       most = max(most, weight);
     }
@@ -301,7 +268,7 @@ struct Lane {
   }
 
   // From sums about the pivot, to slopes about the run's anchor.
-  HF_FUNCTION void evaluate_run(int slice, int row, int first, Level<Real> pivot,
+  HF_FUNCTION void evaluate_run(int row, int first, Level<Real> pivot,
                                 HF_THREAD Moments<Real> (&moments)[kRun]) {
     const SsimScore<Real> score = {stabilisers_of(problem(), reader.range), image(),
                                    Shape::kAdjustsLuminance && problem().adjusts_luminance != 0};
@@ -316,18 +283,10 @@ struct Lane {
       means[i] = means_of(pivot, moments[i].offset);
       if (score.cancellation(means[i], moments[i]) > 0) cancel |= 1U << i;
     }
-    HF_NO_UNROLL
-    for (int which = 0; cancel >> which != 0; ++which) {
-      if (!has_bit(cancel, which)) continue;
-      const Means<Real> careful = reader.careful_means(slice, row, first + which);
-      HF_UNROLL
-      for (int i = 0; i < kRun; ++i) {
-        if (i == which) means[i] = careful;
-      }
-    }
+    reader.mend_means(cancel, 0, row, first, false, means);
     HF_UNROLL
     for (int i = 0; i < kRun; ++i)
-      evaluate_window(i, outputs_at<1>(slice, row, first + i), within(first + i - margin, centres),
+      evaluate_window(i, outputs_at<1>(row, first + i), within(first + i - margin, centres),
                       means[i], moments[i], (run_anchor - pivot) - moments[i].offset, score);
   }
 
@@ -355,7 +314,7 @@ struct Lane {
     for (int chunk = 0; chunk <= 2 * radius(); chunk += kChunk) {
       HF_UNROLL
       for (int k = chunk; k < chunk + kChunk; ++k) {
-        if (has_tap(k)) collect_window(k, problem().window.rows.taps[2 * radius() - k], slopes);
+        if (has_tap(k)) collect_window(k, tap(2 * radius() - k), slopes);
       }
     }
     const int width = problem().extents.columns;
@@ -369,11 +328,12 @@ struct Lane {
     }
   }
 
-  HF_FUNCTION void collect_window(int k, Real tap, HF_THREAD Slopes<Real> (&slopes)[kRun]) const {
+  HF_FUNCTION void collect_window(int k, Real weight,
+                                  HF_THREAD Slopes<Real> (&slopes)[kRun]) const {
     const int cell = seat.cell - radius() + k;
     const Level<Real> distance = anchor - seat.anchor_at(cell);
     HF_UNROLL
-    for (int i = 0; i < kRun; ++i) add(tap, moved(seat.slopes_at(i, cell), distance), slopes[i]);
+    for (int i = 0; i < kRun; ++i) add(weight, moved(seat.slopes_at(i, cell), distance), slopes[i]);
   }
 };
 

@@ -24,7 +24,6 @@ struct Pass {
   PartialSums evidence;  // in the slot kEvidence
   int32_t side_by_side;
   int32_t groups;
-  EvenSplit slices;
   EvenSplit rows;
   EvenSplit columns;
 };
@@ -62,16 +61,15 @@ HF_FUNCTION void run_group(Team team, HF_THREAD Lane<Shape>* lanes, HF_CONSTANT 
                            HF_SHARED typename Shape::Shared& shared, int64_t bundle, int index) {
   HF_CONSTANT Problem<Real>& problem = pass.problem;
   const int64_t planes = problem.extents.images * problem.extents.channels;
-  const int in_slice = pass.rows.parts * pass.columns.parts;
   const bool has_sums = problem.dissimilarity_sums.per_plane > 0;
   HF_NO_UNROLL
   for (int64_t turn = 0; turn < channels_in_turn(problem); ++turn) {
     const int64_t first = bundle * planes_in_bundle(pass) + turn;
     HF_NO_UNROLL
-    for (int at = index; at < pass.slices.parts * in_slice; at += pass.groups) {
+    for (int at = index; at < pass.rows.parts * pass.columns.parts; at += pass.groups) {
       const Piece piece = {first, int(min(int64_t(pass.side_by_side), planes - first)),
-                           part_of(pass.slices, at / in_slice),
-                           part_of(pass.rows, at % in_slice / pass.columns.parts),
+
+                           part_of(pass.rows, at / pass.columns.parts),
                            part_of(pass.columns, at % pass.columns.parts)};
       walk(team, lanes, problem, buffers, shared, piece, pass.trigger == kIfNearZero);
       for (int i = 0; has_sums && i < team.count(); ++i) {

@@ -25,21 +25,19 @@ struct Pending<Shape, true> {
 
   Real sums[kChunk];
 
-  HF_FUNCTION void start(Seat<Shape> /*seat*/, HF_THREAD const Buffers& /*buffers*/) {}
-
-  HF_FUNCTION void start_slice(int /*first_row*/) {
+  HF_FUNCTION void start(Seat<Shape> /*seat*/, int /*first_row*/) {
     HF_UNROLL
     for (int j = 0; j < kChunk; ++j) sums[j] = 0;
   }
 
-  HF_FUNCTION void add(HF_CONSTANT Problem<Real>& problem, int /*slice*/, Span rows,
+  HF_FUNCTION void add(HF_CONSTANT Problem<Real>& problem, Span rows,
                        HF_THREAD Real (&terms)[kChunk]) {
     if (folds<Shape>(problem, rows)) fold(problem, rows.first, terms);
     HF_UNROLL
     for (int j = 0; j < kChunk; ++j) sums[j] += terms[j];
   }
 
-  HF_FUNCTION void take(int /*slice*/, uint32_t /*owned*/, HF_THREAD Real (&gradients)[kRun]) {
+  HF_FUNCTION void take(HF_THREAD Real (&gradients)[kRun]) {
     HF_UNROLL
     for (int i = 0; i < kRun; ++i) gradients[i] = sums[i];
     HF_UNROLL
@@ -63,8 +61,7 @@ struct Pending<Shape, true> {
   }
 };
 
-// For any radius. An image's wait in a ring of rows in shared memory, and a volume's in the
-// workspace kFieldsOut, laid out as it is.
+// For any radius: a ring of rows in shared memory.
 template <class Shape>
 struct Pending<Shape, false> {
   using Real = typename Shape::Real;
@@ -72,70 +69,38 @@ struct Pending<Shape, false> {
   HF_SHARED Real* ring;
   int ring_rows;
   int ring_pitch;
-  int ring_top;    // where `top` is in it
-  int top;         // the first row that is not finished
-  bool is_volume;  // then these say where, and which positions it has
-  HF_DEVICE Real* volume;
-  int64_t slice_pitch;
-  int64_t row_pitch;
-  Span rows;
+  int ring_top;  // where `top` is in it
+  int top;       // the first row that is not finished
 
-  HF_FUNCTION void start(Seat<Shape> seat, HF_THREAD const Buffers& buffers) {
-    HF_CONSTANT Extents& size = seat.problem->extents;
+  HF_FUNCTION void start(Seat<Shape> seat, int first_row) {
     const Piece piece = seat.piece;
     ring = &seat.shared
                 ->pending[seat.neighbour * piece.columns.count + seat.column - piece.columns.first];
     ring_rows = Shape::ring_rows(seat.radius());
     ring_pitch = piece.planes * piece.columns.count;
-    is_volume = seat.slice_radius() > 0;
-    if (!is_volume) {
-      // NOLINTNEXTLINE(*-widening-of-*)
-      for (int row = 0; row < ring_rows; ++row) ring[row * ring_pitch] = 0;
-      return;
-    }
-    rows = piece.rows;
-    row_pitch = size.columns;
-    slice_pitch = size.rows * row_pitch;
-    volume = buffer_of<Real>(buffers, kFieldsOut) +
-             (piece.first_plane + seat.neighbour) * size.slices * slice_pitch + seat.column;
-    for (int slice = 0; slice < piece.slices.count; ++slice) {
-      for (int row = 0; row < rows.count; ++row)
-        volume[(piece.slices.first + slice) * slice_pitch + (rows.first + row) * row_pitch] = 0;
-    }
-  }
-
-  HF_FUNCTION void start_slice(int first_row) {
-    top = first_row;
     ring_top = 0;
+    top = first_row;
+    // NOLINTNEXTLINE(*-widening-of-*)
+    for (int row = 0; row < ring_rows; ++row) ring[row * ring_pitch] = 0;
   }
 
-  // The slice must be one of the piece's; the rows may be any.
-  HF_FUNCTION void add(HF_CONSTANT Problem<Real>& problem, int slice, Span padded,
+  HF_FUNCTION void add(HF_CONSTANT Problem<Real>& problem, Span padded,
                        HF_THREAD const Real (&terms)[Shape::kChunk]) const {
     HF_UNROLL
     for (int j = 0; j < Shape::kChunk; ++j) {
       if (j >= padded.count) continue;
       int row = padded.first + j;
       if (folds<Shape>(problem, padded)) row = source_of(row, problem.extents.rows, problem.border);
-      if (is_volume) {
-        if (within(row - rows.first, rows.count))
-          volume[slice * slice_pitch + row * row_pitch] += terms[j];
-      } else if (within(row - top, ring_rows)) {
-        ring[in_ring(row - top) * ring_pitch] += terms[j];
-      }
+      if (within(row - top, ring_rows)) ring[in_ring(row - top) * ring_pitch] += terms[j];
     }
   }
 
-  // Takes out the next run of rows, of which the piece has those with a bit in `owned`.
-  HF_FUNCTION void take(int slice, uint32_t owned, HF_THREAD Real (&gradients)[Shape::kRun]) {
+  // Takes out the next run of rows.
+  HF_FUNCTION void take(HF_THREAD Real (&gradients)[Shape::kRun]) {
     HF_UNROLL
     for (int i = 0; i < Shape::kRun; ++i) {
-      if (is_volume) {
-        gradients[i] = has_bit(owned, i) ? volume[slice * slice_pitch + (top + i) * row_pitch] : 0;
-      } else {
-        gradients[i] = ring[in_ring(i) * ring_pitch];
-        ring[in_ring(i) * ring_pitch] = 0;
-      }
+      gradients[i] = ring[in_ring(i) * ring_pitch];
+      ring[in_ring(i) * ring_pitch] = 0;
     }
     ring_top = in_ring(Shape::kRun);
     top += Shape::kRun;

@@ -2,7 +2,6 @@
 #include "ops/similarity/exact/plan.h"
 
 #include <algorithm>
-#include <cmath>
 #include <type_traits>
 #include <vector>
 
@@ -25,14 +24,10 @@ void cut_planes(Pass<Real>& pass, int64_t pieces) {
                                                       Shape::most_owned(problem.radius))
                                            : Shape::kLanes;
   pass.columns = split(size.columns, ceil_div(size.columns, widest));
-  const auto parts_of = [&](int length, double wanted) {
-    const int most = ceil_div(length, 3 * problem.radius + 1);
-    return split(length, static_cast<int>(std::clamp<double>(wanted, 1, most)));
-  };
-  const double in_strip = static_cast<double>(pieces) / pass.columns.parts;
-  pass.slices = parts_of(size.slices, std::sqrt(in_strip * size.slices / size.rows));
-  pass.rows = parts_of(size.rows, in_strip / pass.slices.parts);
-  pass.groups = pass.slices.parts * pass.rows.parts * pass.columns.parts;
+  const int most_bands = ceil_div(size.rows, 3 * problem.radius + 1);
+  pass.rows = split(
+      size.rows, static_cast<int>(std::clamp<int64_t>(pieces / pass.columns.parts, 1, most_bands)));
+  pass.groups = pass.rows.parts * pass.columns.parts;
   if (problem.l1_sums.per_plane > 0)
     pass.groups = static_cast<int>(std::min<int64_t>(pass.groups, problem.l1_sums.per_plane));
 }
@@ -82,7 +77,7 @@ void run_on_cpu(const Call<Real>& call, Pass<Real> pass, const Buffers& buffers)
   const int widest = pass.columns.length + 1 + 2 * pass.problem.radius + Shape::kRun;
   const LoneTeam team = {std::min<int>(widest, Shape::kLanes)};
   const auto count = static_cast<int64_t>(bundles.size());
-  const double work = 1e4 * static_cast<double>(count) * size.slices * size.rows * size.columns;
+  const double work = 1e4 * static_cast<double>(count) * size.rows * size.columns;
   cpu::run_tasks(call.context, "ssim_exact", count * pass.groups, work, sizeof(Scratch),
                  [&](int64_t task, void* memory) {
                    Scratch& scratch = *static_cast<Scratch*>(memory);
@@ -141,7 +136,7 @@ bool launch_side_by_side(int instructions, Call<float>& call) {
                             {},
                             side_by_side,
                             1,
-                            split(1, 1),
+
                             split(size.rows, 1),
                             split(size.columns, 1)};
   launch(call.context, spec_of<Shape>(call.problem), groups, pass, call.buffers);
@@ -152,21 +147,19 @@ bool launch_side_by_side(int instructions, Call<float>& call) {
 
 template <class Real>
 void settle_doubts(const Call<Real>& call) {
-  run(call, {call.problem, kIfDoubted, 0, call.problem.doubts, 1, 0, {}, {}, {}},
+  run(call, {call.problem, kIfDoubted, 0, call.problem.doubts, 1, 0, {}, {}},
       call.buffers.at[kPartials]);
 }
 
 template <class Real>
-void recount(const Call<Real>& call, std::uint8_t* means, std::int64_t first_mean, Real limit) {
-  Pass<Real> pass = {call.problem, kIfNearZero, limit, {first_mean, 1}, 1, 0, {}, {}, {}};
-  pass.problem.writes_map = 1;
-  pass.problem.totals_centres = pass.problem.totals_pixels = 0;
-  run(call, pass, means);
+void recount(const Call<Real>& call, const Recount<Real>& which) {
+  run(call, {call.problem, kIfNearZero, which.limit, {which.first_mean, 1}, 1, 0, {}, {}},
+      which.means);
 }
 
 bool launch_small_planes(Call<float>& call) {
   const Problem<float>& problem = call.problem;
-  if (problem.window.slices.radius > 0 || channels_in_turn(problem) > 1) return false;
+  if (channels_in_turn(problem) > 1) return false;
   if (!shares_anchors(problem)) return launch_side_by_side<OwnAnchors<float>>(1800, call);
   if (problem.radius != SmallPlanes<NoFacts>::kRadius || has_extras(problem) ||
       problem.writes_map != 0 || present(problem.grad_y))
@@ -176,7 +169,7 @@ bool launch_small_planes(Call<float>& call) {
 
 template void settle_doubts(const Call<float>&);
 template void settle_doubts(const Call<double>&);
-template void recount(const Call<float>&, std::uint8_t*, std::int64_t, float);
-template void recount(const Call<double>&, std::uint8_t*, std::int64_t, double);
+template void recount(const Call<float>&, const Recount<float>&);
+template void recount(const Call<double>&, const Recount<double>&);
 
 }  // namespace halofuse::similarity::exact

@@ -9,11 +9,32 @@ namespace halofuse {
 namespace similarity {
 namespace exact {
 
+template <int N>
+HF_FUNCTION void clamp_all(HF_THREAD int (&line)[N], int length) {
+  HF_UNROLL
+  for (int i = 0; i < N; ++i) line[i] = max(min(line[i], length - 1), 0);
+}
+
 // Some pixels of one column. Padding and hidden pixels are black.
 template <class Real, int N>
 struct Inputs {
   Level<Real> anchors[N];
   Moments<Real> moments[N];  // the offset is what the anchor rounds away
+};
+
+// Where a line of the padded image comes from. The positions beyond `live` are padding. (A bit for
+// each would not do: see `bit_of_step` in cuda/strip_shape.cuh.)
+template <int N, bool Deep>
+struct Located {
+  ColumnAccess<N, Deep> access;
+  Span live;
+};
+
+// Its pixels as they are loaded. Nothing has waited for those of float32 yet.
+template <class Real, int N>
+struct Fetched {
+  Pixels<Real, N> highs;
+  Pixels<Real, N> lows;
 };
 
 template <class Real, class Calls, bool Volumes, bool Subtracts = true>
@@ -27,18 +48,18 @@ struct Reader {
   // From this position of the padded image down the rows, or if `Deep` across the slices. The
   // column is in the image, or -1 for padding.
   template <int N, bool Deep = false>
-  HF_FUNCTION Inputs<Real, N> read(int slice, int row, int column) const {
+  HF_FUNCTION Located<N, Deep> locate(int slice, int row, int column) const {
     HF_CONSTANT Extents& size = problem->extents;
     const int first = Deep ? slice : row;
     const int length = Deep ? size.slices : size.rows;
     const int fixed = Deep ? source_of(row, size.rows, border())
                            : (Volumes ? source_of(slice, size.slices, border()) : 0);
     int line[N];
-    uint32_t live = (1U << N) - 1;
+    Span live = {0, N};
     HF_UNROLL
     for (int i = 0; i < N; ++i) line[i] = first + i;
     if (first < 0 || first + N > length) {
-      if (!repeats_pixels(border())) live = bits_within(first, N, length);
+      if (!repeats_pixels(border())) live = Span{-first, length};
       clamp_all(line, length);
       if (border() == kReflect) {
         HF_UNROLL
@@ -46,35 +67,49 @@ struct Reader {
         clamp_all(line, length);
       }
     }
-    return read_at(column_of<Deep>(max(fixed, 0), line, max(column, 0)),
-                   fixed >= 0 && column >= 0 ? live : 0);
+    if (fixed < 0 || column < 0) live.count = 0;
+    return {column_of<Deep>(max(fixed, 0), line, max(column, 0)), live};
   }
 
-  // Of the image; but the positions without a bit in `live` are padding.
+  template <int N>
+  HF_FUNCTION Inputs<Real, N> read(int slice, int row, int column) const {
+    const Located<N, false> line = locate<N>(slice, row, column);
+    return read_at(line.access, line.live);
+  }
+
   template <class Access, int N = Access::kPositions>
-  HF_FUNCTION Inputs<Real, N> read_at(Access access, uint32_t live) const {
+  HF_FUNCTION Inputs<Real, N> read_at(Access access, Span live) const {
+    return inputs_of(fetch(access), access, live);
+  }
+
+  template <class Access, int N = Access::kPositions>
+  HF_FUNCTION Fetched<Real, N> fetch(Access access) const {
+    Fetched<Real, N> fetched = {};
+    fetched.highs = Calls::kComposites && Calls::composites(*problem)
+                        ? read_composited(access, fetched.lows)
+                        : read_stored_pixels<Calls>(*problem, *buffers, range, plane, access);
+    return fetched;
+  }
+
+  template <class Access, int N>
+  HF_FUNCTION Inputs<Real, N> inputs_of(Fetched<Real, N> fetched, Access access, Span live) const {
     const bool composites = Calls::composites(*problem);
-    Pixels<Real, N> lows = {};
-    Pixels<Real, N> pixels =
-        Calls::kComposites && composites
-            ? read_composited(access, lows)
-            : read_stored_pixels<Calls>(*problem, *buffers, range, plane, access);
+    HF_THREAD Pixels<Real, N>& pixels = fetched.highs;
+    HF_THREAD Pixels<Real, N>& lows = fetched.lows;
     Real coverages[N];
-    uint32_t visible = live;
     const Element mask_type = Calls::mask_type(problem->mask);
     read_factors(*buffers, kMask, mask_type, problem->mask, plane, access, coverages);
-    if (mask_type != kAbsent) {
+    if (live.first > 0 || live.first + live.count < N) {
       HF_UNROLL
       for (int i = 0; i < N; ++i) {
-        if (coverages[i] == 0) visible &= ~(1U << i);
-        if (!has_bit(live, i)) coverages[i] = 1;
+        if (within(i - live.first, live.count)) continue;
+        pixels.x[i] = pixels.y[i] = lows.x[i] = lows.y[i] = 0;
+        coverages[i] = 1;
       }
     }
-    if (visible != (1U << N) - 1) {
-      HF_UNROLL
-      for (int i = 0; i < N; ++i) {
-        if (!has_bit(visible, i)) pixels.x[i] = pixels.y[i] = lows.x[i] = lows.y[i] = 0;
-      }
+    HF_UNROLL
+    for (int i = 0; i < N; ++i) {
+      if (coverages[i] == 0) pixels.x[i] = pixels.y[i] = lows.x[i] = lows.y[i] = 0;
     }
 
     Inputs<Real, N> inputs;
@@ -83,7 +118,8 @@ struct Reader {
     for (int i = 0; i < N; ++i) {
       const Real other = is_y ? pixels.x[i] : pixels.y[i];
       const Real pixel = is_y ? pixels.y[i] : pixels.x[i];
-      const Total<Real> own = Subtracts ? exact_sum(pixel, -other) : Total<Real>{pixel, -0.0F};
+      Total<Real> own = {pixel, -0.0F};
+      if (Subtracts) own = exact_sum(pixel, -other);
       inputs.anchors[i] = Level<Real>{other, own.high};
       inputs.moments[i] = no_moments<Real>();
       inputs.moments[i].offset.own = own.low;
@@ -99,7 +135,8 @@ struct Reader {
           read_pixels<Calls, true>(*problem, *buffers, range, plane, access, true);
       HF_UNROLL
       for (int i = 0; i < N; ++i)
-        inputs.moments[i].adjusted = has_bit(visible, i) ? pair.difference[i] : 0;
+        inputs.moments[i].adjusted =
+            coverages[i] != 0 && within(i - live.first, live.count) ? pair.difference[i] : 0;
     }
     const Element type = Calls::multiplier_type(problem->multiplier);
     if (type == kAbsent) return inputs;
@@ -146,17 +183,27 @@ struct Reader {
     return means_of(means, Level<Real>{0, 0});
   }
 
+  // Gives those to the windows that have a bit in `chosen`, of a run that goes down or else along.
+  template <int N>
+  HF_FUNCTION void mend_means(uint32_t chosen, int slice, int row, int column, bool goes_down,
+                              HF_THREAD Means<Real> (&means)[N]) const {
+    HF_NO_UNROLL
+    for (int which = 0; chosen >> which != 0; ++which) {
+      if (!has_bit(chosen, which)) continue;
+      const Means<Real> careful =
+          careful_means(slice, row + (goes_down ? which : 0), column + (goes_down ? 0 : which));
+      HF_UNROLL
+      for (int i = 0; i < N; ++i) {
+        if (i == which) means[i] = careful;
+      }
+    }
+  }
+
  private:
   HF_FUNCTION Border border() const { return Calls::border(problem->border); }
 
   static HF_FUNCTION Total<Real> tap(HF_CONSTANT AxisWindow<Real>& axis, int k) {
     return {axis.taps[k], sizeof(Real) == 4 ? axis.residues[k] : 0};
-  }
-
-  template <int N>
-  static HF_FUNCTION void clamp_all(HF_THREAD int (&line)[N], int length) {
-    HF_UNROLL
-    for (int i = 0; i < N; ++i) line[i] = max(min(line[i], length - 1), 0);
   }
 
   // Only x and y; and in `lows`, what they lack.

@@ -23,9 +23,6 @@ struct Seat {
   int second;     // a column of the side halos that it filters too, or -1
 
   HF_FUNCTION int radius() const { return Shape::kRadius > 0 ? Shape::kRadius : problem->radius; }
-  HF_FUNCTION int slice_radius() const {
-    return Shape::kTakesVolumes ? problem->window.slices.radius : 0;
-  }
   HF_FUNCTION Border border() const { return Shape::Calls::border(problem->border); }
   HF_FUNCTION bool has_gradients() const { return Shape::kImages > 0 && has_gradient(*problem); }
   HF_FUNCTION bool is_active() const { return index < width; }
@@ -86,9 +83,8 @@ struct Seat {
   }
 
   // A bit for each row of a run from `top` on that has a pixel of its own.
-  HF_FUNCTION uint32_t owned_rows(int slice, int top) const {
-    const bool owns = owns_column() && within(slice - piece.slices.first, piece.slices.count);
-    return owns ? bits_within(top - piece.rows.first, kRun, piece.rows.count) : 0;
+  HF_FUNCTION uint32_t owned_rows(int top) const {
+    return owns_column() ? bits_within(top - piece.rows.first, kRun, piece.rows.count) : 0;
   }
 
   HF_FUNCTION Level<Real> anchor_at(int at) const {

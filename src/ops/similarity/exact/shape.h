@@ -22,7 +22,7 @@ HF_FUNCTION bool can_share_anchors(HF_CONSTANT Problem<Real>& problem) {
 }
 
 // `Run` is kSharedRun, or 1 if each filter must look for its heaviest input. A `Radius` of 0 leaves
-// that to run time, and takes volumes too. A row has `Columns` cells, for the lanes' own columns
+// that to run time. A row has `Columns` cells, for the lanes' own columns
 // and for the radius on either side of each plane. A shape with a trainer's extras also serves
 // derivatives and MS-SSIM's recount.
 template <class Number, class Served, int Run, int Radius, int Lanes,
@@ -39,7 +39,6 @@ struct Shape {
     kImages = Calls::kImages,
     kLanes = Lanes,
     kColumns = Columns,
-    kTakesVolumes = Radius == 0,
     kHasExtras = Calls::kExtras,
     kAdjustsLuminance = kHasExtras && kMasked,
 
@@ -61,7 +60,7 @@ struct Shape {
   struct Shared {
     Cell<Real, kFields> cells[Run * kPitch];  // moments; then slopes and terms
     Cell<Real, 2> anchors[kPitch];            // and at the end, the lanes' sums
-    Real pending[kPending];  // an image's unfinished gradients: (ring of rows, owned column)
+    Real pending[kPending];                   // unfinished gradients: (ring of rows, owned column)
   };
 
   static HF_FUNCTION constexpr int ring_rows(int radius) { return 2 * radius + Run; }
@@ -72,11 +71,10 @@ struct Shape {
   }
 };
 
-// What a team of lanes works on: a box of one plane, or several planes whole, side by side.
+// What a team of lanes works on: a rectangle of one plane, or several planes whole, side by side.
 struct Piece {
   int64_t first_plane;
   int planes;
-  Span slices;
   Span rows;
   Span columns;
 };

@@ -5,7 +5,7 @@
 // A team of lanes walks down the piece, a batch of kRun rows of window centres at a time. Each lane
 // takes in turn a column of the batch, and a run of one of its rows:
 //
-//   column   filter the moments down the rows and across the slices, about a pixel of the column
+//   column   filter the moments down the rows, about a pixel of the column
 //   run      filter them along the row, about one column's mean, and evaluate the windows
 //   column   filter the slopes along the row; add them to the gradients of the pixels that the
 //            first step read; and store the rows that this finishes
@@ -27,32 +27,31 @@ namespace exact {
   for (int i = 0; i < team.count(); ++i) lanes[i].step
 
 template <class Shape, class Team>
-HF_FUNCTION void walk_slice(Team team, HF_THREAD Lane<Shape>* lanes, int slice, bool records) {
+HF_FUNCTION void walk_down(Team team, HF_THREAD Lane<Shape>* lanes, bool records) {
   HF_THREAD const Seat<Shape>& seat = lanes[0].seat;
   HF_CONSTANT Extents& size = seat.problem->extents;
   const int halo = seat.has_gradients() ? seat.radius() : 0;
   const int margin = seat.problem->margin;
   const int first = max(seat.piece.rows.first - halo, 0);
-  HF_EACH_LANE(pending.start_slice(first - halo));
+  HF_EACH_LANE(start_walk(first - halo));
   HF_NO_UNROLL
   for (int top = first; top < seat.piece.rows.first + seat.piece.rows.count + halo;
        top += Shape::kRun) {
-    const bool has_windows = is_centre(slice, size.slices, seat.problem->window.slices.margin) &&
-                             top + Shape::kRun > margin && top < size.rows - margin;
+    const bool has_windows = top + Shape::kRun > margin && top < size.rows - margin;
     if (has_windows) {
-      HF_EACH_LANE(filter_columns(slice, top));
+      HF_EACH_LANE(filter_columns(top));
       team.barrier();
-      HF_EACH_LANE(filter_run(slice, top));
+      HF_EACH_LANE(filter_run(top));
       team.barrier();
       HF_EACH_LANE(leave_windows());
       team.barrier();
     }
-    if (records) HF_EACH_LANE(record(slice, top));
+    if (records) HF_EACH_LANE(record(top));
     if (has_windows) {
-      if (seat.has_gradients()) HF_EACH_LANE(spread_slopes(slice, top));
+      if (seat.has_gradients()) HF_EACH_LANE(spread_slopes(top));
       team.barrier();
     }
-    if (seat.has_gradients()) HF_EACH_LANE(finish_rows(slice, top));
+    if (seat.has_gradients()) HF_EACH_LANE(finish_rows(top));
   }
 }
 
@@ -73,17 +72,12 @@ HF_FUNCTION void walk(Team team, HF_THREAD Lane<Shape>* lanes,
 
   // Each gradient takes a walk of its own, and the first writes all else too.
   const bool has_gradients = lanes[0].seat.has_gradients();
-  const int halo = has_gradients ? lanes[0].seat.slice_radius() : 0;
-  const Span slices = Shape::kTakesVolumes ? piece.slices : Span{0, 1};
   bool records = true;
   HF_NO_UNROLL
   for (int image = kImageX; image < max(int(Shape::kImages), 1); ++image) {
     if (has_gradients ? !present(gradient_layout(problem, Image(image))) : !records) continue;
-    HF_EACH_LANE(start_image(Image(image)));
-    HF_NO_UNROLL
-    for (int slice = max(slices.first - halo, 0); slice < slices.first + slices.count + halo;
-         ++slice)
-      walk_slice(team, lanes, slice, records);
+    HF_EACH_LANE(reader.image = Image(image));
+    walk_down(team, lanes, records);
     records = false;
   }
 

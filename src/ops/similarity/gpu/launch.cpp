@@ -8,6 +8,7 @@
 #include "halofuse/error.h"
 #include "ops/similarity/exact/plan.h"
 #include "ops/similarity/gpu/survey.h"
+#include "ops/similarity/volume/plan.h"
 
 namespace halofuse::similarity {
 namespace {
@@ -70,8 +71,12 @@ void launch_finish(const Call<Real>& call) {
 
 template <class Real>
 void run_on_gpu(Call<Real>& call) {
+  const bool is_square = is_square_ssim(call.problem);
+  if (!is_square) volume::orient(call.problem);
   survey_on_gpu(call);
-  launch_fastest(call);
+  if (is_square) return launch_fastest(call);
+  volume::run_on_gpu(call);
+  launch_finish(call);
 }
 
 template void survey_on_gpu(Call<float>&);

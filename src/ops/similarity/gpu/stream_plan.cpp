@@ -146,7 +146,6 @@ bool launch_stream(Call<Real>& call) {
   const Problem<Real>& problem = call.problem;
   const Candidate stream = {call.context, kStreamKernel};
   if (call.planes() == 0 ||
-      !stream.needs(problem.window.slices.radius == 0, "images, not volumes") ||
       !stream.needs(problem.radius <= most_stream_radius<Real>(),
                     "a window of at most 25, or 13 in float64") ||
       !stream.needs(sizeof(Real) == 4 || !(present(problem.mask) || problem.adjusts_luminance != 0),

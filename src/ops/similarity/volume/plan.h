@@ -20,17 +20,7 @@ void orient(Problem<Real>& problem);
 template <class Real>
 void exchange_slices_and_rows(Problem<Real>& problem);
 
-// MS-SSIM's recount: see product.h.
-template <class Real>
-struct Recount {
-  std::uint8_t* means;
-  std::int64_t first_mean;
-  Real limit;
-};
-
-// These reserve the partial sums and fill them, after any survey. A recount has its own already,
-// and fills only those of the planes whose mean is within its limit of 0, with the sums of
-// m * ssim and of m.
+// These reserve the partial sums and fill them, after any survey. A recount has its own already.
 template <class Real>
 void run_on_cpu(Call<Real>& call, const Recount<Real>* recount = nullptr);
 

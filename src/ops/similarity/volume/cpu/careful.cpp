@@ -51,7 +51,7 @@ exact::Reader<Real, Serves<>, true, Subtracts> exact_reader(const CarefulReader<
 
 template <class Real>
 void CarefulReader<Real>::read(int slice, int row, Span columns, const Voxels& out) const {
-  constexpr uint32_t kAll = (1U << RowGather::kPositions) - 1;
+  constexpr Span kAll = {0, RowGather::kPositions};
   for_each_gather(slice, row, columns, [&](int first, RowGather access) {
     const auto inputs = problem.correlates != 0 ? exact_reader<false>(*this).read_at(access, kAll)
                                                 : exact_reader<true>(*this).read_at(access, kAll);

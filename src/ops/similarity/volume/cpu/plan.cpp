@@ -54,11 +54,7 @@ void run_on_cpu(Call<Real>& call, const Recount<Real>* recount) {
   Problem<Real>& problem = call.problem;
   if (problem.window.slices.radius == 0) exchange_slices_and_rows(problem);
   const Cuts cuts = cuts_of(problem);
-  if (recount == nullptr) {
-    call.reserve_sums(cuts.count());
-  } else {
-    problem.totals_centres = problem.totals_pixels = 0;
-  }
+  if (recount == nullptr) call.reserve_sums(cuts.count());
   const auto is_wanted = [&](int64_t plane) {
     return recount == nullptr ||
            std::abs(reinterpret_cast<const Real*>(recount->means)[recount->first_mean + plane]) <
