@@ -128,3 +128,12 @@ def test_beside_a_pixel_term_and_a_clamp(hardware, halve):
         return 0.4 * reference.l1(x, y, reduction="channel") + 0.6 * (1 - expected(x, y, **options))
 
     assert_matches(hardware, ours, theirs, x, y, halve=halve, window=3)
+
+
+@pytest.mark.parametrize(
+    ("halve", "window"), [((True, True), (3, 7)), ((False, True, True), (1, 5, 3))]
+)
+def test_a_mean_near_zero_is_recounted_under_the_window_of_each_axis(backend, halve, window):
+    y = 0.5 + 0.5 * noise((1, 2, *(2, 27, 30)[-len(halve) :]), 0)
+    options = {"halve": halve, "window": window, "mask": soft_mask(y.shape)}
+    assert_matches(backend, ms_ssim, expected, 0 * y, y, wrt="x", **options)
