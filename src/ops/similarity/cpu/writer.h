@@ -29,7 +29,9 @@ class SsimWriter {
     const Span span = columns_.owned;
     const Real* differences = penalties(input, span);
     if (present(problem_.grad_weight)) {
-      const Real* slopes = weighted(scratch_.l1_weight.at, row, input, span, false);
+      // Without a pixel term, an upstream map may lack this row.
+      const Real* slopes = scratch_.l1_weight.at;
+      if (problem_.l1_factor != 0) slopes = weighted(slopes, row, input, span, false);
       add_to_weight_gradients(row, span, true, [&](int i) {
         return unless_hidden(slopes[i], magnitude(differences[i]));
       });

@@ -157,8 +157,9 @@ struct VolumeLoops {
   }
 
  private:
-  using Box = volume::Axis<Real, kCpuRun, volume::kBox>;
+  // Float64 and carefully read voxels are too rare to be worth compiling a box's own loops for.
   using Bell = volume::Axis<Real, kCpuRun, volume::kBell>;
+  using Box = volume::Axis<Real, kCpuRun, sizeof(Real) == 4 ? volume::kBox : volume::kBell>;
 
   template <bool Subtracts, bool Searches>
   static VolumeLoops of(const similarity::Problem<Real>& problem) {
@@ -192,7 +193,7 @@ struct VolumeLoops {
     static OfSlices of_slices(volume::AxisForm form) {
       if constexpr (!Searches) {
         if (form.run == kCpuRun && form.profile == volume::kBox)
-          return of_slices<std::conditional_t<HasAll, Bell, Box>>();  // too rare to compile twice
+          return of_slices<std::conditional_t<HasAll, Bell, Box>>();
         if (form.run == kCpuRun) return of_slices<Bell>();
       }
       return of_slices<Alone>();
