@@ -117,12 +117,17 @@ def test_a_kernel_is_compiled_for_its_types_and_padding(backend):
     assert all(word in str(account) for word in words)
 
 
-def test_a_plain_volume_has_kernels_of_its_own(backend):
+@pytest.mark.parametrize("extra", [None, "pixel_weight", "mask"])
+def test_masks_and_weights_keep_a_volume_on_its_schedule(backend, extra):
     x, y = pair((1, 1, 12, 13, 14))
-    plain = account_of(backend, partial(loss, spatial_dims=3), x, y)
-    weighted = account_of(backend, partial(loss, spatial_dims=3, pixel_weight=backend.put(y)), x, y)
-    is_gpu = not backend.name.startswith("cpu")
-    assert ("rows=35" in str(plain)) == ("rows=0" in str(weighted)) == is_gpu
+    options = {extra: backend.put(y)} if extra else {}
+    kernels = main_kernels(account_of(backend, partial(halofuse.lncc3d, **options), x, y))
+    on_gpus = ["volume_windows", "volume_gradients"]
+    assert [name for name, _ in kernels] == (
+        ["lncc_slices"] if backend.name.startswith("cpu") else on_gpus
+    )
+    profile = "down=searched" if extra == "mask" else "down=box"
+    assert all((profile in words) != backend.name.startswith("cpu") for _, words in kernels)
 
 
 def test_a_gpu_writes_fused_ssim_s_partials_with_the_map(backend):

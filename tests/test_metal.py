@@ -101,7 +101,9 @@ def test_a_barrier_that_only_some_threads_reach_is_an_error():
 )
 def test_what_metal_would_not_compile(path, old, new, complaint):
     is_of_tiles = "tile" in path
-    source = shader_of("volume", "ssim_tile") if is_of_tiles else shader_of("loss", "ssim_finish")
+    source = (
+        shader_of("wide window", "ssim_tile") if is_of_tiles else shader_of("loss", "ssim_finish")
+    )
     with pytest.raises(metal_compiler.ShaderError, match=complaint):
         metal_compiler.check_subset(in_file(path, old, new)(source))
 

@@ -1,4 +1,4 @@
-// The fields of one position, in shared memory.
+// The fields of one position, in shared memory or in workspace.
 #pragma once
 
 #include "portable/qualifiers.h"
@@ -37,14 +37,32 @@ HF_FUNCTION void write_cell(Cell<float, 4>& cell, const float (&fields)[4]) {
 }
 #endif
 
-// The same in device memory, which only Metal tells apart.
-#if defined(__METAL_VERSION__)
-HF_FUNCTION void read_cell(HF_DEVICE const Cell<float, 4>& cell, HF_THREAD float (&fields)[4]) {
-  for (int f = 0; f < 4; ++f) fields[f] = cell.field[f];
+// The same in device memory. On CUDA a store leaves L1 to the loads.
+template <class Real, int Fields>
+HF_FUNCTION void load_cell(HF_DEVICE const Cell<Real, Fields>& cell,
+                           HF_THREAD Real (&fields)[Fields]) {
+  HF_UNROLL
+  for (int f = 0; f < Fields; ++f) fields[f] = cell.field[f];
 }
 
-HF_FUNCTION void write_cell(HF_DEVICE Cell<float, 4>& cell, HF_THREAD const float (&fields)[4]) {
-  for (int f = 0; f < 4; ++f) cell.field[f] = fields[f];
+template <class Real, int Fields>
+HF_FUNCTION void store_cell(HF_DEVICE Cell<Real, Fields>& cell,
+                            HF_THREAD const Real (&fields)[Fields]) {
+  HF_UNROLL
+  for (int f = 0; f < Fields; ++f) cell.field[f] = fields[f];
+}
+
+#if defined(__CUDA_ARCH__)
+HF_FUNCTION void load_cell(const Cell<float, 4>& cell, float (&fields)[4]) {
+  read_cell(cell, fields);
+}
+
+HF_FUNCTION void store_cell(Cell<float, 4>& cell, const float (&fields)[4]) {
+  __stcg(reinterpret_cast<float4*>(&cell), float4{fields[0], fields[1], fields[2], fields[3]});
+}
+
+HF_FUNCTION void store_cell(Cell<float, 1>& cell, const float (&fields)[1]) {
+  __stcg(cell.field, fields[0]);
 }
 #endif
 

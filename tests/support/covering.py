@@ -75,6 +75,7 @@ CALLS = {
         torch.float32,
     ),
     "partials": (_case(partial(fusedssim, 1e-4, 9e-4), X, Y, sources=0), torch.float32),
+    "wide window": (_case(partial(loss, window=27), X, Y), torch.float32),
     "volume": (OPERATORS["ssim3d"], torch.float32),
     "correlation": (OPERATORS["lncc"], torch.float32),
     "ms_ssim": (OPERATORS["ms_ssim"], torch.float32),

@@ -17,20 +17,18 @@ HF_FUNCTION int lattice_point(Span span, int index) {
          int(uint64_t(uint32_t(span.count)) * uint32_t(2 * index + 1) / (2 * kShiftSamples));
 }
 
-// The s and d of sample `index` of a lattice over a box. Slices and rows advance together, so that
-// swapping those axes gives the same samples.
+// The s and d of sample `index` of a lattice over a rectangle.
 template <class Calls, class Real>
 HF_FUNCTION Shift<Real> take_sample(HF_CONSTANT Problem<Real>& problem,
                                     HF_THREAD const Buffers& buffers, Real range, Plane plane,
-                                    Span slices, Span rows, Span columns, int index) {
-  const int slice = lattice_point(slices, index);
+                                    Span rows, Span columns, int index) {
   const int row[1] = {lattice_point(rows, index)};
   const int column = lattice_point(columns, index * 7 & (kShiftSamples - 1));
   Real visible[1];
   read_factors(buffers, kMask, Calls::mask_type(problem.mask), problem.mask, plane,
-               column_of(slice, row, column), visible);
+               column_of(0, row, column), visible);
   const Pixels<Real, 1> pixel =
-      read_pixels<Calls>(problem, buffers, range, plane, column_of(slice, row, column));
+      read_pixels<Calls>(problem, buffers, range, plane, column_of(0, row, column));
   const Real sum = shifted_sum(pixel.x[0], pixel.y[0], problem.mixing, Real(0));
   const Real difference = pixel.difference[0];
   const bool serves = visible[0] != 0 && is_finite(sum) && is_finite(difference);

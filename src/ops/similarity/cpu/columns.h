@@ -75,7 +75,7 @@ struct SsimColumns {
       for (int i = 0; i < similarity::kShiftSamples; ++i)
         store_sample(samples, i,
                      similarity::take_sample<similarity::Serves<>>(problem, buffers, range, plane,
-                                                                   {0, 1}, tile.rows, owned, i));
+                                                                   tile.rows, owned, i));
       const similarity::Sampled<Real> sampled = similarity::summary_of<Real>(samples);
       const similarity::Shift<Real> shift = shift_of(sampled, range);
       scratch.guards[channel] = guard_of(problem, buffers, plane, range);

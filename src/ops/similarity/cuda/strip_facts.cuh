@@ -50,7 +50,7 @@ struct FactFinder {
   // The first lane of each half of the warp gets its summary.
   __device__ Sampled<float> sample(const Segment& segment, float range) const {
     Sampled<float> sampled = summary_of(take_sample<typename Shape::Calls>(
-        problem, buffers, range, segment.plane, {0, 1}, {segments.strip.top, segments.strip.height},
+        problem, buffers, range, segment.plane, {segments.strip.top, segments.strip.height},
         clipped_span(segment.owned.first, segment.owned.count, problem.extents.columns),
         static_cast<int>(threadIdx.x % kShiftSamples)));
     HF_UNROLL

@@ -12,11 +12,18 @@ namespace similarity {
 namespace exact {
 
 template <class Real>
+HF_FUNCTION bool has_floors(HF_CONSTANT Correlation<Real>& constants) {
+  return constants.least_variance != 0 || constants.numerator_eps != 0 ||
+         constants.denominator_eps != 0;
+}
+
+template <class Real>
 struct CorrelationScore {
   enum : int32_t { kSubtracts = 0 };
 
   HF_CONSTANT Correlation<Real>* constants;
   bool squared;
+  bool is_floored;
 
   template <class T>
   static HF_FUNCTION T cancellation(Means<T> /*means*/, Moments<T> /*window*/) {
@@ -31,28 +38,34 @@ struct CorrelationScore {
     T by_covariance;
     T by_variance;  // times -2 / over_x
     if (squared) {
-      const T over_both = over_x * over_y;
-      const Real floor = constants->denominator_eps;
-      const T damping = floor == 0 ? T(1) : reciprocal(T(floor) * over_both + T(1));
       const T ratio = moments.covariance * over_x * over_y;
-      score = damping * (ratio * moments.covariance + T(constants->numerator_eps) * over_both);
-      by_covariance = T(2) * damping * ratio;
-      by_variance = T(2) * damping * score;
+      score = ratio * moments.covariance;
+      T twice = T(2);
+      if (is_floored) {
+        const T over_both = over_x * over_y;
+        const T damping = reciprocal(T(constants->denominator_eps) * over_both + T(1));
+        score = damping * (score + T(constants->numerator_eps) * over_both);
+        twice = twice * damping;
+      }
+      by_covariance = twice * ratio;
+      by_variance = twice * score;
     } else {
       by_covariance = quick_root(over_x) * quick_root(over_y);
       by_variance = score = moments.covariance * by_covariance;
     }
-    by_variance = if_at_most(moments.variance, T(constants->least_variance), T(0), by_variance);
+    if (is_floored)
+      by_variance = if_at_most(moments.variance, T(constants->least_variance), T(0), by_variance);
     return {
         score, score, {T(-0.0F), T(-0.0F) - weight * by_covariance, weight * by_variance * over_x}};
   }
 
  private:
-  // A NaN stays.
+  // Only rounding can take a variance below 0. A NaN stays.
   template <class T>
   HF_FUNCTION T inverse_of(T variance) const {
     const T least = T(constants->least_variance);
-    return reciprocal(if_at_most(variance, least, least, variance) + T(constants->eps));
+    variance = is_floored ? if_at_most(variance, least, least, variance) : magnitude(variance);
+    return reciprocal(variance + T(constants->eps));
   }
 };
 

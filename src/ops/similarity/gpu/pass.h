@@ -2,10 +2,8 @@
 //
 //     images -> filter each axis -> evaluate -> adjoint of each axis -> gradients
 //
-// and a pass runs any stretch of it that involves only the columns and the rows. With a small
-// window one pass runs it all. When the halos outgrow shared memory, or there is a third axis,
-// several passes hand their fields on through workspace; one that works along the slices is given
-// the problem with slices and rows swapped.
+// and a pass runs a stretch of it. With a small window one pass runs it all. When the halos outgrow
+// shared memory, several hand their fields on through workspace.
 #pragma once
 
 #include "ops/similarity/pixels.h"
@@ -44,33 +42,24 @@ struct Pass {
   int32_t stack;  // how many tiles, one below another, a group works through
   int32_t stacks_down;
   int32_t stacks_across;
-  // A volume goes through its passes a slab at a time, to bound the workspace.
-  Span slices;     // that the pass works on
-  Span rows;       // that it owns
-  Span held_rows;  // that its source has
-  int64_t first_partial;
   Layout fields;  // of one field in kFieldsIn or kFieldsOut
-  int64_t first_field;
   int64_t field_stride;
 };
 
 // How many moments a kernel filters.
 enum TileFields : int32_t { kPlainFields = 4, kMaskedFields, kAdjustedFields };
 
-// The later kinds serve with or without a mask and a trainer's extras. The plain one has no code
-// for them, whose registers would cost a volume an eighth more time.
+// The later kinds serve with or without a mask and a trainer's extras, and the plain one has no
+// code for them.
 template <int Fields, class Known, bool Composites>
 using TileCalls = Serves<(Fields > kPlainFields), (Fields > kPlainFields), true,
                          (Fields > kPlainFields ? 3 : 2), Known, Composites>;
 
-// A kernel is compiled for its stages and radii. It may know its tile too, and then has a third
-// fewer instructions; but most tiles are chosen for the image's size.
+// A kernel is compiled for its stages and radii. Its tile is chosen for the image's size.
 template <class Known>
 HF_FUNCTION TileShape known_shape(HF_CONSTANT TileShape& planned) {
-  return {{Known::rows() > 0 ? Known::rows() : planned.rows.owned, Known::forward_down(),
-           Known::adjoint_down()},
-          {Known::columns() > 0 ? Known::columns() : planned.columns.owned, Known::forward_along(),
-           Known::adjoint_along()},
+  return {{planned.rows.owned, Known::forward_down(), Known::adjoint_down()},
+          {planned.columns.owned, Known::forward_along(), Known::adjoint_along()},
           Stage(Known::from()),
           Stage(Known::to())};
 }

@@ -62,10 +62,9 @@ struct StreamKernel {
     HF_SHARED Real* samples = reinterpret_cast<HF_SHARED Real*>(shared.cells);
     const Real range = range_of(problem, buffers, strip.plane);
     if (thread_id < kShiftSamples) {
-      store_sample(
-          samples, thread_id,
-          take_sample<typename Shape::Calls>(problem, buffers, range, strip.plane, Span{0, 1},
-                                             strip.rows, strip.columns, thread_id));
+      store_sample(samples, thread_id,
+                   take_sample<typename Shape::Calls>(problem, buffers, range, strip.plane,
+                                                      strip.rows, strip.columns, thread_id));
     } else if (thread_id == kGroupSize / 2) {
       const Stabilisers<Real> stabilisers = stabilisers_of(problem, range);
       const Weights<Real> weights = weights_of(problem, buffers, strip.plane, range);

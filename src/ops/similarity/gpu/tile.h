@@ -1,4 +1,4 @@
-// The tile kernel, for what cannot stream, such as volumes and windows of more than 25. It
+// The tile kernel, for what cannot stream, such as windows of more than 25. It
 // takes every option, dtype and stride, on CUDA and Metal.
 //
 // A group loads a tile with its halos into shared memory and shrinks it in place, one filter at a
@@ -41,8 +41,8 @@ struct TileKernel {
         columns = clipped_span(tile.left, tile.shape.columns.owned, extents.columns);
       }
       store_sample(shared.samples, thread_id,
-                   take_sample<Calls>(pass.problem, buffers, tile.range, tile.plane,
-                                      Span{0, extents.slices}, rows, columns, thread_id));
+                   take_sample<Calls>(pass.problem, buffers, tile.range, tile.plane, rows, columns,
+                                      thread_id));
     }
     group_barrier();
     return summary_of<Real>(shared.samples);
@@ -72,8 +72,7 @@ struct TileKernel {
   static HF_FUNCTION Outputs outputs_of(HF_CONSTANT Problem<Real>& problem,
                                         HF_THREAD const Buffers& buffers,
                                         HF_THREAD const Tile<Real>& tile, ColumnRun run) {
-    return {&problem,   &buffers,     tile.plane, tile.slice,
-            tile.range, tile.weights, run.row,    run.column};
+    return {&problem, &buffers, tile.plane, 0, tile.range, tile.weights, run.row, run.column};
   }
 
   // Turns a window's moments into their means, and gives its slopes.
@@ -258,17 +257,15 @@ struct TileKernel {
                                     int thread_id) {
     HF_CONSTANT Problem<Real>& problem = pass.problem;
     const uint32_t across = uint32_t(pass.stacks_across);
-    const uint32_t in_slice = uint32_t(pass.stacks_down) * across;
     const Real range = range_of(problem, buffers, plane);
     const TileShape shape = known_shape<Known>(pass.shape);
-    const int top =
-        pass.rows.first + int(index % in_slice / across) * shape.rows.owned * pass.stack;
+    const int top = int(index / across) * shape.rows.owned * pass.stack;
     Tile<Real> tile = {shape,
                        plane,
-                       pass.slices.first + int(index / in_slice),
+
                        top,
                        int(index % across) * shape.columns.owned,
-                       min(top + shape.rows.owned * pass.stack, pass.rows.first + pass.rows.count),
+                       min(top + shape.rows.owned * pass.stack, +problem.extents.rows),
                        range,
                        {0, 0},
                        weights_of(problem, buffers, plane, range),
@@ -291,12 +288,12 @@ struct TileKernel {
 
     if (!evaluates(shape)) return;
     record_tile(problem, buffers, reinterpret_cast<HF_SHARED Real*>(shared.cells), thread_id, plane,
-                pass.first_partial + index, Pair<Real>{sums.first, sums.second / range}, doubts);
+                index, Pair<Real>{sums.first, sums.second / range}, doubts);
   }
 
   static HF_FUNCTION void run(HF_CONSTANT Parameters& pass, HF_THREAD const Buffers& buffers,
                               HF_SHARED Shared& shared, Place place) {
-    const uint32_t in_plane = uint32_t(pass.stacks_down * pass.stacks_across * pass.slices.count);
+    const uint32_t in_plane = uint32_t(pass.stacks_down * pass.stacks_across);
     const int64_t turns = channels_in_turn(pass.problem);
     HF_NO_UNROLL
     for (int64_t turn = 0; turn < turns; ++turn) {

@@ -14,7 +14,6 @@ template <class Real>
 struct Tile {
   TileShape shape;
   Plane plane;
-  int slice;
   int top;  // of the positions that it owns
   int left;
   int bottom;  // of its stack
@@ -49,14 +48,13 @@ HF_FUNCTION InputRun input_run(HF_CONSTANT Pass<Real>& pass, HF_THREAD const Til
   run.exists = source_column < 0 ? 0 : ~0U;
   HF_UNROLL
   for (int i = 0; i < kLoadRun; ++i) run.source_rows[i] = row + i;
-  const int held = pass.held_rows.first;
-  if (row >= held && row + kLoadRun <= held + pass.held_rows.count) return run;
+  const int rows = pass.problem.extents.rows;
+  if (row >= 0 && row + kLoadRun <= rows) return run;
   HF_UNROLL
   for (int i = 0; i < kLoadRun; ++i) {
-    const int source_row = source_of(row + i, pass.problem.extents.rows, border);
-    const bool exists = within(source_row - held, pass.held_rows.count);
-    run.source_rows[i] = exists ? source_row : held;
-    if (!exists) run.exists &= ~(1U << i);
+    const int source_row = source_of(row + i, rows, border);
+    run.source_rows[i] = max(source_row, 0);
+    if (source_row < 0) run.exists &= ~(1U << i);
   }
   return run;
 }
@@ -66,7 +64,7 @@ template <class Calls, class Real, int Fields>
 HF_FUNCTION void load_images(HF_CONSTANT Problem<Real>& problem, HF_THREAD const Buffers& buffers,
                              HF_THREAD const Tile<Real>& tile, HF_THREAD const InputRun& run,
                              int count, HF_SHARED Cell<Real, Fields>* cells) {
-  const ColumnAccess<kLoadRun> access = column_of(tile.slice, run.source_rows, run.source_column);
+  const ColumnAccess<kLoadRun> access = column_of(0, run.source_rows, run.source_column);
   const Pixels<Real, kLoadRun> pixels =
       read_pixels<Calls>(problem, buffers, tile.range, tile.plane, access);
   Pixels<Real, kLoadRun> adjusted;
@@ -111,8 +109,7 @@ HF_FUNCTION void load_fields(HF_CONSTANT Pass<Real>& pass, HF_THREAD const Buffe
   const Real sum = -tile.shift.sum;
   const Real difference = -tile.shift.difference;
   const Real black[kAdjustedFields] = {sum, difference, sum * sum, difference * difference, 1, 0};
-  const int64_t first =
-      pass.first_field + offset_of(pass.fields, tile.plane, tile.slice, 0, run.source_column);
+  const int64_t first = offset_of(pass.fields, tile.plane, 0, 0, run.source_column);
   HF_UNROLL
   for (int f = 0; f < Fields; ++f) {
     if (f >= field_count<Real, Fields>(pass, tile.shape.from)) continue;
@@ -139,8 +136,8 @@ template <class Real, int Fields>
 HF_FUNCTION void store_fields(HF_CONSTANT Pass<Real>& pass, HF_THREAD const Buffers& buffers,
                               HF_THREAD const Tile<Real>& tile, ColumnRun run,
                               HF_THREAD const Real (&values)[kRun][Fields]) {
-  HF_DEVICE Real* out = buffer_of<Real>(buffers, kFieldsOut) + pass.first_field +
-                        offset_of(pass.fields, tile.plane, tile.slice, run.row, run.column);
+  HF_DEVICE Real* out = buffer_of<Real>(buffers, kFieldsOut) +
+                        offset_of(pass.fields, tile.plane, 0, run.row, run.column);
   HF_UNROLL
   for (int i = 0; i < kRun; ++i) {
     HF_UNROLL

@@ -58,7 +58,8 @@ class WindowEvaluator {
       return exact::SsimScore<Real>{stabilisers_of(problem, reader.range), reader.image,
                                     Fields::kHasSpare && problem.adjusts_luminance != 0};
     } else {
-      return exact::CorrelationScore<Real>{&problem.correlation, problem.correlation.squared != 0};
+      return exact::CorrelationScore<Real>{&problem.correlation, problem.correlation.squared != 0,
+                                           exact::has_floors(problem.correlation)};
     }
   }
 

@@ -6,6 +6,7 @@
 #include <limits>
 #include <string_view>
 
+#include "ops/similarity/exact/correlation_score.h"
 #include "ops/similarity/gpu/launch.h"
 
 namespace halofuse::similarity::volume {
@@ -48,7 +49,7 @@ void Launcher<Real>::choose_tile() {
   const int fields = walk_ == kGradients ? 5 : (problem_.correlates != 0 ? 7 : 6);
   const bool is_light = sizeof(Real) == 4 && walk_ != kWholeImage && !searches(problem_) &&
                         problem_.composites == 0 && 2 * window.rows.radius * fields <= 60 &&
-                        window.slices.radius <= 5;
+                        window.slices.radius <= (walk_ == kGradients ? 5 : 7);
   if (walk_ == kWholeImage) {
     slices_ = 1;
     columns_ = kGroupSize;
@@ -58,8 +59,8 @@ void Launcher<Real>::choose_tile() {
   relays_ = is_tuned_ && is_light && deep_tasks() <= kMostRelayedTasks;
   relays_ = relays_ && shared_bytes() <= limits_.shared_bytes;
   if (relays_) {
-    // The three teams' loops only just fit the instruction cache.
-    length_ = std::max(form_of(problem_, window.columns, length_).run, 4);
+    // The first pass's three loops only just fit the instruction cache.
+    if (walk_ == kWindows) length_ = std::max(form_of(problem_, window.columns, length_).run, 4);
     return;
   }
   groups_per_core_ = is_light ? 2 : 1;
@@ -149,8 +150,10 @@ KernelSpec Launcher<Real>::spec_of(Image image) const {
   kernel.with_real<Real>()
       .knowing("image", +image)
       .knowing("squared", problem_.correlation.squared != 0)
+      .knowing("floored", exact::has_floors(problem_.correlation))
       .with("correlates", problem_.correlates != 0)
       .with("gradient", has_gradient(problem_))
+      .with("pixel_term", needs_l1(problem_))
       .with("extras", has_extras_)
       .with("maps", problem_.writes_map != 0)
       .with("slices", slices_)
@@ -171,13 +174,14 @@ KernelSpec Launcher<Real>::spec_of(Image image) const {
   with_axis(problem_.window.rows, batch_, {"down", "down_radius", "down_run"});
   with_axis(problem_.window.columns, length_, {"along", "along_radius", "along_run"});
   return knowing_images(kernel, problem_)
-      .with_type("Shape",
-                 "similarity::volume::Shape<Real, struct Known, correlates, gradient, extras, "
-                 "maps, composites, "
-                 "similarity::volume::Axis<Real, deep_run, deep, deep_radius>, "
-                 "similarity::volume::Axis<Real, down_run, down, down_radius>, "
-                 "similarity::volume::Axis<Real, along_run, along, along_radius>, "
-                 "slices, columns, batch, length>")
+      .with_type(
+          "Shape",
+          "similarity::volume::Shape<Real, struct Known, correlates, gradient, pixel_term, extras, "
+          "maps, composites, "
+          "similarity::volume::Axis<Real, deep_run, deep, deep_radius>, "
+          "similarity::volume::Axis<Real, down_run, down, down_radius>, "
+          "similarity::volume::Axis<Real, along_run, along, along_radius>, "
+          "slices, columns, batch, length>")
       .with_type("Walk", naming.walk)
       .with_type("Portable", relays_
                                  ? "similarity::volume::Kernel<similarity::volume::Relay<Walk>, 1>"

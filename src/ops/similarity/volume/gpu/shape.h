@@ -78,10 +78,10 @@ HF_CONSTEXPR int kMostRelayedTasks = kGroupSize - 2 * kWarpSize;
 // A tile has a thread for each of its slices and columns, which takes a batch of rows at a time.
 // The other filters make `Length` outputs along a row, and all the slices of a column, in a thread.
 // `Known` has the facts of Serves, the `image` whose gradient the walk gives, and whether a
-// correlation is `squared`.
-template <class Number, class Known, bool Correlates, bool HasGradient, bool Extras, bool Maps,
-          bool Composites, class DeepAxis, class DownAxis, class AlongAxis, int Slices, int Columns,
-          int Batch, int Length>
+// correlation is `squared` and `floored`.
+template <class Number, class Known, bool Correlates, bool HasGradient, bool HasPixelTerm,
+          bool Extras, bool Maps, bool Composites, class DeepAxis, class DownAxis, class AlongAxis,
+          int Slices, int Columns, int Batch, int Length>
 struct Shape {
   using Real = Number;
   using Facts = Known;
@@ -93,6 +93,7 @@ struct Shape {
   enum : int32_t {
     kCorrelates = Correlates,
     kHasGradient = HasGradient,
+    kHasPixelTerm = HasPixelTerm,
     kSearches = Deep::kSearches,
     kLaterMoments = later_moments(Correlates, kSearches),
     kSlices = Slices,

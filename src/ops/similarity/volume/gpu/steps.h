@@ -18,7 +18,7 @@ struct Steps {
   using Voxel = AnchoredMoments<Real>;
   using Score =
       Conditional<Shape::kCorrelates, exact::CorrelationScore<Real>, exact::SsimScore<Real>>;
-  using Outputs = RunOutputs<Real, Shape::kBatch, Calls, !Shape::kCorrelates>;
+  using Outputs = RunOutputs<Real, Shape::kBatch, Calls, Shape::kHasPixelTerm>;
   enum : int32_t { kBatch = Shape::kBatch };
 
   HF_CONSTANT Pass<Real>* pass;
@@ -117,7 +117,8 @@ struct Steps {
     if (pass->records == 0) return;
     const Pair<Real> batch = outputs.record(terms, owned, centres);
     sums[0] = plus(sums[0], batch.first);
-    if (!Shape::kCorrelates) sums[1] = plus(sums[1], recounts() ? visible : batch.second);
+    if (Shape::kHasPixelTerm || Calls::kExtras)
+      sums[1] = plus(sums[1], recounts() ? visible : batch.second);
   }
 
   HF_FUNCTION void store_gradients(
@@ -140,7 +141,7 @@ struct Steps {
   }
   HF_FUNCTION exact::CorrelationScore<Real> score_like(
       exact::CorrelationScore<Real> /*kind*/) const {
-    return {&problem().correlation, Shape::Facts::squared()};
+    return {&problem().correlation, Shape::Facts::squared(), Shape::Facts::floored()};
   }
 };
 

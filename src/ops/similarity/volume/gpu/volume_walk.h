@@ -64,7 +64,7 @@ struct VolumeWalk {
       const int at = slice * kKeptInBlock;
       Real head[4];
       const Real tail[1] = {later[at]};
-      read_cell(*reinterpret_cast<HF_DEVICE const Cell<Real, 4>*>(first + at), head);
+      load_cell(*reinterpret_cast<HF_DEVICE const Cell<Real, 4>*>(first + at), head);
       return Kept::unpack(head, tail);
     }
 
@@ -72,8 +72,8 @@ struct VolumeWalk {
       Real head[4];
       Real tail[1];
       Kept::pack(slopes, head, tail);
-      write_cell(*reinterpret_cast<HF_DEVICE Cell<Real, 4>*>(first), head);
-      *later = tail[0];
+      store_cell(*reinterpret_cast<HF_DEVICE Cell<Real, 4>*>(first), head);
+      store_cell(*reinterpret_cast<HF_DEVICE Cell<Real, 1>*>(later), tail);
     }
   };
 
