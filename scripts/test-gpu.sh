@@ -20,8 +20,8 @@ if [[ ${COVERING:-} ]]; then
   export HALOFUSE_TEST_CASES=${HALOFUSE_TEST_CASES:-3} HALOFUSE_TEST_EXAMPLES=${HALOFUSE_TEST_EXAMPLES:-4}
   pytest+=(-k "cuda or hip" -m "not large and not compilers")
 fi
-# Ours have plain names, which start with their operator's.
-kernels="^($(cd src/ops && printf '%s|' *)units)"
+# Ours have plain names, which start with their operator's or their schedule's.
+kernels="^($(cd src/ops && printf '%s|' *)ssim|volume|units)"
 
 plain() {
   "${pytest[@]}"

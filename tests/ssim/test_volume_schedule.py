@@ -186,3 +186,22 @@ def test_a_scale_whose_mean_is_near_zero(backend, is_masked):
     options = {"weights": (0.5, 0.5), "window": (3, 5, 5), "mask": y > 0.2 if is_masked else None}
     ms_ssim = partial(halofuse.ms_ssim, spatial_dims=3)
     assert_matches(backend, ms_ssim, reference.ms_ssim, x, y, reduction="channel", **options)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [((1, 1, 160, 192, 224), 9), ((2, 7, 128, 128, 128), 7), ((1, 3, 1080, 1920), 9)],
+    ids=str,
+)
+def test_every_way_to_share_out_a_gpu(cuda, shape, window):
+    """Shares that end within tiles, rows of tiles, and planes that take turns in the workspace. The
+    CPU, which the sweep holds to the reference, has none of those."""
+    x, y = air_and_tissue(*pair(shape))
+    options = {"window": window, "reduction": "channel"}
+    case = Case("lncc", x, y, "x", options, False)
+    actual, (gradient,) = ours(case, cuda)
+    lncc = partial(halofuse.lncc, spatial_dims=x.ndim - 2)
+    expected, (exact,) = result_and_gradients(lncc, case, torch.Tensor.double)
+    torch.testing.assert_close(actual.cpu().double(), expected, rtol=0, atol=IN_RANGE.mean)
+    assert_gradient(gradient, exact)
