@@ -37,6 +37,9 @@ endforeach()
 if(HALOFUSE_SANITIZE)
   # So that the form for processors other than x86-64 and 64-bit Arm is tested too.
   target_compile_definitions(halofuse_baseline PRIVATE HALOFUSE_GENERIC_VECTORS)
+  # Its structs of vectors are so many that tracking their scopes takes five times as long to compile.
+  set_source_files_properties(ops/similarity/volume/cpu/kernel.simd.cpp PROPERTIES
+                              COMPILE_OPTIONS -fno-sanitize-address-use-after-scope)
 endif()
 
 find_package(Threads REQUIRED)
