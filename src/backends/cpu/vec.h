@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #include "backends/cpu/intrinsics.h"
@@ -53,5 +54,24 @@ struct Vec {
     return Vec(Op::if_at_most(a.lanes, bound.lanes, yes.lanes, no.lanes));
   }
 };
+
+// T is a vector of Reals, or one.
+template <class T, class Real>
+HF_FUNCTION T load_as(const Real* from) {
+  if constexpr (std::is_same_v<T, Real>) {
+    return *from;
+  } else {
+    return T::load(from);
+  }
+}
+
+template <class T, class Real>
+HF_FUNCTION void store_as(Real* to, T value) {
+  if constexpr (std::is_same_v<T, Real>) {
+    *to = value;
+  } else {
+    value.store(to);
+  }
+}
 
 }  // namespace halofuse::HALOFUSE_INSTRUCTION_SET

@@ -9,25 +9,6 @@ namespace {
 
 using filter::kCpuBatch;
 
-// T is a vector of Reals, or one.
-template <class T, class Real>
-HF_FUNCTION T load_as(const Real* from) {
-  if constexpr (std::is_same_v<T, Real>) {
-    return *from;
-  } else {
-    return T::load(from);
-  }
-}
-
-template <class T, class Real>
-HF_FUNCTION void store_as(Real* to, T value) {
-  if constexpr (std::is_same_v<T, Real>) {
-    *to = value;
-  } else {
-    value.store(to);
-  }
-}
-
 // Covers [0, length) with calls of body<T, N>(e), each for N values of T from element e on. The
 // caller's rows have no slack, so the last vector overlaps the one before it.
 template <class Real, int Widest, class Body>

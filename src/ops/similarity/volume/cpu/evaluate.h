@@ -68,7 +68,7 @@ class WindowEvaluator {
                                       exact::Means<T> means,
                                       const volume::AnchoredMoments<T>& window) {
     const auto store_term = [&](const exact::Evaluated<T>& result) {
-      store_to(row.terms + e, row.gives_scores ? result.score : result.term);
+      store_as(row.terms + e, row.gives_scores ? result.score : result.term);
     };
     if (row.weights == nullptr) return store_term(score.evaluate(means, window.moments, T(0)));
     const T weight = T(0.25F) * load_as<T>(row.weights + e);

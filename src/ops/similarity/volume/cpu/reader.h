@@ -140,10 +140,10 @@ class VoxelReader {
       if (subtracts) {
         const Total<T> difference = exact_sum(own, T(-0.0F) - other);
         own = difference.high;
-        store_to(lines[kLowOwn].at + first + i, difference.low);
+        store_as(lines[kLowOwn].at + first + i, difference.low);
       }
-      store_to(lines[kOther].at + first + i, other);
-      store_to(lines[kOwn].at + first + i, own);
+      store_as(lines[kOther].at + first + i, other);
+      store_as(lines[kOwn].at + first + i, own);
     };
     using V = Vec<Real>;
     const int count = loaded_.count;

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <cstddef>
-#include <type_traits>
 
 #include "backends/cpu/vec.h"
 #include "ops/similarity/volume/adjoints.h"
@@ -54,25 +53,6 @@ struct Frame {
     }
   }
 };
-
-// T is a vector, or one lane.
-template <class T, class Real>
-HF_FUNCTION T load_as(const Real* from) {
-  if constexpr (std::is_same_v<T, Real>) {
-    return *from;
-  } else {
-    return T::load(from);
-  }
-}
-
-template <class T, class Real>
-HF_FUNCTION void store_to(Real* to, T value) {
-  if constexpr (std::is_same_v<T, Real>) {
-    *to = value;
-  } else {
-    value.store(to);
-  }
-}
 
 // The Inputs of exact/reader.h. A call stores only as many of these as it has.
 enum VoxelField { kOther, kOwn, kLowOwn, kCoverage, kLowOther, kAdjustment, kVoxelFields };
@@ -140,11 +120,11 @@ struct SlopeFields {
   template <class T>
   static HF_FUNCTION void store(const volume::AnchoredSlopes<T>& from, Real* at,
                                 std::ptrdiff_t pitch) {
-    store_to(at, from.anchor.other);
-    store_to(at + pitch, from.anchor.own);
-    store_to(at + 2 * pitch, from.slopes.at_anchor);
-    store_to(at + 3 * pitch, from.slopes.by_other);
-    store_to(at + 4 * pitch, from.slopes.by_own);
+    store_as(at, from.anchor.other);
+    store_as(at + pitch, from.anchor.own);
+    store_as(at + 2 * pitch, from.slopes.at_anchor);
+    store_as(at + 3 * pitch, from.slopes.by_other);
+    store_as(at + 4 * pitch, from.slopes.by_own);
   }
 };
 
