@@ -126,7 +126,7 @@ def test_masks_and_weights_keep_a_volume_on_its_schedule(backend, extra):
     assert [name for name, _ in kernels] == (
         ["lncc_slices"] if backend.name.startswith("cpu") else on_gpus
     )
-    profile = "down=searched" if extra == "mask" else "down=box"
+    profile = "deep=searched" if extra == "mask" else "deep=box"
     assert all((profile in words) != backend.name.startswith("cpu") for _, words in kernels)
 
 
