@@ -115,26 +115,39 @@ HF_FUNCTION bool is_folded(Placing at, int count, int radius) {
          (at.voxel <= radius || at.voxel + count >= at.size - radius);
 }
 
-// The weights that the windows around output i give it and its copies.
+// The weights that the windows around a voxel give it and its copies.
+template <class Axis>
+struct FoldedTaps {
+  Axis axis;
+  Placing at;
+
+  HF_FUNCTION typename Axis::Real operator[](int k) const {
+    const int radius = axis.radius();
+    return axis.tap(2 * radius - k) + folded_tap(axis.window->taps, radius, at.size, at.border,
+                                                 at.voxel, at.voxel - radius + k);
+  }
+};
+
+// Those of output i, from a loop that is compiled only once.
 template <class Axis, class Real, int N>
 HF_FUNCTION void fold_taps(Axis axis, Placing at, int i, HF_THREAD Real (&taps)[N]) {
-  const int radius = axis.radius();
-  const int voxel = at.voxel + i;
-  const bool is_repeated = may_be_repeated(voxel, at.size, radius, at.border);
+  at.voxel += i;
+  const bool is_repeated = may_be_repeated(at.voxel, at.size, axis.radius(), at.border);
   HF_NO_UNROLL
-  for (int k = 0; k < axis.size(); ++k) {
-    taps[k] = axis.tap(2 * radius - k);
-    if (is_repeated)
-      taps[k] +=
-          folded_tap(axis.window->taps, radius, at.size, at.border, voxel, voxel - radius + k);
-  }
+  for (int k = 0; k < axis.size(); ++k)
+    taps[k] = is_repeated ? FoldedTaps<Axis>{axis, at}[k] : axis.tap(2 * axis.radius() - k);
 }
 
+// A narrow reflection's taps are short enough to work out where they are used.
 template <class Axis, class Inputs, class T, int N>
 HF_FUNCTION void collect_folded(Axis axis, Placing at, HF_THREAD const Inputs& in,
                                 HF_THREAD AnchoredSlopes<T> (&out)[N]) {
   HF_UNROLL
   for (int i = 0; i < N; ++i) {
+    if (within(Axis::kRadius, 8) && at.border == kReflect) {
+      collect_alone(axis, FoldedTaps<Axis>{axis, {at.voxel + i, at.size, kReflect}}, in, i, out);
+      continue;
+    }
     typename Axis::Real taps[Axis::kMostTaps];
     fold_taps(axis, at, i, taps);
     collect_alone(axis, &taps[0], in, i, out);
