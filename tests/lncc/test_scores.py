@@ -176,3 +176,22 @@ def test_brightness_and_contrast_do_not_matter(hardware):
     options = {"padding": "reflect", "reduction": "none"}
     changed = halofuse.lncc(x + 9000, -30 * y, **options)
     assert_close(changed, halofuse.lncc(x, y, **options), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("level", "scale", "mismatch"), [(0, 1, 0), (0, 1000, 0), (0, 1000, 0.01), (9000, 1, 0.3)]
+)
+def test_near_a_perfect_match_the_gradient_is_that_of_a_neighbouring_image(
+    hardware, level, scale, mismatch
+):
+    """Its error is less than what a unit in the last place of x changes."""
+    y = level + scale * noise((1, 1, 7, 24, 24), 0)
+    x = y + mismatch * noise(y.shape, 1)
+
+    def gradient(lncc, image, target):
+        return torch.autograd.grad(lncc(image.requires_grad_(), target), image)[0].cpu().double()
+
+    actual = gradient(halofuse.lncc3d, hardware.put(x), hardware.put(y))
+    neighbour = x.nextafter(x + noise(x.shape, 2) - 0.5)
+    exact, moved = (gradient(reference.lncc, image.double(), y) for image in (x, neighbour))
+    assert (actual - exact).norm() < (moved - exact).norm()
