@@ -17,6 +17,7 @@ BELOW = {
 }
 BELOW_AN_OPERATOR = {UNITS, *BELOW[UNITS]}
 UMBRELLA = "halofuse"
+SHARED_FOLDERS = {"ssim": "similarity", "lncc": "similarity"}
 LIBTORCH = "include/halofuse/torch"  # A front end among the public headers.
 SUFFIXES = {".h", ".cpp", ".cuh"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
@@ -29,8 +30,9 @@ def part_of(path: Path) -> str:
 
 
 def operator_of(root: Path, path: Path) -> str | None:
-    """An operator's public header has the name of its folder."""
+    """An operator's public header has the name of its folder, unless that holds several."""
     name = path.stem if part_of(path) == PUBLIC else Path(part_of(path)).name
+    name = SHARED_FOLDERS.get(name, name)
     return name if name == UMBRELLA or (root / "src/ops" / name).is_dir() else None
 
 

@@ -10,6 +10,7 @@ SCRIPT = Path(__file__).parents[1] / "scripts" / "check_includes.py"
 HEADERS = [
     "include/halofuse/halofuse.h",
     "include/halofuse/ssim.h",
+    "include/halofuse/lncc.h",
     "src/portable/group.h",
     "src/core/check.h",
     "src/backends/gpu.h",
@@ -47,6 +48,7 @@ def check(root, source, name):
         ("src/backends/cpu/team.cpp", '"halofuse/ssim.h"'),
         ("src/core/taps.h", '"halofuse/halofuse.h"'),
         ("src/ops/conv/op.cpp", '"halofuse/ssim.h"'),
+        ("src/ops/conv/op.cpp", '"halofuse/lncc.h"'),
         ("src/ops/similarity/cuda/strip.cuh", '"ops/conv/math.h"'),
         ("src/ops/similarity/gpu/launch.cpp", '"../../conv/math.h"'),
         ("src/ops/similarity/op.cpp", '"../../../bindings/arguments.h"'),

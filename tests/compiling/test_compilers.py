@@ -52,7 +52,7 @@ def assert_covered(cache, but_tuned=False):
     programs = [entry.read_bytes().decode("latin-1") for entry in cache.glob("kernels/*")]
     compiled = "".join(program.rpartition("namespace configured {")[2] for program in programs)
     source = "".join(path.read_text("utf-8") for path in SOURCES.rglob("*.cpp"))
-    after_portable_header = r'\.h",\s*' if but_tuned else ""
+    after_portable_header = r'\.h",\s*(?!"cuda::)' if but_tuned else ""
     named = set(re.findall(after_portable_header + r'"((?:[a-z_]+::)+[A-Z]\w*)', source))
     assert len(named) > 15
     assert {name for name in named if name not in compiled} == set(), "add to support/covering.py"
