@@ -14,6 +14,7 @@ from torch.nn import functional as F
 import halofuse
 from halofuse._base import arguments as _arguments
 from halofuse._base import windows as _windows
+from halofuse._base.operators import MS_SSIM_WEIGHTS
 from halofuse.compat import _composed, _similarity
 from halofuse.compat._similarity import wide
 
@@ -165,7 +166,7 @@ def multiscale_structural_similarity_index_measure(
     data_range: float | tuple[float, float] | None = None,
     k1: float = 0.01,
     k2: float = 0.03,
-    betas: tuple[float, ...] = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333),
+    betas: tuple[float, ...] = MS_SSIM_WEIGHTS,
     normalize: Literal["relu", "simple"] | None = "relu",
 ) -> Tensor:
     """MS-SSIM as torchmetrics has it, which is not `halofuse.ms_ssim`.

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from halofuse._base import arguments as _arguments
+from halofuse._base.operators import MS_SSIM_WEIGHTS
 from halofuse.compat import _correlation, _similarity
 
-WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 Windows = list[tuple[float, ...]]
 
 
@@ -133,7 +133,7 @@ def compute_ms_ssim(
     kernel_sigma: float | Sequence[float] = 1.5,
     k1: float = 0.01,
     k2: float = 0.03,
-    weights: Sequence[float] = WEIGHTS,
+    weights: Sequence[float] = MS_SSIM_WEIGHTS,
 ) -> Tensor:
     """MS-SSIM as MONAI has it, (N, 1), which is not `halofuse.ms_ssim`.
 

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.modules.loss import _Loss
 
+from halofuse._base.operators import MS_SSIM_WEIGHTS
 from halofuse.compat import _correlation, _monai
 from halofuse.compat._buffered import BufferedMetric as _Metric
 from halofuse.compat._monai import compute_ms_ssim, compute_ssim_and_cs
@@ -120,7 +121,7 @@ class MultiScaleSSIMMetric(_Metric):
         kernel_sigma: float | Sequence[float] = 1.5,
         k1: float = 0.01,
         k2: float = 0.03,
-        weights: Sequence[float] = _monai.WEIGHTS,
+        weights: Sequence[float] = MS_SSIM_WEIGHTS,
         reduction: str = "mean",
         get_not_nans: bool = False,
     ) -> None:

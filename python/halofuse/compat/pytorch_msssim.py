@@ -14,12 +14,12 @@ from torch.nn import functional as F
 from halofuse._api.ssim import family
 from halofuse._base import arguments as _arguments
 from halofuse._base import windows as _windows
+from halofuse._base.operators import MS_SSIM_WEIGHTS
 from halofuse.compat import _similarity
 
 # ruff: noqa: N801, N803 (the names are the original's)
 __all__ = ["MS_SSIM", "SSIM", "ms_ssim", "ssim"]
 
-_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 _MOST_FUSED_SCALES = 16
 _INTEGERS = (torch.uint8, torch.uint16)
 
@@ -213,7 +213,9 @@ def ms_ssim(
     """A scalar, or one value an image. Odd sides gain a black first pixel before each halving."""
     reduction = "mean" if size_average else "image"
     given = weights.tolist() if isinstance(weights, Tensor) else weights
-    listed = _WEIGHTS if given is None else _arguments.numbers_of("ms_ssim", "weights", given)
+    listed = (
+        MS_SSIM_WEIGHTS if given is None else _arguments.numbers_of("ms_ssim", "weights", given)
+    )
     if not listed:
         raise ValueError("ms_ssim: weights must have at least one element; got none")
     return _evaluate((X, Y), data_range, (win_size, win_sigma, win), K, listed, reduction)
