@@ -12,7 +12,9 @@ conda_environment "$tools" gxx_linux-64=13 sysroot_linux-64=2.28
 export PATH=$tools/bin:$PATH
 python_environment "$folder/python${WHEEL_PYTHON:=3.12}" "$WHEEL_PYTHON" wheel
 
-export CXX=$tools/bin/x86_64-conda-linux-gnu-g++ LDFLAGS="-static-libstdc++ -static-libgcc"
+export CXX=$tools/bin/x86_64-conda-linux-gnu-g++
+# The extension keeps its libstdc++ to itself, so the linker drops what it does not use.
+export LDFLAGS="-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"
 unset LIBRARY_PATH
 
 rm -rf "$folder"/{built,unpacked,packed}

@@ -80,19 +80,8 @@ class Rows {
   }
 
   // These two always copy.
-  void convert(int row, Real* __restrict values) const {
-    with_format(layout_.type, [&]<class Format>(Format) {
-      for_each(at<const typename Format::Stored>(row),
-               [values](auto stored, int i) { values[i] = Format::template decode<Real>(stored); });
-    });
-  }
-
-  void store(int row, const Real* values) const {
-    with_floating_format(layout_.type, [&]<class Format>(Format) {
-      for_each(at<typename Format::Stored>(row),
-               [values](auto& stored, int i) { stored = Format::encode(values[i]); });
-    });
-  }
+  void convert(int row, Real* __restrict values) const;
+  void store(int row, const Real* values) const;
 
   // A tile's rows are too short for the hardware's prefetcher, which starts anew on each.
   Upcoming upcoming(int row) const {
@@ -116,40 +105,11 @@ class Rows {
     return reinterpret_cast<Stored*>(buffer_) + origin_ + row * layout_.row;
   }
 
-  // Calls visit(element, its flat index). Loops are vectorised only if their strides are constants,
-  // which those of RGB and RGBA are in the commonest dtypes.
   template <class Stored, class Visit>
-  HF_FUNCTION void for_each(Stored* __restrict line, const Visit& visit) const {
-    const int pixels = pixels_;
-    const int channels = channels_;
-    const int64_t stride = layout_.column;
-    if (flat_) {
-      for (int i = 0; i < pixels * channels; ++i) visit(line[i], i);
-      return;
-    }
-    if constexpr (std::is_same_v<Real, float> && std::is_const_v<Stored> &&
-                  (sizeof(Stored) == 1 || std::is_same_v<Stored, const float>)) {
-      if (for_each_if<3, 1, 0>(line, visit) || for_each_if<4, 1, 0>(line, visit) ||
-          for_each_if<1, 3, 0>(line, visit) || for_each_if<4, 3, 0>(line, visit) ||
-          for_each_if<4, 3, 1>(line, visit))
-        return;
-    }
-    for (int channel = 0; channel < channels; ++channel, line += layout_.channel) {
-      for (int i = 0; i < pixels; ++i) visit(line[i * stride], i * channels + channel);
-    }
-  }
+  HF_FUNCTION void for_each(Stored* __restrict line, const Visit& visit) const;
 
   template <int Stride, int Channels, int Apart, class Stored, class Visit>
-  HF_FUNCTION bool for_each_if(Stored* __restrict line, const Visit& visit) const {
-    if (layout_.column != Stride || channels_ != Channels ||
-        (Channels > 1 && layout_.channel != Apart))
-      return false;
-    for (int i = 0, pixels = pixels_; i < pixels; ++i) {
-      for (int channel = 0; channel < Channels; ++channel)
-        visit(line[i * Stride + channel * Apart], i * Channels + channel);
-    }
-    return true;
-  }
+  HF_FUNCTION bool for_each_if(Stored* __restrict line, const Visit& visit) const;
 
   uint8_t* buffer_;
   const Layout& layout_;
