@@ -84,7 +84,7 @@ def test_a_barrier_that_only_some_threads_reach_is_an_error():
         ("portable/sums.h", "sum_sixteen(HF_SHARED", "sum_sixteen(HF_DEVICE", "no matching"),
         ("portable/scalar.h", "accumulate(HF_THREAD", "accumulate(", "no address space"),
         (
-            "portable/tile_filter.h",
+            "ops/similarity/gpu/tile_filter.h",
             "cells->field[f]",
             "Cell<Real, Fields>(*cells).field[f]",
             "struct copied",

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "ops/similarity/gpu/pass.h"
+#include "ops/similarity/gpu/tile_filter.h"
 #include "ops/similarity/guard.h"
-#include "portable/tile_filter.h"
 
 namespace halofuse {
 namespace similarity {

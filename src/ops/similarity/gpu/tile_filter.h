@@ -8,6 +8,7 @@
 #include "portable/cell.h"
 
 namespace halofuse {
+namespace similarity {
 
 HF_CONSTEXPR int kRun = 7;
 
@@ -111,4 +112,5 @@ HF_FUNCTION void store_run(HF_SHARED Cell<Real, Fields>* cells, Run run,
   }
 }
 
+}  // namespace similarity
 }  // namespace halofuse
