@@ -185,7 +185,6 @@ class Pyramid {
     call.problem.dissimilarity_sums = {2 * each * index, chunks_};
     call.problem.l1_sums = {2 * each * index + each, chunks_};
     call.buffers.at[kPartials] = recounts_;
-    call.problem.writes_map = 1;
     call.problem.totals_centres = call.problem.totals_pixels = 0;
     const Recount<Real> which = {values_, index * planes_,
                                  recount_limit<Real>(index + 1 == count_)};

@@ -33,7 +33,7 @@ enum Slot : int32_t {
   kPartials,    // three PartialSums: of 1 - ssim, of |x - y| / data_range, and of the doubt
   kSurvey,      // (SurveyField, plane, chunk)
   kMaskTotals,  // (result, 2): the mask's sums over window centres and over pixels
-  kFieldsIn,    // between passes: (field, plane, slice, row, column)
+  kFieldsIn,    // these two pass between kernels, in a layout that is their schedule's
   kFieldsOut,
   kAlpha,
   kTargetAlpha,

@@ -68,7 +68,6 @@ HF_FUNCTION void run_group(Team team, HF_THREAD Lane<Shape>* lanes, HF_CONSTANT 
     HF_NO_UNROLL
     for (int at = index; at < pass.rows.parts * pass.columns.parts; at += pass.groups) {
       const Piece piece = {first, int(min(int64_t(pass.side_by_side), planes - first)),
-
                            part_of(pass.rows, at / pass.columns.parts),
                            part_of(pass.columns, at % pass.columns.parts)};
       walk(team, lanes, problem, buffers, shared, piece, pass.trigger == kIfNearZero);

@@ -136,7 +136,6 @@ bool launch_side_by_side(int instructions, Call<float>& call) {
                             {},
                             side_by_side,
                             1,
-
                             split(size.rows, 1),
                             split(size.columns, 1)};
   launch(call.context, spec_of<Shape>(call.problem), groups, pass, call.buffers);

@@ -180,7 +180,6 @@ struct VolumeLoops {
               of_slices(volume::form_of(problem, window.slices, kCpuRun)),
               in_slice(volume::form_of(problem, window.rows, kCpuRun)),
               in_slice(volume::form_of(problem, window.columns, kCpuRun)),
-
               WindowEvaluator<Real, Subtracts, Searches, Moments>::evaluate};
     }
 

@@ -55,7 +55,6 @@ void run_on_cpu(Call<Real>& call, const Recount<Real>* recount) {
   if (problem.window.slices.radius == 0) exchange_slices_and_rows(problem);
   const Cuts cuts = cuts_of(problem);
   if (recount == nullptr) call.reserve_sums(cuts.count());
-  if (recount != nullptr) problem.writes_map = 0;  // The writer adds up nothing for a map.
   const auto is_wanted = [&](int64_t plane) {
     return recount == nullptr ||
            std::abs(reinterpret_cast<const Real*>(recount->means)[recount->first_mean + plane]) <

@@ -45,7 +45,7 @@ struct ImageWalk {
 
   HF_THREAD Steps<Shape>* steps;
   HF_SHARED Shared* shared;
-  Piece piece;
+  Piece piece = {};
 
   HF_FUNCTION void run(Span share, int thread_id) {
     Piece next;

@@ -39,7 +39,7 @@ struct Kernel {
           !(magnitude(buffer_of<Real>(buffers, kFieldsIn)[pass.first_mean + plane_index]) <
             pass.limit))
         return;
-      Walk{&steps, &shared, {}}.run(part_of(pass.shares, index), place.thread_id);
+      Walk{&steps, &shared}.run(part_of(pass.shares, index), place.thread_id);
       if (!Walk::kEvaluates || pass.records == 0 || problem.l1_sums.per_plane == 0) continue;
       // A relay's other threads have nothing to add, but come to the barriers.
       HF_SHARED SumScratch<Real>* scratch = reinterpret_cast<HF_SHARED SumScratch<Real>*>(&shared);

@@ -74,10 +74,9 @@ struct Relay {
 
   Steps<Shape>* steps;
   Shared* shared;
-  Piece piece;
 
   __device__ void run(Span share, int thread_id) const {
-    Walk walk = {steps, nullptr, {}};
+    Walk walk = {steps, nullptr};
     // A team that is `lag` batches behind the first.
     const auto each_batch = [&](int lag, const auto& step) {
       for (int i = 0; i < lag; ++i) cuda::wait_at(1, kRelayThreads);

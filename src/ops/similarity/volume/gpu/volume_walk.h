@@ -79,7 +79,7 @@ struct VolumeWalk {
 
   HF_THREAD Steps<Shape>* steps;
   HF_SHARED Shared* shared;
-  Piece piece;
+  Piece piece = {};
 
   HF_FUNCTION void run(Span share, int thread_id) {
     Column column = {};
