@@ -8,8 +8,8 @@ template <class Real>
 void moments_pieces(const from_moments::Problem<Real>& problem, const Buffers& buffers,
                     int64_t first, int64_t end) {
   using namespace from_moments;
-  Real spare[kFirstGradient][kCpuPiece];
-  Real results[kMoments][kCpuPiece];
+  alignas(64) Real spare[kFirstGradient][kCpuPiece];
+  alignas(64) Real results[kMoments][kCpuPiece];
   for (int64_t index = first; index < end; ++index) {
     const Piece piece = piece_at(problem.walk, index);
     const auto read = [&](int slot) {

@@ -11,8 +11,8 @@ using namespace peak_ratio;
 template <class Real>
 class Pixels {
  public:
-  Real differences[kCpuPiece];
-  Real weights[kCpuPiece];
+  alignas(64) Real differences[kCpuPiece];
+  alignas(64) Real weights[kCpuPiece];
 
   Pixels(const Problem<Real>& problem, const Buffers& buffers, int64_t unit)
       : problem_(problem),
@@ -74,8 +74,8 @@ class Pixels {
   Real range_;
   Bounds<Real> bounds_;
   const Real* x_ = nullptr;
-  Real clamped_[kCpuPiece];
-  Real spare_[kMask + 1][kCpuPiece];
+  alignas(64) Real clamped_[kCpuPiece];
+  alignas(64) Real spare_[kMask + 1][kCpuPiece];
 };
 
 template <class Real>
