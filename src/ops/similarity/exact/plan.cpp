@@ -130,14 +130,8 @@ bool launch_side_by_side(int instructions, Call<float>& call) {
   if (own >= strips) return false;
 
   call.reserve_sums(1);
-  const Pass<float> pass = {problem,
-                            kAlways,
-                            0,
-                            {},
-                            side_by_side,
-                            1,
-                            split(size.rows, 1),
-                            split(size.columns, 1)};
+  const Pass<float> pass = {
+      problem, kAlways, 0, {}, side_by_side, 1, split(size.rows, 1), split(size.columns, 1)};
   launch(call.context, spec_of<Shape>(call.problem), groups, pass, call.buffers);
   return true;
 }
